@@ -1,0 +1,1 @@
+//! Benchmarks of reconnect latency and simulation speed.

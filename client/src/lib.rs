@@ -1,0 +1,5 @@
+//! An MCP client that outlives its servers' crashes, hangs and lost sessions.
+
+#![forbid(unsafe_code)]
+
+pub mod env;

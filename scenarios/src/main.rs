@@ -1,0 +1,3 @@
+//! The `mcp-chaos` command.
+
+fn main() {}

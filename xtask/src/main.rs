@@ -1,0 +1,40 @@
+//! `cargo xtask`: the development chores.
+
+mod shell;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+type Task = fn(&[String]) -> Result<ExitCode>;
+
+/// Each task's name, purpose and entry point.
+const TASKS: &[(&str, &str, Task)] = &[
+    // One task a line.
+    ("chaos", "build, then run the scenarios: mcp-chaos run ARGS --out target/chaos", chaos),
+];
+
+fn main() -> ExitCode {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let Some((_, _, task)) = TASKS.iter().find(|(name, ..)| args.first().is_some_and(|arg| arg == name))
+    else {
+        eprintln!("Usage: cargo xtask TASK [ARGS]\n");
+        for (name, purpose, _) in TASKS {
+            eprintln!("  {name:<12} {purpose}");
+        }
+        return ExitCode::from(2);
+    };
+    task(&args[1..]).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+fn chaos(args: &[String]) -> Result<ExitCode> {
+    let mut command = std::process::Command::new(shell::build_binary()?);
+    command.arg("run").args(args);
+    if !args.iter().any(|arg| arg == "--out" || arg.starts_with("--out=")) {
+        command.arg("--out").arg(shell::target_dir().join("chaos"));
+    }
+    shell::exit_code(&mut command)
+}
