@@ -2,4 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod config;
 pub mod env;
+pub mod net;
+pub mod system;

@@ -1,0 +1,131 @@
+//! Opening a connection: directly or through a proxy, plain or with TLS.
+
+use std::{fmt, io, net::IpAddr, sync::Arc};
+
+use http::{HeaderValue, Uri};
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::{Connection, HttpOptions, SendError, connection::Peer};
+use crate::env::{Environment, Socket};
+
+const MAX_PROXY_REPLY_BYTES: usize = 16 * 1024;
+
+/// Scheme, host and port.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Origin {
+    pub tls: bool,
+    /// In lower case. An IPv6 address keeps its brackets.
+    host: String,
+    port: u16,
+}
+
+impl Origin {
+    pub fn of(uri: &Uri) -> Result<Self, SendError> {
+        let (Some(scheme @ ("http" | "https")), Some(host)) = (uri.scheme_str(), uri.host()) else {
+            return Err(SendError::permanent(
+                "only http and https are supported, for servers and for proxies",
+            ));
+        };
+        let tls = scheme == "https";
+        Ok(Self {
+            tls,
+            host: host.to_ascii_lowercase(),
+            port: uri.port_u16().unwrap_or(if tls { 443 } else { 80 }),
+        })
+    }
+
+    pub fn bare_host(&self) -> &str {
+        self.host.trim_matches(['[', ']'])
+    }
+
+    fn is_loopback(&self) -> bool {
+        self.host == "localhost"
+            || self.bare_host().parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+pub(super) struct Dialer {
+    env: Arc<dyn Environment>,
+    options: HttpOptions,
+}
+
+impl Dialer {
+    pub fn new(env: Arc<dyn Environment>, options: HttpOptions) -> Self {
+        Self { env, options }
+    }
+
+    pub async fn connect(&self, origin: Origin) -> Result<Connection, SendError> {
+        let Some(proxy) = self.proxy_for(&origin) else {
+            return Connection::new(self.open(&origin).await?, origin, Peer::Server).await;
+        };
+        let mut socket = self
+            .open(&Origin::of(proxy.uri())?)
+            .await
+            .map_err(|error| SendError { message: format!("proxy: {error}"), ..error })?;
+        if !origin.tls {
+            return Connection::new(socket, origin, Peer::Proxy(proxy.basic_auth().cloned())).await;
+        }
+        tunnel(&mut socket, &origin, proxy.basic_auth())
+            .await
+            .map_err(|error| SendError::unsent(format!("the proxy opened no tunnel to {origin}: {error}")))?;
+        Connection::new(self.options.secure(socket, &origin).await?, origin, Peer::Server).await
+    }
+
+    async fn open(&self, origin: &Origin) -> Result<Box<dyn Socket>, SendError> {
+        let dialled = self.env.dial(origin.bare_host(), origin.port).await;
+        let socket =
+            dialled.map_err(|error| SendError::unsent(format!("cannot connect to {origin}: {error}")))?;
+        if origin.tls { self.options.secure(socket, origin).await } else { Ok(socket) }
+    }
+
+    fn proxy_for(&self, origin: &Origin) -> Option<Intercept> {
+        // A proxy's loopback is not ours.
+        if origin.is_loopback() {
+            return None;
+        }
+        let var = |name: &str| {
+            let spellings = [name.to_owned(), name.to_ascii_uppercase()];
+            spellings.iter().filter_map(|name| self.env.var(name)).find(|value| !value.is_empty())
+        };
+        let scheme = if origin.tls { "https" } else { "http" };
+        let proxy = var(&format!("{scheme}_proxy")).or_else(|| var("all_proxy"))?;
+        let matcher = Matcher::builder().all(proxy).no(var("no_proxy").unwrap_or_default()).build();
+        matcher.intercept(&format!("{scheme}://{origin}").parse().ok()?)
+    }
+}
+
+/// Asks the proxy at the other end of `socket` for a tunnel.
+async fn tunnel(
+    socket: &mut Box<dyn Socket>,
+    to: &Origin,
+    credentials: Option<&HeaderValue>,
+) -> io::Result<()> {
+    let mut request = format!("CONNECT {to} HTTP/1.1\r\nhost: {to}\r\n").into_bytes();
+    if let Some(credentials) = credentials {
+        request.extend([b"proxy-authorization: ", credentials.as_bytes(), b"\r\n"].concat());
+    }
+    request.extend(b"\r\n");
+    socket.write_all(&request).await?;
+    socket.flush().await?;
+
+    // The server is silent until our TLS hello, so nothing that follows the reply can be read here by mistake.
+    let mut reply = Vec::with_capacity(256);
+    while !reply.windows(4).any(|window| window == b"\r\n\r\n") {
+        if socket.read_buf(&mut reply).await? == 0 || reply.len() > MAX_PROXY_REPLY_BYTES {
+            return Err(io::Error::other("its reply was cut short or too long"));
+        }
+    }
+    let status = reply.split(u8::is_ascii_whitespace).nth(1).map(http::StatusCode::from_bytes);
+    match status {
+        Some(Ok(status)) if status.is_success() => Ok(()),
+        Some(Ok(status)) => Err(io::Error::other(format!("it answered {status}"))),
+        _ => Err(io::Error::other("its reply was not HTTP")),
+    }
+}

@@ -1,0 +1,115 @@
+//! HTTP/1.1 over the [`Environment`]'s sockets: TLS, proxies, connection reuse and redirects.
+//!
+//! Nothing here spawns a task or sets a timer. A connection is driven by the request or the body that holds it,
+//! so dropping that closes the socket, and deadlines are the caller's.
+
+mod body;
+mod connection;
+mod dial;
+mod idle;
+mod redirect;
+mod tls;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Request, Response};
+
+pub(crate) use body::Body;
+use connection::Connection;
+use dial::{Dialer, Origin};
+use idle::IdleSet;
+pub use tls::{CertificateError, HttpOptions};
+
+use crate::env::Environment;
+
+/// Sends requests. Clones share their idle connections, which close with the last clone.
+#[derive(Clone)]
+pub(crate) struct HttpClient {
+    dialer: Arc<Dialer>,
+    idle: Arc<IdleSet>,
+}
+
+impl HttpClient {
+    pub fn new(env: Arc<dyn Environment>, options: &HttpOptions) -> Self {
+        Self { dialer: Arc::new(Dialer::new(env, options.clone())), idle: Arc::default() }
+    }
+
+    /// Sends a request with an absolute URI, following redirects. Resolves when the response's head is in.
+    pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Body>, SendError> {
+        for _ in 0..=redirect::MAX_HOPS {
+            let response = self.send_direct(&request).await?;
+            if !redirect::follow(&mut request, response.status(), response.headers())? {
+                return Ok(response);
+            }
+            response.into_body().release();
+        }
+        Err(SendError::unsent(format!("more than {} redirects", redirect::MAX_HOPS)))
+    }
+
+    /// Sends a request and returns whatever comes back, even a redirect.
+    pub async fn send_direct(&self, request: &Request<Bytes>) -> Result<Response<Body>, SendError> {
+        let origin = Origin::of(request.uri())?;
+        if let Some(connection) = self.idle.take(&origin) {
+            match self.exchange(connection, request).await {
+                // The server may have closed the connection just as we took it.
+                Err(error) if !error.may_have_been_sent() || request.method().is_idempotent() => {}
+                outcome => return outcome,
+            }
+        }
+        // Boxed, because a TLS handshake's state would otherwise be part of every request's future.
+        let connection = Box::pin(self.dialer.connect(origin)).await?;
+        self.exchange(connection, request).await
+    }
+
+    async fn exchange(
+        &self,
+        mut connection: Connection,
+        request: &Request<Bytes>,
+    ) -> Result<Response<Body>, SendError> {
+        let response = connection.send(request).await?;
+        Ok(response.map(|incoming| Body::new(incoming, connection, Arc::downgrade(&self.idle))))
+    }
+}
+
+/// Why a request got no response.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct SendError {
+    kind: Failure,
+    message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Failure {
+    Unsent,
+    /// Unsent, and trying again will not help until something is set up differently.
+    Permanent,
+    MaybeSent,
+}
+
+impl SendError {
+    fn unsent(message: impl Into<String>) -> Self {
+        Self { kind: Failure::Unsent, message: message.into() }
+    }
+
+    fn permanent(message: impl Into<String>) -> Self {
+        Self { kind: Failure::Permanent, message: message.into() }
+    }
+
+    /// Whether the server may have acted on the request.
+    pub fn may_have_been_sent(&self) -> bool {
+        self.kind == Failure::MaybeSent
+    }
+
+    /// Whether the cause is in the set-up, such as an untrusted certificate.
+    pub fn is_permanent(&self) -> bool {
+        self.kind == Failure::Permanent
+    }
+}
+
+/// An error with its causes. hyper's own messages leave out what the socket said.
+fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
