@@ -1,0 +1,251 @@
+//! The OAuth exchanges themselves, which rmcp speaks: discovery, then a refresh or a login.
+//!
+//! rmcp gets a scratch store, so that neither its wall clock nor its clean-ups touch the real credentials.
+
+use std::{sync::Arc, time::Duration};
+
+use oauth2::{AccessToken, RefreshToken, TokenResponse, basic::BasicTokenType};
+use rmcp::transport::auth::{
+    AuthError as RmcpError, AuthorizationCallback, AuthorizationManager, AuthorizationMetadata,
+    CredentialStore, InMemoryCredentialStore, OAuthClientConfig, OAuthTokenResponse, StoredCredentials,
+};
+use tokio::time::Instant;
+use tracing::{Dispatch, instrument::WithSubscriber};
+use url::Url;
+
+use super::{AuthError, Credentials, Login, OAuth, transport::Transport};
+use crate::{config::OAuthConfig, env::Environment, net::HttpOptions};
+
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(600);
+const MAX_MESSAGE_CHARS: usize = 300;
+
+/// What does not change between one server's flows.
+pub(super) struct Setup {
+    pub server: Url,
+    pub config: OAuthConfig,
+    pub oauth: OAuth,
+    pub env: Arc<dyn Environment>,
+    pub http: HttpOptions,
+}
+
+impl Setup {
+    pub fn transport(&self) -> Arc<Transport> {
+        Arc::new(Transport::new(self.env.clone(), &self.http, self.server.scheme() == "https"))
+    }
+}
+
+/// New credentials, and how long the access token is said to last.
+pub(super) struct Grant {
+    pub credentials: Credentials,
+    pub lifetime: Option<Duration>,
+}
+
+/// A conversation with the authorization server that the MCP server names now.
+pub(super) struct Flow<'a> {
+    setup: &'a Setup,
+    held: Option<&'a Credentials>,
+    transport: Arc<Transport>,
+    manager: AuthorizationManager,
+    metadata: AuthorizationMetadata,
+}
+
+impl<'a> Flow<'a> {
+    pub async fn discover(
+        setup: &'a Setup,
+        transport: Arc<Transport>,
+        challenge: Option<&str>,
+        held: Option<&'a Credentials>,
+    ) -> Result<Self, AuthError> {
+        let manager =
+            AuthorizationManager::new_with_oauth_http_client(setup.server.clone(), transport.clone())
+                .await
+                .map_err(|_| AuthError::Denied("OAuth cannot use the server's URL".into()))?;
+        let mut flow = Self { setup, held, transport, manager, metadata: AuthorizationMetadata::default() };
+        let found = flow.manager.resolve_metadata_from_challenge(challenge).await;
+        let found = found.map_err(|error| flow.explain("OAuth discovery", &error))?;
+        flow.manager.set_metadata(found.metadata.clone());
+        flow.metadata = found.metadata;
+        if !found.source.is_discovered() && flow.issuer_changed() {
+            return Err(AuthError::Unavailable("the server's OAuth metadata has gone missing".into()));
+        }
+        Ok(flow)
+    }
+
+    /// Trades the refresh token for new credentials. `None` means that it will never work.
+    pub async fn refresh(&mut self) -> Result<Option<Grant>, AuthError> {
+        let Some(held) = self.held.filter(|_| !self.issuer_changed()) else { return Ok(None) };
+        let client = self.known_client(held, self.setup.server.as_str());
+        let mut tokens =
+            OAuthTokenResponse::new(AccessToken::new(String::new()), BasicTokenType::Bearer, <_>::default());
+        tokens.set_refresh_token(held.refresh_token.clone().map(RefreshToken::new));
+        let stored = StoredCredentials::new(held.client_id.clone(), Some(tokens), Vec::new(), None)
+            .with_issuer(Some(self.issuer().to_owned()));
+        let refreshed = async {
+            let scratch = InMemoryCredentialStore::new();
+            scratch.save(stored).await?;
+            self.manager.set_credential_store(scratch);
+            self.manager.configure_client(client.clone())?;
+            self.manager.refresh_token().await
+        };
+        match refreshed.await {
+            Ok(tokens) => Ok(Some(self.grant(client, held.scopes.clone(), &tokens))),
+            Err(RmcpError::TokenRefreshRejected(_)) if self.transport.last().outage.is_none() => Ok(None),
+            Err(error) => Err(self.explain("the token refresh", &error)),
+        }
+    }
+
+    /// Takes a person through a login. A step-up keeps the client and the scopes that it has.
+    pub async fn login(&mut self, hook: &dyn Login, step_up: bool) -> Result<Grant, AuthError> {
+        let scopes = self.scopes(step_up).await;
+        let scope_names: Vec<&str> = scopes.iter().map(String::as_str).collect();
+        let client = self.client(&hook.redirect_uri(), &scope_names, step_up).await?;
+        let page = async {
+            self.manager.configure_client(client.clone())?;
+            self.manager.get_authorization_url(&scope_names).await
+        };
+        let page = page.await.map_err(|error| self.explain("the login", &error))?;
+        let callback = self.visit(hook, &page).await?;
+        let tokens = self
+            .manager
+            .exchange_code_for_token_with_issuer(
+                &callback.code,
+                &callback.csrf_token,
+                callback.issuer.as_deref(),
+            )
+            // rmcp would log the code.
+            .with_subscriber(Dispatch::none())
+            .await
+            .map_err(|error| self.explain("the login", &error))?;
+        Ok(self.grant(client, scopes, &tokens))
+    }
+
+    async fn scopes(&self, step_up: bool) -> Vec<String> {
+        let mut scopes = self.setup.config.scopes.clone();
+        if step_up || scopes.is_empty() {
+            scopes.extend(self.manager.select_initial_scopes(&[]).await);
+        }
+        if let Some(held) = self.held.filter(|_| !self.issuer_changed()) {
+            scopes.extend(held.scopes.iter().cloned());
+        }
+        scopes.sort();
+        scopes.dedup();
+        scopes
+    }
+
+    /// The client's identity, by the first means that both sides support.
+    async fn client(
+        &mut self,
+        redirect: &str,
+        scopes: &[&str],
+        step_up: bool,
+    ) -> Result<OAuthClientConfig, AuthError> {
+        let config = &self.setup.config;
+        if let Some(id) = &config.client_id {
+            if self.issuer_changed() && self.held.is_some_and(|held| held.client_id == *id) {
+                return Err(AuthError::Denied(
+                    "the server now names another authorization server than the one that `oauth.clientId` was used \
+                     with: register there, or remove the stored credentials"
+                        .into(),
+                ));
+            }
+            let mut client = OAuthClientConfig::new(id, redirect);
+            client.client_secret.clone_from(&config.client_secret);
+            return Ok(client);
+        }
+        let takes_urls = self.metadata.additional_fields.get("client_id_metadata_document_supported");
+        if let Some(url) = config.client_metadata_url.as_ref().filter(|_| takes_urls == Some(&true.into())) {
+            return Ok(OAuthClientConfig::new(url, redirect));
+        }
+        // A server that has forgotten our tokens may have forgotten the registration too, and could tell only the browser.
+        let can_register = self.metadata.registration_endpoint.is_some();
+        match self.held.filter(|_| !self.issuer_changed()) {
+            Some(held) if step_up || !can_register => Ok(self.known_client(held, redirect)),
+            _ if can_register => {
+                let registered =
+                    self.manager.register_client(&self.setup.oauth.client_name, redirect, scopes).await;
+                registered.map_err(|error| self.explain("the client's registration", &error))
+            }
+            _ => Err(AuthError::Denied(
+                "the authorization server registers no clients: set `oauth.clientId`".into(),
+            )),
+        }
+    }
+
+    fn known_client(&self, held: &Credentials, redirect: &str) -> OAuthClientConfig {
+        let config = &self.setup.config;
+        let configured =
+            config.client_secret.clone().filter(|_| config.client_id.as_ref() == Some(&held.client_id));
+        let mut client = OAuthClientConfig::new(&held.client_id, redirect);
+        client.client_secret = configured.or_else(|| held.client_secret.clone());
+        client
+    }
+
+    async fn visit(&self, hook: &dyn Login, page: &str) -> Result<AuthorizationCallback, AuthError> {
+        let failed =
+            |why: &str| AuthError::LoginNeeded(format!("the login did not finish ({})", self.tidy(why)));
+        // Hooks hand the URL to the desktop, which would run whatever another scheme names.
+        if !(page.starts_with("https://")
+            || page.starts_with("http://") && self.setup.server.scheme() == "http")
+        {
+            return Err(AuthError::Denied("the server's login page is not on https".into()));
+        }
+        let back = tokio::select! {
+            biased;
+            back = hook.authorize(self.setup.server.as_str(), page) => back.map_err(|why| failed(&why))?,
+            () = self.setup.env.sleep_until(Instant::now() + LOGIN_TIMEOUT) => return Err(failed("out of time")),
+        };
+        AuthorizationCallback::from_redirect_url(&back).map_err(|_| {
+            let url = Url::parse(&back).ok();
+            let refusal = url.as_ref().and_then(|url| url.query_pairs().find(|(key, _)| key == "error"));
+            failed(refusal.as_ref().map_or("no code came back", |(_, why)| why))
+        })
+    }
+
+    fn grant(&self, client: OAuthClientConfig, scopes: Vec<String>, tokens: &OAuthTokenResponse) -> Grant {
+        let mut credentials =
+            Credentials::new(client.client_id, tokens.access_token().secret()).issuer(self.issuer());
+        // A secret from the entry stays in the entry.
+        credentials.client_secret =
+            client.client_secret.filter(|secret| Some(secret) != self.setup.config.client_secret.as_ref());
+        credentials.refresh_token = tokens.refresh_token().map(|token| token.secret().clone());
+        credentials.scopes = scopes;
+        Grant { credentials, lifetime: tokens.expires_in() }
+    }
+
+    fn issuer(&self) -> &str {
+        self.metadata.issuer.as_deref().unwrap_or(&self.metadata.token_endpoint)
+    }
+
+    fn issuer_changed(&self) -> bool {
+        let held = self.held.and_then(|held| held.issuer.as_deref());
+        held.is_some_and(|held| held.trim_end_matches('/') != self.issuer().trim_end_matches('/'))
+    }
+
+    fn explain(&self, step: &str, error: &RmcpError) -> AuthError {
+        if let Some(outage) = self.transport.last().outage {
+            return AuthError::Unavailable(format!("{step} failed: {outage}"));
+        }
+        // These would quote the server's URL, whose path may hold a key.
+        let cause = match error {
+            RmcpError::DiscoveryRequestFailed { .. } => "its metadata cannot be fetched".into(),
+            RmcpError::ProtectedResourceMetadataInvalid { .. } => {
+                "its metadata does not describe this server".into()
+            }
+            RmcpError::AuthorizationServersUnavailable { .. } => {
+                "it names no usable authorization server".into()
+            }
+            other => self.tidy(&other.to_string()),
+        };
+        AuthError::Denied(format!("{step} failed: {cause}"))
+    }
+
+    /// Another party's words, made fit for a log: short, on one line, and without the secrets that they may echo.
+    fn tidy(&self, text: &str) -> String {
+        let secrets =
+            self.held.into_iter().flat_map(Credentials::secrets).chain(&self.setup.config.client_secret);
+        let text = secrets
+            .filter(|secret| !secret.is_empty())
+            .fold(text.to_owned(), |text, secret| text.replace(secret, "***"));
+        text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_MESSAGE_CHARS).collect()
+    }
+}

@@ -1,0 +1,91 @@
+//! rmcp's OAuth requests, over our HTTP client and on our clock.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, header};
+use rmcp::transport::auth::{OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
+use tokio::time::Instant;
+
+use crate::{
+    env::Environment,
+    net::{HttpClient, HttpOptions},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_BODY_BYTES: usize = 1024 * 1024;
+
+/// Serves one refresh or login, and follows no redirect: the bodies hold secrets.
+pub(super) struct Transport {
+    http: HttpClient,
+    env: Arc<dyn Environment>,
+    https_only: bool,
+    last: Mutex<Last>,
+}
+
+/// How the latest request went. rmcp's errors do not tell an outage from a refusal.
+#[derive(Clone, Default)]
+pub(super) struct Last {
+    /// Why it looks like an outage, if it does.
+    pub outage: Option<String>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Transport {
+    pub fn new(env: Arc<dyn Environment>, options: &HttpOptions, https_only: bool) -> Self {
+        Self { http: HttpClient::new(env.clone(), options), env, https_only, last: Mutex::default() }
+    }
+
+    pub fn last(&self) -> Last {
+        self.last.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    async fn fetch(&self, request: Request<Bytes>) -> Result<Response<Vec<u8>>, String> {
+        if self.https_only && request.uri().scheme_str() != Some("https") {
+            return Err("an https server names an authorization endpoint on plain http".into());
+        }
+        let exchange = async {
+            let response = self.http.send_direct(&request).await.map_err(|error| error.to_string())?;
+            let (head, body) = response.into_parts();
+            let body = body.bytes(MAX_BODY_BYTES).await.map_err(|error| error.to_string())?;
+            Ok(Response::from_parts(head, body.into()))
+        };
+        tokio::select! {
+            biased;
+            outcome = exchange => outcome,
+            () = self.env.sleep_until(Instant::now() + TIMEOUT) => {
+                Err(format!("the authorization server did not answer within {TIMEOUT:?}"))
+            }
+        }
+    }
+}
+
+impl OAuthHttpClient for Transport {
+    fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
+        Box::pin(async move {
+            let outcome = self.fetch(request.request.map(Bytes::from)).await;
+            *self.last.lock().unwrap_or_else(PoisonError::into_inner) = match &outcome {
+                Ok(response) => Last { outage: outage(response), retry_after: retry_after(response) },
+                Err(cause) => Last { outage: Some(cause.clone()), retry_after: None },
+            };
+            Ok(outcome?)
+        })
+    }
+}
+
+/// An authorization server refuses in JSON. Any other failure comes from something in front of it, or from its being down.
+fn outage(response: &Response<Vec<u8>>) -> Option<String> {
+    let status = response.status();
+    let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(response.body()).is_ok();
+    let is_verdict = status.is_success()
+        || matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+    let body = if is_json { "" } else { ", not in JSON" };
+    (!is_json || !is_verdict).then(|| format!("the authorization server answered {status}{body}"))
+}
+
+fn retry_after(response: &Response<Vec<u8>>) -> Option<Duration> {
+    response.headers().get(header::RETRY_AFTER)?.to_str().ok()?.trim().parse().ok().map(Duration::from_secs)
+}
