@@ -1,0 +1,353 @@
+//! What a server saw and did, in enough detail to judge a client from it.
+//!
+//! Connections, sessions and exchanges are each numbered from 1, in the order in which they began. A
+//! connection is a socket or a stdio process with its descendants. An exchange is one message or HTTP
+//! request from the client, with all that answers it. No event holds a credential.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::fault::OAuthEndpoint;
+use crate::setters::is_default;
+use crate::{Exit, Signal, SignalTarget};
+
+/// One thing that happened at a server.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Event {
+    /// A socket was accepted, or a process spawned.
+    Opened {
+        /// The new connection.
+        conn: u64,
+    },
+    /// A dial or a spawn was refused.
+    Refused,
+    /// The socket closed, or the last process of the group is gone.
+    Closed {
+        /// The connection.
+        conn: u64,
+        /// Who brought that about.
+        by: Side,
+    },
+    /// The client closed a process's stdin.
+    StdinClosed {
+        /// The connection.
+        conn: u64,
+    },
+    /// The client sent a signal.
+    Signalled {
+        /// The connection.
+        conn: u64,
+        /// The signal.
+        signal: Signal,
+        /// Whom it was sent to.
+        target: SignalTarget,
+    },
+    /// The process that serves MCP ended. A launcher or helper may outlive it.
+    Exited {
+        /// The connection.
+        conn: u64,
+        /// How it ended.
+        exit: Exit,
+        /// Who brought that about.
+        by: Side,
+    },
+    /// A session began: a process started, `initialize` arrived, or an HTTP+SSE stream opened.
+    SessionStarted {
+        /// The new session.
+        session: u64,
+    },
+    /// A session ended, or was forgotten.
+    SessionEnded {
+        /// The session.
+        session: u64,
+        /// Who brought that about.
+        by: Side,
+    },
+    /// A message or an HTTP request arrived.
+    Received(Received),
+    /// The head of an HTTP response was sent.
+    Responded(Responded),
+    /// A message, or an SSE event without one, was sent.
+    Sent(Sent),
+    /// An event stream ended, or an HTTP response was left unfinished.
+    StreamEnded {
+        /// The exchange that it answered.
+        exchange: u64,
+        /// Who ended it.
+        by: Side,
+        /// Whether it had delivered the reply that it was for.
+        complete: bool,
+    },
+    /// A tool began to run.
+    ToolRan {
+        /// The exchange that called it.
+        exchange: u64,
+        /// The tool.
+        tool: String,
+        /// The call's `token` argument.
+        #[serde(default, skip_serializing_if = "is_default")]
+        token: Option<String>,
+        /// The [`digest`] of the text that it returns.
+        digest: String,
+    },
+    /// The list of tools changed.
+    ToolsChanged {
+        /// The whole new list.
+        tools: Vec<String>,
+    },
+    /// The client broke a rule of the specification.
+    Violation(Violation),
+    /// The OAuth server decided on a request.
+    Grant {
+        /// The exchange.
+        exchange: u64,
+        /// What was asked for.
+        grant: Grant,
+        /// The answer.
+        outcome: Outcome,
+    },
+    /// A fault fired.
+    Fired(Fired),
+}
+
+/// One of the two parties.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Side {
+    /// The client, or the network on its side.
+    Client,
+    /// The server, or one of its faults.
+    Server,
+}
+
+/// A message or an HTTP request from the client.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Received {
+    /// The connection.
+    pub conn: u64,
+    /// The exchange that it begins.
+    pub exchange: u64,
+    /// The session that it names or begins, even one that has ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub session: Option<u64>,
+    /// The HTTP request.
+    #[serde(skip_serializing_if = "is_default")]
+    pub http: Option<Box<Http>>,
+    /// The JSON-RPC message.
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: Option<Box<Message>>,
+}
+
+/// What matters in an HTTP request.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Http {
+    /// The verb.
+    pub verb: String,
+    /// The path, without the query.
+    pub path: String,
+    /// The endpoint, if the request is for the OAuth server.
+    #[serde(skip_serializing_if = "is_default")]
+    pub oauth: Option<OAuthEndpoint>,
+    /// `MCP-Protocol-Version`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub version: Option<String>,
+    /// `Last-Event-ID`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_event_id: Option<String>,
+    /// The state of the bearer token, if the server wants one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub auth: Option<Auth>,
+}
+
+/// What the server made of a bearer token.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Auth {
+    /// It is good.
+    Valid,
+    /// There was none.
+    Missing,
+    /// It was good once.
+    Expired,
+    /// It was never issued, or was revoked.
+    Invalid,
+}
+
+/// What matters in a JSON-RPC message. Long strings are clipped.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Message {
+    /// The id of a request or a reply.
+    #[serde(skip_serializing_if = "is_default")]
+    pub id: Option<Value>,
+    /// The method of a request or a notification.
+    #[serde(skip_serializing_if = "is_default")]
+    pub method: Option<String>,
+    /// The tool that is called.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tool: Option<String>,
+    /// The call's `token` argument.
+    #[serde(skip_serializing_if = "is_default")]
+    pub token: Option<String>,
+    /// The `cursor` of a request, or the `nextCursor` of a reply.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cursor: Option<String>,
+    /// The request that a cancellation names.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cancels: Option<Value>,
+    /// The revision that `initialize` offers or agrees, or that a stateless request states.
+    #[serde(skip_serializing_if = "is_default")]
+    pub version: Option<String>,
+    /// The names on a page of tools.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tools: Option<Vec<String>>,
+    /// The code of an error reply.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<i64>,
+    /// The text of an error reply, or the start of something that is not a message.
+    #[serde(skip_serializing_if = "is_default")]
+    pub text: Option<String>,
+}
+
+/// The head of an HTTP response.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Responded {
+    /// The exchange that it answers.
+    pub exchange: u64,
+    /// The status.
+    pub status: u16,
+    /// Whether it opens an event stream.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stream: bool,
+    /// `Retry-After`, when it is a number of seconds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry_after_ms: Option<u64>,
+}
+
+/// A message or an SSE event for the client.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Sent {
+    /// The connection that carries it.
+    pub conn: u64,
+    /// The session.
+    #[serde(skip_serializing_if = "is_default")]
+    pub session: Option<u64>,
+    /// The exchange whose HTTP response carries it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stream: Option<u64>,
+    /// The exchange whose request it is the reply to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub answers: Option<u64>,
+    /// The message. An event that only primes a stream has none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: Option<Box<Message>>,
+    /// The SSE event's `id`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub event_id: Option<String>,
+    /// The SSE event's `retry`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry_ms: Option<u64>,
+    /// Whether a fault edited or corrupted it, so that a client may not understand it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub damaged: bool,
+}
+
+/// A rule of the specification that the client broke.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Violation {
+    /// The exchange that broke it.
+    pub exchange: u64,
+    /// The rule's stable name, such as `"id-reused"`.
+    pub rule: String,
+    /// How strongly the specification puts it.
+    pub level: Level,
+    /// The page that states it, such as `"2025-11-25/basic/lifecycle"`.
+    pub page: String,
+    /// What the client did.
+    pub detail: String,
+}
+
+/// How strongly the specification puts a rule.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    /// MUST or MUST NOT.
+    Must,
+    /// SHOULD or SHOULD NOT.
+    Should,
+}
+
+/// What a client can ask of the OAuth server.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Grant {
+    /// A client id.
+    Register,
+    /// A login, which in real life needs a person.
+    Authorize,
+    /// Tokens for a login's code.
+    Code,
+    /// Tokens for a refresh token.
+    Refresh,
+}
+
+/// The OAuth server's answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Granted.
+    Granted,
+    /// Refused: the code or refresh token had been used before.
+    Reused,
+    /// Refused: the code or refresh token was never issued, or was revoked.
+    Unknown,
+    /// Refused: a parameter is missing or wrong.
+    Malformed,
+}
+
+/// A fault that fired, and what it hit.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Fired {
+    /// Its index among the faults that the server was given, from 0.
+    pub fault: usize,
+    /// The connection.
+    #[serde(skip_serializing_if = "is_default")]
+    pub conn: Option<u64>,
+    /// The session.
+    #[serde(skip_serializing_if = "is_default")]
+    pub session: Option<u64>,
+    /// The exchange.
+    #[serde(skip_serializing_if = "is_default")]
+    pub exchange: Option<u64>,
+    /// The call's `token` argument.
+    #[serde(skip_serializing_if = "is_default")]
+    pub token: Option<String>,
+}
+
+/// A short stand-in for a result's text: the text itself up to 80 bytes, else its length and a hash.
+pub fn digest(text: &str) -> String {
+    use sha2::{Digest, Sha256};
+
+    if text.len() <= 80 {
+        return text.into();
+    }
+    let hash: String = Sha256::digest(text)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("{} bytes, sha256 {hash}", text.len())
+}

@@ -1,0 +1,21 @@
+//! The sizes and rates past which a fault or a setting is refused.
+
+use super::ensure;
+use crate::{Invalid, Span};
+
+/// Bytes that one use of an action may add.
+pub(crate) const BYTES: usize = 64 << 20;
+/// Copies in one burst.
+pub(crate) const COPIES: usize = 100_000;
+/// Tools that a server offers.
+pub(crate) const TOOLS: usize = 10_000;
+/// The shortest period of anything that repeats.
+const PERIOD: Span = Span::from_millis(10);
+
+pub(crate) fn at_most(key: &str, value: usize, limit: usize) -> Result<(), Invalid> {
+    ensure(value <= limit, format_args!("`{key}` is {value}, and the limit is {limit}"))
+}
+
+pub(crate) fn period(key: &str, value: Option<Span>) -> Result<(), Invalid> {
+    ensure(value.is_none_or(|value| value >= PERIOD), format_args!("`{key}` must be at least {PERIOD}"))
+}

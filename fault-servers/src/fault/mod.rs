@@ -1,0 +1,124 @@
+//! The vocabulary of faults. A [`Fault`] is a [`Trigger`] and an [`Action`].
+
+mod action;
+pub(crate) mod limits;
+mod trigger;
+mod validate;
+
+use std::fmt::Display;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::action::{
+    Action, Corrupt, Cut, Habits, How, Inject, Mutate, Notice, Outage, Override, Reshape, RpcError, Stall,
+    Stalled, ToolChange, WrongId,
+};
+pub use self::trigger::{OAuthEndpoint, On, Phase, Trigger, Verb};
+use crate::setters::is_default;
+use crate::{Revision, Transport};
+
+/// One way in which a server misbehaves.
+///
+/// ```toml
+/// when = { tool = "charge", nth = 1, phase = "after" }
+/// do.cut = { how = "exit", status = 1 }
+/// ```
+///
+/// Faults that pick the same moment act in the order given, until one of them ends the request.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Fault {
+    /// When it fires.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub when: Trigger,
+    /// What it does.
+    #[serde(rename = "do")]
+    pub action: Action,
+}
+
+impl Fault {
+    /// A fault that does `action` whenever `when` matches.
+    pub fn new(when: Trigger, action: impl Into<Action>) -> Self {
+        Self { when, action: action.into() }
+    }
+
+    /// Refuses a fault that could never fire, contradicts itself or passes a limit.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        validate::trigger(&self.when)?;
+        validate::action(&self.action)?;
+        validate::pairing(&self.when, &self.action)?;
+        let somewhere =
+            |&transport| Revision::ALL.iter().any(|&revision| self.applies_to(transport, revision));
+        ensure(Transport::ALL.iter().any(somewhere), "no transport has both this trigger and this action")
+    }
+
+    /// Whether it can fire on this transport and revision. Elsewhere a server ignores it.
+    pub fn applies_to(&self, transport: Transport, revision: Revision) -> bool {
+        transport.carries(revision)
+            && trigger_applies(&self.when, transport, revision)
+            && action_applies(&self.action, transport, revision)
+    }
+
+    /// Whether it fires only if the client does something that it is free not to do: ping, probe
+    /// the era, listen for notifications, resume a stream, end its session or ask for progress.
+    pub fn needs_optional_behaviour(&self) -> bool {
+        const METHODS: [&str; 4] =
+            ["ping", "server/discover", "subscriptions/listen", "notifications/cancelled"];
+        matches!(self.when.on, On::Probe | On::Listen | On::Resume)
+            || matches!(self.when.verb, Some(Verb::Get | Verb::Delete))
+            || self.when.method.as_deref().is_some_and(|method| METHODS.contains(&method))
+            || matches!(self.action, Action::Inject(_))
+    }
+}
+
+fn trigger_applies(when: &Trigger, transport: Transport, revision: Revision) -> bool {
+    let (http, stateless) = (transport != Transport::Stdio, revision.is_stateless());
+    let occasion = match when.on {
+        On::Listen => http || stateless,
+        On::Resume => transport == Transport::Http && !stateless,
+        _ => true,
+    };
+    let verb = match when.verb {
+        None => true,
+        Some(Verb::Post) => http,
+        Some(Verb::Get) => http && !stateless,
+        Some(Verb::Delete) => transport == Transport::Http && !stateless,
+    };
+    let method = match when.method.as_deref() {
+        Some("ping" | "initialize" | "notifications/initialized") => !stateless,
+        Some("subscriptions/listen") => stateless,
+        _ => true,
+    };
+    occasion && verb && method && (http || when.oauth.is_none())
+}
+
+fn action_applies(action: &Action, transport: Transport, revision: Revision) -> bool {
+    let (http, stateless) = (transport != Transport::Stdio, revision.is_stateless());
+    match action {
+        Action::Habits(_) => !http,
+        Action::Override(reply) => http || reply.body.is_some() || reply.error.is_some() || reply.edits(),
+        Action::Inject(inject) if inject.stderr => !http,
+        Action::Inject(inject) => !stateless || inject.notify != Some(Notice::Ping),
+        Action::Mutate(Mutate::ForgetSessions) => http && !stateless,
+        Action::Mutate(Mutate::LoseEvents) => transport == Transport::Http && !stateless,
+        Action::Mutate(Mutate::ExpireTokens | Mutate::RevokeTokens | Mutate::Bearer(_)) => http,
+        _ => true,
+    }
+}
+
+/// Why a fault, a setting or a name was refused.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
+
+impl Invalid {
+    pub(crate) fn new(reason: impl Display) -> Self {
+        Self(reason.to_string())
+    }
+}
+
+pub(crate) fn ensure(holds: bool, otherwise: impl Display) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid::new(otherwise)) }
+}

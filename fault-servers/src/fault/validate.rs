@@ -1,0 +1,173 @@
+//! Finds faults that cannot mean anything.
+
+use http::{HeaderName, HeaderValue};
+
+use super::{
+    Action, Habits, How, Inject, Mutate, Notice, On, Override, Phase, Reshape, Stalled, Trigger, Verb,
+    ensure, limits,
+};
+use crate::{Invalid, Span};
+
+pub(super) fn trigger(when: &Trigger) -> Result<(), Invalid> {
+    let counts = [
+        ("nth", when.nth),
+        ("first", when.first),
+        ("connection", when.connection),
+        ("session", when.session),
+    ];
+    for (key, count) in counts {
+        ensure(count != Some(0), format_args!("`{key}` counts from 1"))?;
+    }
+    ensure(
+        when.nth.is_none() || (when.skip == 0 && when.first.is_none()),
+        "`nth` excludes `skip` and `first`",
+    )?;
+    ensure(
+        when.probability.is_none_or(|p| p > 0.0 && p <= 1.0),
+        "`probability` must be above 0 and at most 1",
+    )?;
+    let start = when.at.max(when.from).unwrap_or_default();
+    ensure(when.until.is_none_or(|until| start < until), "`until` must come after `from` and `at`")?;
+    ensure(when.at.is_none() || when.from.is_none(), "choose one of `at` and `from`")?;
+    ensure(when.bytes.is_none() || when.phase == Phase::Before, "choose one of `bytes` and `phase`")?;
+    ensure(when.bytes.is_none() || when.delay == Span::ZERO, "choose one of `bytes` and `delay`")?;
+    limits::period("every", when.every)?;
+    occasion(when)
+}
+
+/// The keys that describe a request must describe one that can exist.
+fn occasion(when: &Trigger) -> Result<(), Invalid> {
+    let names_message = when.method.is_some() || when.tool.is_some();
+    if !picks_request(when) {
+        let describes_request = names_message
+            || when.verb.is_some()
+            || when.oauth.is_some()
+            || when.bytes.is_some()
+            || when.phase != Phase::Before;
+        ensure(
+            !describes_request,
+            "`method`, `tool`, `verb`, `oauth`, `phase` and `bytes` describe a request, \
+             so they do not go with `at`, `every` or `on = \"connect\"`; for a window use `from` and `until`",
+        )?;
+        ensure(!when.per_session, "`per_session` counts requests")?;
+    }
+    ensure(!when.is_timed() || when.on == On::Request, "choose one of `on` and `at` or `every`")?;
+    ensure(!names_message || when.on == On::Request, "choose one of `on` and `method` or `tool`")?;
+    ensure(
+        !names_message || when.verb.is_none_or(|verb| verb == Verb::Post),
+        "only a POST carries a message",
+    )?;
+    ensure(
+        when.tool.is_none() || when.method.as_deref().is_none_or(|method| method == "tools/call"),
+        "`tool` goes only with the method \"tools/call\"",
+    )?;
+    ensure(
+        when.oauth.is_none() || (!names_message && when.on == On::Request && when.session.is_none()),
+        "`oauth` excludes `on`, `method`, `tool` and `session`",
+    )
+}
+
+fn picks_request(when: &Trigger) -> bool {
+    !when.is_timed() && when.on != On::Connect
+}
+
+pub(super) fn action(action: &Action) -> Result<(), Invalid> {
+    match action {
+        Action::Cut(cut) => {
+            ensure(cut.status == 0 || cut.how == How::Exit, "`status` needs `how = \"exit\"`")
+        }
+        Action::Override(reply) => overriding(reply),
+        Action::Reshape(shape) => reshape(shape),
+        Action::Inject(extra) => inject(extra),
+        Action::Mutate(Mutate::Tools(change)) => {
+            ensure(change.add.len() + change.remove.len() > 0, "`tools` needs `add` or `remove`")?;
+            limits::at_most("add", change.add.len(), limits::TOOLS)
+        }
+        Action::Habits(habits) => ensure(*habits != Habits::default(), "`habits` names no habit"),
+        _ => Ok(()),
+    }
+}
+
+fn overriding(reply: &Override) -> Result<(), Invalid> {
+    ensure(*reply != Override::default(), "`override` changes nothing")?;
+    ensure(reply.status.is_none_or(|status| (200..600).contains(&status)), "`status` must be 200 to 599")?;
+    ensure(reply.body.is_none() || (reply.error.is_none() && !reply.edits()), "`body` is the whole reply")?;
+    ensure(
+        reply.status.is_none() || reply.error.is_some() || !reply.edits(),
+        "`status` leaves no JSON to edit",
+    )?;
+    for (name, value) in &reply.headers {
+        let valid = HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok();
+        ensure(valid, format_args!("the header {name:?} has a character that HTTP forbids"))?;
+    }
+    for pointer in reply.set.keys().chain(&reply.remove) {
+        ensure(
+            pointer.starts_with('/'),
+            format_args!("{pointer:?} is not a JSON pointer, like \"/result\""),
+        )?;
+    }
+    Ok(())
+}
+
+fn reshape(shape: &Reshape) -> Result<(), Invalid> {
+    ensure(*shape != Reshape::default(), "`reshape` changes nothing")?;
+    ensure(shape.split != Some(0), "`split` must be at least 1")?;
+    ensure(shape.split.is_some() || shape.gap == Span::ZERO, "`gap` needs `split`")?;
+    limits::at_most("pad", shape.pad, limits::BYTES)?;
+    limits::at_most("pad / split", shape.split.map_or(0, |split| shape.pad / split), limits::COPIES)
+}
+
+fn inject(extra: &Inject) -> Result<(), Invalid> {
+    let sizes = [
+        extra.notify.map(|_| 0),
+        extra.message.as_ref().map(|message| message.to_string().len()),
+        extra.line.as_ref().map(String::len),
+        extra.raw.as_ref().map(String::len),
+        extra.fill,
+    ];
+    let [size] = sizes.into_iter().flatten().collect::<Vec<_>>()[..] else {
+        return Err(Invalid::new(
+            "`inject` needs exactly one of `notify`, `message`, `line`, `raw` and `fill`",
+        ));
+    };
+    let count = extra.count.unwrap_or(1);
+    ensure(count > 0, "`count` must be at least 1")?;
+    ensure(
+        !extra.stderr || (extra.notify.is_none() && extra.message.is_none()),
+        "stderr carries no messages",
+    )?;
+    ensure(extra.every.is_some() || extra.lasting.is_none(), "`for` needs `every`")?;
+    limits::at_most("count", count, limits::COPIES)?;
+    limits::at_most("the size of a burst", size.saturating_mul(count), limits::BYTES)?;
+    limits::period("every", extra.every)
+}
+
+pub(super) fn pairing(when: &Trigger, action: &Action) -> Result<(), Invalid> {
+    let at_once = when.delay == Span::ZERO;
+    let needs_reply = match action {
+        Action::Refuse | Action::Habits(_) => {
+            return ensure(
+                when.on == On::Connect && at_once,
+                "this action needs `on = \"connect\"` and no `delay`",
+            );
+        }
+        Action::Override(_) | Action::Corrupt(_) | Action::Reshape(_) => true,
+        Action::Stall(stall) => matches!(stall.what, Stalled::Reply | Stalled::Headers),
+        Action::Inject(extra) if extra.notify == Some(Notice::Progress) => {
+            ensure(
+                picks_request(when) && when.phase != Phase::Sent,
+                "progress needs a request that is open",
+            )?;
+            false
+        }
+        _ => false,
+    };
+    ensure(
+        !needs_reply || (picks_request(when) && when.phase != Phase::Sent && at_once),
+        "this action works on a reply, so it needs a request, in the phase `before` or `after`, and no `delay`",
+    )?;
+    ensure(
+        when.bytes.is_none() || matches!(action, Action::Cut(_) | Action::Stall(_)),
+        "`bytes` goes only with `cut` and `stall`",
+    )
+}

@@ -1,0 +1,152 @@
+//! The choices that a correct server is free to make.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::fault::{ensure, limits};
+use crate::setters::{is_default, is_on, on};
+use crate::{Invalid, Span};
+
+/// How the server behaves when no fault fires. A setting that means nothing on a transport is ignored there.
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Streamable HTTP: how a POST is answered.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replies: Replies,
+    /// Streamable HTTP with sessions: events carry ids, and a cut stream can be resumed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub event_ids: bool,
+    /// The `retry` field with which each event stream opens.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry: Option<Span>,
+    /// Streamable HTTP: whether a GET opens a stream for notifications (the default) or gets 405.
+    #[serde(default = "on", skip_serializing_if = "is_on")]
+    pub get_stream: bool,
+    /// Streamable HTTP: whether the handshake issues a session id (the default).
+    #[serde(default = "on", skip_serializing_if = "is_on")]
+    pub sessions: bool,
+    /// Streamable HTTP: a session that gets no request for this long is forgotten.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub session_idle: Option<Span>,
+    /// Streams for notifications get an SSE comment this often.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub heartbeat: Option<Span>,
+    /// Whether the server has the tools capability (the default).
+    #[serde(default = "on", skip_serializing_if = "is_on")]
+    pub tools: bool,
+    /// More tools, beside `echo`, `sleep` and `charge`. Each behaves like `echo`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub extra_tools: Vec<String>,
+    /// Tools per page of `tools/list`. By default there is one page.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub page_size: Option<usize>,
+    /// Handshake revisions: the server pings this often, and drops a client that has not answered by the next.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ping_every: Option<Span>,
+    /// Stdio: how long a new process takes before it reads its input.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub startup: Span,
+    /// HTTP: every request must carry this bearer token.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bearer: Option<String>,
+    /// HTTP: every request must carry a token from the OAuth server on the same listener.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub oauth: Option<OAuthSettings>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            replies: Replies::default(),
+            event_ids: false,
+            retry: None,
+            get_stream: true,
+            sessions: true,
+            session_idle: None,
+            heartbeat: None,
+            tools: true,
+            extra_tools: Vec::new(),
+            page_size: None,
+            ping_every: None,
+            startup: Span::ZERO,
+            bearer: None,
+            oauth: None,
+        }
+    }
+}
+
+setters!(Settings {
+    replies: Replies,
+    event_ids: bool,
+    retry: Span,
+    get_stream: bool,
+    sessions: bool,
+    session_idle: Span,
+    heartbeat: Span,
+    tools: bool,
+    extra_tools: Vec<String>,
+    page_size: usize,
+    ping_every: Span,
+    startup: Span,
+    bearer: &str as String,
+    oauth: OAuthSettings,
+});
+
+impl Settings {
+    /// Refuses settings that contradict each other or pass a limit.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        ensure(self.page_size != Some(0), "`page_size` must be at least 1")?;
+        ensure(self.bearer.is_none() || self.oauth.is_none(), "choose one of `bearer` and `oauth`")?;
+        ensure(self.sessions || !self.event_ids, "`event_ids` needs `sessions`")?;
+        limits::at_most("extra_tools", self.extra_tools.len(), limits::TOOLS)?;
+        limits::period("heartbeat", self.heartbeat)?;
+        limits::period("ping_every", self.ping_every)?;
+        limits::period("session_idle", self.session_idle)
+    }
+}
+
+impl fmt::Debug for Settings {
+    /// Shows what differs from the defaults, without the bearer token.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = Self { bearer: self.bearer.as_ref().map(|_| "<hidden>".into()), ..self.clone() };
+        write!(f, "Settings {}", serde_json::to_string(&shown).map_err(|_| fmt::Error)?)
+    }
+}
+
+/// The two ways to answer a POST.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Replies {
+    /// An event stream that opens at once and ends with the reply.
+    #[default]
+    Sse,
+    /// One JSON body.
+    Json,
+}
+
+/// The fake OAuth server: discovery, registration, PKCE, and consent without a person.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+#[non_exhaustive]
+pub struct OAuthSettings {
+    /// How long an access token is good for. An hour by default.
+    pub token_lifetime: Span,
+    /// Whether a refresh token works only once (the default).
+    #[serde(skip_serializing_if = "is_on")]
+    pub rotate: bool,
+    /// Whether token replies state `expires_in` (the default). Without it only a 401 reveals expiry.
+    #[serde(skip_serializing_if = "is_on")]
+    pub expires_in: bool,
+}
+
+impl Default for OAuthSettings {
+    fn default() -> Self {
+        Self { token_lifetime: Span::from_secs(3_600), rotate: true, expires_in: true }
+    }
+}
+
+setters!(OAuthSettings { token_lifetime: Span, rotate: bool, expires_in: bool });
