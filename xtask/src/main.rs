@@ -1,5 +1,6 @@
 //! `cargo xtask`: the development chores.
 
+mod install;
 mod shell;
 
 use std::process::ExitCode;
