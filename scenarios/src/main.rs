@@ -1,3 +1,5 @@
 //! The `mcp-chaos` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    mcp_chaos::cli::main()
+}

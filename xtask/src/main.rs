@@ -33,7 +33,7 @@ fn main() -> ExitCode {
 
 fn chaos(args: &[String]) -> Result<ExitCode> {
     let mut command = std::process::Command::new(shell::build_binary()?);
-    command.arg("run").args(args);
+    command.env("MCP_CHAOS_RUN_COMMAND", "cargo xtask chaos").arg("run").args(args);
     if !args.iter().any(|arg| arg == "--out" || arg.starts_with("--out=")) {
         command.arg("--out").arg(shell::target_dir().join("chaos"));
     }

@@ -1,0 +1,58 @@
+//! The adapter protocol, and the side of it that clients written in Rust share.
+
+pub(crate) mod protocol;
+pub(crate) mod reference;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{AbortHandle, BoxFuture, abortable},
+    stream::FuturesUnordered,
+};
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+use self::protocol::{ErrorKind, Failure, Line, Op, Request};
+
+pub(crate) type Lines = mpsc::UnboundedSender<Line>;
+pub(crate) type Reply = BoxFuture<'static, Result<Value, Failure>>;
+
+/// Translates operations for one client.
+pub(crate) trait Handler: Send + Sync + 'static {
+    /// Begins an operation other than `cancel`. Cancelling drops the reply.
+    fn handle(self: Arc<Self>, request: Request) -> Reply;
+}
+
+/// Lets operations overlap, until there are no more requests.
+pub(crate) async fn serve(
+    handler: Arc<dyn Handler>,
+    mut requests: mpsc::UnboundedReceiver<Request>,
+    lines: Lines,
+) {
+    let mut running = FuturesUnordered::new();
+    let mut aborts: BTreeMap<u64, AbortHandle> = BTreeMap::new();
+    loop {
+        let (id, result) = tokio::select! {
+            biased;
+            Some(reply) = running.next() => reply,
+            request = requests.recv() => match request {
+                None => return,
+                Some(Request { id, op: Op::Cancel { target }, .. }) => {
+                    aborts.get(&target).into_iter().for_each(AbortHandle::abort);
+                    (id, Ok(Value::Null))
+                }
+                Some(request) => {
+                    let id = request.id;
+                    let (reply, abort) = abortable(handler.clone().handle(request));
+                    let cancelled = |_| Err(Failure { error: "cancelled".to_owned(), kind: Some(ErrorKind::Cancelled) });
+                    aborts.insert(id, abort);
+                    running.push(reply.map(move |reply| (id, reply.unwrap_or_else(cancelled))));
+                    continue;
+                }
+            },
+        };
+        aborts.remove(&id);
+        let _ = lines.send(Line::Reply { id, result });
+    }
+}

@@ -1,0 +1,67 @@
+//! What counts as an attempt to reach a server. Several checks must agree on it.
+
+use std::time::Duration;
+
+use mcp_fault_servers::{Event as ServerEvent, Transport};
+
+use super::run::{Exchange, Run};
+use crate::{history::Event, scenario::Target};
+
+/// One attempt may knock several times: a probe of the era, then a handshake, each on its own socket.
+const KNOCKS_PER_ATTEMPT: usize = 4;
+const ATTEMPT_LENGTH: Duration = Duration::from_millis(500);
+
+/// Each spawn, each handshake over HTTP, and each connection that was refused or lost on the way.
+pub(super) fn knocks(run: &Run<'_>, target: Target) -> Vec<usize> {
+    let transport = run.case.server(target).transport;
+    let is_knock = |event: &Event| match event {
+        Event::Unreachable {} | Event::Server(ServerEvent::Refused) => true,
+        Event::Server(ServerEvent::Opened { .. }) => transport == Transport::Stdio,
+        // A socket that is cut or stalled as it opens never gets as far as a handshake.
+        Event::Server(ServerEvent::Fired(fired)) => {
+            let fault = run.case.server(target).faults.get(fired.fault);
+            transport != Transport::Stdio
+                && fired.conn.is_some()
+                && fault.is_some_and(|fault| fault.when.on == mcp_fault_servers::fault::On::Connect)
+        }
+        Event::Server(ServerEvent::Received(received)) => {
+            run.exchange(target, received.exchange).is_some_and(|exchange| opens(run, transport, exchange))
+        }
+        _ => false,
+    };
+    (0..run.entries.len())
+        .filter(|&at| run.entries[at].at == target && is_knock(&run.entries[at].event))
+        .collect()
+}
+
+fn opens(run: &Run<'_>, transport: Transport, exchange: &Exchange<'_>) -> bool {
+    match (transport, exchange.method()) {
+        (Transport::Stdio, _) => false,
+        (Transport::Sse, _) => exchange.verb() == Some("GET") && !exchange.is_oauth(),
+        (_, Some("initialize")) => !run.case.revision.is_stateless(),
+        // `server/discover` is also the stateless keepalive, so it counts only where it met trouble.
+        (_, Some("server/discover")) => {
+            let legacy = !run.case.revision.is_stateless();
+            exchange.fault.is_some()
+                || exchange.status() == Some(401)
+                || (!legacy && exchange.served().is_none())
+        }
+        _ => false,
+    }
+}
+
+/// The first knock of each attempt, for judging clients whose way of connecting we do not know.
+pub(super) fn attempts(run: &Run<'_>, target: Target) -> Vec<usize> {
+    let mut attempts: Vec<usize> = Vec::new();
+    let mut knocked = 0;
+    for knock in knocks(run, target) {
+        let continues = attempts.last().is_some_and(|&first| run.between(first, knock) < ATTEMPT_LENGTH);
+        if continues && knocked < KNOCKS_PER_ATTEMPT {
+            knocked += 1;
+        } else {
+            attempts.push(knock);
+            knocked = 1;
+        }
+    }
+    attempts
+}

@@ -1,0 +1,187 @@
+//! `contained`: a harmless fault causes no crash, respawn or new session, and spares other calls.
+
+use std::time::Duration;
+
+use mcp_fault_servers::Event as ServerEvent;
+
+use super::{
+    Coverage, Findings, Level,
+    run::{Operation, Run},
+};
+use crate::{
+    history::Event,
+    scenario::{Ending, Target, Verb},
+    text::clip,
+};
+
+/// A client may have a deadline of its own that we know nothing of. A tool that is quicker than this must be waited for.
+const SHORTEST_DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
+    for (at, entry) in run.entries.iter().enumerate() {
+        if let Event::Crash(error) = &entry.event {
+            let evidence = [at].into_iter().chain(run.cause_of(at));
+            findings.add("crash", Level::Practice, format_args!("the client crashed: {error}"), evidence);
+        }
+    }
+    for &target in run.case.clients().iter().filter(|&&target| run.case.is_harmless(target)) {
+        new_sessions(run, target, findings);
+        bystanders(run, target, findings);
+    }
+    Coverage::of(run.ops().any(|op| op.answer.is_some()))
+}
+
+/// Once a session has worked, only the application has reason to replace it.
+fn new_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
+    let mut working = None;
+    // Some clients open a session for every call. That is no reaction to a fault.
+    let mut provoked = run.client.is_ours();
+    let mut in_session_since = 0;
+    for (at, entry) in
+        run.entries[..run.scripted_end()].iter().enumerate().filter(|(_, entry)| entry.at == target)
+    {
+        match &entry.event {
+            Event::Asked(asked) if !matches!(asked.op, Verb::Call | Verb::Tools) => {
+                (working, in_session_since) = (None, usize::MAX)
+            }
+            Event::State(state) if state == "dormant" => (working, in_session_since) = (None, usize::MAX),
+            Event::Network { .. } | Event::Server(ServerEvent::Fired(_)) => provoked = true,
+            Event::Server(ServerEvent::Received(received)) if at > in_session_since => {
+                let exchange = run.exchange(target, received.exchange);
+                let work = exchange
+                    .filter(|exchange| matches!(exchange.method(), Some("tools/list" | "tools/call")));
+                working = work.and_then(|exchange| exchange.served()).or(working);
+            }
+            Event::Server(ServerEvent::SessionStarted { .. }) => {
+                in_session_since = at;
+                match working.take() {
+                    Some(served) if provoked => {
+                        let what = if run.is_stdio(target) {
+                            "restarted a healthy server"
+                        } else {
+                            "replaced a healthy session"
+                        };
+                        let message = format_args!(
+                            "the client {what}, which loses whatever state the server held for it"
+                        );
+                        findings.add(
+                            "session",
+                            Level::Practice,
+                            message,
+                            [served, at].into_iter().chain(run.cause_of(at)),
+                        );
+                    }
+                    Some(_) => return,
+                    None => {}
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// An operation that no fault touched succeeds.
+fn bystanders(run: &Run<'_>, target: Target, findings: &mut Findings) {
+    let controls: Vec<_> = run.ops().filter(|op| op.target == target && op.is_control()).collect();
+    let waits: Vec<_> = run.exchanges(target).filter_map(|exchange| exchange.retry_after()).collect();
+    for op in run.ops().filter(|op| op.target == target && matches!(op.verb(), Verb::Call | Verb::Connect)) {
+        let Some((end, outcome)) = op.answer.filter(|(_, outcome)| !outcome.is_success()) else { continue };
+        let others = controls.iter().filter(|control| control.asked != op.asked);
+        let disturbed = others
+            .clone()
+            .any(|control| control.asked < end && control.answered().is_none_or(|at| at > op.asked));
+        let closed = op.verb() == Verb::Call
+            && others
+                .rev()
+                .find(|control| control.asked < op.asked)
+                .is_none_or(|control| control.verb() == Verb::Close);
+        let told_to_wait =
+            waits.iter().any(|&(told, wait)| told < end && run.time(op.asked) <= run.time(told) + wait);
+        if !(disturbed || closed || told_to_wait || has_own_reason(run, op)) {
+            let message = format_args!(
+                "{op} {}, although the server was ready to serve it",
+                clip(&outcome.describe(), 160)
+            );
+            findings.add(
+                "bystander",
+                Level::Practice,
+                message,
+                [op.asked, end].into_iter().chain(run.cause_of(end)),
+            );
+        }
+    }
+}
+
+fn has_own_reason(run: &Run<'_>, op: &Operation<'_>) -> bool {
+    let settings = run.case.server(op.target).settings;
+    let is_standard_tool = matches!(op.request.tool.as_deref(), Some("echo" | "sleep" | "charge"));
+    let deadline = match op.timeout() {
+        Some(timeout) if run.client.honours.contains("timeout_ms") => timeout,
+        timeout => timeout.unwrap_or(Duration::MAX).min(SHORTEST_DEFAULT_TIMEOUT),
+    };
+    op.cancelled.is_some()
+        || op.step.and_then(|step| step.ends).is_some_and(|ends| ends != Ending::Ok)
+        || op.takes().is_some_and(|takes| takes + Duration::from_secs(1) > deadline)
+        || run.arrivals(op).any(|exchange| exchange.fault.is_some())
+        || (op.verb() == Verb::Call && !(settings.tools && is_standard_tool))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Check, story::*};
+    use crate::history::Event;
+
+    #[test]
+    fn a_crash_is_never_contained() {
+        let mut story = Story::stdio().harmful();
+        story.push(Event::Crash("boom".into()));
+        story.assert_finds(Check::Contained, &["crashed: boom"]);
+    }
+
+    fn respawned(mut story: Story, before: impl Fn(&mut Story)) -> Story {
+        story.connect().spawn(1).list(&["echo"]).fault(None);
+        before(&mut story);
+        story.spawn(2);
+        story
+    }
+
+    #[test]
+    fn a_harmless_fault_must_not_restart_the_server() {
+        respawned(Story::stdio(), |_| {}).assert_finds(Check::Contained, &["restarted a healthy server"]);
+    }
+
+    #[test]
+    fn a_restart_is_fine_if_the_fault_does_harm_or_the_application_asked() {
+        respawned(Story::stdio().harmful(), |_| {}).assert_finds(Check::Contained, &[]);
+        let reopen = |story: &mut Story| {
+            story.close().connect();
+        };
+        respawned(Story::stdio(), reopen).assert_finds(Check::Contained, &[]);
+    }
+
+    #[test]
+    fn a_client_that_opens_sessions_unprovoked_is_not_accused_of_reacting() {
+        let mut story = Story::stdio();
+        story.connect().spawn(1).list(&["echo"]).spawn(2).list(&["echo"]).fault(None).spawn(3);
+        story.assert_finds(Check::Contained, &[]);
+    }
+
+    #[test]
+    fn only_the_call_that_a_fault_hit_may_fail() {
+        for (hit, found) in [(true, &[][..]), (false, &["the server was ready to serve it"])] {
+            let mut story = Story::stdio();
+            let call = story.connect().call("echo", None);
+            let exchange = story.arrives(call);
+            story.fault(hit.then_some(exchange)).fail(call);
+            story.assert_finds(Check::Contained, found);
+        }
+    }
+
+    #[test]
+    fn a_call_may_fail_once_the_client_is_closed() {
+        let mut story = Story::stdio();
+        let during = story.connect().call("echo", None);
+        let after = story.close().fail(during).call("echo", None);
+        story.fail(after).assert_finds(Check::Contained, &[]);
+    }
+}

@@ -1,0 +1,245 @@
+//! `paced`: attempts are bounded and fall off while failure lasts; `retry` and `Retry-After` are obeyed.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use mcp_fault_servers::{Event as ServerEvent, Revision, Transport};
+
+use super::{
+    Coverage, Findings, Level, attempts,
+    run::{Exchange, Run},
+};
+use crate::{
+    adapter::protocol::Feature,
+    scenario::{Target, Verb},
+    text::length,
+};
+
+/// At most `most` in any `window`, once failure has lasted for `after`.
+struct Limit {
+    most: usize,
+    window: Duration,
+    after: Duration,
+}
+
+const fn limit(most: usize, window_s: u64, after_s: u64) -> Limit {
+    Limit { most, window: Duration::from_secs(window_s), after: Duration::from_secs(after_s) }
+}
+
+/// No storm at first, and later one try a minute, with room for jitter.
+const FRUITLESS: [Limit; 3] = [limit(30, 10, 0), limit(100, 60, 0), limit(13, 600, 600)];
+const LISTINGS: [Limit; 1] = [limit(100, 60, 0)];
+const MOST_PAGES: usize = 2_000;
+/// A stream that stays open this long has served its purpose, however it ends.
+const LASTING_STREAM: Duration = Duration::from_secs(5);
+/// Allows for a request that was already on its way, and for timers that round down.
+const TOLERANCE: Duration = Duration::from_millis(100);
+
+pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
+    let mut retried = false;
+    for &target in run.case.servers() {
+        let attempts = unprompted(run, attempts::attempts(run, target));
+        retried |= !attempts.is_empty();
+        fruitless(run, findings, "attempts to connect", &attempts, &proofs(run, target));
+        streams(run, target, findings);
+        listings(run, target, findings);
+        if run.is_network_sound(target) {
+            retry_after(run, target, findings);
+            retry_field(run, target, findings);
+        }
+    }
+    // A client that died at the first fault has no pace to judge.
+    match retried || run.case.clients().iter().any(|&target| run.survived(target)) {
+        true => Coverage::Judged,
+        false if run.client.claims(Feature::Reconnect) => Coverage::Nothing,
+        false => Coverage::without_reconnect(),
+    }
+}
+
+/// Leaves out one of `events` for each operation that asked for it.
+///
+/// Connecting on demand is a fair design, so another client's calls count as asking. Ours promises more.
+fn unprompted(run: &Run<'_>, events: Vec<usize>) -> Vec<usize> {
+    let asks =
+        |verb| verb != Verb::Close && (!run.client.is_ours() || !matches!(verb, Verb::Call | Verb::Tools));
+    let mut prompts = run.ops().filter(|op| asks(op.verb())).map(|op| op.asked).peekable();
+    let mut is_prompted =
+        |event: usize| std::iter::from_fn(|| prompts.next_if(|&asked| asked < event)).count() > 0;
+    events.into_iter().filter(|&event| !is_prompted(event)).collect()
+}
+
+/// Where the server was shown to work: it served a call or a keepalive. A handshake shows nothing.
+fn proofs(run: &Run<'_>, target: Target) -> Vec<usize> {
+    let knocks = attempts::knocks(run, target);
+    let mut last_served = BTreeMap::new();
+    let mut proofs = Vec::new();
+    for exchange in run.exchanges(target) {
+        let (Some(method), Some(served)) = (exchange.method(), exchange.served()) else { continue };
+        let knock = knocks.partition_point(|&knock| knock <= exchange.at);
+        let is_repeat = exchange.cursor().is_none() && last_served.insert(method, knock) == Some(knock);
+        if matches!(method, "tools/call" | "ping")
+            || (is_repeat && matches!(method, "tools/list" | "server/discover"))
+        {
+            proofs.push(served);
+        }
+    }
+    proofs.sort_unstable();
+    proofs
+}
+
+/// Applies the limits to each streak of `tries` that no `fruit` interrupts.
+fn fruitless(run: &Run<'_>, findings: &mut Findings, what: &str, tries: &[usize], fruit: &[usize]) {
+    let fruit_before = |at: usize| fruit.partition_point(|&fruit| fruit < at);
+    for streak in tries.chunk_by(|&a, &b| fruit_before(a) == fruit_before(b)) {
+        enforce(run, findings, &format!("fruitless {what}"), streak, &FRUITLESS);
+    }
+}
+
+fn enforce(run: &Run<'_>, findings: &mut Findings, what: &str, events: &[usize], limits: &[Limit]) {
+    let breaches = limits.iter().filter_map(|limit| {
+        let late = &events[events.partition_point(|&at| run.between(events[0], at) < limit.after)..];
+        let crowd = late
+            .windows(limit.most + 1)
+            .find(|crowd| run.between(crowd[0], crowd[limit.most]) < limit.window)?;
+        Some((limit, crowd))
+    });
+    let Some((limit, crowd)) = breaches.min_by_key(|(limit, crowd)| crowd[limit.most]) else { return };
+    let last = crowd[limit.most];
+    let lasted = match limit.after {
+        Duration::ZERO => String::new(),
+        _ => format!(", after {} of failure", length(run.between(events[0], crowd[0]))),
+    };
+    let message = format_args!(
+        "{} {what} within {}{lasted}; the limit is {} in {}",
+        crowd.len(),
+        length(run.between(crowd[0], last)),
+        limit.most,
+        length(limit.window),
+    );
+    let evidence = crowd.iter().rev().take(3).flat_map(|&at| [Some(at), run.cause_of(at)]).flatten();
+    findings.add(what, Level::Practice, message, evidence.chain([events[0]]));
+}
+
+/// Requests for a notification stream, or to resume a stream.
+fn streams(run: &Run<'_>, target: Target, findings: &mut Findings) {
+    let plan = run.case.server(target);
+    let is_stream = |exchange: &&Exchange<'_>| {
+        exchange.method() == Some("subscriptions/listen")
+            || (plan.transport == Transport::Http && exchange.verb() == Some("GET") && !exchange.is_oauth())
+    };
+    // A server that sets `retry` has chosen the pace itself, and a client may follow it for ever.
+    let follows_retry = |pair: &[&Exchange<'_>]| {
+        let retry = plan.settings.retry.filter(|_| pair[0].status() == Some(200));
+        retry.is_some_and(|retry| run.between(pair[0].at, pair[1].at) + TOLERANCE >= retry.duration())
+    };
+    let opens: Vec<_> = run.exchanges(target).filter(is_stream).collect();
+    let lasted = |open: &Exchange<'_>| {
+        let end = open.ended.map(|(at, ..)| at).or(open.reply.map(|(at, _)| at)).unwrap_or(run.last());
+        open.status().is_none_or(|status| status == 200) && run.between(open.at, end) >= LASTING_STREAM
+    };
+    let delivered =
+        |open: &Exchange<'_>| open.resumes().is_some() && open.ended.is_some_and(|(.., complete)| complete);
+    // The first request of a session is part of connecting, which has its own limits.
+    let knocks = attempts::knocks(run, target);
+    let same_attempt = |pair: &[&Exchange<'_>]| {
+        knocks.partition_point(|&knock| knock < pair[0].at)
+            == knocks.partition_point(|&knock| knock < pair[1].at)
+    };
+    let tries =
+        opens.windows(2).filter(|pair| same_attempt(pair) && !follows_retry(pair)).map(|pair| pair[1].at);
+    let fruit: Vec<_> =
+        opens.iter().filter(|open| lasted(open) || delivered(open)).map(|open| open.at).collect();
+    fruitless(run, findings, "requests for a stream", &tries.collect::<Vec<_>>(), &fruit);
+}
+
+fn listings(run: &Run<'_>, target: Target, findings: &mut Findings) {
+    let pages: Vec<_> =
+        run.exchanges(target).filter(|exchange| exchange.method() == Some("tools/list")).collect();
+    let starts = pages.iter().filter(|page| page.cursor().is_none()).map(|page| page.at);
+    enforce(run, findings, "listings of the tools", &unprompted(run, starts.collect()), &LISTINGS);
+    for listing in
+        pages.chunk_by(|_, next| next.cursor().is_some()).filter(|listing| listing.len() > MOST_PAGES)
+    {
+        let message = format_args!("one listing of the tools asked for more than {MOST_PAGES} pages");
+        let evidence = [0, MOST_PAGES - 1, MOST_PAGES].map(|page| listing[page].at);
+        findings.add("pages", Level::Practice, message, evidence);
+    }
+}
+
+/// The request that got `Retry-After` is not repeated before then, unless the application asks again.
+fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
+    let token = |exchange: &Exchange<'_>| {
+        exchange.received.message.as_ref().and_then(|message| message.token.clone())
+    };
+    for refused in run.exchanges(target) {
+        let Some((told, wait)) = refused.retry_after() else { continue };
+        let later = (refused.received.exchange + 1..).map_while(|number| run.exchange(target, number));
+        let mut early = later.take_while(|later| run.between(told, later.at) + TOLERANCE < wait);
+        let is_repeat = |later: &&Exchange<'_>| {
+            later.at > told
+                && (later.verb(), later.method(), later.is_oauth())
+                    == (refused.verb(), refused.method(), refused.is_oauth())
+                && token(later) == token(refused)
+        };
+        let Some(repeat) = early.find(is_repeat) else { continue };
+        let asked_again = run
+            .ops()
+            .any(|op| (told..repeat.at).contains(&op.asked) && (op.is_control() || !run.client.is_ours()));
+        if token(repeat).is_some() || !asked_again {
+            let message = format_args!(
+                "the server said to retry after {}, and the client did after {}",
+                length(wait),
+                length(run.between(told, repeat.at)),
+            );
+            findings.add("retry-after", Level::Practice, message, [refused.at, told, repeat.at]);
+        }
+    }
+}
+
+/// A stream that carried a `retry` field is not resumed before that time has passed.
+fn retry_field(run: &Run<'_>, target: Target, findings: &mut Findings) {
+    let mut stream_of_event = BTreeMap::new();
+    let mut retry_of_stream = BTreeMap::new();
+    for (at, event) in run.server_events(target, 0) {
+        match event {
+            ServerEvent::Sent(sent) => {
+                let Some(stream) = sent.stream else { continue };
+                stream_of_event.extend(sent.event_id.as_deref().map(|id| (id, stream)));
+                retry_of_stream.extend(sent.retry_ms.map(|ms| (stream, (at, Duration::from_millis(ms)))));
+            }
+            ServerEvent::Received(received) => {
+                let resumed = received
+                    .http
+                    .as_ref()
+                    .and_then(|http| stream_of_event.get(http.last_event_id.as_deref()?));
+                let Some((told, wait)) = resumed.and_then(|stream| retry_of_stream.get(stream)).copied()
+                else {
+                    continue;
+                };
+                let Some((ended, ..)) = resumed.and_then(|&stream| run.exchange(target, stream)?.ended)
+                else {
+                    continue;
+                };
+                let waited = run.between(ended, at);
+                if waited + TOLERANCE.min(wait / 4) < wait {
+                    let message = format_args!(
+                        "the stream said to wait {}, and the client resumed it after {}",
+                        length(wait),
+                        length(waited)
+                    );
+                    // Earlier revisions leave `retry` to the SSE standard.
+                    if run.case.revision == Revision::V2025_11_25 {
+                        findings
+                            .add("retry", Level::Must, message, [told, ended, at])
+                            .cite("2025-11-25/basic/transports");
+                    } else {
+                        findings.add("retry", Level::Practice, message, [told, ended, at]);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,131 @@
+use serde_json::json;
+
+use super::super::{Check, Coverage, story::*};
+
+fn refused_every(mut story: Story, gap_ms: u64, times: usize) -> Story {
+    for _ in 0..times {
+        story.refuse().wait(gap_ms);
+    }
+    story
+}
+
+#[test]
+fn one_attempt_a_minute_may_go_on_for_ever() {
+    let story = refused_every(Story::stdio(), 60_000, 600);
+    story.assert_finds(Check::Paced, &[]);
+    assert_eq!(story.coverage(Check::Paced), Coverage::Judged);
+}
+
+#[test]
+fn attempts_must_fall_off_after_ten_minutes() {
+    refused_every(Story::stdio(), 5_000, 133).assert_finds(Check::Paced, &[]);
+    let found = "14 fruitless attempts to connect within 1m 5s, after 10m of failure";
+    refused_every(Story::stdio(), 5_000, 134).assert_finds(Check::Paced, &[found]);
+}
+
+#[test]
+fn a_storm_is_found_at_once_and_a_burst_is_not() {
+    refused_every(Story::stdio(), 10, 120).assert_finds(Check::Paced, &[]);
+    refused_every(Story::stdio(), 10, 121).assert_finds(Check::Paced, &["31 fruitless attempts"]);
+}
+
+#[test]
+fn a_served_call_is_fruit_and_a_handshake_is_not() {
+    for (calls, found) in [(true, &[][..]), (false, &["fruitless attempts"])] {
+        let mut story = Story::stdio().ours();
+        for conn in 1..300 {
+            story.spawn(conn).list(&["echo"]);
+            if calls {
+                let call = story.call("echo", None);
+                story.succeed(call);
+            }
+            story.exit(conn).wait(5_000);
+        }
+        story.assert_finds(Check::Paced, found);
+    }
+}
+
+#[test]
+fn only_another_client_may_connect_at_its_callers_pace() {
+    for (mut story, found) in [(Story::stdio(), &[][..]), (Story::stdio().ours(), &["fruitless attempts"])] {
+        for _ in 0..300 {
+            let call = story.call("echo", None);
+            story.refuse().fail(call).wait(5_000);
+        }
+        story.assert_finds(Check::Paced, found);
+    }
+}
+
+#[test]
+fn a_client_that_never_tried_again_has_no_pace() {
+    assert_eq!(Story::stdio().coverage(Check::Paced), Coverage::Nothing);
+    assert_eq!(Story::stdio().without_reconnect().coverage(Check::Paced), Coverage::without_reconnect());
+}
+
+#[test]
+fn a_stream_that_ends_at_once_is_fruitless_and_one_that_lasts_is_not() {
+    for (lasts_ms, found) in [(5_000, &[][..]), (10, &["fruitless requests for a stream"])] {
+        let mut story = Story::http();
+        for _ in 0..1_000 {
+            let get = story.get(None);
+            story.status(get, 200, None).wait(lasts_ms).cut(get).wait(1_000);
+        }
+        story.assert_finds(Check::Paced, found);
+    }
+}
+
+#[test]
+fn listing_the_tools_has_a_rate_limit() {
+    for (gap_ms, found) in [(600, &[][..]), (500, &["101 listings of the tools"])] {
+        let mut story = Story::stdio();
+        for _ in 0..200 {
+            story.list(&["echo"]).wait(gap_ms);
+        }
+        story.assert_finds(Check::Paced, found);
+    }
+}
+
+#[test]
+fn paging_must_end() {
+    for (pages, found) in [(2_000, &[][..]), (2_001, &["more than 2000 pages"])] {
+        let mut story = Story::stdio();
+        for _ in 0..pages {
+            story.receive(json!({"method": "tools/list", "cursor": ""}), json!(null));
+        }
+        story.assert_finds(Check::Paced, found);
+    }
+}
+
+#[test]
+fn a_call_is_not_repeated_before_retry_after() {
+    for (wait, found) in [(1_950, &[][..]), (1_000, &["retry after 2s, and the client did after 1s"])] {
+        let mut story = Story::http();
+        let call = story.call("echo", None);
+        let first = story.arrives(call);
+        story.status(first, 429, Some(2_000)).wait(wait).arrives(call);
+        story.assert_finds(Check::Paced, found);
+    }
+}
+
+#[test]
+fn a_new_call_within_retry_after_is_the_applications_doing() {
+    let mut story = Story::http();
+    let call = story.call("echo", None);
+    let first = story.arrives(call);
+    let next = story.status(first, 429, Some(2_000)).fail(call).call("echo", None);
+    story.arrives(next);
+    story.assert_finds(Check::Paced, &[]);
+}
+
+#[test]
+fn a_stream_is_not_resumed_before_its_retry_field() {
+    for (wait, found) in
+        [(450, &[][..]), (100, &["said to wait 500ms, and the client resumed it after 100ms"])]
+    {
+        let mut story = Story::http();
+        let stream = story.get(None);
+        story.server(json!({"type": "sent", "stream": stream, "event_id": "e1", "retry_ms": 500}));
+        story.cut(stream).wait(wait).get(Some("e1"));
+        story.assert_finds(Check::Paced, found);
+    }
+}

@@ -1,0 +1,329 @@
+//! A history, indexed for the questions that several checks ask.
+//!
+//! A `usize` here is the index of an entry. Indices order events that share a millisecond.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use mcp_fault_servers::{
+    Action, Event as ServerEvent, Transport,
+    event::{Fired, Received, Responded, Sent, Side},
+};
+
+use crate::{
+    adapter::protocol::Profile,
+    history::{Asked, Entry, Event, Outcome, Stage, token_owner},
+    scenario::{Case, NetworkKind, Step, Target, Verb},
+};
+
+pub(super) struct Run<'a> {
+    pub case: &'a Case,
+    pub client: &'a Profile,
+    pub entries: &'a [Entry],
+    /// The application's operations, by id.
+    ops: BTreeMap<u64, Operation<'a>>,
+    exchanges: BTreeMap<(Target, u64), Exchange<'a>>,
+    stages: Vec<(Stage, usize)>,
+}
+
+/// One operation of the application.
+pub(super) struct Operation<'a> {
+    pub asked: usize,
+    pub request: &'a Asked,
+    pub target: Target,
+    pub step: Option<&'a Step>,
+    pub answer: Option<(usize, &'a Outcome)>,
+    pub cancelled: Option<usize>,
+    /// Each time that the call reached a server.
+    exchanges: Vec<(Target, u64)>,
+}
+
+/// One request to a server, with all that came of it.
+pub(super) struct Exchange<'a> {
+    pub at: usize,
+    pub target: Target,
+    pub received: &'a Received,
+    pub responded: Option<(usize, &'a Responded)>,
+    /// The first JSON-RPC reply.
+    pub reply: Option<(usize, &'a Sent)>,
+    /// The end of its stream: who ended it, and whether it had delivered the reply.
+    pub ended: Option<(usize, Side, bool)>,
+    /// When its tool ran, and the digest of the true result.
+    pub ran: Option<(usize, &'a str)>,
+    /// The first fault that hit it.
+    pub fault: Option<usize>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(case: &'a Case, client: &'a Profile, entries: &'a [Entry]) -> Self {
+        let mut run = Self {
+            case,
+            client,
+            entries,
+            ops: BTreeMap::new(),
+            exchanges: BTreeMap::new(),
+            stages: Vec::new(),
+        };
+        for (at, entry) in entries.iter().enumerate() {
+            run.index(at, entry);
+        }
+        run
+    }
+
+    fn index(&mut self, at: usize, entry: &'a Entry) -> Option<()> {
+        let target = entry.at;
+        match &entry.event {
+            Event::Asked(request) => {
+                let step = request.step.and_then(|index| self.case.scenario.steps.get(index));
+                let op = Operation {
+                    asked: at,
+                    request,
+                    target,
+                    step,
+                    answer: None,
+                    cancelled: None,
+                    exchanges: Vec::new(),
+                };
+                self.ops.insert(request.id, op);
+            }
+            Event::Answered { id, outcome } => self.ops.get_mut(id)?.answer = Some((at, outcome)),
+            Event::Cancelled { id } => self.ops.get_mut(id)?.cancelled = Some(at),
+            Event::Stage(stage) => self.stages.push((*stage, at)),
+            Event::Server(ServerEvent::Received(received)) => {
+                let exchange = Exchange {
+                    at,
+                    target,
+                    received,
+                    responded: None,
+                    reply: None,
+                    ended: None,
+                    ran: None,
+                    fault: None,
+                };
+                self.exchanges.insert((target, received.exchange), exchange);
+                let id = token_owner(received.message.as_ref()?.token.as_ref()?)?;
+                self.ops.get_mut(&id)?.exchanges.push((target, received.exchange));
+            }
+            Event::Server(event) => self.index_answer(at, target, event)?,
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn index_answer(&mut self, at: usize, target: Target, event: &'a ServerEvent) -> Option<()> {
+        let number = match event {
+            ServerEvent::Responded(Responded { exchange, .. })
+            | ServerEvent::Sent(Sent { answers: Some(exchange), .. })
+            | ServerEvent::StreamEnded { exchange, .. }
+            | ServerEvent::ToolRan { exchange, .. }
+            | ServerEvent::Fired(Fired { exchange: Some(exchange), .. }) => *exchange,
+            _ => return None,
+        };
+        let exchange = self.exchanges.get_mut(&(target, number))?;
+        match event {
+            ServerEvent::Responded(responded) => exchange.responded = Some((at, responded)),
+            ServerEvent::Sent(sent) => exchange.reply = exchange.reply.or(Some((at, sent))),
+            ServerEvent::StreamEnded { by, complete, .. } => exchange.ended = Some((at, *by, *complete)),
+            ServerEvent::ToolRan { digest, .. } => exchange.ran = Some((at, digest)),
+            _ => exchange.fault = exchange.fault.or(Some(at)),
+        }
+        Some(())
+    }
+
+    pub fn time(&self, at: usize) -> Duration {
+        self.entries[at].time()
+    }
+
+    pub fn between(&self, earlier: usize, later: usize) -> Duration {
+        self.time(later).saturating_sub(self.time(earlier))
+    }
+
+    /// The last entry. A history that was cut short is judged on what it shows.
+    pub fn last(&self) -> usize {
+        self.entries.len().saturating_sub(1)
+    }
+
+    /// The first entry that is later than `time`, or one past the last.
+    pub fn first_after(&self, time: Duration) -> usize {
+        self.entries.partition_point(|entry| entry.time() <= time)
+    }
+
+    pub fn stage(&self, stage: Stage) -> Option<usize> {
+        self.stages.iter().find(|(entered, _)| *entered == stage).map(|(_, at)| *at)
+    }
+
+    /// One past the last entry that belongs to the scenario rather than to the control.
+    pub fn scripted_end(&self) -> usize {
+        self.stage(Stage::Control).unwrap_or(self.entries.len())
+    }
+
+    pub fn ops(&self) -> impl DoubleEndedIterator<Item = &Operation<'a>> + Clone {
+        self.ops.values()
+    }
+
+    pub fn calls(&self) -> impl DoubleEndedIterator<Item = &Operation<'a>> + Clone {
+        self.ops().filter(|op| op.verb() == Verb::Call)
+    }
+
+    /// The operations with which the harness looks for recovery.
+    pub fn probes(&self, target: Target) -> impl DoubleEndedIterator<Item = &Operation<'a>> + Clone {
+        let end = self.entries.len();
+        let stage = self.stage(Stage::Recovery).unwrap_or(end)..self.stage(Stage::Shutdown).unwrap_or(end);
+        self.ops().filter(move |op| op.target == target && op.step.is_none() && stage.contains(&op.asked))
+    }
+
+    /// Whether a call succeeded after the faults, with no help from the application.
+    pub fn survived(&self, target: Target) -> bool {
+        let mut unaided = self.probes(target).take_while(|op| op.verb() == Verb::Call);
+        unaided.any(Operation::succeeded)
+    }
+
+    /// The requests that one server received, in order.
+    pub fn exchanges(&self, target: Target) -> impl DoubleEndedIterator<Item = &Exchange<'a>> + Clone {
+        self.exchanges.range((target, 0)..=(target, u64::MAX)).map(|(_, exchange)| exchange)
+    }
+
+    pub fn exchange(&self, target: Target, number: u64) -> Option<&Exchange<'a>> {
+        self.exchanges.get(&(target, number))
+    }
+
+    /// Each arrival of a call at a server.
+    pub fn arrivals(&self, op: &Operation<'a>) -> impl DoubleEndedIterator<Item = &Exchange<'a>> + Clone {
+        op.exchanges.iter().map(|key| &self.exchanges[key])
+    }
+
+    /// What happened at one server, from entry `from` on.
+    pub fn server_events(
+        &self,
+        target: Target,
+        from: usize,
+    ) -> impl Iterator<Item = (usize, &'a ServerEvent)> + use<'a> {
+        let rest = self.entries.get(from..).unwrap_or_default();
+        (from..).zip(rest).filter_map(move |(at, entry)| match &entry.event {
+            Event::Server(event) if entry.at == target => Some((at, event)),
+            _ => None,
+        })
+    }
+
+    /// Each fault that fired at one server, with its action.
+    pub fn fired(&self, target: Target) -> impl Iterator<Item = (usize, &'a Fired, &'a Action)> + use<'a> {
+        let faults = self.case.server(target).faults;
+        self.server_events(target, 0).filter_map(move |(at, event)| match event {
+            ServerEvent::Fired(fired) => Some((at, fired, &faults.get(fired.fault)?.action)),
+            _ => None,
+        })
+    }
+
+    /// The latest fault of any kind before entry `at`: the likely cause of what happened there.
+    pub fn cause_of(&self, at: usize) -> Option<usize> {
+        let is_fault = |entry: &Entry| {
+            matches!(entry.event, Event::Server(ServerEvent::Fired(_)) | Event::Network { active: true, .. })
+        };
+        // Far enough back to find it, near enough that a check may ask once per finding.
+        (at.saturating_sub(2_000)..at).rev().find(|&index| is_fault(&self.entries[index]))
+    }
+
+    pub fn is_stdio(&self, target: Target) -> bool {
+        self.case.server(target).transport == Transport::Stdio
+    }
+
+    /// Whether what the server does reaches the client at once, and the other way round.
+    pub fn is_network_sound(&self, target: Target) -> bool {
+        let brief = |latency: mcp_fault_servers::Span| latency.as_millis() <= 100;
+        let mut faults = self.case.scenario.network.iter();
+        target != Target::Main
+            || faults.all(|fault| fault.kind == NetworkKind::Latency && fault.latency.is_none_or(brief))
+    }
+
+    /// A page of this run's revision of the specification, whose name may depend on the era.
+    pub fn page(&self, handshake: &str, stateless: &str) -> String {
+        let revision = self.case.revision;
+        format!("{revision}/{}", if revision.is_stateless() { stateless } else { handshake })
+    }
+}
+
+impl Operation<'_> {
+    pub fn verb(&self) -> Verb {
+        self.request.op
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.answer.is_some_and(|(_, outcome)| outcome.is_success())
+    }
+
+    pub fn answered(&self) -> Option<usize> {
+        self.answer.map(|(at, _)| at)
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.request.timeout_ms.map(Duration::from_millis)
+    }
+
+    /// How long the tool itself needs.
+    pub fn takes(&self) -> Option<Duration> {
+        self.step?.takes.map(Duration::from)
+    }
+
+    pub fn has_side_effects(&self) -> bool {
+        self.request.tool.as_deref() == Some("charge")
+    }
+
+    /// Whether it asks for a new connection, or for none.
+    pub fn is_control(&self) -> bool {
+        !matches!(self.verb(), Verb::Call | Verb::Tools)
+    }
+}
+
+impl std::fmt::Display for Operation<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} #{}", self.verb(), self.request.id)?;
+        self.request.tool.iter().try_for_each(|tool| write!(f, " ({tool})"))
+    }
+}
+
+impl<'a> Exchange<'a> {
+    pub fn method(&self) -> Option<&'a str> {
+        self.received.message.as_ref()?.method.as_deref()
+    }
+
+    pub fn verb(&self) -> Option<&'a str> {
+        Some(&self.received.http.as_ref()?.verb)
+    }
+
+    pub fn is_oauth(&self) -> bool {
+        self.received.http.as_ref().is_some_and(|http| http.oauth.is_some())
+    }
+
+    /// The event id after which it resumes a stream.
+    pub fn resumes(&self) -> Option<&'a str> {
+        self.received.http.as_ref()?.last_event_id.as_deref()
+    }
+
+    pub fn cursor(&self) -> Option<&'a str> {
+        self.received.message.as_ref()?.cursor.as_deref()
+    }
+
+    pub fn status(&self) -> Option<u16> {
+        self.responded.map(|(_, responded)| responded.status)
+    }
+
+    pub fn retry_after(&self) -> Option<(usize, Duration)> {
+        let (at, responded) = self.responded?;
+        Some((at, Duration::from_millis(responded.retry_after_ms?)))
+    }
+
+    /// Where it got a whole reply that is no error.
+    pub fn served(&self) -> Option<usize> {
+        let (at, sent) = self.reply?;
+        let is_result = sent.message.as_ref().is_some_and(|message| message.error.is_none());
+        let delivered = self.ended.is_none_or(|(ended, _, complete)| complete || ended < at);
+        (is_result && delivered && !sent.damaged).then_some(at)
+    }
+
+    /// Whether the server said that it turned the request down, truthfully or not.
+    pub fn was_declined(&self) -> bool {
+        self.status().is_some_and(|status| matches!(status, 300..500 | 503))
+            || self
+                .reply
+                .is_some_and(|(_, sent)| sent.message.as_ref().is_some_and(|message| message.error.is_some()))
+    }
+}

@@ -1,0 +1,195 @@
+//! `settles`: every operation ends by its deadline, and soon after a failure that the client could see.
+
+use std::time::Duration;
+
+use mcp_fault_servers::{Event as ServerEvent, Transport};
+
+use super::{
+    Coverage, Findings, Level, attempts,
+    bounds::{self, PROMPTLY},
+    run::{Exchange, Operation, Run},
+};
+use crate::{scenario::Verb, text::length};
+
+/// A client that tries the server again this soon after a failure may be holding the call to send it again.
+const RETRYING: Duration = Duration::from_secs(75);
+
+pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
+    let closes: Vec<_> = run.ops().filter(|op| op.verb() == Verb::Close).collect();
+    for op in run.ops() {
+        let end = op.answered().unwrap_or(run.last());
+        let took = run.between(op.asked, end);
+        if took <= PROMPTLY.min(op.timeout().unwrap_or(PROMPTLY)) {
+            continue;
+        }
+        let fate = if op.answer.is_some() { "ended only" } else { "was still open" };
+        let trail = || {
+            [op.asked]
+                .into_iter()
+                .chain(op.answered())
+                .chain(run.arrivals(op).last().and_then(|last| last.fault))
+        };
+        let overstayed = |since: &usize| *since > op.asked && run.between(*since, end) > PROMPTLY;
+
+        let allowed = bounds::allowed(op.verb(), op.timeout(), op.takes(), run.client);
+        let closed =
+            closes.iter().filter(|close| close.target == op.target).filter_map(|close| close.answered());
+        if let Some(failure) = missed_failure(run, op, end) {
+            let waited = length(run.between(failure, end));
+            let message = format_args!("{op} {fate} {waited} after a failure that the client could see");
+            findings.add("failure", Level::Practice, message, trail().chain([failure]));
+        } else if let Some(close) = closed.chain(op.cancelled).find(overstayed) {
+            let what = if Some(close) == op.cancelled { "it was cancelled" } else { "the client closed" };
+            let message = format_args!("{op} {fate} {} after {what}", length(run.between(close, end)));
+            findings.add("abandoned", Level::Practice, message, trail().chain([close]));
+        } else if took > allowed {
+            let message = format_args!("{op} {fate} after {}; it may take {}", length(took), length(allowed));
+            let evidence = trail().chain(run.cause_of(end));
+            if allowed >= bounds::CEILING && op.verb() != Verb::Close {
+                let page = run.page("basic/lifecycle", "basic/patterns/cancellation");
+                findings.add("no-timeout", Level::Should, message, evidence).cite(page);
+            } else {
+                findings.add("late", Level::Practice, message, evidence);
+            }
+        }
+    }
+    Coverage::of(run.ops().any(|op| op.step.is_some()))
+}
+
+/// The failure of the call's last arrival, if the call then stayed open with nothing being done about it.
+fn missed_failure(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Option<usize> {
+    let exchange = run.arrivals(op).last()?;
+    let failure = visible_failure(run, exchange).filter(|&failure| failure < end)?;
+    let told_to_wait = exchange.retry_after().map(|(_, wait)| wait).unwrap_or_default();
+    let idle_since = resumed_until(run, exchange, failure, end)?;
+    if run.between(idle_since, end) <= PROMPTLY + told_to_wait + retry_field(run, exchange) {
+        return None;
+    }
+    // A call that is safe to repeat may wait for the reconnect, but not beyond it.
+    let repeatable = !op.has_side_effects() || exchange.was_declined() || run.case.revision.is_stateless();
+    let soon = |&knock: &usize| knock > failure && run.between(failure, knock) <= RETRYING + told_to_wait;
+    if repeatable && let Some(knock) = attempts::knocks(run, exchange.target).into_iter().find(soon) {
+        let later = run.exchanges(exchange.target).filter(|later| later.at > knock && later.at < end);
+        let back =
+            later.filter(|later| later.method() == Some("tools/list")).filter_map(Exchange::served).last()?;
+        let stayed = attempts::knocks(run, exchange.target).iter().all(|&knock| knock < back || knock > end);
+        return (stayed && run.between(back, end) > PROMPTLY).then_some(failure);
+    }
+    Some(failure)
+}
+
+/// Where the client was shown that this request would get no reply.
+fn visible_failure(run: &Run<'_>, exchange: &Exchange<'_>) -> Option<usize> {
+    if !run.is_network_sound(exchange.target) || exchange.served().is_some() {
+        return None;
+    }
+    if let Some((at, responded)) = exchange.responded
+        && responded.status >= 400
+    {
+        return Some(at);
+    }
+    let received = exchange.received;
+    match run.case.server(exchange.target).transport {
+        Transport::Http => exchange.ended.filter(|(_, _, complete)| !complete).map(|(at, ..)| at),
+        transport => run.server_events(exchange.target, exchange.at).find_map(|(at, event)| match event {
+            ServerEvent::Exited { conn, .. } => (*conn == received.conn).then_some(at),
+            ServerEvent::SessionEnded { session, .. } if transport == Transport::Sse => {
+                // A session that is only forgotten gives no sign; the end of its stream does.
+                let stream = run
+                    .exchanges(exchange.target)
+                    .find(|get| get.verb() == Some("GET") && get.received.session == Some(*session));
+                stream.filter(|_| received.session == Some(*session))?.ended.map(|(at, ..)| at)
+            }
+            _ => None,
+        }),
+    }
+}
+
+/// The end of the client's tries to resume the stream. `None` if the last one was still open.
+fn resumed_until(run: &Run<'_>, exchange: &Exchange<'_>, failure: usize, end: usize) -> Option<usize> {
+    let mut resumes = run
+        .exchanges(exchange.target)
+        .filter(|get| get.resumes().is_some() && (failure..end).contains(&get.at));
+    match resumes.next_back() {
+        None => Some(failure),
+        Some(get) if get.status().is_some_and(|status| status >= 400) => Some(get.at),
+        Some(get) => get.ended.map(|(at, ..)| at).filter(|&at| at < end),
+    }
+}
+
+fn retry_field(run: &Run<'_>, exchange: &Exchange<'_>) -> Duration {
+    run.case.server(exchange.target).settings.retry.map(Duration::from).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Check, story::*};
+
+    #[test]
+    fn a_call_may_end_just_after_its_deadline_but_no_later() {
+        for (took, found) in [(13_000, &[][..]), (13_001, &["ended only after 13s; it may take 13s"])] {
+            let mut story = Story::stdio().honouring_timeouts();
+            let call = story.call("echo", Some(10_000));
+            story.wait(took).fail(call);
+            story.assert_finds(Check::Settles, found);
+        }
+    }
+
+    #[test]
+    fn a_client_that_honours_no_deadline_has_until_the_ceiling() {
+        for (open, found) in [(360_000, &[][..]), (361_000, &["was still open after 6m 1s"])] {
+            let mut story = Story::stdio();
+            story.call("echo", Some(10_000));
+            story.wait(open).end();
+            story.assert_finds(Check::Settles, found);
+        }
+    }
+
+    #[test]
+    fn a_call_must_end_soon_after_its_child_exits() {
+        for (wait, found) in [(20_000, &[][..]), (60_000, &["ended only 1m after a failure"])] {
+            let mut story = Story::stdio();
+            let call = story.call("charge", None);
+            story.arrives(call);
+            story.exit(1).wait(wait).fail(call);
+            story.assert_finds(Check::Settles, found);
+        }
+    }
+
+    #[test]
+    fn a_repeatable_call_may_wait_for_a_reconnect_but_not_be_forgotten_after_it() {
+        for (reconnects, found) in [(false, &[][..]), (true, &["after a failure that the client could see"])]
+        {
+            let mut story = Story::http();
+            let call = story.call("echo", None);
+            let exchange = story.arrives(call);
+            story.status(exchange, 503, None).wait(1_000).refuse();
+            if reconnects {
+                story.list(&["echo"]);
+            }
+            story.wait(200_000).fail(call);
+            story.assert_finds(Check::Settles, found);
+        }
+    }
+
+    #[test]
+    fn retry_after_extends_the_time_that_a_call_may_be_held() {
+        for (retry_after, found) in [(60_000, &[][..]), (1_000, &["after a failure"])] {
+            let mut story = Story::http();
+            let call = story.call("charge", None);
+            let exchange = story.arrives(call);
+            story.status(exchange, 429, Some(retry_after)).wait(70_000).fail(call);
+            story.assert_finds(Check::Settles, found);
+        }
+    }
+
+    #[test]
+    fn a_call_must_not_outlive_a_close() {
+        for (wait, found) in [(20_000, &[][..]), (21_000, &["21s after the client closed"])] {
+            let mut story = Story::stdio();
+            let call = story.call("echo", None);
+            story.wait(1_000).close().wait(wait).fail(call);
+            story.assert_finds(Check::Settles, found);
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! `truthful`: results are the server's own, intact; the tools that the application sees match the server's.
+
+use mcp_fault_servers::{Action, Event as ServerEvent, Transport, fault::Mutate};
+
+use super::{
+    Coverage, Findings, Level, bounds,
+    run::{Exchange, Operation, Run},
+};
+use crate::{
+    adapter::protocol::ErrorKind,
+    history::{Event, Outcome},
+    scenario::{Target, Verb},
+    text::length,
+};
+
+pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
+    for op in run.calls() {
+        match op.answer {
+            Some((at, Outcome::Result(digest))) => result(run, op, at, digest, findings),
+            Some((
+                at,
+                Outcome::Error { kind: Some(kind @ (ErrorKind::NotSent | ErrorKind::Refused)), .. },
+            )) => {
+                denial(run, op, at, *kind, findings);
+            }
+            _ => {}
+        }
+    }
+    for &target in run.case.clients() {
+        catalogue(run, target, findings);
+    }
+    Coverage::of(run.ops().any(|op| !op.is_control() && op.succeeded()))
+}
+
+fn result(run: &Run<'_>, op: &Operation<'_>, at: usize, digest: &str, findings: &mut Findings) {
+    let arrivals = run.arrivals(op).filter(|exchange| exchange.at < at);
+    let rewritten = |exchange: &Exchange<'_>| exchange.reply.is_some_and(|(_, sent)| sent.damaged);
+    if arrivals
+        .clone()
+        .any(|exchange| rewritten(exchange) || exchange.ran.is_some_and(|(_, real)| real == digest))
+    {
+        return;
+    }
+    let evidence = [op.asked, at];
+    match arrivals.rev().find_map(|exchange| exchange.ran) {
+        Some((ran, real)) => {
+            let message = format_args!("{op} returned \"{digest}\", and the server's result was \"{real}\"");
+            findings.add("altered", Level::Practice, message, evidence.into_iter().chain([ran]));
+        }
+        None => {
+            let message = format_args!("{op} returned \"{digest}\", but the server never ran it");
+            findings.add("invented", Level::Practice, message, evidence);
+        }
+    }
+}
+
+/// An application that is told that a call did not run will repeat it.
+fn denial(run: &Run<'_>, op: &Operation<'_>, at: usize, kind: ErrorKind, findings: &mut Findings) {
+    let ran = run.arrivals(op).filter(|exchange| !exchange.was_declined()).find_map(|exchange| exchange.ran);
+    if let Some((ran, _)) = ran.filter(|_| op.has_side_effects()) {
+        let message = format_args!("{op} failed as `{kind}`, but it ran");
+        findings.add("denied", Level::Practice, message, [op.asked, ran, at]);
+    }
+}
+
+/// After recovery, the application sees the server's tools.
+fn catalogue(run: &Run<'_>, target: Target, findings: &mut Findings) {
+    let looks: Vec<_> = run.probes(target).filter(|op| op.verb() == Verb::Tools).collect();
+    let (Some(first), Some(last)) = (looks.first(), looks.last()) else { return };
+    let Some((at, outcome)) =
+        last.answer.filter(|_| run.between(first.asked, last.asked) >= bounds::CATCH_UP)
+    else {
+        return;
+    };
+    let configured = run.ops().rev().find(|op| {
+        op.target == target && op.asked < at && matches!(op.verb(), Verb::Connect | Verb::Reconfigure)
+    });
+    let server = configured.map_or(target, |op| op.request.entry.leads_to(target));
+
+    let changes = run.server_events(server, 0).take_while(|(index, _)| *index < at);
+    let change = changes.filter_map(|(index, event)| match event {
+        ServerEvent::ToolsChanged { tools } => Some((index, tools.clone())),
+        _ => None,
+    });
+    let change = change.last();
+    let initial = || {
+        ["echo", "sleep", "charge"]
+            .map(String::from)
+            .into_iter()
+            .chain(run.case.server(server).settings.extra_tools.clone())
+            .collect()
+    };
+    let mut offered: Vec<String> = change.clone().map_or_else(initial, |(_, tools)| tools);
+    offered.sort();
+    if matches!(outcome, Outcome::Tools(seen) if *seen == offered || could_not_know(run, server, seen, at)) {
+        return;
+    }
+    let message = format_args!(
+        "{} after a call succeeded, `tools` {}; the server offers [{}]",
+        length(run.between(first.asked, at)),
+        outcome.describe(),
+        offered.join(", "),
+    );
+    let listed = run
+        .exchanges(server)
+        .rev()
+        .filter(|page| page.method() == Some("tools/list"))
+        .find_map(|page| page.reply);
+    let evidence =
+        [last.asked, at].into_iter().chain(change.map(|(at, _)| at)).chain(listed.map(|(at, _)| at));
+    findings.add("tools", Level::Practice, message, evidence);
+}
+
+/// Whether `seen` is what the server last listed, and the client has had no reason to ask again.
+fn could_not_know(run: &Run<'_>, server: Target, seen: &[String], at: usize) -> bool {
+    let pages: Vec<_> =
+        run.exchanges(server).filter(|page| page.at < at && page.method() == Some("tools/list")).collect();
+    let Some(listing) = pages.chunk_by(|_, next| next.cursor().is_some()).next_back() else { return false };
+    let replies: Vec<_> = listing.iter().filter_map(|page| page.reply?.1.message.as_deref()).collect();
+    let mut listed: Vec<_> =
+        replies.iter().flat_map(|reply| reply.tools.clone().unwrap_or_default()).collect();
+    listed.sort();
+    listed.dedup();
+    let whole = replies.last().is_some_and(|reply| reply.tools.is_some() && reply.cursor.is_none());
+
+    let since = listing[0].at;
+    let announces =
+        |action: &Action| matches!(action, Action::Mutate(Mutate::Tools(change)) if !change.silent);
+    let announced = run.fired(server).any(|(fired, _, action)| fired > since && announces(action));
+    let plan = run.case.server(server);
+    let listens = |exchange: &Exchange<'_>| {
+        exchange.verb() == Some("GET") || exchange.method() == Some("subscriptions/listen")
+    };
+    let always_hears = plan.transport != Transport::Http && !run.case.revision.is_stateless();
+    let can_hear = always_hears
+        || run
+            .exchanges(server)
+            .any(|exchange| listens(exchange) && !exchange.is_oauth() && !exchange.was_declined());
+    let new_session = run.entries[since..at].iter().any(|entry| {
+        entry.at == server && matches!(entry.event, Event::Server(ServerEvent::SessionStarted { .. }))
+    });
+    whole && listed == seen && !(announced && can_hear) && !new_session
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::{Check, story::*};
+    use crate::{adapter::protocol::ErrorKind, history::Outcome};
+
+    #[test]
+    fn a_result_must_be_the_one_that_the_server_made() {
+        for (runs, text, found) in [
+            (true, "real", &[][..]),
+            (true, "rea", &["the server's result was \"real\""]),
+            (false, "real", &["the server never ran it"]),
+        ] {
+            let mut story = Story::stdio();
+            let call = story.call("echo", None);
+            let exchange = story.arrives(call);
+            if runs {
+                story.ran(exchange);
+            }
+            story.answer(call, Outcome::Result(text.into())).assert_finds(Check::Truthful, found);
+        }
+    }
+
+    #[test]
+    fn a_call_that_ran_is_not_reported_as_unsent() {
+        for (kind, found) in
+            [(ErrorKind::Unknown, &[][..]), (ErrorKind::NotSent, &["failed as `not-sent`, but it ran"])]
+        {
+            let mut story = Story::stdio();
+            let call = story.call("charge", None);
+            let exchange = story.arrives(call);
+            story.ran(exchange).answer(call, Outcome::Error { message: "lost".into(), kind: Some(kind) });
+            story.assert_finds(Check::Truthful, found);
+        }
+    }
+
+    fn after_a_change(silent: bool, seen: &[&str]) -> Story {
+        let mut story = Story::stdio()
+            .with_fault(&format!("when.at = '1s'\ndo.mutate.tools = {{ add = ['new'], silent = {silent} }}"));
+        story.list(&["echo"]).fault(None).server(json!({"type": "tools-changed", "tools": ["echo", "new"]}));
+        story.recovery().look(seen).wait(400_000).look(seen);
+        story
+    }
+
+    #[test]
+    fn an_announced_change_must_reach_the_application() {
+        after_a_change(false, &["echo", "new"]).assert_finds(Check::Truthful, &[]);
+        after_a_change(false, &["echo"])
+            .assert_finds(Check::Truthful, &["sees [echo]; the server offers [echo, new]"]);
+    }
+
+    #[test]
+    fn a_silent_change_excuses_the_old_list_but_not_an_empty_one() {
+        after_a_change(true, &["echo"]).assert_finds(Check::Truthful, &[]);
+        after_a_change(true, &[]).assert_finds(Check::Truthful, &["sees []"]);
+    }
+}

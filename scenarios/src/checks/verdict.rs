@@ -1,0 +1,227 @@
+//! From the checks' findings to one verdict, which is a pass only if the run tested what it set out to.
+
+use std::fmt;
+
+use mcp_fault_servers::Fault;
+use serde::{Deserialize, Serialize};
+
+use super::{CHECKS, Check, Coverage, Finding, Level, apply, run::Run};
+use crate::{
+    adapter::protocol::{Feature, Profile},
+    history::{Event, History, Recorder, Stage, terse},
+    scenario::{Case, Target},
+};
+
+/// What a run showed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// A check found a broken promise.
+    Fail,
+    /// The run did not test what it set out to.
+    Inconclusive,
+    /// Every check held.
+    Pass,
+    /// The scenario does not apply to this client.
+    Skip,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Judgement {
+    pub verdict: Verdict,
+    /// Why it is skipped or inconclusive.
+    pub reason: Option<String>,
+    /// The most serious first, and then by time.
+    pub findings: Vec<Finding>,
+}
+
+impl Judgement {
+    /// For a run that could not be made at all.
+    pub fn without_run(verdict: Verdict, reason: impl Into<String>) -> Self {
+        Self { verdict, reason: Some(reason.into()), findings: Vec::new() }
+    }
+}
+
+/// Judges a history. A finding of level `fail_on` or above fails it.
+pub(crate) fn judge(history: &History, fail_on: Level) -> Judgement {
+    judge_run(&Run::new(&history.case, &history.client, &history.entries), fail_on)
+}
+
+fn judge_run(run: &Run<'_>, fail_on: Level) -> Judgement {
+    let mut findings = Vec::new();
+    let mut main = Coverage::Nothing;
+    for (check, judge) in CHECKS {
+        let (coverage, found) = apply(check, judge, run);
+        findings.extend(found);
+        if check == run.case.scenario.check {
+            main = coverage;
+        }
+    }
+    findings.sort_by_key(|finding| {
+        (std::cmp::Reverse(finding.level), finding.check == Check::Expect, finding.evidence.last().copied())
+    });
+    if findings.iter().any(|finding| finding.level >= fail_on.max(Level::Practice)) {
+        return Judgement { verdict: Verdict::Fail, reason: None, findings };
+    }
+    match doubt(run, main) {
+        Some((verdict, reason)) => Judgement { verdict, reason: Some(reason), findings },
+        None => Judgement { verdict: Verdict::Pass, reason: None, findings },
+    }
+}
+
+/// Why a run with no failure is not a pass either.
+fn doubt(run: &Run<'_>, main: Coverage) -> Option<(Verdict, String)> {
+    let inconclusive = |reason: String| Some((Verdict::Inconclusive, reason));
+    if run.stage(Stage::End).is_none() {
+        return inconclusive(match run.entries.last().map(|entry| &entry.event) {
+            Some(Event::Stopped(reason)) => format!("the run was cut short: {reason}"),
+            _ => "the run was cut short".to_owned(),
+        });
+    }
+    if !worked(run) {
+        return inconclusive("no call succeeded, even on a fresh connection to a healthy server".to_owned());
+    }
+    if let Some((target, fault)) = unfired(run) {
+        let fault_words = format!("`{}` when `{}`", terse(&fault.action), terse(&fault.when));
+        return match () {
+            () if run.client.is_ours() => inconclusive(format!("a fault never fired: {fault_words}")),
+            () if fault.needs_optional_behaviour() => Some((
+                Verdict::Skip,
+                format!("the client never did the optional thing that this fault needs: {fault_words}"),
+            )),
+            () if !run.client.claims(Feature::Reconnect) && !run.survived(target) => Some((
+                Verdict::Skip,
+                format!("the client does not claim `reconnect`, so it never met this fault: {fault_words}"),
+            )),
+            () => inconclusive(format!("a fault never fired: {fault_words}")),
+        };
+    }
+    let mut steps = run.case.scenario.steps.iter().enumerate();
+    if let Some((_, step)) = steps
+        .find(|(index, step)| step.when.is_some() && !run.ops().any(|op| op.request.step == Some(*index)))
+    {
+        return inconclusive(format!("a step never happened: {}", terse(step)));
+    }
+    match main {
+        Coverage::Judged => None,
+        Coverage::Skipped(reason) => Some((Verdict::Skip, reason)),
+        Coverage::Nothing => inconclusive(format!("`{}` had nothing to judge", run.case.scenario.check)),
+    }
+}
+
+/// Whether the client ever did real work: a tool ran for it, or, where there are no tools, the server answered it.
+fn worked(run: &Run<'_>) -> bool {
+    if run.case.server(Target::Main).settings.tools && !run.case.locks_out(Target::Main) {
+        run.calls().any(|op| op.succeeded() && run.arrivals(op).any(|exchange| exchange.ran.is_some()))
+    } else {
+        run.exchanges(Target::Main).any(|exchange| exchange.served().is_some())
+    }
+}
+
+fn unfired<'a>(run: &Run<'a>) -> Option<(Target, &'a Fault)> {
+    run.case.servers().iter().find_map(|&target| {
+        let faults = run.case.server(target).faults;
+        let mut fired = vec![false; faults.len()];
+        run.fired(target).for_each(|(_, which, _)| fired[which.fault] = true);
+        Some((target, &faults[fired.iter().position(|fired| !fired)?]))
+    })
+}
+
+/// Watches a run in progress, so that a client that storms for days is stopped as soon as it has failed.
+pub(crate) struct Referee<'a> {
+    case: &'a Case,
+    client: &'a Profile,
+    fail_on: Level,
+    next_look: usize,
+}
+
+impl<'a> Referee<'a> {
+    const FIRST_LOOK: usize = 8_192;
+    const MAX_ENTRIES: usize = 2_000_000;
+
+    pub fn new(case: &'a Case, client: &'a Profile, fail_on: Level) -> Self {
+        Self { case, client, fail_on, next_look: Self::FIRST_LOOK }
+    }
+
+    /// Whether to stop now. If so, the history says why. It is cheap to ask often.
+    pub fn stops(&mut self, recorder: &Recorder) -> bool {
+        let count = recorder.count();
+        if count < self.next_look {
+            return false;
+        }
+        self.next_look = (self.next_look * 8).min(Self::MAX_ENTRIES);
+        let verdict = judge_run(&Run::new(self.case, self.client, &recorder.entries()), self.fail_on).verdict;
+        let reason = match verdict {
+            Verdict::Fail => "a check has already failed".to_owned(),
+            _ if count >= Self::MAX_ENTRIES => {
+                format!("the history reached its limit of {} entries", Self::MAX_ENTRIES)
+            }
+            _ => return false,
+        };
+        recorder.record(Target::Main, Event::Stopped(reason));
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::story::*, *};
+
+    const ON_PING: &str = "when.method = 'ping'\ndo.stall = {}";
+    const ON_CHARGE: &str = "when.tool = 'charge'\ndo.stall = {}";
+
+    fn working(mut story: Story) -> Story {
+        let call = story.connect().recovery().probe();
+        story.succeed(call);
+        story
+    }
+
+    fn verdict(story: &mut Story) -> (Verdict, String) {
+        let judgement = judge(&story.end().history(), Level::Practice);
+        (judgement.verdict, judgement.reason.unwrap_or_default())
+    }
+
+    #[test]
+    fn a_run_passes_only_if_its_fault_fired() {
+        let mut story = working(Story::stdio().with_fault(ON_CHARGE));
+        let reason = "a fault never fired: `stall` when `tool=charge`".to_owned();
+        assert_eq!(verdict(&mut story), (Verdict::Inconclusive, reason));
+        assert_eq!(verdict(story.fault(None)).0, Verdict::Pass);
+    }
+
+    #[test]
+    fn optional_behaviour_that_never_showed_skips_other_clients_only() {
+        assert_eq!(verdict(&mut working(Story::stdio().with_fault(ON_PING))).0, Verdict::Skip);
+        assert_eq!(verdict(&mut working(Story::stdio().ours().with_fault(ON_PING))).0, Verdict::Inconclusive);
+    }
+
+    #[test]
+    fn a_client_that_never_works_passes_nothing() {
+        let mut story = Story::stdio().harmful();
+        let call = story.connect().call("echo", None);
+        assert!(
+            matches!(verdict(story.fail(call)), (Verdict::Inconclusive, reason) if reason.contains("no call succeeded"))
+        );
+    }
+
+    #[test]
+    fn an_unfinished_run_is_not_a_pass() {
+        assert_eq!(judge(&working(Story::stdio()).history(), Level::Practice).verdict, Verdict::Inconclusive);
+    }
+
+    #[test]
+    fn a_finding_below_the_threshold_is_reported_but_passes() {
+        let mut story = working(Story::stdio());
+        let history = story.push(Event::Crash("boom".into())).end().history();
+        assert_eq!(judge(&history, Level::Practice).verdict, Verdict::Fail);
+        let lenient = judge(&history, Level::Should);
+        assert_eq!((lenient.verdict, lenient.findings.len()), (Verdict::Pass, 1));
+    }
+}

@@ -1,0 +1,148 @@
+//! The options that choose the client under test and how it is run, for `run` and `explore` alike.
+
+use std::{num::NonZeroUsize, str::FromStr, sync::Arc};
+
+use clap::ValueEnum;
+
+use super::{Error, console::Console};
+use crate::{
+    adapter::reference::Reference,
+    checks::Level,
+    mutants,
+    runner::{self, Client, Runner},
+    scenario::did_you_mean,
+    sim,
+};
+
+const MAX_JOBS: usize = 256;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The client")]
+pub(super) struct ClientArgs {
+    /// reference (the default), mutant:NAME, or a built-in adapter
+    #[arg(long, value_name = "NAME", conflicts_with = "adapter")]
+    client: Option<String>,
+    /// Any other client: the command that starts its adapter
+    #[arg(long, value_name = "COMMAND")]
+    adapter: Option<String>,
+    /// For adapters: skip the time in which the client is idle, or wait it out
+    #[arg(long, value_enum, default_value_t)]
+    clock: ClockMode,
+    /// In simulation: tick through idle time. The history is the same, and it is far slower
+    #[arg(long)]
+    no_skip: bool,
+    /// The least serious level of finding that fails a run
+    #[arg(long, value_enum, value_name = "LEVEL", default_value_t)]
+    fail_on: FailOn,
+    /// How many runs to make at a time [default: one for each core]
+    #[arg(long, short, value_name = "N", value_parser = jobs)]
+    jobs: Option<NonZeroUsize>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum ClockMode {
+    #[default]
+    Skip,
+    Real,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum FailOn {
+    Must,
+    Should,
+    #[default]
+    Practice,
+}
+
+fn jobs(text: &str) -> Result<NonZeroUsize, String> {
+    let jobs = text.parse().ok().filter(|jobs: &NonZeroUsize| jobs.get() <= MAX_JOBS);
+    jobs.ok_or(format!("it must be from 1 to {MAX_JOBS}"))
+}
+
+impl ClientArgs {
+    pub fn jobs(&self) -> NonZeroUsize {
+        self.jobs.unwrap_or_else(runner::all_cores)
+    }
+
+    pub fn runner(&self) -> Result<Runner, Error> {
+        let client = self.client()?;
+        if !client.is_live() && !sim::EXACT_REPLAY {
+            Console::note(
+                "ties may replay differently in this build; for exact replay, install it with \
+                 --config 'build.rustflags=[\"--cfg\",\"tokio_unstable\"]'",
+            );
+        }
+        let fail_on = match self.fail_on {
+            FailOn::Must => Level::Must,
+            FailOn::Should => Level::Should,
+            FailOn::Practice => Level::Practice,
+        };
+        Ok(Runner { client, skip: !self.no_skip, fail_on })
+    }
+
+    fn client(&self) -> Result<Client, Error> {
+        let name = self.client.as_deref().unwrap_or("reference");
+        if name == "reference" {
+            return Ok(Client::Simulated(Arc::new(Reference::default())));
+        } else if let Some(mutant) = name.strip_prefix("mutant:").and_then(mutants::find) {
+            return Ok(Client::Simulated(Arc::new(Reference::mutated(mutant))));
+        }
+        let names = mutants::names().map(|mutant| format!("mutant:{mutant}")).chain(["reference".to_owned()]);
+        let help = did_you_mean(name, names)
+            .unwrap_or_else(|| "`mcp-chaos list --clients` shows the names".to_owned());
+        Err(format!("no client is called `{name}`; {help}").into())
+    }
+
+    /// The arguments that choose this client again.
+    pub fn replay(&self) -> Vec<&str> {
+        let fail_on = match self.fail_on {
+            FailOn::Must => Some("must"),
+            FailOn::Should => Some("should"),
+            FailOn::Practice => None,
+        };
+        let options = [
+            ("--client", self.client.as_deref()),
+            ("--adapter", self.adapter.as_deref()),
+            ("--clock", (self.clock == ClockMode::Real).then_some("real")),
+            ("--fail-on", fail_on),
+        ];
+        options.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten().collect()
+    }
+}
+
+/// A command that runs `mcp-chaos run` with `args`, as it would be typed into a POSIX shell.
+pub(super) fn run_command<'a>(args: impl IntoIterator<Item = &'a str>) -> String {
+    // `cargo xtask chaos` sets this, as its users have no `mcp-chaos` on their path.
+    let program = std::env::var("MCP_CHAOS_RUN_COMMAND").unwrap_or_else(|_| "mcp-chaos run".to_owned());
+    let quoted = args.into_iter().map(|arg| shlex::try_quote(arg).unwrap_or_default());
+    quoted.fold(program, |command, arg| format!("{command} {arg}"))
+}
+
+/// One of several equal parts of the work.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Shard {
+    /// From 1.
+    index: u64,
+    count: u64,
+}
+
+impl Shard {
+    pub const ALL: Self = Self { index: 1, count: 1 };
+
+    pub fn holds(self, item: u64) -> bool {
+        item % self.count == self.index - 1
+    }
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts =
+            text.split_once('/').and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
+        match parts {
+            Some((index, count)) if (1..=count).contains(&index) => Ok(Self { index, count }),
+            _ => Err("write it as I/N, with I from 1 to N"),
+        }
+    }
+}

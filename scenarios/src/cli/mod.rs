@@ -1,0 +1,115 @@
+//! The command line. It is public only for the binary's sake, and is no part of the library's promise.
+
+mod author;
+mod browse;
+mod client;
+mod console;
+mod mutants;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::console::Console;
+use crate::{checks::Verdict, scenario::LoadError, text::printable};
+
+const EXAMPLES: &str = "\
+Examples:
+  mcp-chaos run                                  Run every built-in scenario against the reference client
+  mcp-chaos run --client python --out report     Validate the Python SDK, and write report/report.html
+  mcp-chaos run auth --adapter 'node adapter.js' Validate your own client on one theme
+  mcp-chaos new my-outage.toml                   Start a scenario of your own
+
+Exit status: 0 passed; 1 a check failed; 2 bad usage or input; 3 inconclusive, or nothing passed.";
+
+/// The resilience test for MCP clients: days of server faults, replayed in milliseconds.
+#[derive(Parser)]
+#[command(name = "mcp-chaos", version, after_help = EXAMPLES, arg_required_else_help = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run scenarios against a client and judge it
+    Run(run::Args),
+    /// List the scenarios
+    List(browse::ListArgs),
+    /// Print a scenario's file
+    Show(browse::ShowArgs),
+    /// Prove that each scenario catches the mutants that it names
+    Mutants(mutants::Args),
+    /// Start a new scenario file
+    New(author::NewArgs),
+    /// Check scenario files without running them
+    Validate(author::ValidateArgs),
+    /// Print the JSON Schema of scenario files, for editors
+    Schema,
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The exit statuses. Scripts rely on these.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Exit {
+    Passed = 0,
+    Failed = 1,
+    BadInput = 2,
+    Inconclusive = 3,
+}
+
+impl From<Verdict> for Exit {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Pass => Self::Passed,
+            Verdict::Fail => Self::Failed,
+            Verdict::Inconclusive | Verdict::Skip => Self::Inconclusive,
+        }
+    }
+}
+
+/// Why a command could not do its work, in words that are safe to print. Its exit status is 2.
+struct Error(String);
+
+impl From<String> for Error {
+    fn from(message: String) -> Self {
+        Self(message.lines().map(printable).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+impl From<LoadError> for Error {
+    fn from(error: LoadError) -> Self {
+        error.to_string().into()
+    }
+}
+
+type Outcome = Result<Exit, Error>;
+
+/// Runs the `mcp-chaos` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(args) => run::run(&args),
+        Command::List(args) => browse::list(&args),
+        Command::Show(args) => browse::show(&args),
+        Command::Mutants(args) => mutants::run(&args),
+        Command::New(args) => author::new(&args),
+        Command::Validate(args) => author::validate(&args),
+        Command::Schema => author::schema(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "mcp-chaos", &mut script);
+            Console::verbatim(&String::from_utf8_lossy(&script));
+            Ok(Exit::Passed)
+        }
+    };
+    let exit = outcome.unwrap_or_else(|error| {
+        Console::error(&error);
+        Exit::BadInput
+    });
+    ExitCode::from(exit as u8)
+}

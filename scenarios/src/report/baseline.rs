@@ -1,0 +1,107 @@
+//! Known failures, so that CI fails only on new ones.
+
+use std::{collections::BTreeSet, fmt, fs::File, io::Read, path::Path};
+
+use mcp_fault_servers::{Revision, Transport};
+use serde::{Deserialize, Serialize};
+
+use super::{RunRecord, files::write_json};
+use crate::{
+    checks::{Check, Level, Verdict},
+    text,
+};
+
+const FORMAT: u64 = 1;
+const MAX_FILE_BYTES: usize = 16 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Baseline {
+    format: u64,
+    known: BTreeSet<Known>,
+}
+
+/// One check that fails in one run, whatever the seed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Known {
+    scenario: String,
+    variant: Option<String>,
+    transport: Transport,
+    revision: Revision,
+    check: Check,
+}
+
+impl Known {
+    fn is_about(&self, run: &RunRecord) -> bool {
+        (&self.scenario, &self.variant, self.transport, self.revision)
+            == (&run.scenario, &run.variant, run.transport, run.revision)
+    }
+}
+
+impl fmt::Display for Known {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let variant = self.variant.as_ref().map(|variant| format!("/{variant}")).unwrap_or_default();
+        write!(f, "{}{variant} [{} {}] {}", self.scenario, self.transport, self.revision, self.check)
+    }
+}
+
+/// The findings of `run` that are at `level` or above.
+fn failures(run: &RunRecord, level: Level) -> impl Iterator<Item = Known> {
+    run.findings.iter().filter(move |finding| finding.level >= level).map(|finding| Known {
+        scenario: run.scenario.clone(),
+        variant: run.variant.clone(),
+        transport: run.transport,
+        revision: run.revision,
+        check: finding.check,
+    })
+}
+
+impl Baseline {
+    pub fn of(runs: &[RunRecord], fail_on: Level) -> Self {
+        Self { format: FORMAT, known: runs.iter().flat_map(|run| failures(run, fail_on)).collect() }
+    }
+
+    /// The error names the file, the place and the cause.
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let mut bytes = Vec::new();
+        let read =
+            File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+        (read.map_err(|error| error.to_string()))
+            .and_then(|_| Self::parse(&text::decode(&bytes, MAX_FILE_BYTES)?))
+            .map_err(|cause| format!("the baseline {}: {cause}", path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let value: serde_json::Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        if value["format"] != FORMAT {
+            return Err(format!(
+                "its `format` is {}, and this mcp-chaos reads format {FORMAT}",
+                value["format"]
+            ));
+        }
+        serde_json::from_str(text).map_err(|error| error.to_string())
+    }
+
+    pub fn write(&self, path: &Path) -> Result<(), String> {
+        write_json(path, self)
+    }
+
+    pub fn len(&self) -> usize {
+        self.known.len()
+    }
+
+    /// Whether `run` failed, and only in ways that are listed.
+    pub fn excuses(&self, run: &RunRecord, fail_on: Level) -> bool {
+        run.verdict == Verdict::Fail && failures(run, fail_on).all(|failure| self.known.contains(&failure))
+    }
+
+    /// The entries whose run was made and judged, and no longer fails in that way.
+    pub fn stale(&self, runs: &[RunRecord]) -> Vec<Known> {
+        let found = Self::of(runs, Level::Practice).known;
+        let was_judged = |known: &&Known| {
+            runs.iter().any(|run| known.is_about(run) && run.verdict != Verdict::Inconclusive)
+        };
+        self.known.difference(&found).filter(was_judged).cloned().collect()
+    }
+}

@@ -1,0 +1,61 @@
+//! Writing output files. Each appears whole or not at all, and nothing else in the folder is touched.
+
+use std::{
+    fs,
+    io::{self, BufWriter, Write},
+    path::{Path, PathBuf},
+};
+
+use super::Report;
+use crate::history::History;
+
+/// Writes `path` by way of a temporary file beside it. The error names the path.
+pub(crate) fn write_atomically(
+    path: &Path,
+    content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), String> {
+    let write = || {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        fs::create_dir_all(folder)?;
+        // `File::create_new`, because tempfile's own files are private to the user, and CI must read these.
+        let temporary = tempfile::Builder::new()
+            .prefix(".mcp-chaos")
+            .make_in(folder, |path| fs::File::create_new(path))?;
+        let mut out = BufWriter::with_capacity(64 << 10, temporary);
+        content(&mut out)?;
+        out.into_inner()?.persist(path)?;
+        io::Result::Ok(())
+    };
+    write().map_err(|error| format!("cannot write {}: {error}", path.display()))
+}
+
+pub(crate) fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<(), String> {
+    write_atomically(path, |out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        out.write_all(b"\n")
+    })
+}
+
+/// The folder that `--out` names.
+pub(crate) struct OutDir(pub PathBuf);
+
+impl OutDir {
+    /// Finds out before any run is made whether the folder can be written to.
+    pub fn create(path: &Path) -> Result<Self, String> {
+        fs::create_dir_all(path)
+            .and_then(|()| tempfile::tempfile_in(path))
+            .map_err(|error| format!("cannot write to the folder {}: {error}", path.display()))?;
+        Ok(Self(path.to_owned()))
+    }
+
+    /// Returns the file's path within the folder.
+    pub fn save_history(&self, history: &History) -> Result<String, String> {
+        let name = format!("histories/{}.jsonl", history.case.file_stem());
+        write_atomically(&self.0.join(&name), |out| history.write(out))?;
+        Ok(name)
+    }
+
+    pub fn save_report(&self, report: &Report) -> Result<(), String> {
+        write_json(&self.0.join("report.json"), report)
+    }
+}

@@ -1,0 +1,111 @@
+//! Keeps a client that panics, spins or deadlocks from taking more than its own run with it.
+
+use std::{
+    cell::{Cell, RefCell},
+    future::poll_fn,
+    panic::{self, AssertUnwindSafe},
+    sync::{
+        Arc, Once,
+        atomic::{AtomicU64, Ordering},
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
+    time::Duration,
+};
+
+/// A tick takes microseconds. One that takes this many beats of real time will never end.
+const PATIENCE_BEATS: u32 = 100;
+const BEAT: Duration = Duration::from_millis(100);
+const STACK_BYTES: usize = 16 << 20;
+
+/// How a run went wrong, other than by breaking a check.
+pub(super) enum Mishap {
+    ClientPanicked(String),
+    HarnessPanicked(String),
+    /// It made no progress. Its thread is left behind.
+    Stuck,
+}
+
+thread_local! {
+    static GUARDED: Cell<bool> = const { Cell::new(false) };
+    static IN_HARNESS: Cell<bool> = const { Cell::new(false) };
+    static PANIC: RefCell<Option<Mishap>> = const { RefCell::new(None) };
+}
+
+/// Counts the ticks of a guarded run.
+#[derive(Clone, Default)]
+pub(super) struct Pulse(Arc<AtomicU64>);
+
+impl Pulse {
+    /// Returns the number of ticks so far, or `None` once any task has panicked.
+    pub fn beat(&self) -> Option<u64> {
+        PANIC.with_borrow(Option::is_none).then(|| self.0.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// Runs `work` on a thread of its own and waits for as long as its pulse beats.
+pub(super) fn guarded(work: impl FnOnce(&Pulse) + Send + 'static) -> Result<(), Mishap> {
+    install_hook();
+    let (pulse, (report, reports)) = (Pulse::default(), mpsc::channel());
+    let watched = pulse.clone();
+    let spawned = thread::Builder::new().name("simulation".into()).stack_size(STACK_BYTES).spawn(move || {
+        GUARDED.set(true);
+        let _ = panic::catch_unwind(AssertUnwindSafe(|| work(&pulse)));
+        let _ = report.send(PANIC.take());
+    });
+    spawned.map_err(|error| Mishap::HarnessPanicked(format!("cannot start a thread: {error}")))?;
+    // Beats are counted, not timed, so that a suspended laptop accuses nobody.
+    let (mut last, mut missed) = (0, 0);
+    while missed < PATIENCE_BEATS {
+        match reports.recv_timeout(BEAT) {
+            Ok(mishap) => return mishap.map_or(Ok(()), Err),
+            Err(RecvTimeoutError::Disconnected) => {
+                return Err(Mishap::HarnessPanicked("its thread died".into()));
+            }
+            Err(RecvTimeoutError::Timeout) => {
+                let ticks = watched.0.load(Ordering::Relaxed);
+                missed = if std::mem::replace(&mut last, ticks) == ticks { missed + 1 } else { 0 };
+            }
+        }
+    }
+    Err(Mishap::Stuck)
+}
+
+/// Marks `future` as ours, so that a panic in it is not blamed on the client.
+pub(super) fn as_harness<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    let mut future = Box::pin(future);
+    poll_fn(move |cx| blaming_harness(true, || future.as_mut().poll(cx)))
+}
+
+/// Runs `work`, and says whose fault a panic in it is.
+pub(super) fn blaming_harness<T>(harness: bool, work: impl FnOnce() -> T) -> T {
+    let outer = IN_HARNESS.replace(harness);
+    let result = work();
+    IN_HARNESS.set(outer);
+    result
+}
+
+/// Notes the first panic of a guarded thread in place of printing it. Other threads keep the hook that they had.
+fn install_hook() {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if !GUARDED.get() {
+                return usual(info);
+            }
+            // The file's name without its folders: a history is the same on every machine.
+            let place = info.location().map(|at| {
+                format!(" at {}:{}", at.file().rsplit(['/', '\\']).next().unwrap_or_default(), at.line())
+            });
+            let message =
+                format!("panicked{}: {}", place.unwrap_or_default(), info.payload_as_str().unwrap_or("?"));
+            let mishap = if IN_HARNESS.get() {
+                Mishap::HarnessPanicked(message)
+            } else {
+                Mishap::ClientPanicked(message)
+            };
+            PANIC.with_borrow_mut(|first| _ = first.get_or_insert(mishap));
+        }));
+    });
+}

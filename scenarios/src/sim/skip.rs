@@ -1,0 +1,65 @@
+//! Skips the time in which nothing can happen.
+//!
+//! turmoil ticks every millisecond, so 63 hours would take ten minutes. When no packet is on its way and no task is
+//! ready, the clocks jump to the earliest deadline. The oracle is plain ticking: `--no-skip` gives the same history.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::runtime::Handle;
+
+use super::host::Time;
+
+/// A timer that was not declared fires at most a fiftieth of its length late.
+const STRIDE_DIVISOR: u64 = 50;
+
+/// What the runner knows of a client's timers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Timers {
+    /// All of them go through `Environment::sleep_until`.
+    Declared,
+    /// Some are tokio's own, whose deadlines cannot be read.
+    Hidden,
+}
+
+pub(super) struct Skipper {
+    /// The client's runtime. The servers have no timers on tokio's clock, so theirs need not move.
+    runtime: Handle,
+    time: Time,
+    timers: Timers,
+    parks: u64,
+    last_awake: u64,
+}
+
+impl Skipper {
+    pub fn new(runtime: Handle, time: Time, timers: Timers) -> Self {
+        Self { runtime, time, timers, parks: 0, last_awake: 0 }
+    }
+
+    /// Whether any of the client's tasks ran in the tick that just ended. Ask once after every tick.
+    pub fn client_woke(&mut self) -> bool {
+        // An idle runtime parks once in a tick. One that a timer or a waker rouses has to park again.
+        let parks = self.runtime.metrics().worker_park_count(0);
+        let woke = parks - std::mem::replace(&mut self.parks, parks) > 1;
+        if woke {
+            self.last_awake = self.time.ms();
+        }
+        woke
+    }
+
+    /// Jumps toward `deadline`, the earliest that anyone has declared. No packet may be on its way.
+    pub fn skip_to(&self, deadline: u64) {
+        let now = self.time.ms();
+        let mut jump = deadline.saturating_sub(now);
+        if self.timers == Timers::Hidden {
+            // Any hidden timer was set when the client last ran, or before.
+            jump = jump.min((now - self.last_awake) / STRIDE_DIVISOR);
+        }
+        if jump > 0 {
+            let _inside = self.runtime.enter();
+            // The clock moves at the first poll; the rest of the future only yields.
+            tokio::time::advance(Duration::from_millis(jump)).now_or_never();
+            self.time.advance(jump);
+        }
+    }
+}
