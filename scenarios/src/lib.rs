@@ -6,6 +6,7 @@ mod checks;
 pub mod cli;
 mod history;
 mod interrupt;
+mod live;
 mod mutants;
 mod report;
 mod runner;

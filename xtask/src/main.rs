@@ -1,6 +1,8 @@
 //! `cargo xtask`: the development chores.
 
 mod install;
+mod lint;
+mod scoreboard;
 mod shell;
 
 use std::process::ExitCode;
@@ -13,6 +15,8 @@ type Task = fn(&[String]) -> Result<ExitCode>;
 const TASKS: &[(&str, &str, Task)] = &[
     // One task a line.
     ("chaos", "build, then run the scenarios: mcp-chaos run ARGS --out target/chaos", chaos),
+    ("lint", "lint and type-check the Python, the JavaScript and the preloaded clock", lint::run),
+    ("scoreboard", "run the corpus against the pinned clients: [CLIENT]... or --quick", scoreboard::run),
 ];
 
 fn main() -> ExitCode {

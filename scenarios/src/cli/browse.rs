@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Exit, Outcome, console::Console};
 use crate::{
+    live::BUILT_IN,
     mutants,
     report::terminal::{FAINT, STRONG},
     scenario::{Matrix, ScenarioFile, corpus},
@@ -82,6 +83,7 @@ fn list_clients() -> Outcome {
     let mutants = mutants::all().map(|mutant| (format!("mutant:{}", mutant.name), mutant.bug));
     let clients: Vec<_> = [("reference".to_owned(), "The reference client, in simulation.")]
         .into_iter()
+        .chain(BUILT_IN.iter().map(|adapter| (adapter.name.to_owned(), adapter.about)))
         .chain(mutants)
         .collect();
     let width = clients.iter().map(|(name, _)| name.len()).max().unwrap_or(0);

@@ -8,8 +8,9 @@ use super::{Error, console::Console};
 use crate::{
     adapter::reference::Reference,
     checks::Level,
+    live::{Adapter, BUILT_IN, BuiltIn, ClockMode},
     mutants,
-    runner::{self, Client, Runner},
+    runner::{Client, Runner},
     scenario::did_you_mean,
     sim,
 };
@@ -34,16 +35,9 @@ pub(super) struct ClientArgs {
     /// The least serious level of finding that fails a run
     #[arg(long, value_enum, value_name = "LEVEL", default_value_t)]
     fail_on: FailOn,
-    /// How many runs to make at a time [default: one for each core]
+    /// How many runs to make at a time [default: one for each core, and more for adapters]
     #[arg(long, short, value_name = "N", value_parser = jobs)]
     jobs: Option<NonZeroUsize>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-enum ClockMode {
-    #[default]
-    Skip,
-    Real,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -60,8 +54,8 @@ fn jobs(text: &str) -> Result<NonZeroUsize, String> {
 }
 
 impl ClientArgs {
-    pub fn jobs(&self) -> NonZeroUsize {
-        self.jobs.unwrap_or_else(runner::all_cores)
+    pub fn jobs(&self, runner: &Runner) -> NonZeroUsize {
+        self.jobs.unwrap_or_else(|| runner.client.jobs())
     }
 
     pub fn runner(&self) -> Result<Runner, Error> {
@@ -82,12 +76,21 @@ impl ClientArgs {
 
     fn client(&self) -> Result<Client, Error> {
         let name = self.client.as_deref().unwrap_or("reference");
-        if name == "reference" {
+        let live = |adapter: Adapter| {
+            adapter.notice().inspect(|notice| Console::note(notice));
+            Client::Live(adapter)
+        };
+        if let Some(command) = &self.adapter {
+            return Ok(live(Adapter::from_command(command, self.clock)?));
+        } else if let Some(adapter) = BuiltIn::named(name) {
+            return Ok(live(Adapter::built_in(adapter, self.clock)?));
+        } else if name == "reference" {
             return Ok(Client::Simulated(Arc::new(Reference::default())));
         } else if let Some(mutant) = name.strip_prefix("mutant:").and_then(mutants::find) {
             return Ok(Client::Simulated(Arc::new(Reference::mutated(mutant))));
         }
-        let names = mutants::names().map(|mutant| format!("mutant:{mutant}")).chain(["reference".to_owned()]);
+        let others = BUILT_IN.iter().map(|adapter| adapter.name).chain(["reference"]).map(str::to_owned);
+        let names = mutants::names().map(|mutant| format!("mutant:{mutant}")).chain(others);
         let help = did_you_mean(name, names)
             .unwrap_or_else(|| "`mcp-chaos list --clients` shows the names".to_owned());
         Err(format!("no client is called `{name}`; {help}").into())

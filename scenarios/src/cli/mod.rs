@@ -1,5 +1,6 @@
 //! The command line. It is public only for the binary's sake, and is no part of the library's promise.
 
+mod adapters;
 mod author;
 mod browse;
 mod client;
@@ -12,7 +13,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::console::Console;
-use crate::{checks::Verdict, scenario::LoadError, text::printable};
+use crate::{checks::Verdict, live, scenario::LoadError, text::printable};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,6 +46,14 @@ enum Command {
     New(author::NewArgs),
     /// Check scenario files without running them
     Validate(author::ValidateArgs),
+    /// Print a built-in adapter, to start your own from
+    Template(adapters::TemplateArgs),
+    /// Check that an adapter keeps to the protocol
+    CheckAdapter(adapters::CheckArgs),
+    #[command(hide = true)]
+    Relay(live::Relay),
+    #[command(hide = true)]
+    Warden(live::Warden),
     /// Print the JSON Schema of scenario files, for editors
     Schema,
     /// Print a completion script for a shell
@@ -99,6 +108,14 @@ pub fn main() -> ExitCode {
         Command::Mutants(args) => mutants::run(&args),
         Command::New(args) => author::new(&args),
         Command::Validate(args) => author::validate(&args),
+        Command::Template(args) => adapters::template(&args),
+        Command::CheckAdapter(args) => adapters::check(&args),
+        Command::Relay(relay) => {
+            relay.run().map(|()| Exit::Passed).map_err(|error| format!("relay: {error}").into())
+        }
+        Command::Warden(warden) => {
+            warden.run().map(|()| Exit::Passed).map_err(|error| format!("warden: {error}").into())
+        }
         Command::Schema => author::schema(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

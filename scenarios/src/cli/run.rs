@@ -31,7 +31,7 @@ Examples:
   mcp-chaos run
   mcp-chaos run stdio auth --seeds 20
   mcp-chaos run my-scenarios/ --adapter 'python adapter.py' --out report
-  mcp-chaos run --client typescript --baseline known.json";
+  mcp-chaos run --client typescript-sdk --baseline known.json";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -169,7 +169,7 @@ impl Session<'_> {
             console.progress().set_message(printable(&file.name));
             self.make(file, case)
         };
-        in_parallel(plan.iter(), self.args.client.jobs(), work, |index, (run, unwritten)| {
+        in_parallel(plan.iter(), self.args.client.jobs(self.runner), work, |index, (run, unwritten)| {
             console.progress().inc(1);
             trouble = trouble.take().or(unwritten);
             early.insert(index, run);

@@ -43,11 +43,11 @@ pub(super) fn json(case: &Case, world: &impl World, target: Target, entry: Confi
     let target = entry.leads_to(target);
     let plan = case.server(target);
     let mut value = match world.address(target) {
-        Address::Command { program, args } => match entry {
-            ConfigEntry::Broken => json!({"command": "mcp-chaos-no-such-command", "args": args}),
-            ConfigEntry::UnsetVariable => json!({"command": program, "args": args, "env": {"TOKEN": UNSET}}),
-            _ => json!({"command": program, "args": args}),
-        },
+        Address::Command { program, args, mut env } => {
+            let command = if entry == ConfigEntry::Broken { "mcp-chaos-no-such-command" } else { &program };
+            env.extend((entry == ConfigEntry::UnsetVariable).then(|| ("TOKEN".into(), UNSET.into())));
+            json!({"command": command, "args": args, "env": env})
+        }
         Address::Url(url) => {
             let mut value = json!({"url": if entry == ConfigEntry::Broken { "not a url" } else { &url }});
             if entry != ConfigEntry::Untyped {

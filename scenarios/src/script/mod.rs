@@ -7,7 +7,7 @@ mod application;
 mod entry;
 mod steps;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::BoxFuture;
 use mcp_fault_servers::{FaultServer, Span};
@@ -41,8 +41,9 @@ pub(crate) trait World {
     fn usage(&self) -> Usage;
 }
 
+#[derive(Clone)]
 pub(crate) enum Address {
-    Command { program: String, args: Vec<String> },
+    Command { program: String, args: Vec<String>, env: BTreeMap<String, String> },
     Url(String),
 }
 

@@ -215,7 +215,11 @@ impl World for Sim {
     fn address(&self, target: Target) -> Address {
         let server = self.host_of(target);
         match server.transport {
-            Transport::Stdio => Address::Command { program: server.name().to_owned(), args: Vec::new() },
+            Transport::Stdio => Address::Command {
+                program: server.name().to_owned(),
+                args: Vec::new(),
+                env: Default::default(),
+            },
             _ => Address::Url(format!("http://{}{}", server.name(), FaultServer::PATH)),
         }
     }

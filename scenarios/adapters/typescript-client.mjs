@@ -1,0 +1,80 @@
+// The mcp-chaos adapter for the TypeScript SDK 2.x (`@modelcontextprotocol/client`).
+// Its settings are the defaults, except that it negotiates the revision, without which it cannot speak 2026-07-28.
+import { existsSync, readFileSync } from "node:fs";
+import { createInterface } from "node:readline";
+
+const PACKAGE = "@modelcontextprotocol/client";
+const [{ Client, SSEClientTransport, StreamableHTTPClientTransport }, { StdioClientTransport }] =
+  await Promise.all([
+    import("@modelcontextprotocol/client"),
+    import("@modelcontextprotocol/client/stdio"),
+  ]).catch((error) => {
+    console.error(`${error.message}. In this folder, run: npm install ${PACKAGE}`);
+    process.exit(1);
+  });
+
+/**
+ * @typedef {{ command: string, args: string[], url?: string, type?: string, headers?: Record<string, string> }} Server
+ * @typedef {{ id: number, op: string, server: Server, target: number,
+ *   tool: string, arguments: Record<string, unknown>, timeout_ms?: number }} Request
+ */
+
+/** @type {InstanceType<typeof Client> | undefined} */
+let client;
+/** @type {Map<number, AbortController>} */
+const operations = new Map();
+
+/** @param {object} line */
+const say = (line) => console.log(JSON.stringify(line));
+
+/** @param {URL} inside A file of the package. @returns {string} */
+function version(inside) {
+  const manifest = new URL("package.json", inside);
+  const found = existsSync(manifest) && JSON.parse(readFileSync(manifest, "utf8")).version;
+  return found || version(new URL("..", manifest));
+}
+
+/** @param {Server} server */
+function transport(server) {
+  if (server.url === undefined) return new StdioClientTransport(server);
+  const Transport = server.type === "sse" ? SSEClientTransport : StreamableHTTPClientTransport;
+  return new Transport(new URL(server.url), { requestInit: { headers: server.headers } });
+}
+
+/** @param {Request} request @param {AbortSignal} signal */
+async function perform(request, signal) {
+  if (request.op === "cancel") return operations.get(request.target)?.abort();
+  if (request.op === "close") return client?.close().finally(() => (client = undefined));
+  if (request.op === "connect") {
+    const identity = { name: "mcp-chaos", version: "1" };
+    if (!client?.transport) client = new Client(identity, { versionNegotiation: { mode: "auto" } });
+    return client.connect(transport(request.server));
+  }
+  if (!client) throw new Error("not connected");
+  if (request.op === "tools") return (await client.listTools()).tools.map((tool) => tool.name);
+  const call = { name: request.tool, arguments: request.arguments };
+  return client.callTool(call, { timeout: request.timeout_ms, signal });
+}
+
+process.on("uncaughtException", (error) => say({ event: "crash", error: `uncaught ${error}` }));
+say({
+  event: "ready",
+  protocol: 1,
+  name: "typescript-client",
+  version: version(new URL(import.meta.resolve(PACKAGE))),
+  features: ["stdio", "http", "sse", "cancel"],
+  revisions: ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"],
+  honours: ["timeout_ms"],
+});
+for await (const line of createInterface({ input: process.stdin })) {
+  /** @type {Request} */
+  const request = JSON.parse(line);
+  const { id } = request;
+  const operation = new AbortController();
+  operations.set(id, operation);
+  perform(request, operation.signal)
+    .then((ok) => say({ id, ok: ok ?? null }), (error) => say({ id, error: String(error) }))
+    .finally(() => operations.delete(id));
+}
+// A child that the client has leaked would keep Node running.
+process.exit(0);

@@ -1,0 +1,147 @@
+//! Starting one adapter process under a warden, in a folder of its own, and ending all of it.
+
+use std::{
+    env,
+    io::{self, PipeReader, PipeWriter, Write},
+    net::Shutdown,
+    os::{
+        fd::{AsRawFd, RawFd},
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    path::Path,
+    process::{Child, Command},
+    time::Duration,
+};
+
+use nix::unistd::Pid;
+use serde_json::json;
+use tempfile::TempDir;
+use tokio::net::UnixListener;
+
+use super::{
+    clock::{SharedClock, Spawning},
+    warden,
+};
+
+/// A socket's path may have about 100 bytes, and a run's folder adds some 30 to this.
+const MAX_TEMP_PATH_BYTES: usize = 60;
+
+/// How long a warden may take to start, or to clean up.
+const WARDEN_PATIENCE: Duration = Duration::from_secs(60);
+
+pub(super) type Variables = Vec<(String, String)>;
+
+/// How an adapter's processes come to be.
+pub(super) enum Launcher {
+    Command(Vec<String>),
+    /// A running `adapters/forker.py`.
+    Forker {
+        requests: PipeWriter,
+        _keep: Box<dyn Send + Sync>,
+    },
+}
+
+/// A running adapter. Dropping it ends every process that descends from it, and removes its folder.
+pub(super) struct Launched {
+    /// The warden, from which all the others descend.
+    pub root: Pid,
+    /// Gives one line when the adapter has ended.
+    pub warden: UnixStream,
+    child: Option<Child>,
+    folder: TempDir,
+}
+
+/// The harness's ends of an adapter's standard streams.
+pub(super) struct Pipes {
+    pub stdin: PipeWriter,
+    pub stdout: PipeReader,
+    pub stderr: PipeReader,
+}
+
+impl Launcher {
+    /// Starts a forker. It has the library loaded but no page, so its clock is real until a run names one.
+    pub fn forker(command: Vec<String>) -> io::Result<Self> {
+        let clock = SharedClock::new()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (process, pipes) = runtime.block_on(Self::Command(command).launch(vec![clock.preload()]))?;
+        Ok(Self::Forker {
+            requests: pipes.stdin,
+            _keep: Box::new((process, pipes.stdout, pipes.stderr, clock)),
+        })
+    }
+
+    pub async fn launch(&self, mut variables: Variables) -> io::Result<(Launched, Pipes)> {
+        let folder = scratch_folder()?;
+        let listener = UnixListener::bind(folder.path().join(warden::SOCKET))?;
+        variables.extend(isolating(folder.path()));
+        let ((input, stdin), (stdout, output), (stderr, log)) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let (mut child, mut _spawning) = (None, None);
+        match self {
+            Self::Command(command) => {
+                _spawning = Some(Spawning::begin());
+                let mut warden = Command::new(env::current_exe()?);
+                warden.arg("warden").arg(folder.path()).arg("--").args(command).envs(variables);
+                // A group of its own keeps the terminal's Ctrl-C away from the subject.
+                child = Some(warden.process_group(0).stdin(input).stdout(output).stderr(log).spawn()?);
+            }
+            Self::Forker { requests, .. } => {
+                let run = json!({
+                    "warden": [env::current_exe()?.to_string_lossy(), "warden", folder.path().to_string_lossy()],
+                    "stdio": [descriptor_path(input.as_raw_fd()), descriptor_path(output.as_raw_fd()), descriptor_path(log.as_raw_fd())],
+                    "variables": variables.into_iter().collect::<std::collections::BTreeMap<_, _>>(),
+                });
+                // One short write, which no other thread's can split.
+                (&*requests).write_all(format!("{run}\n").as_bytes())?;
+            }
+        }
+        let (warden, _) = tokio::time::timeout(WARDEN_PATIENCE, listener.accept()).await??;
+        let root = Pid::from_raw(warden.peer_cred()?.pid().ok_or(io::ErrorKind::Unsupported)?);
+        Ok((Launched { root, warden: warden.into_std()?, child, folder }, Pipes { stdin, stdout, stderr }))
+    }
+}
+
+impl Launched {
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+}
+
+impl Drop for Launched {
+    fn drop(&mut self) {
+        // The socket ends when the warden does, which is after everything else.
+        let ended = (self.warden.set_nonblocking(false))
+            .and(self.warden.set_read_timeout(Some(WARDEN_PATIENCE)))
+            .and(self.warden.shutdown(Shutdown::Write))
+            .and(io::copy(&mut self.warden, &mut io::sink()));
+        if let Some(child) = &mut self.child {
+            let _ = if ended.is_ok() { child.wait().map(drop) } else { child.try_wait().map(drop) };
+        }
+    }
+}
+
+/// How another process opens one of our descriptors.
+pub(super) fn descriptor_path(descriptor: RawFd) -> String {
+    format!("/proc/{}/fd/{descriptor}", Pid::this())
+}
+
+/// Only this user can enter it, and so only this user can reach the sockets in it.
+fn scratch_folder() -> io::Result<TempDir> {
+    use std::os::unix::fs::PermissionsExt;
+
+    let usual = Some(env::temp_dir())
+        .filter(|folder| folder.is_absolute() && folder.as_os_str().len() <= MAX_TEMP_PATH_BYTES);
+    let private = PermissionsExt::from_mode(0o700);
+    tempfile::Builder::new()
+        .prefix("mcp-chaos-")
+        .permissions(private)
+        .tempdir_in(usual.unwrap_or("/tmp".into()))
+}
+
+/// Keeps the subject's temporary files in the run's folder, and its traffic away from the user's proxy.
+fn isolating(folder: &Path) -> [(String, String); 3] {
+    let direct = |name: &str| {
+        let hosts: Vec<_> = env::var(name).into_iter().chain(["127.0.0.1".into()]).collect();
+        (name.to_owned(), hosts.join(","))
+    };
+    [("TMPDIR".into(), folder.to_string_lossy().into()), direct("NO_PROXY"), direct("no_proxy")]
+}

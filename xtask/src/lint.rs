@@ -1,0 +1,82 @@
+//! `cargo xtask lint`: the linters for the source that `cargo fmt` and `cargo clippy` do not see.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+};
+
+use anyhow::Result;
+
+use crate::{install, shell};
+
+pub fn run(_: &[String]) -> Result<ExitCode> {
+    preloaded_clock()?;
+    python()?;
+    javascript()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// It is no member of the workspace, because a crate's package cannot hold another crate.
+fn preloaded_clock() -> Result<()> {
+    let source = shell::root().join("scenarios/preload/lib.rs");
+    shell::run(Command::new("rustfmt").args(["--check", "--edition=2024"]).arg(&source))?;
+    let flags = [
+        "--edition=2024",
+        "--crate-type=cdylib",
+        "-Cpanic=abort",
+        "-Dwarnings",
+        "--emit=metadata",
+        "--out-dir",
+    ];
+    shell::run(Command::new("clippy-driver").arg(&source).args(flags).arg(shell::target_dir().join("lint")))
+}
+
+fn python() -> Result<()> {
+    let python = install::python("linters", &shell::root().join("peers/linters/requirements.txt"))?;
+    let files = sources(shell::root(), "py")?;
+    let cache = format!("--cache-dir={}", shell::target_dir().join("lint/mypy").display());
+    let linters: [&[&str]; 3] = [
+        &["ruff", "check", "--no-cache"],
+        &["ruff", "format", "--check", "--no-cache"],
+        &["mypy", "--strict", &cache],
+    ];
+    linters.into_iter().try_for_each(|linter| {
+        shell::run(Command::new(&python).current_dir(shell::root()).arg("-m").args(linter).args(&files))
+    })
+}
+
+fn javascript() -> Result<()> {
+    let packages = install::npm("typescript", &shell::root().join("peers/typescript"))?;
+    let program = |name| packages.join("node_modules/.bin").join(name);
+    let scripts = [sources(shell::root(), "mjs")?, sources(shell::root(), "js")?].concat();
+    shell::run(Command::new(program("oxlint")).arg("--deny-warnings").args(&scripts))?;
+    // An import is resolved from its file's folder, so the files are checked beside the packages.
+    let mut tsc = Command::new(program("tsc"));
+    for script in &scripts {
+        let copy = packages.join("checked").join(script.strip_prefix(shell::root())?);
+        fs::create_dir_all(copy.parent().unwrap_or(&packages))?;
+        fs::copy(script, &copy)?;
+        tsc.arg(copy);
+    }
+    let options =
+        "--noEmit --allowJs --checkJs --strict --skipLibCheck --module nodenext --target es2023 --types node";
+    shell::run(tsc.current_dir(&packages).args(options.split(' ')))
+}
+
+/// The project's own files with this extension.
+fn sources(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+        let is_ours =
+            !(name.as_encoded_bytes().starts_with(b".") || name == "target" || name == "node_modules");
+        if path.is_dir() && is_ours && !path.join("pyvenv.cfg").exists() {
+            found.extend(sources(&path, extension)?);
+        } else if path.extension().is_some_and(|found| found == extension) {
+            found.push(path);
+        }
+    }
+    found.sort();
+    Ok(found)
+}

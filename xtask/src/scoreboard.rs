@@ -1,0 +1,210 @@
+//! `cargo xtask scoreboard`: runs the corpus against pinned clients, and writes `docs/scoreboard.md`.
+//!
+//! With client names it runs only those, and takes the others' last reports. With `--quick` it runs a few
+//! scenarios against two clients, and fails if a verdict differs from the page's.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, ExitCode, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::{install, shell};
+
+const PAGE: &str = "docs/scoreboard.md";
+
+struct Client {
+    /// Names its column, its report and its installation.
+    name: &'static str,
+    package: &'static str,
+    /// What `--client` is given.
+    adapter: &'static str,
+    pins: Pins,
+    quick: bool,
+}
+
+/// A path under `peers/`.
+enum Pins {
+    Python(&'static str),
+    Npm(&'static str),
+}
+
+#[rustfmt::skip]
+const CLIENTS: &[Client] = &[
+    Client { name: "python", package: "mcp", adapter: "python", pins: Pins::Python("python/requirements.txt"), quick: true },
+    Client { name: "ts-sdk", package: "@modelcontextprotocol/sdk", adapter: "typescript-sdk", pins: Pins::Npm("typescript"), quick: false },
+    Client { name: "ts-client", package: "@modelcontextprotocol/client", adapter: "typescript-client", pins: Pins::Npm("typescript"), quick: true },
+    Client { name: "hermes-0.17", package: "hermes-agent", adapter: "hermes", pins: Pins::Python("hermes/0.17.0.txt"), quick: false },
+    Client { name: "hermes-0.19", package: "hermes-agent", adapter: "hermes", pins: Pins::Python("hermes/0.19.0.txt"), quick: false },
+];
+
+const QUICK_SCENARIOS: &[&str] = &["healthy-control", "hang-mid-call"];
+
+const INTRODUCTION: &str = "\
+# Scoreboard
+
+`cargo xtask scoreboard` writes this page. It installs the clients pinned under `peers/` and runs the whole corpus
+against each, with idle time skipped. [Why they fail](client-findings.md) traces the failures to their causes.
+
+| Cell | Meaning |
+|---|---|
+| pass | Every run that applies to the client passed. |
+| **MUST**, **SHOULD** | The check found a breach of that level of the specification, on the transports named. |
+| practice | The check found something that the specification allows and that harms an application. |
+| ? | A run was inconclusive. |
+| - | Skipped: the client does not claim a feature, or only the simulation can stage the fault. |
+
+Most SDKs leave reconnecting to the application, so they skip what a client that claims it can fail. The counts do not rank clients.
+";
+
+pub fn run(args: &[String]) -> Result<ExitCode> {
+    let binary = shell::build_binary()?;
+    if args == ["--quick"] {
+        return quick(&binary);
+    }
+    let names: Vec<_> = CLIENTS.iter().map(|client| client.name).collect();
+    ensure!(
+        args.iter().all(|arg| names.contains(&arg.as_str())),
+        "give --quick, or some of: {}",
+        names.join(" ")
+    );
+    let mut reports = Vec::new();
+    for client in CLIENTS {
+        let out = shell::target_dir().join("scoreboard").join(client.name);
+        if args.is_empty() || args.iter().any(|arg| arg == client.name) || !out.join("report.json").exists() {
+            client.run(&binary, &[], &out)?;
+        }
+        reports.push(Report::read(&out)?);
+    }
+    fs::write(shell::root().join(PAGE), page(&reports)?)?;
+    println!("Wrote {PAGE}");
+    Ok(ExitCode::SUCCESS)
+}
+
+fn quick(binary: &Path) -> Result<ExitCode> {
+    let page = fs::read_to_string(shell::root().join(PAGE))?;
+    for (column, client) in CLIENTS.iter().enumerate().filter(|(_, client)| client.quick) {
+        let out = shell::target_dir().join("scoreboard/quick").join(client.name);
+        client.run(binary, QUICK_SCENARIOS, &out)?;
+        let report = Report::read(&out)?;
+        for scenario in QUICK_SCENARIOS {
+            let row = page.lines().find_map(|line| line.strip_prefix(&format!("| `{scenario}` |")));
+            let listed = row.and_then(|row| row.split('|').nth(column)).unwrap_or("nothing").trim();
+            let found = report.cell(scenario);
+            ensure!(
+                found == listed,
+                "{} on {scenario}: found {found}, but {PAGE} says {listed}",
+                client.name
+            );
+            println!("{:<10} {scenario:<32} {found}", client.name);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Client {
+    fn run(&self, binary: &Path, scenarios: &[&str], out: &Path) -> Result<()> {
+        let (mut command, peers) = (Command::new(binary), shell::root().join("peers"));
+        match self.pins {
+            Pins::Python(file) => {
+                let python: PathBuf = install::python(self.name, &peers.join(file))?;
+                command.env("VIRTUAL_ENV", python.ancestors().nth(2).context("no virtual environment")?)
+            }
+            Pins::Npm(folder) => command.current_dir(install::npm(folder, &peers.join(folder))?),
+        };
+        eprintln!("Running {}; the report goes to {}", self.name, out.display());
+        command.arg("run").args(scenarios).args(["--client", self.adapter, "--out"]).arg(out);
+        let status = command.stdout(Stdio::null()).status()?;
+        // Failed and inconclusive runs are results.
+        ensure!(matches!(status.code(), Some(0 | 1 | 3)), "the run of {} ended with {status}", self.name);
+        Ok(())
+    }
+}
+
+struct Report {
+    version: String,
+    runs: Vec<Value>,
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+impl Report {
+    fn read(folder: &Path) -> Result<Self> {
+        let report: Value = serde_json::from_slice(&fs::read(folder.join("report.json"))?)?;
+        let runs = report["runs"].as_array().context("a report has no runs")?.clone();
+        Ok(Self { version: text(&report["client"]["version"]).into(), runs })
+    }
+
+    fn count(&self, keep: impl Fn(&Value) -> bool) -> usize {
+        self.runs.iter().filter(|run| keep(run)).count()
+    }
+
+    fn cell(&self, scenario: &str) -> String {
+        let runs: Vec<_> = self.runs.iter().filter(|run| run["scenario"] == scenario).collect();
+        let mut transports = BTreeMap::<_, BTreeSet<_>>::new();
+        for run in runs.iter().filter(|run| run["verdict"] == "fail") {
+            for (level, check) in findings(run) {
+                transports.entry((level, check)).or_default().insert(text(&run["transport"]));
+            }
+        }
+        let failures: Vec<_> = (transports.into_iter())
+            .map(|((level, check), on)| format!("{level} `{check}` ({})", Vec::from_iter(on).join(", ")))
+            .collect();
+        let any = |verdict: &str| runs.iter().any(|run| run["verdict"] == verdict);
+        match () {
+            () if !failures.is_empty() => failures.join("<br>"),
+            () if any("inconclusive") => "?".into(),
+            () if any("pass") => "pass".into(),
+            () => "-".into(),
+        }
+    }
+}
+
+/// Each finding's level, as the page writes it, and its check. Warnings are left out.
+fn findings(run: &Value) -> impl Iterator<Item = (&'static str, &str)> {
+    run["findings"].as_array().into_iter().flatten().filter_map(|finding| {
+        let level = match text(&finding["level"]) {
+            "must" => "**MUST**",
+            "should" => "**SHOULD**",
+            "practice" => "practice",
+            _ => return None,
+        };
+        Some((level, text(&finding["check"])))
+    })
+}
+
+fn page(reports: &[Report]) -> Result<String> {
+    let mut page = format!("{INTRODUCTION}\n## Runs\n\n");
+    page += "| Client | Package | Version | Pass | Breach the specification | Fail on practice alone | Inconclusive | Skipped |\n";
+    page += "|---|---|---|--:|--:|--:|--:|--:|\n";
+    for (client, report) in CLIENTS.iter().zip(reports) {
+        let [passed, failed, inconclusive, skipped] = ["pass", "fail", "inconclusive", "skip"]
+            .map(|verdict| report.count(|run| run["verdict"] == verdict));
+        let breaches = report.count(|run| findings(run).any(|(level, _)| level != "practice"));
+        let (name, package, version, practice) =
+            (client.name, client.package, &report.version, failed - breaches);
+        writeln!(
+            page,
+            "| {name} | `{package}` | {version} | {passed} | {breaches} | {practice} | {inconclusive} | {skipped} |"
+        )?;
+    }
+    let names: Vec<_> = CLIENTS.iter().map(|client| client.name).collect();
+    writeln!(page, "\n## Scenarios\n\nThose that every client skips are left out.\n")?;
+    writeln!(page, "| Scenario | {} |\n|---|{}", names.join(" | "), "---|".repeat(names.len()))?;
+    let scenarios: BTreeSet<_> =
+        reports.iter().flat_map(|report| &report.runs).map(|run| text(&run["scenario"])).collect();
+    for scenario in scenarios {
+        let cells: Vec<_> = reports.iter().map(|report| report.cell(scenario)).collect();
+        if cells.iter().any(|cell| cell != "-") {
+            writeln!(page, "| `{scenario}` | {} |", cells.join(" | "))?;
+        }
+    }
+    Ok(page)
+}
