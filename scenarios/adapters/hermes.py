@@ -1,4 +1,5 @@
 """The mcp-chaos adapter for hermes-agent's MCP supervisor. It needs no model."""
+# mypy: disable-error-code="import-not-found, import-untyped"
 
 import json
 import os

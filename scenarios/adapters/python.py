@@ -66,12 +66,12 @@ class Adapter:
             case "connect", _ if not self.owner or self.owner.done():
                 self.client, self.closing, connected = None, asyncio.Event(), asyncio.Future[None]()
                 self.owner = asyncio.create_task(self.own(request["server"], connected))
-                return await connected
+                await connected
             case "close", client:
                 self.closing.set()
                 if self.owner and not client:
-                    self.owner.cancel()
-                return self.owner and await self.owner
+                    asyncio.get_running_loop().call_soon(self.owner.cancel)
+                await (self.owner or asyncio.sleep(0))
             case "cancel", _:
                 return request["target"] in self.operations and self.operations[request["target"]].cancel()
             case "tools", Client() as client:
@@ -87,7 +87,9 @@ class Adapter:
                 timeout = request["timeout_ms"] / 1000 if "timeout_ms" in request else None
                 result = await client.call_tool(request["tool"], request["arguments"], timeout)
                 return result.model_dump(mode="json", by_alias=True, exclude_none=True)
-        raise RuntimeError(f"cannot {request['op']} now")
+            case other, _:
+                raise RuntimeError(f"cannot {other} now")
+        return None
 
     async def answer(self, request: Json) -> None:
         try:
