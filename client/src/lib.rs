@@ -1,9 +1,56 @@
 //! An MCP client that outlives its servers' crashes, hangs and lost sessions.
+//!
+//! A [`Client`] looks after one server, over stdio or HTTP. It reconnects at a bounded pace, ends every
+//! wait, and never repeats a call that may have had a side effect. A [`Policy`] holds all of its numbers.
+//!
+//! ```no_run
+//! use mcp_resilient_client::{Client, config::ServerConfig};
+//!
+//! # async fn example() -> Result<(), mcp_resilient_client::Error> {
+//! let client = Client::builder().connect("docs", ServerConfig::http("http://localhost:3001/mcp")).await?;
+//! match client.call_tool("echo", serde_json::json!({ "message": "hi" })).await {
+//!     Ok(result) => println!("{:?}", result.content),
+//!     Err(error) if error.may_have_run() => println!("look before trying again: {error}"),
+//!     Err(error) => println!("safe to try again: {error}"),
+//! }
+//! client.close().await;
+//! # Ok(())
+//! # }
+//! ```
 
 #![forbid(unsafe_code)]
 
 pub mod auth;
+mod builder;
+mod client;
 pub mod config;
+mod connection;
+mod context;
+mod driver;
 pub mod env;
+mod error;
+mod event;
+mod failure;
+mod handlers;
+mod lifecycle;
+mod log;
 pub mod net;
+mod pace;
+mod policy;
+#[doc(hidden)]
+pub mod seams;
+mod session;
 pub mod system;
+mod transport;
+
+/// The protocol's types, from rmcp.
+pub use rmcp::model;
+
+pub use self::{
+    builder::Builder,
+    client::{CallOptions, Client},
+    error::{Error, ErrorKind},
+    event::{Event, Events, State, Status},
+    handlers::Handlers,
+    policy::{Era, Policy},
+};

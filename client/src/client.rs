@@ -1,0 +1,266 @@
+//! The application's handle on one server.
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use rmcp::model::{
+    CallToolResult, GetPromptResult, ProgressNotificationParam, Prompt, ReadResourceResult, Resource,
+    ResourceTemplate, Tool,
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    Builder, Error, ErrorKind, Events, Status,
+    config::Source,
+    driver::{Call, Command, View},
+    lifecycle::CallId,
+    log::printable,
+    session::Request,
+    transport::OnProgress,
+};
+
+/// A connection to one MCP server that mends itself.
+///
+/// Clones share the connection. Dropping the last one closes it in the background.
+/// Calls run concurrently, and dropping a call's future cancels the call on the server.
+#[derive(Clone)]
+pub struct Client(Arc<Handle>);
+
+struct Handle {
+    commands: mpsc::UnboundedSender<Command>,
+    view: Arc<View>,
+    next_call: AtomicU64,
+}
+
+impl Client {
+    /// Begins setting a client up.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn new(commands: mpsc::UnboundedSender<Command>, view: Arc<View>) -> Self {
+        Self(Arc::new(Handle { commands, view, next_call: AtomicU64::new(0) }))
+    }
+
+    /// The name that the client was built with.
+    pub fn name(&self) -> &str {
+        &self.0.view.name
+    }
+
+    /// Connects, and returns once the tools are listed. Dropping the future gives up a first connection.
+    ///
+    /// A call on an idle client starts it too.
+    ///
+    /// # Errors
+    /// When the client parks or is closed first. A parked client keeps trying by itself.
+    pub async fn start(&self) -> Result<(), Error> {
+        let (waiter, outcome) = oneshot::channel();
+        self.ask(Command::Start(Some(waiter)), outcome, Command::AbandonStart).await
+    }
+
+    /// Starts without waiting. [`status`](Self::status) and [`events`](Self::events) tell how it goes.
+    pub fn start_in_background(&self) {
+        self.tell(Command::Start(None));
+    }
+
+    /// The server's tools. They stay during a reconnect, and are withdrawn while parked.
+    pub fn tools(&self) -> Arc<[Tool]> {
+        self.0.view.tools()
+    }
+
+    /// Calls a tool. `arguments` is an object, or null for none.
+    ///
+    /// # Errors
+    /// The error says whether the tool may have run. A tool's own failure is a result with `is_error` set.
+    pub async fn call_tool(&self, name: &str, arguments: Value) -> Result<CallToolResult, Error> {
+        self.call_tool_with(name, arguments, CallOptions::default()).await
+    }
+
+    /// Calls a tool with a timeout, a progress callback or leave to send it again.
+    ///
+    /// # Errors
+    /// As for [`call_tool`](Self::call_tool).
+    pub async fn call_tool_with(&self, name: &str, arguments: Value, options: CallOptions) -> Result<CallToolResult, Error> {
+        self.request(Request::Call { method: "tools/call", params: named(name, arguments)? }, options).await
+    }
+
+    /// Lists all resources. A server that offers none is not asked.
+    ///
+    /// # Errors
+    /// If any page cannot be had.
+    pub async fn resources(&self) -> Result<Vec<Resource>, Error> {
+        self.request(Request::RESOURCES, CallOptions::default()).await
+    }
+
+    /// Lists all resource templates. A server that offers no resources is not asked.
+    ///
+    /// # Errors
+    /// If any page cannot be had.
+    pub async fn resource_templates(&self) -> Result<Vec<ResourceTemplate>, Error> {
+        self.request(Request::RESOURCE_TEMPLATES, CallOptions::default()).await
+    }
+
+    /// Reads a resource.
+    ///
+    /// # Errors
+    /// If the server has no such resource, or cannot be reached.
+    pub async fn read_resource(&self, uri: &str) -> Result<ReadResourceResult, Error> {
+        let request = Request::Call { method: "resources/read", params: json!({ "uri": uri }) };
+        self.request(request, CallOptions::default()).await
+    }
+
+    /// Lists all prompts. A server that offers none is not asked.
+    ///
+    /// # Errors
+    /// If any page cannot be had.
+    pub async fn prompts(&self) -> Result<Vec<Prompt>, Error> {
+        self.request(Request::PROMPTS, CallOptions::default()).await
+    }
+
+    /// Gets a prompt. `arguments` is an object, or null for none.
+    ///
+    /// # Errors
+    /// If the server has no such prompt, or cannot be reached.
+    pub async fn get_prompt(&self, name: &str, arguments: Value) -> Result<GetPromptResult, Error> {
+        let request = Request::Call { method: "prompts/get", params: named(name, arguments)? };
+        self.request(request, CallOptions::default()).await
+    }
+
+    /// Replaces the connection, or revives a parked server, with the entry as it is now.
+    ///
+    /// Calls in flight fail at once, unless they are safe to send again. Later calls wait for the new
+    /// connection. If the source has disabled the server, its last entry is used all the same.
+    pub fn reconnect(&self) {
+        self.tell(Command::Reconnect(None));
+    }
+
+    /// Takes the entry from another source from now on, and [reconnects](Self::reconnect).
+    pub fn reconfigure(&self, source: impl Source) {
+        self.tell(Command::Reconnect(Some(Box::new(source))));
+    }
+
+    /// The client's condition now.
+    pub fn status(&self) -> Status {
+        self.0.view.status()
+    }
+
+    /// Subscribes to what happens from now on.
+    pub fn events(&self) -> Events {
+        self.0.view.subscribe()
+    }
+
+    /// Fails all calls and releases the child or the session, for all clones and for good.
+    ///
+    /// It takes no longer than [`Policy::shutdown_timeout`](crate::Policy#structfield.shutdown_timeout).
+    pub async fn close(&self) {
+        self.tell(Command::Close);
+        self.0.commands.closed().await;
+    }
+
+    async fn request<T: DeserializeOwned>(&self, request: Request, options: CallOptions) -> Result<T, Error> {
+        let id = CallId(self.0.next_call.fetch_add(1, Ordering::Relaxed));
+        let (reply, result) = oneshot::channel();
+        let call = Command::Call(id, Call { request: Arc::new(request), options, reply });
+        serde_json::from_value(self.ask(call, result, Command::Cancel(id)).await?).map_err(|error| {
+            Error::new(ErrorKind::Unknown, printable(&format!("the server's result is malformed: {error}")))
+        })
+    }
+
+    /// Sends `command` and waits for its answer. If the future is dropped first, sends `undo`.
+    async fn ask<T>(&self, command: Command, answer: oneshot::Receiver<Result<T, Error>>, undo: Command) -> Result<T, Error> {
+        self.0.commands.send(command).map_err(|_| Error::closed())?;
+        let mut waiting = Waiting { client: self, answer, undo: Some(undo) };
+        let answer = (&mut waiting.answer).await;
+        waiting.undo = None;
+        // The driver answers every call that it has sent, unless its runtime is torn down under it.
+        answer.unwrap_or_else(|_| Err(Error::closed().after_possible_run()))
+    }
+
+    fn tell(&self, command: Command) {
+        // A closed client has nothing left to do.
+        _ = self.0.commands.send(command);
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("name", &self.name()).field("state", &self.status().state).finish()
+    }
+}
+
+struct Waiting<'a, T> {
+    client: &'a Client,
+    answer: oneshot::Receiver<T>,
+    undo: Option<Command>,
+}
+
+impl<T> Drop for Waiting<'_, T> {
+    fn drop(&mut self) {
+        if let Some(undo) = self.undo.take() {
+            self.answer.close();
+            self.client.tell(undo);
+        }
+    }
+}
+
+fn named(name: &str, arguments: Value) -> Result<Value, Error> {
+    let mut params = json!({ "name": name, "arguments": {} });
+    match arguments {
+        Value::Null => {}
+        Value::Object(_) => params["arguments"] = arguments,
+        _ => return Err(Error::new(ErrorKind::NotSent, "the arguments must be a JSON object")),
+    }
+    Ok(params)
+}
+
+/// How one call differs from the [`Policy`](crate::Policy).
+#[derive(Clone, Default)]
+#[must_use]
+pub struct CallOptions {
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) extend_on_progress: bool,
+    pub(crate) allow_resend: bool,
+    pub(crate) on_progress: Option<OnProgress>,
+}
+
+impl CallOptions {
+    /// Sets the time that the call may take, waiting for a connection included.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Lets each progress notification restart the timeout, up to the policy's `call_ceiling`.
+    pub fn extend_on_progress(self, extend_on_progress: bool) -> Self {
+        Self { extend_on_progress, ..self }
+    }
+
+    /// Lets the call be sent again after its reply was lost, although it may have run.
+    ///
+    /// Tools that the server marks as read-only or idempotent need no such leave.
+    pub fn allow_resend(self, allow_resend: bool) -> Self {
+        Self { allow_resend, ..self }
+    }
+
+    /// Sets a function that is given the call's progress. It runs on the connection's reader, so it must be quick.
+    pub fn on_progress(self, on_progress: impl Fn(ProgressNotificationParam) + Send + Sync + 'static) -> Self {
+        Self { on_progress: Some(Arc::new(on_progress)), ..self }
+    }
+}
+
+impl fmt::Debug for CallOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CallOptions")
+            .field("timeout", &self.timeout)
+            .field("extend_on_progress", &self.extend_on_progress)
+            .field("allow_resend", &self.allow_resend)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,50 @@
+//! What every part of one client shares.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use rmcp::model::Implementation;
+use tokio::time::Instant;
+
+use crate::{Handlers, Policy, env::Environment, log::ServerLog, net::HttpOptions, pace::after, seams::Seams};
+
+pub(crate) struct Context {
+    /// The server's name in the application.
+    pub name: Arc<str>,
+    pub policy: Policy,
+    pub env: Arc<dyn Environment>,
+    pub identity: Implementation,
+    pub handlers: Handlers,
+    pub http: HttpOptions,
+    pub seams: Seams,
+    pub log: ServerLog,
+}
+
+impl Context {
+    pub async fn sleep(&self, wait: Duration) {
+        if !wait.is_zero() {
+            self.env.sleep_until(after(Instant::now(), wait)).await;
+        }
+    }
+
+    /// The future's output, if it comes in time. No timer is set for a future that is ready.
+    pub async fn within<T>(&self, limit: Duration, future: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            output = future => Some(output),
+            () = self.sleep(limit) => None,
+        }
+    }
+
+    /// How long each polite step of a close may take.
+    pub fn close_grace(&self) -> Duration {
+        self.policy.shutdown_timeout / 5
+    }
+}
+
+/// Locks a mutex whose data is valid between any two statements, so that a panic elsewhere cannot spoil it.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

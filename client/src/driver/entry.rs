@@ -1,0 +1,75 @@
+//! Reading the server's entry afresh for each attempt.
+
+use std::sync::Arc;
+
+use crate::{
+    auth::{Authorizer, OAuth},
+    config::{Endpoint, Entry, ServerConfig, Source},
+    connection::Target,
+    context::Context,
+    failure::{Cause, Failure},
+};
+
+pub(super) struct Entries {
+    source: Box<dyn Source>,
+    oauth: Option<OAuth>,
+    /// The last entry that the source gave. It stands in while the source is unreadable.
+    last: Option<ServerConfig>,
+    /// Where the latest attempt went.
+    target: Option<Arc<Target>>,
+}
+
+impl Entries {
+    pub fn new(source: Box<dyn Source>, oauth: Option<OAuth>) -> Self {
+        Self { source, oauth, last: None, target: None }
+    }
+
+    pub fn replace_source(&mut self, source: Box<dyn Source>) {
+        self.source = source;
+        self.last = None;
+    }
+
+    /// Whether an attempt would now go elsewhere than the latest did.
+    pub fn changed(&mut self, context: &Context) -> bool {
+        self.endpoint(context, true).ok().as_ref() != self.target.as_ref().map(|target| &target.endpoint)
+    }
+
+    /// Where the next attempt goes. What was learnt of another endpoint is dropped.
+    pub fn target(&mut self, context: &Context, requested: bool) -> Result<Arc<Target>, Failure> {
+        let endpoint = self.endpoint(context, requested)?;
+        let known = self.target.take().filter(|target| target.endpoint == endpoint);
+        let target = known.unwrap_or_else(|| {
+            let authorizer = match &endpoint {
+                Endpoint::Http(http) => {
+                    Authorizer::for_endpoint(http, self.oauth.as_ref(), context.env.clone(), &context.http)
+                }
+                Endpoint::Stdio(_) => None,
+            };
+            Arc::new(Target::new(endpoint, authorizer))
+        });
+        Ok(self.target.insert(target).clone())
+    }
+
+    pub fn is_logging_in(&self) -> bool {
+        self.target.as_ref().and_then(|target| target.authorizer.as_ref()).is_some_and(Authorizer::is_logging_in)
+    }
+
+    fn endpoint(&mut self, context: &Context, requested: bool) -> Result<Endpoint, Failure> {
+        let config = match self.source.load() {
+            Entry::Enabled(config) => {
+                if config.has_both() && self.last.as_ref() != Some(&config) {
+                    tracing::warn!(server = &*context.name, "the entry has both `url` and `command`; using the URL");
+                }
+                &*self.last.insert(config)
+            }
+            Entry::Unreadable(why) => self.last.as_ref().ok_or_else(|| {
+                Failure::new(Cause::Disconnected, format!("the server's entry cannot be read: {why}"))
+            })?,
+            Entry::Disabled => self.last.as_ref().filter(|_| requested).ok_or_else(|| {
+                Failure::new(Cause::Disabled, "the server's entry is disabled or gone")
+            })?,
+        };
+        let invalid = |error| Failure::new(Cause::Permanent, format!("the server's entry is invalid: {error}"));
+        config.resolve(&*context.env).map_err(invalid)
+    }
+}

@@ -1,0 +1,95 @@
+//! What the driver shows to the client's handles.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
+
+use rmcp::model::{ServerPeerInfo, Tool};
+
+use crate::{
+    Event, Events, State, Status,
+    context::lock,
+    event::Subscriber,
+    log::printable,
+};
+
+pub(crate) type Observer = Arc<dyn Fn(&str, &Event) + Send + Sync>;
+
+pub(crate) struct View {
+    pub name: Arc<str>,
+    observers: Vec<Observer>,
+    shown: Mutex<Shown>,
+}
+
+#[derive(Default)]
+struct Shown {
+    status: Status,
+    tools: Arc<[Tool]>,
+    subscribers: Vec<Subscriber>,
+    finished: bool,
+}
+
+impl View {
+    pub fn new(name: Arc<str>, observers: Vec<Observer>) -> Self {
+        Self { name, observers, shown: Mutex::default() }
+    }
+
+    pub fn status(&self) -> Status {
+        lock(&self.shown).status.clone()
+    }
+
+    pub fn tools(&self) -> Arc<[Tool]> {
+        lock(&self.shown).tools.clone()
+    }
+
+    pub fn subscribe(&self) -> Events {
+        let (subscriber, events) = Subscriber::new();
+        let mut shown = lock(&self.shown);
+        shown.subscribers.retain(Subscriber::listens);
+        if !shown.finished {
+            shown.subscribers.push(subscriber);
+        }
+        events
+    }
+
+    pub(super) fn set_status(&self, status: Status) {
+        let mut shown = lock(&self.shown);
+        shown.status = Status { server: shown.status.server.take(), ..status };
+    }
+
+    pub(super) fn set_server(&self, server: Option<Arc<ServerPeerInfo>>) {
+        lock(&self.shown).status.server = server;
+    }
+
+    pub(super) fn set_tools(&self, tools: Arc<[Tool]>) {
+        let old = std::mem::replace(&mut lock(&self.shown).tools, tools.clone());
+        if old == tools {
+            return;
+        }
+        let (added, removed) = (only_in(&tools, &old), only_in(&old, &tools));
+        let list = |names: &[String]| printable(&names.join(" "));
+        tracing::info!(server = &*self.name, added = list(&added), removed = list(&removed), "the tools changed");
+        self.emit(&Event::ToolsChanged { added, removed });
+    }
+
+    pub(super) fn emit(&self, event: &Event) {
+        lock(&self.shown).subscribers.retain_mut(|subscriber| subscriber.offer(event));
+        // Outside the lock, so that an observer may read the status and the tools.
+        for observer in &self.observers {
+            observer(&self.name, event);
+        }
+    }
+
+    /// The driver is gone, in good order or not.
+    pub(super) fn finish(&self) {
+        let mut shown = lock(&self.shown);
+        let status = Status { state: State::Closed, next_attempt: None, ..shown.status.clone() };
+        *shown = Shown { status, finished: true, ..Shown::default() };
+    }
+}
+
+fn only_in(these: &[Tool], those: &[Tool]) -> Vec<String> {
+    let those: BTreeSet<_> = those.iter().map(|tool| &tool.name).collect();
+    these.iter().filter(|tool| !those.contains(&tool.name)).map(|tool| tool.name.to_string()).collect()
+}

@@ -1,0 +1,195 @@
+//! The application's calls: admission, deadlines, the breaker, and when one may be sent again.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{CallId, Lifecycle, Next, Order, Output, Phase, ledger::Call};
+use crate::{
+    Error, ErrorKind,
+    failure::{Cause, Delivery, Failure},
+    pace::{after, doubled},
+};
+
+impl Lifecycle {
+    pub(super) fn submit(&mut self, now: Instant, id: CallId, timeout: Duration, extend: bool) {
+        let call = Call::new(now, timeout, if extend { self.policy.call_ceiling } else { timeout });
+        if let Err(error) = self.admit(now, &call) {
+            return self.finish(id, &call, Err(error));
+        }
+        self.calls.enqueue(id, call);
+        match self.phase {
+            Phase::Idle | Phase::Closing { next: Next::Idle, .. } => self.request_attempt(now, "a call"),
+            Phase::Dormant | Phase::Parked | Phase::Backoff { lazy: true } => {
+                self.retry(now, now, false, "a call".into());
+            }
+            _ => self.serve(now),
+        }
+        if self.calls.queued().len() > self.policy.max_queued_calls {
+            let message = format!("{} calls are waiting already (max_queued_calls)", self.policy.max_queued_calls);
+            self.fail_call(id, Error::new(ErrorKind::NotSent, message));
+        }
+    }
+
+    /// Turns away a call that waiting would not help.
+    fn admit(&mut self, now: Instant, call: &Call) -> Result<(), Error> {
+        if self.is_shut_down() {
+            return Err(Error::closed());
+        }
+        if matches!(self.phase, Phase::Parked) && !self.may_probe_early(now) {
+            return Err(self.parked_error(now));
+        }
+        if call.deadline() <= now {
+            return Err(Error::new(ErrorKind::NotSent, "the call's timeout is zero"));
+        }
+        match self.quiet_until {
+            Some(end) if end >= call.deadline() => {
+                Err(Error::new(ErrorKind::NotSent, "the server has asked for a pause (Retry-After)")
+                    .with_retry_after(Some(end - now)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn may_probe_early(&mut self, now: Instant) -> bool {
+        !self.is_paused() && self.earliest_attempt(now) == now && self.budget.take_early_attempt(now)
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        matches!(self.phase, Phase::Parked)
+            && self.last_failure.as_ref().is_some_and(|failure| failure.cause == Cause::Disabled)
+    }
+
+    pub(super) fn mark_repeatable(&mut self, id: CallId) {
+        if let Some(call) = self.calls.get_mut(id) {
+            call.repeatable = true;
+        }
+    }
+
+    pub(super) fn cancel(&mut self, id: CallId) {
+        if self.calls.in_flight().contains(&id) {
+            self.order(Order::Abort(id));
+        }
+        self.fail_call(id, Error::new(ErrorKind::Cancelled, "the call was cancelled"));
+    }
+
+    pub(super) fn send_queued_calls(&mut self) {
+        while self.policy.max_concurrent_calls.is_none_or(|limit| self.calls.in_flight().len() < limit)
+            && let Some(id) = self.calls.launch()
+        {
+            self.order(Order::Send(id));
+        }
+    }
+
+    pub(super) fn call_ended(&mut self, now: Instant, id: CallId, outcome: Result<(), Failure>) {
+        if !self.calls.in_flight().contains(&id) {
+            return;
+        }
+        let Some(call) = self.calls.remove(id) else { return };
+        let Err(mut failure) = outcome else {
+            self.call_answered(now);
+            self.prove();
+            return self.finish(id, &call, Ok(()));
+        };
+        match failure.cause {
+            _ if failure.ends_connection() => self.drop_connection(now, failure.clone()),
+            Cause::Rejected | Cause::Forbidden => self.call_answered(now),
+            Cause::Throttled => {
+                let wait = doubled(self.policy.backoff, call.resends, self.policy.backoff_max);
+                failure.retry_after.get_or_insert(wait);
+            }
+            Cause::Faulty => self.call_went_wrong(now, false),
+            _ => self.call_went_wrong(now, true),
+        }
+        self.obey_retry_after(now, &failure);
+        self.resend_or_fail(now, id, call, failure);
+    }
+
+    /// Settles the calls that a close finds in flight.
+    pub(super) fn strand_calls(&mut self, now: Instant, reason: &str) {
+        while let Some(&id) = self.calls.in_flight().first()
+            && let Some(call) = self.calls.remove(id)
+        {
+            let failure = Failure::new(Cause::Disconnected, format!("the connection was closed: {reason}"));
+            self.resend_or_fail(now, id, call, failure);
+        }
+    }
+
+    fn resend_or_fail(&mut self, now: Instant, id: CallId, mut call: Call, failure: Failure) {
+        let might_help = failure.ends_connection() || matches!(failure.cause, Cause::Throttled | Cause::Interrupted);
+        let safe = failure.delivery != Delivery::Unknown || call.repeatable;
+        let in_time = self.quiet_until.unwrap_or(now).max(now) < call.deadline();
+        // A call that finds its connection dead has cost the server nothing. The budget bounds how often.
+        let free = failure.delivery == Delivery::NotSent && failure.cause == Cause::Disconnected;
+        if might_help && safe && in_time && (free || call.resends < self.policy.resends) {
+            call.resends += u32::from(!free);
+            call.may_have_run |= failure.delivery == Delivery::Unknown;
+            self.calls.enqueue(id, call);
+        } else {
+            self.finish(id, &call, Err(failure.into()));
+        }
+    }
+
+    pub(super) fn expire_calls(&mut self, now: Instant) {
+        while let Some((deadline, id)) = self.calls.most_urgent()
+            && deadline <= now
+        {
+            let sent = self.calls.in_flight().contains(&id);
+            let Some(call) = self.calls.remove(id) else { return };
+            let timeout = humantime::format_duration(call.timeout);
+            let error = if sent {
+                self.order(Order::Abort(id));
+                self.order(Order::RenewSockets);
+                self.call_went_wrong(now, true);
+                Error::new(ErrorKind::Timeout, format!("no answer within {timeout}"))
+            } else {
+                let cause = self.last_failure.as_ref().map(|failure| format!(": {failure}")).unwrap_or_default();
+                Error::new(ErrorKind::NotSent, format!("the server was not ready within {timeout}{cause}"))
+            };
+            self.finish(id, &call, Err(error));
+        }
+    }
+
+    fn call_answered(&mut self, now: Instant) {
+        self.heard_from_server(now);
+        if let Phase::Serving(connection) = &mut self.phase {
+            connection.failed_calls = 0;
+        }
+    }
+
+    /// Counts towards the breaker. The count outlasts the cooldown, so one more failure opens it again.
+    fn call_went_wrong(&mut self, now: Instant, reply_lost: bool) {
+        let Phase::Serving(connection) = &mut self.phase else { return };
+        connection.failed_calls = connection.failed_calls.saturating_add(1);
+        connection.suspect |= reply_lost;
+        if connection.failed_calls >= self.policy.breaker_threshold {
+            connection.breaker_until = Some(after(now, self.policy.breaker_cooldown));
+            connection.suspect = true;
+        }
+    }
+
+    pub(super) fn fail_queued(&mut self, error: &Error) {
+        while let Some(&id) = self.calls.queued().first() {
+            self.fail_call(id, error.clone());
+        }
+    }
+
+    pub(super) fn fail_all(&mut self, error: &Error) {
+        while let Some(&id) = self.calls.in_flight().first() {
+            self.fail_call(id, error.clone());
+        }
+        self.fail_queued(error);
+    }
+
+    fn fail_call(&mut self, id: CallId, error: Error) {
+        let sent = self.calls.in_flight().contains(&id);
+        if let Some(call) = self.calls.remove(id) {
+            self.finish(id, &call, Err(if sent { error.after_possible_run() } else { error }));
+        }
+    }
+
+    fn finish(&mut self, id: CallId, call: &Call, result: Result<(), Error>) {
+        let result = result.map_err(|error| if call.may_have_run { error.after_possible_run() } else { error });
+        self.outputs.push_back(Output::Finish(id, result));
+    }
+}

@@ -1,0 +1,101 @@
+//! The calls that have not ended: each is either queued or in flight, and has one deadline.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::CallId;
+use crate::pace::after;
+
+#[derive(Debug, Clone)]
+pub(super) struct Call {
+    deadline: Instant,
+    pub(super) timeout: Duration,
+    /// The latest deadline that progress can buy.
+    ceiling: Instant,
+    /// Whether the present send can safely be repeated.
+    pub(super) repeatable: bool,
+    pub(super) resends: u32,
+    /// Whether an earlier send may have run.
+    pub(super) may_have_run: bool,
+}
+
+impl Call {
+    pub(super) fn new(now: Instant, timeout: Duration, ceiling: Duration) -> Self {
+        let (deadline, ceiling) = (after(now, timeout), after(now, ceiling.max(timeout)));
+        Self { deadline, timeout, ceiling, repeatable: false, resends: 0, may_have_run: false }
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        self.deadline
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Ledger {
+    calls: BTreeMap<CallId, Call>,
+    queued: BTreeSet<CallId>,
+    in_flight: BTreeSet<CallId>,
+    deadlines: BTreeSet<(Instant, CallId)>,
+}
+
+impl Ledger {
+    pub(super) fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    pub(super) fn queued(&self) -> &BTreeSet<CallId> {
+        &self.queued
+    }
+
+    pub(super) fn in_flight(&self) -> &BTreeSet<CallId> {
+        &self.in_flight
+    }
+
+    pub(super) fn get_mut(&mut self, id: CallId) -> Option<&mut Call> {
+        self.calls.get_mut(&id)
+    }
+
+    /// The call whose deadline comes first.
+    pub(super) fn most_urgent(&self) -> Option<(Instant, CallId)> {
+        self.deadlines.first().copied()
+    }
+
+    pub(super) fn enqueue(&mut self, id: CallId, call: Call) {
+        self.deadlines.insert((call.deadline, id));
+        self.calls.insert(id, Call { repeatable: false, ..call });
+        self.queued.insert(id);
+    }
+
+    /// Moves the oldest queued call into flight.
+    pub(super) fn launch(&mut self) -> Option<CallId> {
+        let id = self.queued.pop_first()?;
+        self.in_flight.insert(id);
+        Some(id)
+    }
+
+    pub(super) fn extend(&mut self, now: Instant, id: CallId) {
+        let Some(call) = self.calls.get_mut(&id) else { return };
+        self.deadlines.remove(&(call.deadline, id));
+        call.deadline = after(now, call.timeout).min(call.ceiling);
+        self.deadlines.insert((call.deadline, id));
+    }
+
+    pub(super) fn remove(&mut self, id: CallId) -> Option<Call> {
+        let call = self.calls.remove(&id)?;
+        self.deadlines.remove(&(call.deadline, id));
+        self.queued.remove(&id);
+        self.in_flight.remove(&id);
+        Some(call)
+    }
+
+    pub(super) fn is_consistent(&self) -> bool {
+        self.queued.is_disjoint(&self.in_flight)
+            && self.queued.union(&self.in_flight).eq(self.calls.keys())
+            && self.deadlines.len() == self.calls.len()
+            && self.calls.iter().all(|(&id, call)| self.deadlines.contains(&(call.deadline, id)))
+    }
+}

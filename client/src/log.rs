@@ -1,0 +1,125 @@
+//! What the client logs, and how it keeps that short: a flapping server must not fill a disk.
+
+use std::{
+    mem,
+    sync::{Arc, Mutex},
+};
+
+use tokio::time::Instant;
+use tracing::{Level, debug, error, info, warn};
+
+use crate::{Policy, State, Status, context::lock, pace::RateLimit};
+
+const MAX_CHARS: usize = 2000;
+
+/// Foreign text, cut to length, with control characters spelt out so that it cannot steer a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let mut shown = String::new();
+    let mut chars = text.chars();
+    for char in chars.by_ref().take(MAX_CHARS) {
+        if char.is_control() {
+            shown.extend(char.escape_default());
+        } else {
+            shown.push(char);
+        }
+    }
+    shown.extend(chars.next().map(|_| '…'));
+    shown
+}
+
+/// The lines that a server causes. One rate limit covers all of its connections.
+pub(crate) struct ServerLog {
+    server: Arc<str>,
+    /// The limit, and how many lines it has dropped since the last that passed.
+    limit: Mutex<(RateLimit, u64)>,
+}
+
+impl ServerLog {
+    pub fn new(server: Arc<str>, policy: &Policy) -> Self {
+        Self { server, limit: Mutex::new((RateLimit::new(policy.log_burst, policy.log_interval), 0)) }
+    }
+
+    pub fn write(&self, level: Level, source: &str, text: &str) {
+        // A line that nobody would see must not use up the allowance of those that somebody would.
+        if level > tracing::level_filters::LevelFilter::current() {
+            return;
+        }
+        let Some(dropped) = self.admit() else { return };
+        let (server, dropped, text) = (&*self.server, (dropped > 0).then_some(dropped), printable(text));
+        match level {
+            Level::ERROR => error!(server, source, dropped, "{text}"),
+            Level::WARN => warn!(server, source, dropped, "{text}"),
+            Level::INFO => info!(server, source, dropped, "{text}"),
+            _ => debug!(server, source, dropped, "{text}"),
+        }
+    }
+
+    fn admit(&self) -> Option<u64> {
+        let (limit, dropped) = &mut *lock(&self.limit);
+        if limit.admit(Instant::now()) {
+            return Some(mem::take(dropped));
+        }
+        *dropped += 1;
+        None
+    }
+}
+
+/// Logs changes of state. News is a warning; a retry, or the same news again, is not.
+#[derive(Default)]
+pub(crate) struct Journal {
+    proven: bool,
+    /// Why the server last parked, unless it has proven itself since.
+    parked_for: Option<Arc<str>>,
+    revival_announced: bool,
+}
+
+impl Journal {
+    pub fn proven(&mut self) {
+        *self = Self { proven: true, ..Self::default() };
+    }
+
+    pub fn transition(&mut self, server: &str, from: State, to: State, reason: &Arc<str>, status: &Status) {
+        let was_proven = from == State::Serving && mem::take(&mut self.proven);
+        match to {
+            State::Closing if was_proven && status.last_error.is_some() => {
+                warn!(server, "connection lost: {reason}");
+            }
+            State::Parked if self.parked_for.replace(reason.clone()).as_ref() != Some(reason) => {
+                warn!(server, "parked: {reason}");
+            }
+            State::Serving if self.parked_for.is_some() && !mem::replace(&mut self.revival_announced, true) => {
+                warn!(server, "revived");
+            }
+            _ => debug!(server, %from, "{to}: {reason}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tracing_test::traced_test;
+
+    use super::*;
+
+    #[test]
+    fn foreign_text_is_cut_and_cannot_steer_a_terminal() {
+        assert_eq!(printable("a\x1b[2J\nb"), "a\\u{1b}[2J\\nb");
+        assert_eq!(printable(&"é".repeat(2000)), "é".repeat(2000));
+        assert_eq!(printable(&"é".repeat(2001)), "é".repeat(2000) + "…");
+    }
+
+    #[tokio::test(start_paused = true)]
+    #[traced_test]
+    async fn a_flood_of_server_lines_is_capped_and_the_loss_is_counted() {
+        let log = ServerLog::new("files".into(), &Policy::default());
+        for line in 0..150 {
+            log.write(Level::ERROR, "log", &format!("line {line}."));
+        }
+        assert!(logs_contain("line 99. server=\"files\"") && !logs_contain("line 100."));
+        tokio::time::advance(Duration::from_secs(1)).await;
+        log.write(Level::ERROR, "log", "later");
+        assert!(logs_contain("dropped=50"));
+    }
+}
