@@ -46,6 +46,9 @@ pub(crate) enum Op {
     Reconfigure {
         server: Value,
     },
+    /// An operation of a later version of the protocol.
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -17,6 +17,14 @@ pub(crate) struct Reference {
 }
 
 impl Reference {
+    /// `reference` or `mutant:NAME`.
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "reference" => Some(Self::default()),
+            _ => name.strip_prefix("mutant:").and_then(crate::mutants::find).map(Self::mutated),
+        }
+    }
+
     pub fn mutated(mutant: &'static Mutant) -> Self {
         Self { mutant: Some(mutant) }
     }

@@ -1,6 +1,7 @@
 //! The command line. It is public only for the binary's sake, and is no part of the library's promise.
 
 mod adapters;
+mod adapter;
 mod author;
 mod browse;
 mod client;
@@ -40,6 +41,8 @@ enum Command {
     List(browse::ListArgs),
     /// Print a scenario's file
     Show(browse::ShowArgs),
+    /// Be an adapter: the reference client on real sockets and processes, driven through standard input
+    Adapter(adapter::Args),
     /// Prove that each scenario catches the mutants that it names
     Mutants(mutants::Args),
     /// Start a new scenario file
@@ -105,6 +108,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::List(args) => browse::list(&args),
         Command::Show(args) => browse::show(&args),
+        Command::Adapter(args) => adapter::run(&args),
         Command::Mutants(args) => mutants::run(&args),
         Command::New(args) => author::new(&args),
         Command::Validate(args) => author::validate(&args),

@@ -60,7 +60,8 @@ impl fmt::Display for LoadError {
         if let Some(help) = &self.help {
             group = group.element(Level::HELP.message(printable(help)));
         }
-        f.write_str(&Renderer::plain().render(&[group]))
+        let lines: Vec<_> = Renderer::plain().render(&[group]).lines().map(printable).collect();
+        f.write_str(&lines.join("\n"))
     }
 }
 
