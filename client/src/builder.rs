@@ -103,7 +103,9 @@ impl Builder {
         let (log, handlers) = (ServerLog::new(name.clone(), &policy), handlers.allowed_by(&policy));
         let context = Context { name, policy, env, identity, handlers, http, seams, log };
         let (commands, receiver) = mpsc::unbounded_channel();
-        tokio::spawn(Driver::new(context, view.clone(), Box::new(source), oauth, receiver).run().in_current_span());
+        tokio::spawn(
+            Driver::new(context, view.clone(), Box::new(source), oauth, receiver).run().in_current_span(),
+        );
         Client::new(commands, view)
     }
 

@@ -88,7 +88,12 @@ impl Client {
     ///
     /// # Errors
     /// As for [`call_tool`](Self::call_tool).
-    pub async fn call_tool_with(&self, name: &str, arguments: Value, options: CallOptions) -> Result<CallToolResult, Error> {
+    pub async fn call_tool_with(
+        &self,
+        name: &str,
+        arguments: Value,
+        options: CallOptions,
+    ) -> Result<CallToolResult, Error> {
         self.request(Request::Call { method: "tools/call", params: named(name, arguments)? }, options).await
     }
 
@@ -175,7 +180,12 @@ impl Client {
     }
 
     /// Sends `command` and waits for its answer. If the future is dropped first, sends `undo`.
-    async fn ask<T>(&self, command: Command, answer: oneshot::Receiver<Result<T, Error>>, undo: Command) -> Result<T, Error> {
+    async fn ask<T>(
+        &self,
+        command: Command,
+        answer: oneshot::Receiver<Result<T, Error>>,
+        undo: Command,
+    ) -> Result<T, Error> {
         self.0.commands.send(command).map_err(|_| Error::closed())?;
         let mut waiting = Waiting { client: self, answer, undo: Some(undo) };
         let answer = (&mut waiting.answer).await;
@@ -250,7 +260,10 @@ impl CallOptions {
     }
 
     /// Sets a function that is given the call's progress. It runs on the connection's reader, so it must be quick.
-    pub fn on_progress(self, on_progress: impl Fn(ProgressNotificationParam) + Send + Sync + 'static) -> Self {
+    pub fn on_progress(
+        self,
+        on_progress: impl Fn(ProgressNotificationParam) + Send + Sync + 'static,
+    ) -> Self {
         Self { on_progress: Some(Arc::new(on_progress)), ..self }
     }
 }

@@ -1,7 +1,23 @@
 #![allow(dead_code, unused)]
-use std::sync::Arc;
 use crate::{auth::Authorizer, config::Endpoint, failure::Failure, transport::*};
-pub(crate) struct Target { pub endpoint: Endpoint, pub authorizer: Option<Authorizer> }
-impl Target { pub fn new(endpoint: Endpoint, authorizer: Option<Authorizer>) -> Self { Self { endpoint, authorizer } } }
-pub(crate) struct Connection { pub context: Arc<crate::context::Context>, pub notices: Notices, pub origin: Origin, pub session: Option<()> }
-impl Connection { pub async fn run(self, _: Result<Arc<Target>, Failure>, _: tokio::sync::oneshot::Receiver<bool>) { todo!() } }
+use std::sync::Arc;
+pub(crate) struct Target {
+    pub endpoint: Endpoint,
+    pub authorizer: Option<Authorizer>,
+}
+impl Target {
+    pub fn new(endpoint: Endpoint, authorizer: Option<Authorizer>) -> Self {
+        Self { endpoint, authorizer }
+    }
+}
+pub(crate) struct Connection {
+    pub context: Arc<crate::context::Context>,
+    pub notices: Notices,
+    pub origin: Origin,
+    pub session: Option<()>,
+}
+impl Connection {
+    pub async fn run(self, _: Result<Arc<Target>, Failure>, _: tokio::sync::oneshot::Receiver<bool>) {
+        todo!()
+    }
+}

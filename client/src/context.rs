@@ -8,7 +8,9 @@ use std::{
 use rmcp::model::Implementation;
 use tokio::time::Instant;
 
-use crate::{Handlers, Policy, env::Environment, log::ServerLog, net::HttpOptions, pace::after, seams::Seams};
+use crate::{
+    Handlers, Policy, env::Environment, log::ServerLog, net::HttpOptions, pace::after, seams::Seams,
+};
 
 pub(crate) struct Context {
     /// The server's name in the application.

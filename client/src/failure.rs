@@ -76,8 +76,11 @@ impl Failure {
     pub(crate) fn rejected(error: ErrorData) -> Self {
         let unrun = matches!(error.code.0, -32700 | -32602..=-32600 | -32022..=-32020 | -32002);
         let message = format!("the server answered with error {}: {}", error.code.0, error.message);
-        Self { rpc: Some(Arc::new(error)), ..Self::new(Cause::Rejected, message) }
-            .delivery(if unrun { Delivery::Refused } else { Delivery::Unknown })
+        Self { rpc: Some(Arc::new(error)), ..Self::new(Cause::Rejected, message) }.delivery(if unrun {
+            Delivery::Refused
+        } else {
+            Delivery::Unknown
+        })
     }
 
     pub(crate) fn code(&self) -> Option<ErrorCode> {

@@ -30,7 +30,10 @@ pub struct Handlers {
 impl Handlers {
     /// Answers `sampling/createMessage`.
     #[must_use]
-    pub fn sampling<F>(self, handler: impl Fn(&str, CreateMessageRequestParams) -> F + Send + Sync + 'static) -> Self
+    pub fn sampling<F>(
+        self,
+        handler: impl Fn(&str, CreateMessageRequestParams) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<CreateMessageResult, ErrorData>> + Send + 'static,
     {
@@ -39,7 +42,10 @@ impl Handlers {
 
     /// Answers `elicitation/create`, as a form or a URL. Fields left out of an accepted form get their defaults.
     #[must_use]
-    pub fn elicitation<F>(self, handler: impl Fn(&str, ElicitRequestParams) -> F + Send + Sync + 'static) -> Self
+    pub fn elicitation<F>(
+        self,
+        handler: impl Fn(&str, ElicitRequestParams) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<ElicitResult, ErrorData>> + Send + 'static,
     {
@@ -52,7 +58,8 @@ impl Handlers {
     where
         F: Future<Output = Result<Vec<Root>, ErrorData>> + Send + 'static,
     {
-        let listed = move |server: &str, _: Value| handler(server).map(|roots| Ok(json!({ "roots": roots? })));
+        let listed =
+            move |server: &str, _: Value| handler(server).map(|roots| Ok(json!({ "roots": roots? })));
         Self { roots: Some(erase(listed)), ..self }
     }
 
@@ -83,7 +90,8 @@ impl Handlers {
             "roots/list" => &self.roots,
             _ => &None,
         };
-        let missing = || ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "this client does not offer that method", None);
+        let missing =
+            || ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "this client does not offer that method", None);
         let mut answer = handler.as_ref().ok_or_else(missing)?(server, params.clone()).await?;
         fill_defaults(&mut answer, &params["requestedSchema"]);
         Ok(answer)
@@ -96,7 +104,9 @@ impl fmt::Debug for Handlers {
     }
 }
 
-fn erase<P: DeserializeOwned, R: Serialize, F>(handler: impl Fn(&str, P) -> F + Send + Sync + 'static) -> Handler
+fn erase<P: DeserializeOwned, R: Serialize, F>(
+    handler: impl Fn(&str, P) -> F + Send + Sync + 'static,
+) -> Handler
 where
     F: Future<Output = Result<R, ErrorData>> + Send + 'static,
 {
@@ -110,7 +120,9 @@ where
 }
 
 fn fill_defaults(answer: &mut Value, schema: &Value) {
-    let Some(fields) = schema["properties"].as_object().filter(|_| answer["action"] == "accept") else { return };
+    let Some(fields) = schema["properties"].as_object().filter(|_| answer["action"] == "accept") else {
+        return;
+    };
     for (name, field) in fields {
         let content = &mut answer["content"];
         if let Some(default) = field.get("default")

@@ -87,7 +87,9 @@ impl Journal {
             State::Parked if self.parked_for.replace(reason.clone()).as_ref() != Some(reason) => {
                 warn!(server, "parked: {reason}");
             }
-            State::Serving if self.parked_for.is_some() && !mem::replace(&mut self.revival_announced, true) => {
+            State::Serving
+                if self.parked_for.is_some() && !mem::replace(&mut self.revival_announced, true) =>
+            {
                 warn!(server, "revived");
             }
             _ => debug!(server, %from, "{to}: {reason}"),

@@ -42,7 +42,11 @@ pub trait MessageLayer: Send + Sync {
 /// Wraps the HTTP exchanges of one connection, below OAuth and above redirects.
 pub trait HttpLayer: Send + Sync {
     /// Sends a request.
-    fn send(&self, request: Request<Bytes>, next: Next<Request<Bytes>, HttpResponse>) -> Sending<HttpResponse>;
+    fn send(
+        &self,
+        request: Request<Bytes>,
+        next: Next<Request<Bytes>, HttpResponse>,
+    ) -> Sending<HttpResponse>;
 }
 
 type Factory<T> = Option<Arc<dyn Fn() -> Arc<T> + Send + Sync>>;

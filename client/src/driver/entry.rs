@@ -51,25 +51,34 @@ impl Entries {
     }
 
     pub fn is_logging_in(&self) -> bool {
-        self.target.as_ref().and_then(|target| target.authorizer.as_ref()).is_some_and(Authorizer::is_logging_in)
+        self.target
+            .as_ref()
+            .and_then(|target| target.authorizer.as_ref())
+            .is_some_and(Authorizer::is_logging_in)
     }
 
     fn endpoint(&mut self, context: &Context, requested: bool) -> Result<Endpoint, Failure> {
         let config = match self.source.load() {
             Entry::Enabled(config) => {
                 if config.has_both() && self.last.as_ref() != Some(&config) {
-                    tracing::warn!(server = &*context.name, "the entry has both `url` and `command`; using the URL");
+                    tracing::warn!(
+                        server = &*context.name,
+                        "the entry has both `url` and `command`; using the URL"
+                    );
                 }
                 &*self.last.insert(config)
             }
             Entry::Unreadable(why) => self.last.as_ref().ok_or_else(|| {
                 Failure::new(Cause::Disconnected, format!("the server's entry cannot be read: {why}"))
             })?,
-            Entry::Disabled => self.last.as_ref().filter(|_| requested).ok_or_else(|| {
-                Failure::new(Cause::Disabled, "the server's entry is disabled or gone")
-            })?,
+            Entry::Disabled => self
+                .last
+                .as_ref()
+                .filter(|_| requested)
+                .ok_or_else(|| Failure::new(Cause::Disabled, "the server's entry is disabled or gone"))?,
         };
-        let invalid = |error| Failure::new(Cause::Permanent, format!("the server's entry is invalid: {error}"));
+        let invalid =
+            |error| Failure::new(Cause::Permanent, format!("the server's entry is invalid: {error}"));
         config.resolve(&*context.env).map_err(invalid)
     }
 }

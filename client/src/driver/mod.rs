@@ -208,7 +208,9 @@ impl Driver {
                 self.feed(Input::From(epoch, report));
             }
             Notice::Connected(session, tools) => {
-                let Some(link) = self.links.get_mut(&epoch).filter(|link| link.close.is_some()) else { return };
+                let Some(link) = self.links.get_mut(&epoch).filter(|link| link.close.is_some()) else {
+                    return;
+                };
                 let stdio = session.is_stdio();
                 self.view.set_server(session.server().cloned());
                 link.session = Some(session);
@@ -224,7 +226,9 @@ impl Driver {
         }
         let outcome = outcome.map(|yielded| match (yielded, job) {
             (Yield::Tools(tools), _) => self.listed = tools,
-            (Yield::Result(result), Job::Call(id)) => _ = self.calls.entry(id).and_modify(|it| it.1 = Some(result)),
+            (Yield::Result(result), Job::Call(id)) => {
+                _ = self.calls.entry(id).and_modify(|it| it.1 = Some(result))
+            }
             _ => {}
         });
         let report = match job {
@@ -276,7 +280,8 @@ impl Driver {
         let (close, closing) = oneshot::channel();
         let mut task = JoinSet::new();
         task.spawn(connection.run(self.entries.target(&self.context, requested), closing).in_current_span());
-        self.links.insert(epoch, Link { session: None, jobs: BTreeMap::new(), close: Some(close), _task: task });
+        self.links
+            .insert(epoch, Link { session: None, jobs: BTreeMap::new(), close: Some(close), _task: task });
     }
 
     fn pass_on(&mut self, epoch: Epoch, order: Order) {

@@ -7,12 +7,7 @@ use std::{
 
 use rmcp::model::{ServerPeerInfo, Tool};
 
-use crate::{
-    Event, Events, State, Status,
-    context::lock,
-    event::Subscriber,
-    log::printable,
-};
+use crate::{Event, Events, State, Status, context::lock, event::Subscriber, log::printable};
 
 pub(crate) type Observer = Arc<dyn Fn(&str, &Event) + Send + Sync>;
 
@@ -69,7 +64,12 @@ impl View {
         }
         let (added, removed) = (only_in(&tools, &old), only_in(&old, &tools));
         let list = |names: &[String]| printable(&names.join(" "));
-        tracing::info!(server = &*self.name, added = list(&added), removed = list(&removed), "the tools changed");
+        tracing::info!(
+            server = &*self.name,
+            added = list(&added),
+            removed = list(&removed),
+            "the tools changed"
+        );
         self.emit(&Event::ToolsChanged { added, removed });
     }
 

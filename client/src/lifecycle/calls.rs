@@ -26,7 +26,8 @@ impl Lifecycle {
             _ => self.serve(now),
         }
         if self.calls.queued().len() > self.policy.max_queued_calls {
-            let message = format!("{} calls are waiting already (max_queued_calls)", self.policy.max_queued_calls);
+            let message =
+                format!("{} calls are waiting already (max_queued_calls)", self.policy.max_queued_calls);
             self.fail_call(id, Error::new(ErrorKind::NotSent, message));
         }
     }
@@ -116,7 +117,8 @@ impl Lifecycle {
     }
 
     fn resend_or_fail(&mut self, now: Instant, id: CallId, mut call: Call, failure: Failure) {
-        let might_help = failure.ends_connection() || matches!(failure.cause, Cause::Throttled | Cause::Interrupted);
+        let might_help =
+            failure.ends_connection() || matches!(failure.cause, Cause::Throttled | Cause::Interrupted);
         let safe = failure.delivery != Delivery::Unknown || call.repeatable;
         let in_time = self.quiet_until.unwrap_or(now).max(now) < call.deadline();
         // A call that finds its connection dead has cost the server nothing. The budget bounds how often.
@@ -143,7 +145,8 @@ impl Lifecycle {
                 self.call_went_wrong(now, true);
                 Error::new(ErrorKind::Timeout, format!("no answer within {timeout}"))
             } else {
-                let cause = self.last_failure.as_ref().map(|failure| format!(": {failure}")).unwrap_or_default();
+                let cause =
+                    self.last_failure.as_ref().map(|failure| format!(": {failure}")).unwrap_or_default();
                 Error::new(ErrorKind::NotSent, format!("the server was not ready within {timeout}{cause}"))
             };
             self.finish(id, &call, Err(error));
@@ -189,7 +192,8 @@ impl Lifecycle {
     }
 
     fn finish(&mut self, id: CallId, call: &Call, result: Result<(), Error>) {
-        let result = result.map_err(|error| if call.may_have_run { error.after_possible_run() } else { error });
+        let result =
+            result.map_err(|error| if call.may_have_run { error.after_possible_run() } else { error });
         self.outputs.push_back(Output::Finish(id, result));
     }
 }

@@ -38,7 +38,9 @@ impl Lifecycle {
         let state = self.state();
         let at_rest = matches!(state, Idle | Parked | Dormant) || self.is_shut_down();
         let needs_no_timer = match &self.phase {
-            Phase::Serving(connection) => connection.stdio && connection.proven && !self.policy.stdio_keepalive,
+            Phase::Serving(connection) => {
+                connection.stdio && connection.proven && !self.policy.stdio_keepalive
+            }
             _ => matches!(state, Idle | Dormant | Closed) || self.is_paused(),
         };
         let invariants = [
@@ -46,10 +48,16 @@ impl Lifecycle {
             (state == Serving || self.calls.in_flight().is_empty(), "calls are in flight only while serving"),
             (!at_rest || self.calls.is_empty(), "no call waits for a connection that is not coming"),
             (!(at_rest || state == Serving) || !self.starting, "no start waits for an outcome that is known"),
-            (!self.published || !(state == Parked || self.is_shut_down()), "parked or closed, there are no tools"),
+            (
+                !self.published || !(state == Parked || self.is_shut_down()),
+                "parked or closed, there are no tools",
+            ),
             (self.published || !matches!(state, Serving | Dormant), "serving or dormant, there are tools"),
             (needs_no_timer || self.timers.earliest().is_some(), "a state that must end has a timer"),
-            (!matches!(state, Idle | Dormant | Closed) || self.deadline().is_none(), "at rest there is no timer"),
+            (
+                !matches!(state, Idle | Dormant | Closed) || self.deadline().is_none(),
+                "at rest there is no timer",
+            ),
         ];
         invariants.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, name)| Err(name))
     }

@@ -250,7 +250,10 @@ impl Lifecycle {
                 Some(Timer::Attempt) => self.attempt(now, "the wait is over".into()),
                 Some(Timer::Connect) => {
                     let limit = humantime::format_duration(self.policy.connect_timeout);
-                    self.fail(now, Failure::new(Cause::Disconnected, format!("no connection within {limit}")));
+                    self.fail(
+                        now,
+                        Failure::new(Cause::Disconnected, format!("no connection within {limit}")),
+                    );
                 }
                 Some(Timer::Close) => {
                     self.order(Order::Kill);

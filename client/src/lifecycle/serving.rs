@@ -220,7 +220,8 @@ impl Lifecycle {
 
     fn probe_if_wanted(&mut self, now: Instant) {
         let Phase::Serving(connection) = &mut self.phase else { return };
-        let excuse_is_gone = connection.excuse.take_if(|call| !self.calls.in_flight().contains(call)).is_some();
+        let excuse_is_gone =
+            connection.excuse.take_if(|call| !self.calls.in_flight().contains(call)).is_some();
         if excuse_is_gone || (connection.suspect && !self.calls.queued().is_empty()) {
             self.demand_check();
         }
@@ -290,7 +291,8 @@ impl Lifecycle {
 
     fn probe_timed_out(&mut self, now: Instant) {
         let Some(Probing { purpose, behind, .. }) = self.connection_mut().probing else { return };
-        let busy = behind.filter(|call| purpose == Purpose::Keepalive && self.calls.in_flight().contains(call));
+        let busy =
+            behind.filter(|call| purpose == Purpose::Keepalive && self.calls.in_flight().contains(call));
         if busy.is_some() {
             // A server that does one thing at a time is silent too. The verdict waits for that call's end.
             self.stop_probing();
@@ -298,7 +300,10 @@ impl Lifecycle {
             return self.restart_keepalive(now);
         }
         let timeout = humantime::format_duration(self.probe_timeout(purpose));
-        self.fail(now, Failure::new(Cause::Disconnected, format!("the server answered no probe within {timeout}")));
+        self.fail(
+            now,
+            Failure::new(Cause::Disconnected, format!("the server answered no probe within {timeout}")),
+        );
     }
 
     fn tools_changed(&mut self, now: Instant) {

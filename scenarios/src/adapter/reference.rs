@@ -1,16 +1,26 @@
-//! The reference client and its mutants behind the adapter protocol.
-#![allow(dead_code)]
+//! The reference client and its mutants behind the adapter protocol. Both worlds use this same translation.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use mcp_fault_servers::Revision;
+use mcp_resilient_client::{
+    self as client, CallOptions, Client, Event, Policy, config::ServerConfig, env::Environment,
+};
+use serde_json::{Value, json};
+
 use super::{
-    Handler, Lines,
-    protocol::{Feature, Profile},
+    Handler, Lines, Reply,
+    protocol::{ErrorKind, Failure, Feature, Line, OAuth, Op, Options, Profile, Request},
 };
 use crate::{
-    mutants::Mutant,
+    mutants::{Mutant, Parts},
     sim::{Inhabitant, Timers},
 };
-use mcp_fault_servers::Revision;
-use mcp_resilient_client::env::Environment;
-use std::sync::Arc;
+
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Reference {
     mutant: Option<&'static Mutant>,
@@ -44,7 +54,111 @@ impl Inhabitant for Reference {
         Timers::Declared
     }
 
-    fn start(&self, _: Arc<dyn Environment>, _: Lines) -> Arc<dyn Handler> {
-        unimplemented!("the client's handle")
+    fn start(&self, environment: Arc<dyn Environment>, events: Lines) -> Arc<dyn Handler> {
+        Arc::new(Clients { mutant: self.mutant, environment, events, by_name: Mutex::default() })
+    }
+}
+
+struct Clients {
+    mutant: Option<&'static Mutant>,
+    environment: Arc<dyn Environment>,
+    events: Lines,
+    by_name: Mutex<BTreeMap<Option<String>, Client>>,
+}
+
+impl Handler for Clients {
+    fn handle(self: Arc<Self>, Request { op, name, .. }: Request) -> Reply {
+        // Looked up before the first await, so that operations meet the clients in the order in which they were asked.
+        let client = match &op {
+            Op::Connect { server, options, oauth } => self.build(name, server, options, oauth.as_ref()),
+            _ => {
+                self.clients().get(&name).cloned().ok_or_else(|| Failure::new("there has been no `connect`"))
+            }
+        };
+        Box::pin(async move { perform(client?, op).await })
+    }
+}
+
+async fn perform(client: Client, op: Op) -> Result<Value, Failure> {
+    match op {
+        Op::Connect { .. } => client.start().await?,
+        Op::Tools => return Ok(client.tools().iter().map(|tool| json!(tool.name)).collect()),
+        Op::Call { tool, arguments, timeout_ms } => {
+            let options = CallOptions::default();
+            let options =
+                timeout_ms.map(Duration::from_millis).into_iter().fold(options, CallOptions::timeout);
+            return Ok(json!(client.call_tool_with(&tool, arguments.into(), options).await?));
+        }
+        Op::Close => client.close().await,
+        Op::Reconnect => client.reconnect(),
+        Op::Reconfigure { server } => client.reconfigure(entry(&server)?),
+        Op::Cancel { .. } | Op::Unknown => return Err(Failure::new("unknown operation")),
+    }
+    Ok(Value::Null)
+}
+
+impl Clients {
+    fn clients(&self) -> MutexGuard<'_, BTreeMap<Option<String>, Client>> {
+        self.by_name.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes the client of this name, in place of any earlier one.
+    fn build(
+        &self,
+        name: Option<String>,
+        server: &Value,
+        options: &Options,
+        oauth: Option<&OAuth>,
+    ) -> Result<Client, Failure> {
+        let mut parts = Parts {
+            policy: policy(options)?,
+            environment: self.environment.clone(),
+            seams: Default::default(),
+        };
+        if let Some(mutant) = self.mutant {
+            (mutant.apply)(&mut parts);
+        }
+        let (events, label) = (self.events.clone(), name.clone());
+        let builder =
+            Client::builder().policy(parts.policy).environment(parts.environment).seams(parts.seams);
+        let builder = builder.on_event(move |_, event| {
+            if let Event::StateChanged { to, .. } = event {
+                let _ = events.send(Line::State { state: to.to_string(), name: label.clone() });
+            }
+        });
+        let _ = oauth;
+        let client = builder.build(name.as_deref().unwrap_or("main"), entry(server)?);
+        self.clients().insert(name, client.clone());
+        Ok(client)
+    }
+}
+
+fn entry(server: &Value) -> Result<ServerConfig, Failure> {
+    serde_json::from_value(server.clone()).map_err(Failure::new)
+}
+
+fn policy(options: &Options) -> Result<Policy, Failure> {
+    let mut policy: Policy = serde_json::from_value(options.policy.clone().into()).map_err(Failure::new)?;
+    if let Some(ms) = options.keepalive_ms {
+        policy.keepalive = Duration::from_millis(ms);
+        // Asking for a keepalive turns it on for stdio too, unless the policy says otherwise.
+        policy.stdio_keepalive |= !options.policy.contains_key("stdio_keepalive");
+    }
+    if let Some(ms) = options.connect_timeout_ms {
+        policy.connect_timeout = Duration::from_millis(ms);
+    }
+    Ok(policy)
+}
+
+impl From<client::Error> for Failure {
+    fn from(error: client::Error) -> Self {
+        let kind = match error.kind() {
+            client::ErrorKind::NotSent => ErrorKind::NotSent,
+            client::ErrorKind::Refused => ErrorKind::Refused,
+            client::ErrorKind::Timeout => ErrorKind::Timeout,
+            client::ErrorKind::Cancelled => ErrorKind::Cancelled,
+            _ => ErrorKind::Unknown,
+        };
+        Self { error: error.to_string(), kind: Some(kind) }
     }
 }

@@ -84,10 +84,8 @@ impl ClientArgs {
             return Ok(live(Adapter::from_command(command, self.clock)?));
         } else if let Some(adapter) = BuiltIn::named(name) {
             return Ok(live(Adapter::built_in(adapter, self.clock)?));
-        } else if name == "reference" {
-            return Ok(Client::Simulated(Arc::new(Reference::default())));
-        } else if let Some(mutant) = name.strip_prefix("mutant:").and_then(mutants::find) {
-            return Ok(Client::Simulated(Arc::new(Reference::mutated(mutant))));
+        } else if let Some(reference) = Reference::named(name) {
+            return Ok(Client::Simulated(Arc::new(reference)));
         }
         let others = BUILT_IN.iter().map(|adapter| adapter.name).chain(["reference"]).map(str::to_owned);
         let names = mutants::names().map(|mutant| format!("mutant:{mutant}")).chain(others);

@@ -1,7 +1,7 @@
 //! The command line. It is public only for the binary's sake, and is no part of the library's promise.
 
-mod adapters;
 mod adapter;
+mod adapters;
 mod author;
 mod browse;
 mod client;

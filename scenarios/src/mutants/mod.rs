@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mcp_resilient_client::env::Environment;
+use mcp_resilient_client::{Policy, env::Environment, seams::Seams};
 
 pub(crate) struct Mutant {
     pub name: &'static str,
@@ -14,7 +14,9 @@ pub(crate) struct Mutant {
 
 /// What a client is built from.
 pub(crate) struct Parts {
+    pub policy: Policy,
     pub environment: Arc<dyn Environment>,
+    pub seams: Seams,
 }
 
 /// One family a line.

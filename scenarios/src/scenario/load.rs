@@ -7,8 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use mcp_resilient_client::Policy;
 use serde::Deserialize;
-use toml::Table as Policy;
 use toml::de::{DeTable, DeValue};
 
 use super::{FORMAT, LoadError, Scenario, validate};
