@@ -1,5 +1,8 @@
 //! Mutants: the reference client with one historic bug put back. They prove that the scenarios can fail.
 
+mod bent;
+mod lifecycle;
+
 use std::sync::Arc;
 
 use mcp_resilient_client::{Policy, env::Environment, seams::Seams};
@@ -19,8 +22,10 @@ pub(crate) struct Parts {
     pub seams: Seams,
 }
 
-/// One family a line.
-const FAMILIES: &[&[Mutant]] = &[];
+const FAMILIES: &[&[Mutant]] = &[
+    // One family a line.
+    lifecycle::MUTANTS,
+];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Mutant> {
     FAMILIES.iter().copied().flatten()
