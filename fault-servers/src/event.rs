@@ -53,7 +53,7 @@ pub enum Event {
         /// Who brought that about.
         by: Side,
     },
-    /// A session began: a process started, `initialize` arrived, or an HTTP+SSE stream opened.
+    /// A session began: a process started, `initialize` was admitted, or an HTTP+SSE stream opened.
     SessionStarted {
         /// The new session.
         session: u64,
@@ -131,7 +131,7 @@ pub struct Received {
     pub conn: u64,
     /// The exchange that it begins.
     pub exchange: u64,
-    /// The session that it names or begins, even one that has ended.
+    /// The session that it belongs to, even one that has ended.
     #[serde(skip_serializing_if = "is_default")]
     pub session: Option<u64>,
     /// The HTTP request.

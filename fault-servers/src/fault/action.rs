@@ -370,7 +370,23 @@ pub struct ToolChange {
     pub silent: bool,
 }
 
-setters!(ToolChange { add: Vec<String>, remove: Vec<String>, silent: bool });
+setters!(ToolChange { silent: bool });
+
+impl ToolChange {
+    /// Adds a name to `add`.
+    #[must_use]
+    pub fn adding(mut self, name: &str) -> Self {
+        self.add.push(name.into());
+        self
+    }
+
+    /// Adds a name to `remove`.
+    #[must_use]
+    pub fn removing(mut self, name: &str) -> Self {
+        self.remove.push(name.into());
+        self
+    }
+}
 
 /// How a stdio process makes itself hard to be rid of.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,0 +1,170 @@
+//! The protocol's side of a correct server: what each admitted request does.
+
+use serde_json::{Value, json};
+
+use super::Engine;
+use super::exchange::Answer;
+use crate::event::{Side, digest};
+use crate::fault::RpcError;
+use crate::wire::http::{Body, Reply};
+use crate::wire::rpc;
+use crate::{Event, Revision, Span};
+
+/// The result of a method, and how long it takes.
+type Outcome = Result<(Value, Span), RpcError>;
+
+impl Engine {
+    /// Does the exchange's work and stores its answer. Returns how long the work takes.
+    pub(super) fn run(&mut self, id: u64) -> Span {
+        let Some(exchange) = self.exchanges.get(&id) else { return Span::ZERO };
+        let (answer, takes) = match (exchange.scene.oauth, &exchange.http, exchange.verb()) {
+            (Some(endpoint), Some(request), _) => {
+                let (reply, decided) = self.authority.serve(endpoint, request, self.now);
+                if let Some((grant, outcome)) = decided {
+                    self.emit(Event::Grant { exchange: id, grant, outcome });
+                }
+                (Answer::Reply(reply), Span::ZERO)
+            }
+            (_, _, "GET") => (self.answer_get(exchange), Span::ZERO),
+            (_, _, "DELETE") => (self.delete_session(id), Span::ZERO),
+            _ if exchange.method() == "subscriptions/listen" && self.revision.is_stateless() => {
+                (Answer::Listen, Span::ZERO)
+            }
+            _ => {
+                let message = exchange.message.clone();
+                let (reply, takes) = self.handle_message(id, &message);
+                (Answer::Reply(self.reply_for(reply)), takes)
+            }
+        };
+        self.exchanges.entry(id).and_modify(|exchange| exchange.answer = Some(answer));
+        takes
+    }
+
+    fn reply_for(&self, message: Option<Value>) -> Reply {
+        let Some(message) = message else { return Reply::empty(202) };
+        let unknown = self.revision.is_stateless() && message["error"]["code"] == rpc::METHOD_NOT_FOUND;
+        Reply::new(if unknown { 404 } else { 200 }, Body::Message(message))
+    }
+
+    fn delete_session(&mut self, id: u64) -> Answer {
+        if let Some(session) = self.exchanges.get(&id).and_then(|exchange| exchange.scene.session) {
+            self.forget_session(session, Side::Client);
+            let open =
+                |conn: &super::Conn| conn.response.as_ref().is_some_and(|response| response.exchange != id);
+            for conn in self.conn_ids(|conn| conn.session == Some(session) && open(conn)) {
+                self.end_early(conn);
+            }
+            self.exchanges.retain(|other, exchange| *other == id || exchange.scene.session != Some(session));
+        }
+        Answer::Reply(Reply::empty(200))
+    }
+
+    fn handle_message(&mut self, id: u64, message: &Value) -> (Option<Value>, Span) {
+        if let Value::Array(batch) = message {
+            let handled: Vec<_> = batch.iter().map(|message| self.handle_message(id, message)).collect();
+            let takes = handled.iter().map(|(_, takes)| *takes).max().unwrap_or_default();
+            let replies: Vec<_> = handled.into_iter().filter_map(|(reply, _)| reply).collect();
+            return ((!replies.is_empty()).then(|| replies.into()), takes);
+        }
+        if !rpc::is_request(message) {
+            if rpc::method(message) == Some("notifications/cancelled") {
+                self.cancel(id, &message["params"]["requestId"]);
+            }
+            return (None, Span::ZERO);
+        }
+        match self.handle_request(id, rpc::method(message).unwrap_or_default(), &message["params"]) {
+            Ok((mut result, takes)) => {
+                if self.revision.is_stateless() {
+                    result["resultType"] = "complete".into();
+                    result["_meta"][rpc::META_SERVER] = server_info();
+                }
+                (Some(rpc::result(&message["id"], result)), takes)
+            }
+            Err(error) => (Some(rpc::error(&message["id"], error.code, &error.message)), Span::ZERO),
+        }
+    }
+
+    fn handle_request(&mut self, id: u64, method: &str, params: &Value) -> Outcome {
+        let stateless = self.revision.is_stateless();
+        let ready = self.shared_session.is_some()
+            || stateless
+            || self.session_of(id).is_none_or(|session| session.agreed.is_some());
+        let result = match method {
+            "initialize" if !stateless => self.initialize(id, params)?,
+            "ping" | "logging/setLevel" if !stateless => json!({}),
+            "server/discover" if stateless => {
+                cacheable(json!({"supportedVersions": [self.revision], "capabilities": self.capabilities()}))
+            }
+            "tools/list" | "tools/call" if !ready => return Err(invalid("the session is not initialized")),
+            "tools/list" if self.settings.tools => {
+                let cursor = self.true_cursor(id, &params["cursor"]);
+                let page = self.tools.page(&cursor).ok_or_else(|| invalid("unknown cursor"))?;
+                if stateless { cacheable(page) } else { page }
+            }
+            "tools/call" if self.settings.tools => return self.call_tool(id, params),
+            _ => return Err(RpcError::new(rpc::METHOD_NOT_FOUND, "method not found")),
+        };
+        Ok((result, Span::ZERO))
+    }
+
+    fn initialize(&mut self, id: u64, params: &Value) -> Result<Value, RpcError> {
+        let offered =
+            params["protocolVersion"].as_str().ok_or_else(|| invalid("`protocolVersion` is missing"))?;
+        let agreed = offered.parse().map_or(self.revision, |offered: Revision| offered.min(self.revision));
+        if let Some(session) = self.session_of(id) {
+            session.agreed = Some(agreed);
+        }
+        Ok(
+            json!({"protocolVersion": agreed, "capabilities": self.capabilities(), "serverInfo": server_info()}),
+        )
+    }
+
+    fn capabilities(&self) -> Value {
+        let mut capabilities = json!({"logging": {}});
+        if self.settings.tools {
+            capabilities["tools"] = json!({"listChanged": true});
+        }
+        capabilities
+    }
+
+    fn call_tool(&mut self, id: u64, params: &Value) -> Outcome {
+        let (name, arguments) = (params["name"].as_str().unwrap_or_default(), &params["arguments"]);
+        let run = self.tools.call(name, arguments).ok_or_else(|| invalid("unknown tool"))?;
+        let token = arguments["token"].as_str().map(rpc::clip);
+        self.emit(Event::ToolRan { exchange: id, tool: name.into(), token, digest: digest(&run.text) });
+        Ok((json!({"content": [{"type": "text", "text": run.text}]}), run.takes))
+    }
+
+    /// Stops work on the request that exchange `id` cancels, and sends nothing more for it.
+    fn cancel(&mut self, id: u64, request_id: &Value) {
+        if let Some(session) = self.session_of(id) {
+            session.listeners.retain(|listener| listener.subscription.as_ref() != Some(request_id));
+        }
+        let session = self.exchanges.get(&id).and_then(|exchange| exchange.scene.session);
+        let target = self.exchanges.iter().find(|(_, other)| {
+            other.scene.session == session
+                && rpc::is_request(&other.message)
+                && other.message["id"] == *request_id
+        });
+        let Some((&target, _)) = target else { return };
+        self.commit(target, true);
+        if let Some(conn) = self.own_response(target) {
+            self.end_early(conn);
+        }
+        self.exchanges.remove(&target);
+    }
+}
+
+fn invalid(why: &str) -> RpcError {
+    RpcError::new(rpc::INVALID_PARAMS, why)
+}
+
+fn server_info() -> Value {
+    json!({"name": "mcp-fault-server", "version": "1"})
+}
+
+fn cacheable(mut result: Value) -> Value {
+    result["ttlMs"] = 0.into();
+    result["cacheScope"] = "private".into();
+    result
+}

@@ -1,0 +1,165 @@
+//! A stdio server as a group of processes: the server, and perhaps a launcher and a helper.
+
+use tokio::sync::watch;
+
+use super::Engine;
+use super::conn::{Ending, Out, Pipe};
+use crate::event::Side;
+use crate::fault::Habits;
+use crate::wire::MAX_INPUT;
+use crate::{Event, Exit, Signal, SignalTarget, Span};
+
+pub(super) struct Group {
+    pub stdout_open: bool,
+    stdin_open: bool,
+    habits: Habits,
+    helper_alive: bool,
+    /// How the server ended.
+    server_exit: Option<Exit>,
+    /// How the client's own child ended: the launcher if there is one, else the server.
+    leader_exit: watch::Sender<Option<Exit>>,
+}
+
+impl Group {
+    pub fn reads_stdin(&self) -> bool {
+        self.stdin_open && self.server_exit.is_none()
+    }
+
+    pub fn adopt(&mut self, more: Habits) {
+        self.habits.launcher |= more.launcher;
+        self.habits.helper |= more.helper;
+        self.habits.ignore_eof |= more.ignore_eof;
+        self.habits.ignore_term |= more.ignore_term;
+        self.habits.lock |= more.lock;
+        self.helper_alive = self.habits.helper;
+    }
+
+    fn end_leader(&self, exit: Exit) {
+        if self.leader_exit.borrow().is_none() {
+            self.leader_exit.send_replace(Some(exit));
+        }
+    }
+}
+
+impl Engine {
+    /// Starts a process on a new connection, and returns its session.
+    pub(super) fn spawn(&mut self, id: u64) -> u64 {
+        let holds_lock = |group: &Group| group.habits.lock && group.server_exit.is_none();
+        let locked_out = self.conns.values().filter_map(|conn| conn.group.as_ref()).any(holds_lock);
+        let session = self.start_session(Some(id));
+        if let Some(conn) = self.conns.get_mut(&id) {
+            conn.session = Some(session);
+            conn.group = Some(Group {
+                stdout_open: true,
+                stdin_open: true,
+                habits: Habits::default(),
+                helper_alive: false,
+                server_exit: None,
+                leader_exit: watch::Sender::new(None),
+            });
+        }
+        if locked_out {
+            self.push(id, Out::Bytes(Pipe::Stderr, "another instance holds the lock\n".into()));
+            self.exit(id, Exit::Status(1), Side::Server);
+        } else if self.settings.startup > Span::ZERO {
+            self.hold(id, self.deadline(Some(self.settings.startup)), false);
+        }
+        session
+    }
+
+    pub fn habits(&self, id: u64) -> Habits {
+        self.conns.get(&id).and_then(|conn| conn.group.as_ref()).map(|group| group.habits).unwrap_or_default()
+    }
+
+    pub fn leader_exit(&mut self, id: u64) -> watch::Receiver<Option<Exit>> {
+        self.group(id)
+            .map_or_else(|| watch::channel(Some(Exit::Status(0))).1, |group| group.leader_exit.subscribe())
+    }
+
+    pub(super) fn group(&mut self, id: u64) -> Option<&mut Group> {
+        self.conns.get_mut(&id)?.group.as_mut()
+    }
+
+    /// Handles each whole line of input, of which the last `fresh` bytes have not been searched.
+    pub(super) fn read_lines(&mut self, id: u64, mut fresh: usize) {
+        while let Some(conn) = self.conns.get_mut(&id).filter(|conn| !conn.closing) {
+            let searched = conn.input.len() - fresh;
+            let Some(offset) = conn.input[searched..].iter().position(|&byte| byte == b'\n') else {
+                if conn.input.len() > MAX_INPUT {
+                    conn.push(Out::Bytes(Pipe::Stderr, "a line of input is over 16 MiB\n".into()));
+                    self.exit(id, Exit::Status(1), Side::Server);
+                }
+                return;
+            };
+            let line = conn.input.split_to(searched + offset + 1);
+            fresh = conn.input.len();
+            if !line.trim_ascii().is_empty() {
+                self.arrive(id, None, line.trim_ascii());
+            }
+        }
+    }
+
+    pub(super) fn stdin_closed(&mut self, id: u64) {
+        let Some(group) = self.group(id) else { return };
+        group.stdin_open = false;
+        let exits = !group.habits.ignore_eof;
+        self.emit(Event::StdinClosed { conn: id });
+        if exits {
+            self.exit(id, Exit::Status(0), Side::Client);
+        }
+    }
+
+    /// The server exits, once it has written what it was writing.
+    pub(super) fn exit(&mut self, id: u64, exit: Exit, by: Side) {
+        let Some(conn) = self.conns.get_mut(&id).filter(|conn| !conn.closing) else { return };
+        conn.interrupt();
+        conn.push(Out::Exit(exit, by));
+        if let Some(session) = conn.session {
+            self.drop_session(session, by);
+        }
+    }
+
+    pub(super) fn server_exited(&mut self, id: u64, exit: Exit, by: Side) {
+        let Some(conn) = self.conns.get_mut(&id) else { return };
+        let Some(group) = conn.group.as_mut().filter(|group| group.server_exit.is_none()) else { return };
+        group.server_exit = Some(exit);
+        group.end_leader(exit);
+        conn.discard_from(0);
+        conn.closing = true;
+        if let Some(session) = conn.session {
+            self.drop_session(session, by);
+        }
+        self.emit(Event::Exited { conn: id, exit, by });
+        self.reap(id, by);
+    }
+
+    pub fn signal(&mut self, id: u64, signal: Signal, target: SignalTarget) {
+        let Some(group) = self.group(id) else { return };
+        let whole_group = target == SignalTarget::Group;
+        let reaches_server = whole_group || !group.habits.launcher;
+        let ends_server = reaches_server && (signal == Signal::Kill || !group.habits.ignore_term);
+        group.helper_alive &= !whole_group;
+        if group.habits.launcher {
+            group.end_leader(Exit::Signal(signal));
+        }
+        self.emit(Event::Signalled { conn: id, signal, target });
+        if ends_server {
+            self.server_exited(id, Exit::Signal(signal), Side::Client);
+        }
+        self.reap(id, Side::Client);
+    }
+
+    pub(super) fn kill_group(&mut self, id: u64, by: Side) {
+        let Some(group) = self.group(id) else { return };
+        group.helper_alive = false;
+        self.server_exited(id, Exit::Signal(Signal::Kill), by);
+        self.reap(id, by);
+    }
+
+    /// Closes the connection if the whole group is gone.
+    fn reap(&mut self, id: u64, by: Side) {
+        if let Some(&mut Group { helper_alive: false, server_exit: Some(exit), .. }) = self.group(id) {
+            self.close(id, Ending::Process(exit), by);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The tools that the server offers, and the ledger of their runs.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::fault::limits;
+use crate::{Settings, Span};
+
+pub(crate) struct Tools {
+    names: Vec<String>,
+    page_size: usize,
+    ledger: BTreeMap<String, u64>,
+}
+
+/// What a tool returns, and how long it takes.
+pub(crate) struct Run {
+    pub text: String,
+    pub takes: Span,
+}
+
+impl Tools {
+    pub fn new(settings: &Settings) -> Self {
+        let page_size = settings.page_size.unwrap_or(limits::TOOLS);
+        let mut tools = Self { names: Vec::new(), page_size, ledger: BTreeMap::new() };
+        if settings.tools {
+            let built_in = ["echo", "sleep", "charge"].map(String::from);
+            tools.change(&[], built_in.iter().chain(&settings.extra_tools).cloned());
+        }
+        tools
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub fn ledger(&self) -> &BTreeMap<String, u64> {
+        &self.ledger
+    }
+
+    pub fn change(&mut self, remove: &[String], add: impl Iterator<Item = String>) {
+        self.names.retain(|name| !remove.contains(name));
+        for name in add {
+            if self.names.len() < limits::TOOLS && !self.names.contains(&name) {
+                self.names.push(name);
+            }
+        }
+    }
+
+    /// The result of `tools/list`, unless the cursor is not one of ours.
+    pub fn page(&self, cursor: &Value) -> Option<Value> {
+        let start: usize = match cursor {
+            Value::Null => 0,
+            _ => cursor.as_str()?.strip_prefix("from-")?.parse().ok()?,
+        };
+        let tools: Value =
+            self.names.iter().skip(start).take(self.page_size).map(|name| describe(name)).collect();
+        let mut page = json!({});
+        page["tools"] = tools;
+        let next = start.saturating_add(self.page_size);
+        if next < self.names.len() {
+            page["nextCursor"] = format!("from-{next}").into();
+        }
+        Some(page)
+    }
+
+    /// Runs a tool, unless there is none of that name.
+    pub fn call(&mut self, name: &str, arguments: &Value) -> Option<Run> {
+        self.names.iter().find(|known| *known == name)?;
+        let token = arguments["token"].as_str().unwrap_or_default();
+        *self.ledger.entry(token.into()).or_default() += 1;
+        let (text, millis) = match name {
+            "sleep" => (format!("slept {token}"), arguments["ms"].as_u64().unwrap_or(0)),
+            "charge" => (format!("charged {token}"), 0),
+            _ => (arguments["text"].as_str().unwrap_or_default().into(), 0),
+        };
+        Some(Run { text, takes: Span::from_millis(millis) })
+    }
+}
+
+fn describe(name: &str) -> Value {
+    let (description, argument, kind) = match name {
+        "sleep" => ("Waits, then returns.", "ms", "integer"),
+        "charge" => ("Has a side effect, so it must not run twice.", "amount", "number"),
+        _ => ("Returns its text.", "text", "string"),
+    };
+    json!({
+        "name": name,
+        "description": description,
+        "inputSchema": {"type": "object", "properties": {argument: {"type": kind}, "token": {"type": "string"}}},
+        "annotations": {"readOnlyHint": name != "charge"},
+    })
+}
