@@ -1,4 +1,29 @@
 //! MCP servers that misbehave on a script.
+//!
+//! A [`FaultServer`] is a strict, correct server for stdio, Streamable HTTP and HTTP+SSE, in every revision
+//! from 2024-11-05 to 2026-07-28. A [`Fault`] makes it go wrong at a chosen moment, and [`Event`]s tell
+//! what your client did about it. It offers the tools `echo` (returns `text`), `sleep` (waits `ms`) and
+//! `charge` (has a side effect), and its [ledger](FaultServer::ledger) counts runs by their `token` argument.
+//!
+//! Here the server dies after a charge has run and before it replies. The client under test is rmcp's.
+//!
+//! ```
+//! use mcp_fault_servers::fault::{Cut, Phase};
+//! use mcp_fault_servers::{Fault, FaultServer, Transport, Trigger};
+//! use rmcp::{ServiceExt, model::CallToolRequestParams};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let dies = Fault::new(Trigger::default().tool("charge").phase(Phase::After), Cut::default().status(1));
+//! let server = FaultServer::builder(Transport::Stdio).fault(dies).build()?;
+//! let child = server.spawn()?; // Over HTTP: `server.listen().await?`, which has the URL.
+//!
+//! let client = ().serve((child.stdout, child.stdin)).await?;
+//! assert!(client.call_tool(CallToolRequestParams::new("charge")).await.is_err());
+//! assert_eq!(server.ledger().values().sum::<u64>(), 1);
+//! # Ok(())
+//! # }
+//! ```
 
 #[macro_use]
 mod setters;
@@ -13,6 +38,7 @@ mod server;
 mod settings;
 mod span;
 mod tools;
+mod upstream;
 mod wire;
 
 pub use clock::{Clock, TokioClock};
@@ -25,3 +51,4 @@ pub use server::{
 };
 pub use settings::{OAuthSettings, Replies, Settings};
 pub use span::Span;
+pub use upstream::Upstream;

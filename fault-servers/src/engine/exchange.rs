@@ -1,6 +1,7 @@
 //! Moves a request through its stages.
 
 use serde_json::Value;
+use tokio::sync::oneshot;
 
 use super::script::Scene;
 use super::stream::StreamId;
@@ -23,6 +24,8 @@ pub(super) struct Exchange {
     /// The session id that its response hands out.
     pub issues_session: Option<u64>,
     pub answer: Option<Answer>,
+    /// Dropping it abandons the request at the upstream server.
+    pub forwarded: Option<oneshot::Sender<()>>,
     pub tampering: Tampering,
     pub stage: Stage,
 }
@@ -117,6 +120,7 @@ impl Engine {
             stream: None,
             issues_session: None,
             answer: None,
+            forwarded: None,
             tampering: Tampering::default(),
             stage: Stage::Before,
         };
@@ -169,6 +173,9 @@ impl Engine {
                 Stage::Admit => self.pass_admission(id),
                 Stage::Run => {
                     self.enter(id, Stage::After);
+                    if self.forward(id) {
+                        return self.commit(id, false);
+                    }
                     let takes = self.run(id);
                     if takes > Span::ZERO {
                         self.commit(id, false);

@@ -40,7 +40,7 @@ impl Engine {
         takes
     }
 
-    fn reply_for(&self, message: Option<Value>) -> Reply {
+    pub(super) fn reply_for(&self, message: Option<Value>) -> Reply {
         let Some(message) = message else { return Reply::empty(202) };
         let unknown = self.revision.is_stateless() && message["error"]["code"] == rpc::METHOD_NOT_FOUND;
         Reply::new(if unknown { 404 } else { 200 }, Body::Message(message))
@@ -72,16 +72,24 @@ impl Engine {
             }
             return (None, Span::ZERO);
         }
-        match self.handle_request(id, rpc::method(message).unwrap_or_default(), &message["params"]) {
-            Ok((mut result, takes)) => {
-                if self.revision.is_stateless() {
-                    result["resultType"] = "complete".into();
-                    result["_meta"][rpc::META_SERVER] = server_info();
-                }
-                (Some(rpc::result(&message["id"], result)), takes)
-            }
+        let method = rpc::method(message).unwrap_or_default();
+        match self.handle_request(id, method, &message["params"]) {
+            Ok((result, takes)) => (Some(rpc::result(&message["id"], self.complete(method, result))), takes),
             Err(error) => (Some(rpc::error(&message["id"], error.code, &error.message)), Span::ZERO),
         }
+    }
+
+    /// Adds the members that the stateless revision requires of a result.
+    pub(super) fn complete(&self, method: &str, mut result: Value) -> Value {
+        if let Some(members) = result.as_object_mut().filter(|_| self.revision.is_stateless()) {
+            members.entry("resultType").or_insert("complete".into());
+            members.entry("_meta").or_insert_with(|| json!({rpc::META_SERVER: server_info()}));
+            if method.ends_with("/list") || matches!(method, "server/discover" | "resources/read") {
+                members.entry("ttlMs").or_insert(0.into());
+                members.entry("cacheScope").or_insert("private".into());
+            }
+        }
+        result
     }
 
     fn handle_request(&mut self, id: u64, method: &str, params: &Value) -> Outcome {
@@ -93,13 +101,12 @@ impl Engine {
             "initialize" if !stateless => self.initialize(id, params)?,
             "ping" | "logging/setLevel" if !stateless => json!({}),
             "server/discover" if stateless => {
-                cacheable(json!({"supportedVersions": [self.revision], "capabilities": self.capabilities()}))
+                json!({"supportedVersions": [self.revision], "capabilities": self.capabilities()})
             }
             "tools/list" | "tools/call" if !ready => return Err(invalid("the session is not initialized")),
             "tools/list" if self.settings.tools => {
                 let cursor = self.true_cursor(id, &params["cursor"]);
-                let page = self.tools.page(&cursor).ok_or_else(|| invalid("unknown cursor"))?;
-                if stateless { cacheable(page) } else { page }
+                self.tools.page(&cursor).ok_or_else(|| invalid("unknown cursor"))?
             }
             "tools/call" if self.settings.tools => return self.call_tool(id, params),
             _ => return Err(RpcError::new(rpc::METHOD_NOT_FOUND, "method not found")),
@@ -120,6 +127,9 @@ impl Engine {
     }
 
     fn capabilities(&self) -> Value {
+        if let Some(forwarding) = &self.forwarding {
+            return forwarding.capabilities.clone();
+        }
         let mut capabilities = json!({"logging": {}});
         if self.settings.tools {
             capabilities["tools"] = json!({"listChanged": true});
@@ -161,10 +171,4 @@ fn invalid(why: &str) -> RpcError {
 
 fn server_info() -> Value {
     json!({"name": "mcp-fault-server", "version": "1"})
-}
-
-fn cacheable(mut result: Value) -> Value {
-    result["ttlMs"] = 0.into();
-    result["cacheScope"] = "private".into();
-    result
 }

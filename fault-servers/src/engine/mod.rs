@@ -14,6 +14,7 @@ mod act;
 mod admit;
 mod conn;
 mod exchange;
+mod forward;
 mod inject;
 mod methods;
 mod process;
@@ -30,6 +31,8 @@ use std::time::Duration;
 use self::conn::Conn;
 pub(crate) use self::conn::{Ending, Output, Pipe};
 use self::exchange::Exchange;
+pub(crate) use self::forward::Forwarded;
+use self::forward::Forwarding;
 use self::inject::Injection;
 use self::script::{Scene, Script};
 use self::session::Session;
@@ -48,12 +51,13 @@ pub(crate) struct Engine {
     script: Script,
     pub tools: Tools,
     pub authority: Authority,
+    forwarding: Option<Forwarding>,
 
     /// Set by the caller before each use.
     pub now: Duration,
     timers: BTreeMap<(Duration, u64), Step>,
-    /// Woken when the earliest deadline moves closer.
-    pub timer_waker: Option<Waker>,
+    /// Woken when the earliest deadline moves closer, or a request is forwarded.
+    pub driver: Option<Waker>,
 
     conns: BTreeMap<u64, Conn>,
     /// Connections that are over, until their owners learn of it.
@@ -127,9 +131,10 @@ impl Engine {
             tools: Tools::new(&settings),
             authority: Authority::new(&settings),
             settings,
+            forwarding: None,
             now: Duration::ZERO,
             timers: BTreeMap::new(),
-            timer_waker: None,
+            driver: None,
             conns: BTreeMap::new(),
             endings: BTreeMap::new(),
             sessions: BTreeMap::new(),
@@ -193,12 +198,16 @@ impl Engine {
     }
 
     fn schedule_at(&mut self, deadline: Duration, step: Step) {
-        if self.timers.first_key_value().is_none_or(|((earliest, _), _)| deadline < *earliest)
-            && let Some(waker) = self.timer_waker.take()
-        {
-            waker.wake();
+        if self.timers.first_key_value().is_none_or(|((earliest, _), _)| deadline < *earliest) {
+            self.wake_driver();
         }
         self.timers.insert((deadline, next(&mut self.counters.timer)), step);
+    }
+
+    fn wake_driver(&mut self) {
+        if let Some(driver) = self.driver.take() {
+            driver.wake();
+        }
     }
 
     /// When something that lasts this long will end. `None` is never.

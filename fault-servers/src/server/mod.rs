@@ -7,15 +7,17 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::task::Poll;
+use std::task::{Context, Poll};
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use tokio::task::JoinSet;
 
 pub use self::connection::{Connection, Exit, Hangup, Process, Refused, Signal, SignalTarget};
 pub use self::local::{Listening, Stdio};
-use crate::engine::{Engine, Observer};
+use crate::engine::{Engine, Forwarded, Observer};
 use crate::fault::ensure;
-use crate::{Clock, Event, Fault, Invalid, Revision, Settings, Tokens, TokioClock, Transport};
+use crate::{Clock, Event, Fault, Invalid, Revision, Settings, Tokens, TokioClock, Transport, Upstream};
 
 /// An MCP server with a script of faults. Clones share one server.
 ///
@@ -26,6 +28,7 @@ use crate::{Clock, Event, Fault, Invalid, Revision, Settings, Tokens, TokioClock
 pub struct FaultServer {
     engine: Arc<Mutex<Engine>>,
     clock: Arc<dyn Clock>,
+    forwarded: Arc<Mutex<FuturesUnordered<Forwarded>>>,
     /// Started by `listen` and `spawn`.
     timer_task: Arc<OnceLock<JoinSet<()>>>,
 }
@@ -43,11 +46,13 @@ impl FaultServer {
             faults: Vec::new(),
             seed: 0,
             clock: None,
+            upstream: None,
             observer: Box::new(drop),
         }
     }
 
-    /// Drives every timer: timed faults, delays, stalls and slow tools. It never returns.
+    /// Drives every timer: timed faults, delays, stalls and slow tools, and any requests to an
+    /// upstream server. It never returns.
     ///
     /// Poll one such future at a time. Dropping it loses nothing, and a new one carries on.
     pub async fn run(&self) {
@@ -55,8 +60,10 @@ impl FaultServer {
         poll_fn(|cx| {
             let mut engine = self.engine();
             let deadline = engine.handle_timers();
-            engine.timer_waker = Some(cx.waker().clone());
+            engine.driver = Some(cx.waker().clone());
+            let fresh = engine.take_forwarded();
             drop(engine);
+            self.poll_upstream(fresh, cx);
             if sleeping.as_ref().map(|(until, _)| *until) != deadline {
                 sleeping = deadline.map(|until| (until, self.clock.sleep_until(until)));
             }
@@ -66,6 +73,16 @@ impl FaultServer {
             Poll::Pending
         })
         .await
+    }
+
+    fn poll_upstream(&self, fresh: Vec<Forwarded>, cx: &mut Context<'_>) {
+        let mut forwarded = self.forwarded.lock().unwrap_or_else(PoisonError::into_inner);
+        forwarded.extend(fresh);
+        while let Poll::Ready(Some(answered)) = forwarded.poll_next_unpin(cx) {
+            if let Some((exchange, outcome)) = answered {
+                self.engine().handle_upstream(exchange, outcome);
+            }
+        }
     }
 
     /// Takes a dial or a spawn, unless a fault refuses it.
@@ -126,6 +143,7 @@ pub struct Builder {
     faults: Vec<Fault>,
     seed: u64,
     clock: Option<Arc<dyn Clock>>,
+    upstream: Option<Arc<dyn Upstream>>,
     observer: Observer,
 }
 
@@ -161,6 +179,11 @@ impl Builder {
         Self { clock: Some(Arc::new(clock)), ..self }
     }
 
+    /// Puts the faults in front of a real server.
+    pub fn upstream(self, upstream: impl Upstream) -> Self {
+        Self { upstream: Some(Arc::new(upstream)), ..self }
+    }
+
     /// Receives every event, in order. It runs under the server's lock, so it must not call the server.
     pub fn observer(self, observer: impl FnMut(Event) + Send + 'static) -> Self {
         Self { observer: Box::new(observer), ..self }
@@ -168,7 +191,7 @@ impl Builder {
 
     /// Makes the server, unless a fault or a setting is invalid or the transport lacks the revision.
     pub fn build(self) -> Result<FaultServer, Invalid> {
-        let Self { transport, revision, settings, faults, seed, clock, observer } = self;
+        let Self { transport, revision, settings, faults, seed, clock, upstream, observer } = self;
         ensure(
             transport.carries(revision),
             format_args!("revision {revision} has no {transport} transport"),
@@ -177,8 +200,13 @@ impl Builder {
         for (index, fault) in faults.iter().enumerate() {
             fault.validate().map_err(|why| Invalid::new(format_args!("fault {}: {why}", index + 1)))?;
         }
+        let mut engine = Engine::new(transport, revision, settings, faults, seed, observer);
+        if let Some(upstream) = upstream {
+            engine.forward_to(upstream);
+        }
         Ok(FaultServer {
-            engine: Arc::new(Mutex::new(Engine::new(transport, revision, settings, faults, seed, observer))),
+            engine: Arc::new(Mutex::new(engine)),
+            forwarded: Arc::default(),
             clock: clock.unwrap_or_else(|| Arc::new(TokioClock::default())),
             timer_task: Arc::default(),
         })

@@ -1,0 +1,87 @@
+//! Hands requests to an upstream server, and takes its answers.
+
+use std::sync::Arc;
+
+use futures::future::{BoxFuture, Either, select};
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::Engine;
+use super::exchange::Answer;
+use crate::event::digest;
+use crate::wire::rpc;
+use crate::{Event, Upstream};
+
+/// The methods that stay with the fault server, since they concern the connection.
+const OWN_METHODS: [&str; 5] =
+    ["initialize", "ping", "logging/setLevel", "server/discover", "subscriptions/listen"];
+
+/// A request at the upstream server. It yields the exchange and its outcome, unless it was abandoned.
+pub(crate) type Forwarded = BoxFuture<'static, Option<(u64, Result<Value, Value>)>>;
+
+pub(super) struct Forwarding {
+    upstream: Arc<dyn Upstream>,
+    pub capabilities: Value,
+    /// Not yet taken by the driver, which polls them outside the engine's lock.
+    fresh: Vec<Forwarded>,
+}
+
+impl Engine {
+    pub fn forward_to(&mut self, upstream: Arc<dyn Upstream>) {
+        self.settings.tools = false;
+        self.forwarding =
+            Some(Forwarding { capabilities: upstream.capabilities(), upstream, fresh: Vec::new() });
+    }
+
+    pub fn take_forwarded(&mut self) -> Vec<Forwarded> {
+        self.forwarding.as_mut().map(|forwarding| std::mem::take(&mut forwarding.fresh)).unwrap_or_default()
+    }
+
+    /// Sends the exchange's request upstream if it belongs there, and says whether it did.
+    pub(super) fn forward(&mut self, id: u64) -> bool {
+        let Some(exchange) = self.exchanges.get(&id).filter(|_| self.forwarding.is_some()) else {
+            return false;
+        };
+        let method = exchange.method().to_owned();
+        if method.is_empty() || !rpc::is_request(&exchange.message) || OWN_METHODS.contains(&&*method) {
+            return false;
+        }
+        let (mut params, scene) = (exchange.message["params"].clone(), exchange.scene.clone());
+        if let Value::Object(params) = &mut params
+            && let Some(cursor) = params.remove("cursor")
+        {
+            let cursor = self.true_cursor(id, &cursor);
+            params.extend((!cursor.is_null()).then(|| ("cursor".into(), cursor)));
+        }
+        if let Some(tool) = scene.tool {
+            // The result is not known yet.
+            self.emit(Event::ToolRan { exchange: id, tool, token: scene.token, digest: digest("") });
+        }
+        let (Some(forwarding), Some(exchange)) = (&mut self.forwarding, self.exchanges.get_mut(&id)) else {
+            return false;
+        };
+        let (wanted, abandoned) = oneshot::channel();
+        exchange.forwarded = Some(wanted);
+        let upstream = forwarding.upstream.clone();
+        forwarding.fresh.push(Box::pin(async move {
+            match select(upstream.request(&method, params), abandoned).await {
+                Either::Left((outcome, _)) => Some((id, outcome)),
+                Either::Right(_) => None,
+            }
+        }));
+        self.wake_driver();
+        true
+    }
+
+    pub fn handle_upstream(&mut self, id: u64, outcome: Result<Value, Value>) {
+        let Some(exchange) = self.exchanges.get(&id) else { return };
+        let request_id = &exchange.message["id"];
+        let message = match outcome {
+            Ok(result) => rpc::result(request_id, self.complete(exchange.method(), result)),
+            Err(error) => json!({"jsonrpc": "2.0", "id": request_id, "error": error}),
+        };
+        let answer = Answer::Reply(self.reply_for(Some(message)));
+        self.exchanges.entry(id).and_modify(|exchange| exchange.answer = Some(answer));
+        self.advance(id);
+    }
+}
