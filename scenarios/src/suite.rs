@@ -113,6 +113,7 @@ impl Suite {
             let judged = runner.run(case);
             let mut run = RunRecord::new(case, &judged, replay(case));
             run.known = baseline.as_ref().is_some_and(|baseline| baseline.excuses(&run, self.fail_on));
+            out.iter().for_each(|out| out.keep_timeline(case, &run, &judged));
             run.history = out
                 .as_ref()
                 .zip(judged.history.as_ref())

@@ -1,5 +1,7 @@
 //! `cargo xtask`: the development chores.
 
+mod browser;
+mod catalogue;
 mod install;
 mod lint;
 mod scoreboard;
@@ -14,6 +16,8 @@ type Task = fn(&[String]) -> Result<ExitCode>;
 /// Each task's name, purpose and entry point.
 const TASKS: &[(&str, &str, Task)] = &[
     // One task a line.
+    ("browser", "test report.html in headless Chromium", browser::run),
+    ("catalogue", "write docs/catalogue.md, or with --check fail if it is stale", catalogue::run),
     ("chaos", "build, then run the scenarios: mcp-chaos run ARGS --out target/chaos", chaos),
     ("lint", "lint and type-check the Python, the JavaScript and the preloaded clock", lint::run),
     ("scoreboard", "run the corpus against the pinned clients: [CLIENT]... or --quick", scoreboard::run),

@@ -41,11 +41,21 @@ pub(super) struct ClientArgs {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-enum FailOn {
+pub(super) enum FailOn {
     Must,
     Should,
     #[default]
     Practice,
+}
+
+impl From<FailOn> for Level {
+    fn from(fail_on: FailOn) -> Self {
+        match fail_on {
+            FailOn::Must => Self::Must,
+            FailOn::Should => Self::Should,
+            FailOn::Practice => Self::Practice,
+        }
+    }
 }
 
 fn jobs(text: &str) -> Result<NonZeroUsize, String> {
@@ -66,12 +76,7 @@ impl ClientArgs {
                  --config 'build.rustflags=[\"--cfg\",\"tokio_unstable\"]'",
             );
         }
-        let fail_on = match self.fail_on {
-            FailOn::Must => Level::Must,
-            FailOn::Should => Level::Should,
-            FailOn::Practice => Level::Practice,
-        };
-        Ok(Runner { client, skip: !self.no_skip, fail_on })
+        Ok(Runner { client, skip: !self.no_skip, fail_on: self.fail_on.into() })
     }
 
     fn client(&self) -> Result<Client, Error> {

@@ -8,6 +8,7 @@ mod client;
 mod console;
 mod mutants;
 mod run;
+mod timeline;
 
 use std::process::ExitCode;
 
@@ -41,6 +42,8 @@ enum Command {
     List(browse::ListArgs),
     /// Print a scenario's file
     Show(browse::ShowArgs),
+    /// Print a saved history as a timeline, and judge it again
+    Timeline(timeline::Args),
     /// Be an adapter: the reference client on real sockets and processes, driven through standard input
     Adapter(adapter::Args),
     /// Prove that each scenario catches the mutants that it names
@@ -108,6 +111,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::List(args) => browse::list(&args),
         Command::Show(args) => browse::show(&args),
+        Command::Timeline(args) => timeline::run(&args),
         Command::Adapter(args) => adapter::run(&args),
         Command::Mutants(args) => mutants::run(&args),
         Command::New(args) => author::new(&args),

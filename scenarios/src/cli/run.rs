@@ -17,6 +17,7 @@ use crate::{
         Report, RunRecord,
         baseline::Baseline,
         files::OutDir,
+        github,
         terminal::{self, GOOD},
     },
     runner::{Runner, in_parallel},
@@ -106,17 +107,18 @@ pub(super) fn run(args: &Args) -> Outcome {
 
     if let Some(out) = &out {
         out.save_report(&report)?;
-        Console::line(terminal::status(
-            GOOD,
-            "Report",
-            printable(&out.0.join("report.html").to_string_lossy()),
-        ));
+        Console::line(terminal::status(GOOD, "Report", printable(&out.page().to_string_lossy())));
     }
     if let Some(path) = args.write_baseline.as_ref().filter(|_| !report.interrupted) {
         let baseline = Baseline::of(&report.runs, runner.fail_on);
         baseline.write(path)?;
         let wrote = format!("{} in {}", plural(baseline.len(), "known failure"), path.display());
         Console::line(terminal::status(GOOD, "Baseline", printable(&wrote)));
+    }
+    if let Some(step) = github::Step::detect() {
+        let file_of = |name: &str| files.iter().find(|file| file.name == name)?.path.as_deref();
+        Console::verbatim(&step.annotations(&report, file_of));
+        step.summarise(&report).unwrap_or_else(|trouble| Console::note(printable(&trouble)));
     }
     trouble.map_or(Ok(Exit::from(report.verdict())), |trouble| Err(trouble.into()))
 }
@@ -197,6 +199,9 @@ impl Session<'_> {
             Some(baseline) => baseline.excuses(&run, self.runner.fail_on),
             None => self.args.write_baseline.is_some() && run.verdict == Verdict::Fail,
         };
+        if let Some(out) = self.out {
+            out.keep_timeline(case, &run, &judged);
+        }
         let wanted = self.args.histories == Histories::All
             || matches!(run.verdict, Verdict::Fail | Verdict::Inconclusive);
         let history = judged.history.as_ref().filter(|_| wanted && !interrupt::is_requested());

@@ -6,8 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Report;
-use crate::history::History;
+use super::{Report, RunRecord, html::Gallery, junit};
+use crate::{history::History, runner::Judged, scenario::Case};
 
 /// Writes `path` by way of a temporary file beside it. The error names the path.
 pub(crate) fn write_atomically(
@@ -37,7 +37,10 @@ pub(crate) fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<(
 }
 
 /// The folder that `--out` names.
-pub(crate) struct OutDir(pub PathBuf);
+pub(crate) struct OutDir {
+    path: PathBuf,
+    gallery: Gallery,
+}
 
 impl OutDir {
     /// Finds out before any run is made whether the folder can be written to.
@@ -45,17 +48,33 @@ impl OutDir {
         fs::create_dir_all(path)
             .and_then(|()| tempfile::tempfile_in(path))
             .map_err(|error| format!("cannot write to the folder {}: {error}", path.display()))?;
-        Ok(Self(path.to_owned()))
+        Ok(Self { path: path.to_owned(), gallery: Gallery::default() })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The file to send a reader to.
+    pub fn page(&self) -> PathBuf {
+        self.path.join("report.html")
+    }
+
+    /// Takes what the page needs from a run, whose record must be final.
+    pub fn keep_timeline(&self, case: &Case, run: &RunRecord, judged: &Judged) {
+        self.gallery.offer(case, run, judged);
     }
 
     /// Returns the file's path within the folder.
     pub fn save_history(&self, history: &History) -> Result<String, String> {
         let name = format!("histories/{}.jsonl", history.case.file_stem());
-        write_atomically(&self.0.join(&name), |out| history.write(out))?;
+        write_atomically(&self.path.join(&name), |out| history.write(out))?;
         Ok(name)
     }
 
     pub fn save_report(&self, report: &Report) -> Result<(), String> {
-        write_json(&self.0.join("report.json"), report)
+        write_json(&self.path.join("report.json"), report)?;
+        write_atomically(&self.path.join("junit.xml"), |out| junit::write(report, out))?;
+        write_atomically(&self.page(), |out| self.gallery.write(report, out))
     }
 }

@@ -1,8 +1,18 @@
 //! The outcome of a set of runs, and the writers that show it.
 
 pub(crate) mod baseline;
+mod excerpt;
 pub(crate) mod files;
+pub(crate) mod github;
+mod html;
+mod junit;
 pub(crate) mod terminal;
+pub(crate) mod transcript;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use mcp_fault_servers::{Revision, Transport};
 use serde::Serialize;
@@ -92,6 +102,15 @@ pub(crate) struct Tally {
     pub skipped: usize,
 }
 
+/// What runs have in common that differ only in their seed and ended in the same way.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Ending {
+    verdict: Verdict,
+    known: bool,
+    case: (String, Option<String>, Transport, Revision),
+    checks: BTreeSet<Check>,
+}
+
 impl Report {
     pub fn new(client: &Profile, runs: Vec<RunRecord>) -> Self {
         let client = ClientRecord { name: client.name.clone(), version: client.version.clone() };
@@ -106,6 +125,31 @@ impl Report {
             _ if self.interrupted => Verdict::Inconclusive,
             _ => Verdict::Pass,
         }
+    }
+
+    /// The runs of each ending, by seed. Failures come first.
+    fn by_ending(&self) -> BTreeMap<Ending, Vec<&RunRecord>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        self.runs.iter().for_each(|run| groups.entry(run.ending()).or_default().push(run));
+        groups.values_mut().for_each(|runs| runs.sort_by_key(|run| run.seed));
+        groups
+    }
+}
+
+impl fmt::Display for ClientRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(format!("{} {}", self.name, self.version).trim_end()))
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} passed, {} failed", self.passed, self.failed)?;
+        let rest =
+            [(self.known, "known to fail"), (self.inconclusive, "inconclusive"), (self.skipped, "skipped")];
+        rest.iter()
+            .filter(|(count, _)| *count > 0)
+            .try_for_each(|(count, what)| write!(f, ", {count} {what}"))
     }
 }
 
@@ -148,6 +192,27 @@ impl RunRecord {
             replay,
             history: None,
         }
+    }
+
+    /// Whether somebody should look into it.
+    fn is_trouble(&self) -> bool {
+        matches!(self.verdict, Verdict::Fail | Verdict::Inconclusive) && !self.known
+    }
+
+    fn ending(&self) -> Ending {
+        Ending {
+            verdict: self.verdict,
+            known: self.known,
+            case: (self.scenario.clone(), self.variant.clone(), self.transport, self.revision),
+            checks: self.findings.iter().map(|finding| finding.check).collect(),
+        }
+    }
+
+    /// The reason for its verdict, or else its most serious finding, safe to print.
+    fn headline(&self) -> String {
+        let finding =
+            || self.findings.first().map(|finding| format!("{}: {}", finding.check, finding.message));
+        printable(&self.reason.clone().or_else(finding).unwrap_or_default())
     }
 
     /// `rapid-drop-parking/busy [http 2025-11-25 seed 1]`, safe to print.

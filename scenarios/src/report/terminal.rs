@@ -67,10 +67,7 @@ pub(crate) fn details(runs: &[RunRecord]) -> String {
     let mut text = String::new();
     for scenario in runs.chunk_by(|a, b| a.scenario == b.scenario) {
         let mut kinds: Vec<(_, &RunRecord, usize)> = Vec::new();
-        for run in scenario
-            .iter()
-            .filter(|run| matches!(run.verdict, Verdict::Fail | Verdict::Inconclusive) && !run.known)
-        {
+        for run in scenario.iter().filter(|run| run.is_trouble()) {
             let kind: BTreeSet<_> = run.findings.iter().map(|finding| finding.check).collect();
             match kinds.iter_mut().find(|(known, first, _)| *known == kind && first.verdict == run.verdict) {
                 Some((.., alike)) => *alike += 1,
@@ -112,6 +109,12 @@ pub(crate) fn run_detail(run: &RunRecord, alike: usize) -> String {
     text
 }
 
+/// `run_detail` for a place that is no terminal: without styles or the margin.
+pub(super) fn plain_detail(run: &RunRecord, alike: usize) -> String {
+    let detail = anstream::adapter::strip_str(&run_detail(run, alike)).to_string();
+    detail.trim_start().replace(&format!("\n{INDENT}"), "\n")
+}
+
 fn finding(finding: &FindingRecord) -> String {
     let FindingRecord { check, level, message, rule, repeats, events } = finding;
     let style = if *level == Level::Warning { DOUBTFUL } else { BAD };
@@ -143,15 +146,7 @@ pub(crate) fn summary(report: &Report, elapsed: Duration) -> String {
             )
         );
     }
-    let tally = Tally::of(&report.runs);
-    let mut counts = format!("{} passed, {} failed", tally.passed, tally.failed);
-    for (count, what) in
-        [(tally.known, "known to fail"), (tally.inconclusive, "inconclusive"), (tally.skipped, "skipped")]
-    {
-        if count > 0 {
-            let _ = write!(counts, ", {count} {what}");
-        }
-    }
+    let counts = Tally::of(&report.runs);
     let style = match report.verdict() {
         Verdict::Pass => GOOD,
         Verdict::Fail => BAD,

@@ -1,0 +1,56 @@
+//! `mcp-chaos timeline`.
+
+use std::path::PathBuf;
+
+use super::{Outcome, client::FailOn, console::Console};
+use crate::{
+    checks,
+    history::History,
+    report::{
+        Report, RunRecord,
+        files::OutDir,
+        terminal::{self, GOOD},
+        transcript,
+    },
+    runner::Judged,
+    text::printable,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  mcp-chaos timeline report/histories/ping-dropped.stdio.2025-11-25.1.jsonl
+  mcp-chaos timeline --all saved.jsonl | grep fault";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Args {
+    /// A file from the histories/ folder of a report
+    history: PathBuf,
+    /// Print every event, with nothing folded
+    #[arg(long)]
+    all: bool,
+    /// The least serious level of finding that fails the run
+    #[arg(long, value_enum, value_name = "LEVEL", default_value_t)]
+    fail_on: FailOn,
+    /// Write report.json, junit.xml and report.html for this run here
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+pub(super) fn run(args: &Args) -> Outcome {
+    let history = History::read(&args.history)?;
+    let out = args.out.as_deref().map(OutDir::create).transpose()?;
+    let judgement = checks::judge(&history, args.fail_on.into());
+    transcript::print(&history, &judgement.findings, args.all, Console::line);
+
+    let (case, client) = (history.case.clone(), history.client.clone());
+    let judged = Judged { judgement, history: Some(history) };
+    let run = RunRecord::new(&case, &judged, String::new());
+    Console::line(format_args!("\n{}", terminal::run_detail(&run, 0).trim_end()));
+    if let Some(out) = out {
+        out.keep_timeline(&case, &run, &judged);
+        out.save_report(&Report::new(&client, vec![run]))?;
+        Console::line(terminal::status(GOOD, "Report", printable(&out.page().to_string_lossy())));
+    }
+    Ok(judged.judgement.verdict.into())
+}

@@ -1,0 +1,213 @@
+//! Chooses which of a long history's entries a reader is shown: the evidence, and whatever is not a repeat.
+
+use std::{
+    collections::HashMap,
+    mem::{Discriminant, discriminant},
+    ops::Range,
+    time::Duration,
+};
+
+use mcp_fault_servers::{Event as ServerEvent, event::Message};
+
+use crate::{
+    checks::Finding,
+    history::{Entry, Event, Stage},
+    scenario::{Target, Verb},
+    text::{length, plural},
+};
+
+/// Entries closer together than this are one burst, which is shown or folded as a whole.
+const BURST_GAP_MS: u64 = 50;
+const LONGEST_BURST: usize = 24;
+/// Something that has been shown this often is a repeat.
+const SHOWINGS: u32 = 2;
+/// Folding fewer entries than this would save the reader nothing.
+const SHORTEST_FOLD: usize = 24;
+
+/// Consecutive entries, by index.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Stretch {
+    pub entries: Range<usize>,
+    pub shown: bool,
+}
+
+/// Divides the whole history into shown and folded stretches, with at most `limit` entries shown.
+pub(super) fn stretches(entries: &[Entry], findings: &[Finding], limit: usize) -> Vec<Stretch> {
+    let mut bursts = bursts(entries);
+    let mut wanted: Vec<_> = claims(entries, &bursts, findings).into_iter().zip(0..).collect();
+    wanted.sort_unstable();
+    let mut room = limit;
+    let mut show = |stretch: &mut Stretch| {
+        if let Some(left) = room.checked_sub(stretch.entries.len()) {
+            (room, stretch.shown) = (left, true);
+        }
+    };
+    for (_, index) in wanted.into_iter().filter(|(claim, _)| *claim != Claim::Repeat) {
+        show(&mut bursts[index]);
+    }
+    let mut stretches = join(&bursts);
+    stretches.iter_mut().filter(|fold| !fold.shown && fold.entries.len() < SHORTEST_FOLD).for_each(show);
+    join(&stretches)
+}
+
+/// What a folded stretch holds: `412 events in 2h 5m: 25 faults, 25 connections, 60 calls, 58 errors`.
+pub(super) fn summary(entries: &[Entry]) -> String {
+    let mut counts = [(0, "fault"), (0, "connection"), (0, "call"), (0, "error")];
+    for entry in entries {
+        let which = match &entry.event {
+            Event::Server(ServerEvent::Fired(_)) | Event::Network { active: true, .. } => 0,
+            Event::Server(ServerEvent::Opened { .. } | ServerEvent::Refused) | Event::Unreachable {} => 1,
+            Event::Asked(asked) if asked.op == Verb::Call => 2,
+            Event::Answered { outcome, .. } if !outcome.is_success() => 3,
+            _ => continue,
+        };
+        counts[which].0 += 1;
+    }
+    let ms = entries.first().zip(entries.last()).map_or(0, |(first, last)| last.ms - first.ms);
+    let whole = format!("{} in {}", plural(entries.len(), "event"), length(Duration::from_millis(ms)));
+    let parts: Vec<_> =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(count, noun)| plural(*count, noun)).collect();
+    if parts.is_empty() { whole } else { format!("{whole}: {}", parts.join(", ")) }
+}
+
+fn bursts(entries: &[Entry]) -> Vec<Stretch> {
+    let mut start = 0;
+    (entries.chunk_by(|a, b| b.ms - a.ms < BURST_GAP_MS))
+        .flat_map(|burst| burst.chunks(LONGEST_BURST))
+        .map(|burst| {
+            start += burst.len();
+            Stretch { entries: start - burst.len()..start, shown: false }
+        })
+        .collect()
+}
+
+fn join(stretches: &[Stretch]) -> Vec<Stretch> {
+    (stretches.chunk_by(|a, b| a.shown == b.shown))
+        .map(|run| Stretch { entries: run[0].entries.start..run[run.len() - 1].entries.end, ..run[0] })
+        .collect()
+}
+
+/// Why a burst should be shown, from the strongest reason to none.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Claim {
+    Evidence,
+    /// It is next to the evidence, or begins a stage.
+    Context,
+    /// Something in it has been seen only this many times before.
+    Novel(u32),
+    Repeat,
+}
+
+fn claims(entries: &[Entry], bursts: &[Stretch], findings: &[Finding]) -> Vec<Claim> {
+    // These are only looked up, so their order does not matter.
+    let (mut seen, mut seen_after_pause) = (HashMap::new(), HashMap::new());
+    let mut claims = Vec::with_capacity(bursts.len());
+    for Stretch { entries: range, .. } in bursts {
+        let mut claim = Claim::Repeat;
+        let mut note = |times: &mut u32| {
+            if *times < SHOWINGS {
+                claim = claim.min(Claim::Novel(*times));
+                *times += 1;
+            }
+        };
+        // A pause of a new length is news too: that is how a backoff shows.
+        let pause = entries[range.start].ms - entries[range.start.saturating_sub(1)].ms;
+        note(seen_after_pause.entry((pause.checked_ilog2(), shape(&entries[range.start]))).or_default());
+        let burst = &entries[range.clone()];
+        burst.iter().for_each(|entry| note(seen.entry(shape(entry)).or_default()));
+        if burst.iter().any(|entry| matches!(entry.event, Event::Stage(_) | Event::Stopped(_))) {
+            claim = Claim::Context;
+        }
+        // The way back to health is worth seeing, although it repeats the first connection.
+        if burst.iter().any(|entry| entry.event == Event::Stage(Stage::Calm)) {
+            seen.clear();
+        }
+        claims.push(claim);
+    }
+    for &at in findings.iter().flat_map(|finding| &finding.evidence).filter(|&&at| at < entries.len()) {
+        let index = bursts.partition_point(|burst| burst.entries.end <= at);
+        for near in claims.iter_mut().take(index + 2).skip(index.saturating_sub(1)) {
+            *near = (*near).min(Claim::Context);
+        }
+        claims[index] = Claim::Evidence;
+    }
+    claims
+}
+
+/// What is left of an entry without its time and its serial numbers.
+#[derive(PartialEq, Eq, Hash)]
+struct Shape<'a> {
+    is_main: bool,
+    kind: (Discriminant<Event>, Option<Discriminant<ServerEvent>>),
+    word: &'a str,
+    number: i64,
+}
+
+fn shape(entry: &Entry) -> Shape<'_> {
+    fn gist(message: Option<&Message>) -> (&str, i64) {
+        message.map_or(("", 0), |m| (m.method.as_deref().unwrap_or("reply"), m.error.unwrap_or(0)))
+    }
+    let (word, number) = match &entry.event {
+        Event::Asked(asked) => (asked.tool.as_deref().unwrap_or(""), asked.op as i64),
+        Event::Answered { outcome, .. } => ("", outcome.is_success().into()),
+        Event::State(state) => (state.as_str(), 0),
+        Event::Server(ServerEvent::Received(received)) => gist(received.message.as_deref()),
+        Event::Server(ServerEvent::Sent(sent)) => gist(sent.message.as_deref()),
+        Event::Server(ServerEvent::Responded(responded)) => ("", responded.status.into()),
+        Event::Server(ServerEvent::Fired(fired)) => ("", fired.fault as i64),
+        Event::Server(ServerEvent::Violation(violation)) => (violation.rule.as_str(), 0),
+        _ => ("", 0),
+    };
+    let at_server = if let Event::Server(event) = &entry.event { Some(discriminant(event)) } else { None };
+    Shape { is_main: entry.at == Target::Main, kind: (discriminant(&entry.event), at_server), word, number }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checks::{Check, Level};
+
+    /// One state a minute.
+    fn states(names: impl IntoIterator<Item = impl ToString>) -> Vec<Entry> {
+        let entry = |(minute, name): (u64, String)| Entry {
+            ms: minute * 60_000,
+            at: Target::Main,
+            event: Event::State(name),
+        };
+        (0..).zip(names.into_iter().map(|name| name.to_string())).map(entry).collect()
+    }
+
+    fn blaming(at: usize) -> [Finding; 1] {
+        let (check, level, message) = (Check::Paced, Level::Practice, String::new());
+        [Finding { check, level, message, page: None, evidence: vec![at], repeats: 0 }]
+    }
+
+    fn shown(stretches: &[Stretch]) -> Vec<usize> {
+        stretches.iter().filter(|stretch| stretch.shown).flat_map(|stretch| stretch.entries.clone()).collect()
+    }
+
+    #[test]
+    fn repeats_are_folded_but_news_and_evidence_among_them_are_not() {
+        let entries = states((0..1_000).map(|at| if at == 400 { "parked" } else { "backoff" }));
+        assert_eq!(shown(&stretches(&entries, &blaming(700), 100)), [0, 1, 2, 400, 699, 700, 701]);
+    }
+
+    #[test]
+    fn a_few_repeats_are_not_worth_a_fold() {
+        assert_eq!(stretches(&states(["backoff"; 20]), &[], 100), [Stretch { entries: 0..20, shown: true }]);
+    }
+
+    #[test]
+    fn past_the_limit_the_evidence_stays_and_every_entry_is_accounted_for() {
+        let stretches = stretches(&states(0..1_000), &blaming(900), 5);
+        assert_eq!(shown(&stretches), [0, 1, 899, 900, 901]);
+        assert!(stretches.iter().flat_map(|stretch| stretch.entries.clone()).eq(0..1_000));
+    }
+
+    #[test]
+    fn a_summary_counts_what_is_folded() {
+        let mut entries = states(["backoff"; 3]);
+        entries[1].event = Event::Unreachable {};
+        assert_eq!(summary(&entries), "3 events in 2m: 1 connection");
+    }
+}

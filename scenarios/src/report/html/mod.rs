@@ -1,0 +1,134 @@
+//! `report.html`: one file that works offline. This writes the data, and the scripts beside it draw it.
+//!
+//! Of the seeds that end in the same way only the lowest is shown, so more seeds make no larger a page.
+
+mod timeline;
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use self::timeline::Timeline;
+use super::{Ending, Report, RunRecord};
+use crate::{
+    checks::Verdict,
+    runner::Judged,
+    scenario::{Case, Scenario},
+    text::printable,
+};
+
+const PAGE: &str = include_str!("page.html");
+const STYLE: &str = include_str!("page.css");
+/// These become one module, so each comes after those that it imports, and its imports take one line each.
+const SCRIPTS: [&str; 7] = [
+    include_str!("data.js"),
+    include_str!("dom.js"),
+    include_str!("layout.js"),
+    include_str!("chart.js"),
+    include_str!("run.js"),
+    include_str!("matrix.js"),
+    include_str!("main.js"),
+];
+
+/// The most events in the timeline of a run that needs looking into, and in that of any other.
+const MOST_EVENTS: (usize, usize) = (600, 150);
+/// Past this, the page has no more timelines. Those of failures come first.
+const MOST_TIMELINE_BYTES: usize = 16 << 20;
+const MOST_SEEDS_LISTED: usize = 20;
+
+/// What the page needs from each run beyond its record, gathered while the history is in hand.
+#[derive(Default)]
+pub(super) struct Gallery(Mutex<BTreeMap<Ending, Exhibit>>);
+
+struct Exhibit {
+    seed: u64,
+    scenario: Arc<Scenario>,
+    /// As JSON.
+    timeline: Option<String>,
+}
+
+impl Gallery {
+    /// Keeps the run unless a lower seed has ended in the same way. The order of offers does not matter.
+    pub fn offer(&self, case: &Case, run: &RunRecord, judged: &Judged) {
+        let ending = run.ending();
+        let is_wanted = |exhibits: &BTreeMap<Ending, Exhibit>| {
+            exhibits.get(&ending).is_none_or(|kept| run.seed < kept.seed)
+        };
+        if !is_wanted(&self.exhibits()) {
+            return;
+        }
+        let is_clean = run.findings.is_empty() && run.verdict != Verdict::Inconclusive;
+        let limit = if is_clean { MOST_EVENTS.1 } else { MOST_EVENTS.0 };
+        let timeline = (judged.history.as_ref())
+            .map(|history| embeddable(&Timeline::new(history, &judged.judgement.findings, limit)));
+        let mut exhibits = self.exhibits();
+        if is_wanted(&exhibits) {
+            exhibits.insert(ending, Exhibit { seed: run.seed, scenario: case.scenario.clone(), timeline });
+        }
+    }
+
+    fn exhibits(&self) -> MutexGuard<'_, BTreeMap<Ending, Exhibit>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn write(&self, report: &Report, out: &mut dyn Write) -> io::Result<()> {
+        let exhibits = self.exhibits();
+        let (mut outcomes, mut scenarios, mut timelines) = (Vec::new(), BTreeMap::new(), String::new());
+        for (ending, runs) in report.by_ending() {
+            let exhibit = exhibits.get(&ending).filter(|exhibit| exhibit.seed == runs[0].seed);
+            if let Some(Exhibit { scenario, .. }) = exhibit {
+                let about = scenario.about.split_whitespace().collect::<Vec<_>>().join(" ");
+                let facts = json!({"about": about, "sources": scenario.sources});
+                scenarios.insert(printable(&runs[0].scenario), facts);
+            }
+            let timeline = exhibit.and_then(|exhibit| exhibit.timeline.as_ref());
+            // Each has an element of its own, so that the browser parses only those that are opened.
+            if let Some(json) = timeline.filter(|json| timelines.len() + json.len() <= MOST_TIMELINE_BYTES) {
+                timelines += &data_element(&format!("timeline-{}", outcomes.len()), json);
+            }
+            // Seeds are text, as JavaScript's numbers cannot hold them all.
+            let seeds: Vec<_> = runs.iter().take(MOST_SEEDS_LISTED).map(|run| run.seed.to_string()).collect();
+            outcomes.push(json!({"run": runs[0], "count": runs.len(), "seeds": seeds}));
+        }
+        let mut index = json!({
+            "client": report.client.to_string(),
+            "interrupted": report.interrupted,
+            "virtual_ms": report.runs.iter().map(|run| run.virtual_ms).sum::<u64>(),
+            "stale": report.stale.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "scenarios": scenarios,
+            "outcomes": outcomes,
+        });
+        spell_out(&mut index);
+        let index = data_element("index", &embeddable(&index));
+        let lines = SCRIPTS.iter().flat_map(|script| script.split_inclusive('\n'));
+        let script: String = lines.filter(|line| !line.starts_with("import ")).collect();
+        let content = format!(
+            "<style>\n{STYLE}</style>\n{index}{timelines}<script type=\"module\">\n{script}</script>"
+        );
+        out.write_all(PAGE.replacen("<!-- content -->", &content, 1).as_bytes())
+    }
+}
+
+/// JSON that cannot end the element that holds it.
+fn embeddable(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("the page's data is plain").replace('<', "\\u003c")
+}
+
+fn data_element(id: &str, json: &str) -> String {
+    format!("<script type=\"application/json\" id=\"{id}\">{json}</script>\n")
+}
+
+/// A browser, like a terminal, hides control characters and obeys the marks that reorder text.
+fn spell_out(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = printable(text),
+        Value::Array(items) => items.iter_mut().for_each(spell_out),
+        Value::Object(members) => members.values_mut().for_each(spell_out),
+        _ => {}
+    }
+}

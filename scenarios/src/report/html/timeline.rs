@@ -1,0 +1,248 @@
+//! One run as the page draws it: rows, which are events or folds, and bars from one row to another.
+//!
+//! A page holds hundreds of these, so rows and bars are arrays. `data.js` names their members.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use mcp_fault_servers::{
+    Event as ServerEvent, Transport,
+    event::{Responded, Side},
+};
+use serde::Serialize;
+
+use crate::{
+    checks::Finding,
+    history::{Entry, Event, History},
+    report::excerpt::{self, Stretch},
+    scenario::Target,
+    text::{clip, length, printable},
+};
+
+#[derive(Default, Serialize)]
+pub(super) struct Timeline {
+    rows: Vec<Row>,
+    bars: Vec<Bar>,
+    /// For each finding, the rows that show it.
+    evidence: Vec<Vec<usize>>,
+    /// The number of events in the history, folded ones included.
+    events: usize,
+}
+
+/// Its time, actor, text and mark, and the id of the bar that it belongs to.
+#[derive(Serialize)]
+struct Row(u64, &'static str, String, &'static str, Option<usize>);
+
+/// Its id, lane, first and last row, label and tone, and how long it lasted.
+#[derive(Serialize)]
+struct Bar(usize, &'static str, usize, usize, String, &'static str, String);
+
+/// Something that begins and ends.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Life {
+    Operation(u64),
+    State,
+    Connection(u64),
+    Session(u64),
+    Network(u8),
+}
+
+/// Where a bar begins or ends. The entry at which it begins is its id.
+#[derive(Clone, Copy)]
+struct Place {
+    entry: usize,
+    row: usize,
+}
+
+impl Timeline {
+    /// Shows at most `limit` events.
+    pub fn new(history: &History, findings: &[Finding], limit: usize) -> Self {
+        let timeline = Self { events: history.entries.len(), ..Self::default() };
+        let mut draft = Draft { history, timeline, open: BTreeMap::new(), carriers: BTreeMap::new() };
+        let mut first_entries = Vec::new();
+        for Stretch { entries, shown } in excerpt::stretches(&history.entries, findings, limit) {
+            if shown {
+                first_entries.extend(entries.clone());
+                entries.for_each(|at| draft.show(at));
+            } else {
+                first_entries.push(entries.start);
+                draft.fold(entries);
+            }
+        }
+        let row_of = |&at: &usize| first_entries.partition_point(|&first| first <= at).saturating_sub(1);
+        let evidence = findings.iter().map(|finding| finding.evidence.iter().map(row_of).collect()).collect();
+        Self { evidence, ..draft.finish() }
+    }
+}
+
+struct Draft<'a> {
+    history: &'a History,
+    timeline: Timeline,
+    open: BTreeMap<(Target, Life), Place>,
+    /// The connection of each exchange.
+    carriers: BTreeMap<(Target, u64), u64>,
+}
+
+impl Draft<'_> {
+    fn show(&mut self, at: usize) {
+        let entry = &self.history.entries[at];
+        let bar = self.follow(at);
+        let row = Row(entry.ms, entry.actor(), entry.describe(&self.history.case), mark(&entry.event), bar);
+        self.timeline.rows.push(row);
+    }
+
+    fn fold(&mut self, range: std::ops::Range<usize>) {
+        let entries = &self.history.entries[range.clone()];
+        range.for_each(|at| _ = self.follow(at));
+        self.timeline.rows.push(Row(entries[0].ms, "fold", excerpt::summary(entries), "", None));
+    }
+
+    /// Begins and ends the bars that an entry does, at the next row. Returns the bar that it belongs to.
+    fn follow(&mut self, at: usize) -> Option<usize> {
+        let entry = &self.history.entries[at];
+        let here = Place { entry: at, row: self.timeline.rows.len() };
+        let key = (entry.at, self.life(entry)?);
+        let ended = ends(&entry.event).then(|| self.open.remove(&key)).flatten();
+        // A bar that lies within one fold is not drawn.
+        if let Some(from) = ended.filter(|from| from.row != here.row) {
+            self.draw(from, here.row, Some(entry));
+        }
+        if begins(&entry.event) {
+            self.open.insert(key, here);
+        }
+        self.open.get(&key).or(ended.as_ref()).map(|from| from.entry)
+    }
+
+    fn life(&mut self, entry: &Entry) -> Option<Life> {
+        let event = match &entry.event {
+            Event::Asked(asked) => return Some(Life::Operation(asked.id)),
+            Event::Answered { id, .. } | Event::Cancelled { id } => return Some(Life::Operation(*id)),
+            Event::State(_) => return Some(Life::State),
+            Event::Network { fault, .. } => return Some(Life::Network(*fault as u8)),
+            Event::Server(event) => event,
+            _ => return None,
+        };
+        Some(match event {
+            ServerEvent::Opened { conn }
+            | ServerEvent::Closed { conn, .. }
+            | ServerEvent::StdinClosed { conn }
+            | ServerEvent::Signalled { conn, .. }
+            | ServerEvent::Exited { conn, .. } => Life::Connection(*conn),
+            ServerEvent::Sent(sent) => Life::Connection(sent.conn),
+            ServerEvent::Received(received) => {
+                self.carriers.insert((entry.at, received.exchange), received.conn);
+                Life::Connection(received.conn)
+            }
+            ServerEvent::Responded(Responded { exchange, .. })
+            | ServerEvent::StreamEnded { exchange, .. } => {
+                Life::Connection(*self.carriers.get(&(entry.at, *exchange))?)
+            }
+            // On stdio a session is a process, which has its bar already.
+            ServerEvent::SessionStarted { session } | ServerEvent::SessionEnded { session, .. }
+                if !self.is_stdio(entry) =>
+            {
+                Life::Session(*session)
+            }
+            _ => return None,
+        })
+    }
+
+    fn is_stdio(&self, entry: &Entry) -> bool {
+        self.history.case.server(entry.at).transport == Transport::Stdio
+    }
+
+    fn draw(&mut self, from: Place, to: usize, end: Option<&Entry>) {
+        let start = &self.history.entries[from.entry];
+        let (lane, label, tone) = match &start.event {
+            Event::Asked(asked) => {
+                let tone = match end.map(|end| &end.event) {
+                    Some(Event::Answered { outcome, .. }) if outcome.is_success() => "good",
+                    Some(_) => "bad",
+                    None => "doubtful",
+                };
+                let what = asked.tool.clone().unwrap_or_else(|| asked.op.to_string());
+                ("app", format!("#{} {what}", asked.id), tone)
+            }
+            Event::State(state) => ("client", state.clone(), tone_of(state)),
+            Event::Server(ServerEvent::Opened { conn }) => {
+                let noun = if self.is_stdio(start) { "process" } else { "socket" };
+                ("wire", format!("{noun} {conn}"), "busy")
+            }
+            Event::Server(ServerEvent::SessionStarted { session }) => {
+                ("server", format!("session {session}"), "quiet")
+            }
+            Event::Network { fault, .. } => ("fault", format!("network {fault}"), "fault"),
+            _ => return,
+        };
+        let server = if start.at == Target::Second { "[second] " } else { "" };
+        let label = printable(&format!("{server}{}", clip(&label, 40)));
+        let lasted =
+            end.map_or("to the end".to_owned(), |end| length(Duration::from_millis(end.ms - start.ms)));
+        self.timeline.bars.push(Bar(from.entry, lane, from.row, to, label, tone, lasted));
+    }
+
+    fn finish(mut self) -> Timeline {
+        let last = self.timeline.rows.len().saturating_sub(1);
+        for from in std::mem::take(&mut self.open).into_values() {
+            self.draw(from, last, None);
+        }
+        self.timeline.bars.sort_by_key(|bar| bar.0);
+        self.timeline
+    }
+}
+
+fn begins(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::Asked(_)
+            | Event::State(_)
+            | Event::Network { active: true, .. }
+            | Event::Server(ServerEvent::Opened { .. } | ServerEvent::SessionStarted { .. })
+    )
+}
+
+fn ends(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::Answered { .. }
+            | Event::State(_)
+            | Event::Network { active: false, .. }
+            | Event::Server(ServerEvent::Closed { .. } | ServerEvent::SessionEnded { .. })
+    )
+}
+
+fn tone_of(state: &str) -> &'static str {
+    match state {
+        "serving" => "good",
+        "connecting" => "busy",
+        "backoff" | "parked" => "doubtful",
+        _ => "quiet",
+    }
+}
+
+/// The symbol for an event that no bar shows.
+fn mark(event: &Event) -> &'static str {
+    match event {
+        Event::Crash(_) | Event::Server(ServerEvent::Violation(_)) => "breach",
+        Event::Unreachable {} | Event::Server(ServerEvent::Refused) => "refusal",
+        Event::Server(ServerEvent::Fired(_)) => "fault",
+        Event::Server(ServerEvent::Received(_)) => "request",
+        Event::Server(ServerEvent::Sent(_) | ServerEvent::Responded(_)) => "reply",
+        Event::Server(
+            ServerEvent::Closed { by: Side::Server, .. }
+            | ServerEvent::Exited { by: Side::Server, .. }
+            | ServerEvent::SessionEnded { by: Side::Server, .. }
+            | ServerEvent::StreamEnded { by: Side::Server, complete: false, .. },
+        ) => "cut",
+        Event::Cancelled { .. }
+        | Event::Login {}
+        | Event::Server(
+            ServerEvent::StdinClosed { .. }
+            | ServerEvent::Signalled { .. }
+            | ServerEvent::ToolRan { .. }
+            | ServerEvent::ToolsChanged { .. }
+            | ServerEvent::Grant { .. },
+        ) => "event",
+        Event::Stage(_) | Event::Stopped(_) => "stage",
+        _ => "",
+    }
+}

@@ -1,0 +1,61 @@
+//! A whole history as a terminal shows it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anstyle::Style;
+
+use super::{
+    excerpt::{self, Stretch},
+    terminal::{BAD, DOUBTFUL, FAINT, STRONG},
+};
+use crate::{
+    checks::{Finding, Level},
+    history::{Entry, History},
+    scenario::Case,
+    text::{instant, length},
+};
+
+const MOST_EVENTS: usize = 600;
+/// A pause this long gets a line of its own.
+const LONG_PAUSE: Duration = Duration::from_secs(10);
+
+/// Hands each line to `emit`. Unless `everything` is wanted, repeats are folded.
+pub(crate) fn print(history: &History, findings: &[Finding], everything: bool, mut emit: impl FnMut(String)) {
+    let History { case, entries, .. } = history;
+    let stretches = match everything {
+        true => vec![Stretch { entries: 0..entries.len(), shown: true }],
+        false => excerpt::stretches(entries, findings, MOST_EVENTS),
+    };
+    let blamed: BTreeMap<_, _> = (findings.iter().rev())
+        .flat_map(|finding| finding.evidence.iter().map(move |&at| (at, finding)))
+        .collect();
+    let aside = |text: String| format!("{FAINT}{:>14}  {text}{FAINT:#}", "...");
+    for Stretch { entries: range, shown } in stretches {
+        if !shown {
+            emit(aside(format!("left out, {}", excerpt::summary(&entries[range]))));
+            continue;
+        }
+        for at in range {
+            let pause = entries[at].time() - entries[at.saturating_sub(1)].time();
+            if pause >= LONG_PAUSE && !everything {
+                emit(aside(format!("idle for {}", length(pause))));
+            }
+            let blame = blamed.get(&at).map(|finding| {
+                let style = if finding.level == Level::Warning { DOUBTFUL } else { BAD };
+                format!("  {style}<< {}{style:#}", finding.check)
+            });
+            emit(line(&entries[at], case) + &blame.unwrap_or_default());
+        }
+    }
+}
+
+/// One event, with its time and its actor.
+pub(crate) fn line(entry: &Entry, case: &Case) -> String {
+    let (at, actor) = (instant(entry.time()), entry.actor());
+    let style = match actor {
+        "fault" => DOUBTFUL,
+        "harness" => STRONG,
+        _ => Style::new(),
+    };
+    format!("{FAINT}{at:>14}{FAINT:#}  {style}{actor:<7} {}{style:#}", entry.describe(case))
+}
