@@ -1,0 +1,10 @@
+//! The `mcp-chaos` binary and library, used as their users use them.
+
+mod authoring;
+mod baseline;
+mod corpus;
+mod determinism;
+mod manual;
+mod run;
+mod subjects;
+mod support;

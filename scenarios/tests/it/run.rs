@@ -1,0 +1,161 @@
+//! `mcp-chaos run`: its output, its files and its exit statuses.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::support::{Scratch, assert_says};
+
+const NEVER_FIRES: &str = r#"format = 1
+about = "Nobody calls charge."
+check = "recovers"
+fault = [{ when.tool = "charge", do.cut = {} }]"#;
+
+#[test]
+fn a_pass_prints_one_line_for_the_scenario_and_writes_the_report() {
+    let scratch = Scratch::new();
+    let ran = scratch.chaos("run ping-dropped --transport stdio --seed 7 --out out", 0);
+    assert_eq!(ran.stdout.lines().filter(|line| line.contains("ping-dropped")).count(), 1);
+    assert_says(&ran.stdout, &["PASS ping-dropped", "1 passed, 0 failed"]);
+
+    let report = scratch.json("out/report.json");
+    assert_eq!((&report["format"], &report["client"]["name"]), (&json!(1), &json!("reference")));
+    let run = &report["runs"][0];
+    let expected = json!({
+        "scenario": "ping-dropped", "variant": null, "transport": "stdio", "revision": "2025-11-25", "seed": 7,
+        "verdict": "pass", "reason": null, "findings": [],
+    });
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(run.get(key), Some(value), "{key}");
+    }
+    assert!(run["virtual_ms"].as_u64().unwrap() > 900_000);
+    assert!(scratch.path("out").join(run["history"].as_str().unwrap()).is_file());
+}
+
+#[test]
+fn a_failure_shows_its_check_its_events_and_a_command_that_replays_it() {
+    let scratch = Scratch::new();
+    let ran = scratch.chaos("run child-exit-mid-call --client mutant:resends-every-call --seed 9 --out a", 1);
+    assert_says(
+        &ran.stdout,
+        &["FAIL child-exit-mid-call", "at-most-once (practice)", "0:00:05.0", "runs charge"],
+    );
+
+    let replay = ran.stdout.lines().find_map(|line| line.trim().strip_prefix("replay: mcp-chaos ")).unwrap();
+    scratch.chaos(&format!("{replay} --out b"), 1);
+    let (original, replayed) = (scratch.json("a/report.json"), scratch.json("b/report.json"));
+    assert_eq!(replayed["runs"], json!([original["runs"][0]]));
+}
+
+#[test]
+fn fail_on_lets_lesser_findings_pass() {
+    let scratch = Scratch::new();
+    scratch.chaos(
+        "run ping-dropped --client mutant:ping-silence-is-death --transport stdio --fail-on should --out out",
+        0,
+    );
+    assert_eq!(scratch.json("out/report.json")["runs"][0]["findings"][0]["check"], "contained");
+}
+
+#[test]
+fn a_fault_that_never_fires_is_inconclusive() {
+    let scratch = Scratch::new();
+    scratch.write("my folder/naïve.toml", NEVER_FIRES);
+    let ran = scratch.chaos("run 'my folder' healthy-control", 3);
+    assert_says(&ran.stdout, &["INCONCLUSIVE naïve", "a fault never fired", "PASS healthy-control"]);
+}
+
+#[test]
+fn bad_usage_and_empty_selections_exit_with_2() {
+    let scratch = Scratch::new();
+    scratch.write("a/twin.toml", NEVER_FIRES);
+    scratch.write("b/twin.toml", NEVER_FIRES);
+    scratch.write("file", "");
+    for (args, phrase) in [
+        ("run ping-droped", "did you mean `ping-dropped`?"),
+        ("run --client mutant:no-cal-timeout", "did you mean `mutant:no-call-timeout`?"),
+        ("run child-exit-mid-call --transport http", "no selected scenario"),
+        ("run ping-dropped --shard 9/9", "holds no run"),
+        ("run --shard 0/2", "I from 1 to N"),
+        ("run --seeds 0", "--seeds"),
+        ("run --revision 2020-01-01", "2025-11-25"),
+        ("run a b", "same name"),
+        ("run healthy-control --out file", "cannot write to the folder"),
+    ] {
+        assert_says(&scratch.chaos(args, 2).stderr, &[phrase]);
+    }
+}
+
+#[test]
+fn shards_share_the_runs_out_exactly() {
+    let scratch = Scratch::new();
+    let made = |args: &str, out: &str| {
+        scratch.chaos(&format!("run healthy-control ping-dropped --seeds 2 {args} --out {out}"), 0);
+        scratch.files(&format!("{out}/histories")).into_keys().collect::<Vec<_>>()
+    };
+    let mut shards: Vec<_> =
+        (1..=3).flat_map(|i| made(&format!("--shard {i}/3"), &format!("shard{i}"))).collect();
+    shards.sort();
+    assert_eq!(shards, made("", "whole"));
+}
+
+#[test]
+fn nothing_of_the_users_in_the_output_folder_is_touched_and_no_temporary_file_stays() {
+    let scratch = Scratch::new();
+    scratch.write("out/notes.txt", "mine");
+    scratch.write("out/histories/old.jsonl", "mine too");
+    scratch.chaos("run healthy-control --transport sse --out out", 0);
+    let names = |folder| {
+        std::fs::read_dir(scratch.path(folder))
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+    };
+    let expected = ["histories", "junit.xml", "notes.txt", "report.html", "report.json"].map(String::from);
+    assert_eq!(names("out").collect::<BTreeSet<_>>(), expected.into());
+    assert_eq!(names("out/histories").count(), 2);
+    assert_eq!(scratch.read("out/notes.txt") + &scratch.read("out/histories/old.jsonl"), "minemine too");
+}
+
+#[test]
+fn colour_appears_only_where_it_is_wanted() {
+    let scratch = Scratch::new();
+    let is_coloured = |variables: &[&str]| {
+        let mut command = scratch.command();
+        command
+            .args(["run", "healthy-control", "--transport", "sse"])
+            .envs(variables.iter().map(|name| (name, "1")));
+        command.output().unwrap().stdout.contains(&0x1b)
+    };
+    assert_eq!(
+        [is_coloured(&[]), is_coloured(&["CLICOLOR_FORCE"]), is_coloured(&["CLICOLOR_FORCE", "NO_COLOR"])],
+        [false, true, false]
+    );
+}
+
+#[cfg(unix)]
+#[test]
+fn an_interrupted_run_reports_what_finished() {
+    use std::{
+        io::{BufRead, BufReader},
+        process::{Command, Stdio},
+    };
+
+    use nix::{sys::signal, unistd::Pid};
+
+    let scratch = Scratch::new();
+    let args = "run child-exit-mid-call rapid-drop-parking --no-skip --jobs 1 --out out".split(' ');
+    let mut child = Command::new(crate::support::BINARY)
+        .args(args)
+        .current_dir(scratch.path(""))
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.contains("PASS child-exit-mid-call")));
+    signal::kill(Pid::from_raw(child.id() as i32), signal::SIGINT).unwrap();
+    assert!(lines.any(|line| line.contains("Interrupted")));
+    assert_eq!(child.wait().unwrap().code(), Some(3));
+
+    let report = scratch.json("out/report.json");
+    assert_eq!((&report["interrupted"], report["runs"].as_array().unwrap().len()), (&json!(true), 2));
+}
