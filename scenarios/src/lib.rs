@@ -16,6 +16,7 @@ mod adapter;
 mod checks;
 #[doc(hidden)]
 pub mod cli;
+mod explore;
 mod history;
 mod interrupt;
 mod live;

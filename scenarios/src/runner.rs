@@ -171,6 +171,7 @@ mod tests {
         let Judged { judgement, .. } = confirmed(|_| {
             let finding = |&check| Finding {
                 check,
+                rule: String::new(),
                 level: Level::Practice,
                 message: String::new(),
                 page: None,

@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 
 use self::run::Run;
 pub use self::verdict::Verdict;
-pub(crate) use self::verdict::{Judgement, Referee, judge};
+pub(crate) use self::verdict::{Judgement, Referee, is_sound, judge};
 
 /// A promise that a client makes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -104,6 +104,8 @@ impl fmt::Display for Level {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Finding {
     pub check: Check,
+    /// Which of the check's rules was broken.
+    pub rule: String,
     pub level: Level,
     pub message: String,
     /// The specification's page, such as `2025-11-25/basic/lifecycle`, for a `must` or a `should`.
@@ -137,7 +139,7 @@ impl Coverage {
 /// Where a check reports. Of each rule it keeps the first breach and counts the rest.
 struct Findings {
     check: Check,
-    found: Vec<(String, Finding)>,
+    found: Vec<Finding>,
 }
 
 impl Findings {
@@ -148,25 +150,26 @@ impl Findings {
         message: impl fmt::Display,
         evidence: impl IntoIterator<Item = usize>,
     ) -> &mut Finding {
-        let place = self.found.iter().position(|(known, _)| known == rule);
+        let place = self.found.iter().position(|known| known.rule == rule);
         if let Some(place) = place {
-            self.found[place].1.repeats += 1;
+            self.found[place].repeats += 1;
         } else {
             let mut evidence: Vec<usize> = evidence.into_iter().collect();
             evidence.sort_unstable();
             evidence.dedup();
             let finding = Finding {
                 check: self.check,
+                rule: rule.to_owned(),
                 level,
                 message: message.to_string(),
                 page: None,
                 evidence,
                 repeats: 0,
             };
-            self.found.push((rule.to_owned(), finding));
+            self.found.push(finding);
         }
         let place = place.unwrap_or(self.found.len() - 1);
-        &mut self.found[place].1
+        &mut self.found[place]
     }
 }
 
@@ -181,5 +184,5 @@ impl Finding {
 fn apply(check: Check, judge: Judge, run: &Run<'_>) -> (Coverage, Vec<Finding>) {
     let mut findings = Findings { check, found: Vec::new() };
     let coverage = judge(run, &mut findings);
-    (coverage, findings.found.into_iter().map(|(_, finding)| finding).collect())
+    (coverage, findings.found)
 }

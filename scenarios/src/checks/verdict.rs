@@ -54,6 +54,12 @@ pub(crate) fn judge(history: &History, fail_on: Level) -> Judgement {
     judge_run(&Run::new(&history.case, &history.client, &history.entries), fail_on)
 }
 
+/// Whether the run came to its end with a client that works, so that the checks' silence means something.
+pub(crate) fn is_sound(history: &History) -> bool {
+    let run = Run::new(&history.case, &history.client, &history.entries);
+    run.stage(Stage::End).is_some() && worked(&run)
+}
+
 fn judge_run(run: &Run<'_>, fail_on: Level) -> Judgement {
     let mut findings = Vec::new();
     let mut main = Coverage::Nothing;

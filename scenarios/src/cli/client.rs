@@ -1,6 +1,6 @@
 //! The options that choose the client under test and how it is run, for `run` and `explore` alike.
 
-use std::{num::NonZeroUsize, str::FromStr, sync::Arc};
+use std::{iter::StepBy, num::NonZeroUsize, ops::Range, str::FromStr, sync::Arc};
 
 use clap::ValueEnum;
 
@@ -134,6 +134,13 @@ pub(super) struct Shard {
 
 impl Shard {
     pub const ALL: Self = Self { index: 1, count: 1 };
+
+    /// Those that it holds of `total` items, which are numbered from 0.
+    pub fn items(self, total: u64) -> StepBy<Range<usize>> {
+        let [index, count, total] =
+            [self.index, self.count, total].map(|n| n.try_into().unwrap_or(usize::MAX));
+        (index - 1..total).step_by(count)
+    }
 
     pub fn holds(self, item: u64) -> bool {
         item % self.count == self.index - 1

@@ -6,6 +6,7 @@ mod author;
 mod browse;
 mod client;
 mod console;
+mod explore;
 mod mutants;
 mod run;
 mod timeline;
@@ -38,6 +39,8 @@ struct Cli {
 enum Command {
     /// Run scenarios against a client and judge it
     Run(run::Args),
+    /// Generate scenarios, and shrink each failure to a small file
+    Explore(explore::Args),
     /// List the scenarios
     List(browse::ListArgs),
     /// Print a scenario's file
@@ -109,6 +112,7 @@ type Outcome = Result<Exit, Error>;
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::run(&args),
+        Command::Explore(args) => explore::run(&args),
         Command::List(args) => browse::list(&args),
         Command::Show(args) => browse::show(&args),
         Command::Timeline(args) => timeline::run(&args),

@@ -18,9 +18,9 @@ pub(super) struct Args {
     /// Built-in scenarios by name, theme or tag; or your own files and folders [default: all built-in ones]
     #[arg(value_name = "NAME|FILE|DIR")]
     scenarios: Vec<PathBuf>,
-    /// The seed
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    seed: u64,
+    /// The seed [default: the scenario's own, or 1]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
 }
 
 pub(super) fn run(args: &Args) -> Outcome {
@@ -61,7 +61,7 @@ pub(super) fn run(args: &Args) -> Outcome {
 }
 
 /// Runs the mutant until one of the scenario's runs fails `check`. Otherwise returns the checks that did fail.
-fn hunt(file: &ScenarioFile, mutant: &str, check: Check, seed: u64) -> Result<(), BTreeSet<Check>> {
+fn hunt(file: &ScenarioFile, mutant: &str, check: Check, seed: Option<u64>) -> Result<(), BTreeSet<Check>> {
     let mutant = mutants::find(mutant).expect("a scenario's mutants are validated when it is loaded");
     let runner = Runner {
         client: Client::Simulated(Arc::new(Reference::mutated(mutant))),
@@ -69,7 +69,7 @@ fn hunt(file: &ScenarioFile, mutant: &str, check: Check, seed: u64) -> Result<()
         fail_on: Level::Practice,
     };
     let mut failed = BTreeSet::new();
-    for case in Matrix::default().cases(&file.name, &file.scenario, seed) {
+    for case in Matrix::default().cases(&file.name, &file.scenario, file.scenario.first_seed(seed)) {
         let findings = runner.run(&case).judgement.findings;
         failed.extend(
             findings.iter().filter(|finding| finding.level >= Level::Practice).map(|finding| finding.check),

@@ -46,12 +46,12 @@ pub(super) struct Args {
     /// Only on these transports: stdio, http, sse
     #[arg(long, value_delimiter = ',')]
     transport: Vec<Transport>,
-    /// The server's revisions [default: 2025-11-25 and 2026-07-28]
+    /// The server's revisions [default: the scenario's own, or 2025-11-25 and 2026-07-28]
     #[arg(long, value_name = "DATE", value_delimiter = ',')]
     revision: Vec<Revision>,
-    /// The first seed
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    seed: u64,
+    /// The first seed [default: the scenario's own, or 1]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
     /// How many seeds
     #[arg(long, value_name = "K", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=MAX_RUNS))]
     seeds: u64,
@@ -134,14 +134,17 @@ fn plan<'a>(args: &Args, files: &'a [ScenarioFile], live: bool) -> Result<Vec<Pl
         Matrix { variant: args.variant.clone(), transports: args.transport.clone(), revisions, live };
     let cases: Vec<_> = (files.iter())
         .flat_map(|file| {
-            matrix.cases(&file.name, &file.scenario, args.seed).into_iter().map(move |case| (file, case))
+            matrix
+                .cases(&file.name, &file.scenario, file.scenario.first_seed(args.seed))
+                .into_iter()
+                .map(move |case| (file, case))
         })
         .collect();
     if cases.len() as u64 * args.seeds > MAX_RUNS {
         return Err(format!("that is more than the limit of {MAX_RUNS} runs; use fewer seeds").into());
     }
     let seeded = cases.iter().flat_map(|(file, case)| {
-        (0..args.seeds).map(|offset| (*file, Case { seed: args.seed.wrapping_add(offset), ..case.clone() }))
+        (0..args.seeds).map(|offset| (*file, Case { seed: case.seed.wrapping_add(offset), ..case.clone() }))
     });
     let shard = args.shard.unwrap_or(Shard::ALL);
     let plan: Vec<_> = seeded.zip(0..).filter(|(_, index)| shard.holds(*index)).map(|(run, _)| run).collect();

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The revisions that stand for their eras.
-const DEFAULT_REVISIONS: [Revision; 2] = [Revision::V2025_11_25, Revision::V2026_07_28];
+pub(crate) const DEFAULT_REVISIONS: [Revision; 2] = [Revision::V2025_11_25, Revision::V2026_07_28];
 
 /// Which runs to make of each scenario.
 #[derive(Clone, Debug, Default)]
@@ -27,7 +27,8 @@ pub(crate) struct Matrix {
 impl Matrix {
     /// The runs of one scenario for one seed, in a stable order.
     pub fn cases(&self, name: &str, scenario: &Scenario, seed: u64) -> Vec<Case> {
-        let revisions = if self.revisions.is_empty() { &DEFAULT_REVISIONS[..] } else { &self.revisions };
+        let chosen = [&self.revisions, &scenario.revisions].into_iter().find(|list| !list.is_empty());
+        let revisions = chosen.map_or(&DEFAULT_REVISIONS[..], Vec::as_slice);
         let mut cases = Vec::new();
         for (variant, version) in scenario.versions() {
             if self.variant.is_some() && self.variant != variant {

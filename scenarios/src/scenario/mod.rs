@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub(crate) use self::{
-    case::{Case, Matrix},
+    case::{Case, DEFAULT_REVISIONS, Matrix},
     diagnostic::{LoadError, did_you_mean},
     expect::{Counted, Expectation},
     load::ScenarioFile,
@@ -70,6 +70,12 @@ pub(crate) struct Scenario {
     /// The oldest revision that it runs on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub since: Option<Revision>,
+    /// The revisions that it runs on, unless `--revision` is given. By default one for each era.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revisions: Vec<Revision>,
+    /// The seed, unless `--seed` is given. By default 1. Only a race that other seeds miss needs it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub seed: Option<u64>,
     /// Features without which a client skips it, beyond those that its steps imply.
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs: Vec<Feature>,
@@ -181,6 +187,11 @@ impl Scenario {
 
     pub fn quiet(&self) -> Duration {
         self.quiet.map_or(Duration::ZERO, Duration::from)
+    }
+
+    /// The seed of its first run, given the one that the user `chose`.
+    pub fn first_seed(&self, chose: Option<u64>) -> u64 {
+        chose.or(self.seed).unwrap_or(1)
     }
 
     /// Whether the client holds both servers at once, by name.

@@ -40,4 +40,8 @@ pub(crate) enum NetworkKind {
     Crash,
 }
 
+impl NetworkKind {
+    pub const ALL: [Self; 4] = [Self::Partition, Self::Hold, Self::Latency, Self::Crash];
+}
+
 display_as_in_files!(NetworkKind);

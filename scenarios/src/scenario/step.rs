@@ -53,7 +53,7 @@ pub(crate) struct Step {
     /// For `call`: the deadline. By default the client's own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timeout: Option<Span>,
-    /// For `call`: cancels it after this long.
+    /// For `call`, and for the reference client's `connect`: cancels it after this long.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cancel_after: Option<Span>,
     /// For `connect` and `reconfigure`: the configuration entry that the client is given.
@@ -91,6 +91,7 @@ impl Step {
         [
             (matches!(self.verb, Verb::Reconnect | Verb::Reconfigure), Feature::Control),
             (self.cancel_after.is_some(), Feature::Cancel),
+            (self.cancel_after.is_some() && self.verb == Verb::Connect, Feature::Policy),
             (self.when.is_some(), Feature::States),
             (self.server == Target::Second, Feature::Pool),
         ]

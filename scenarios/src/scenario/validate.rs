@@ -55,6 +55,8 @@ pub(super) fn scenario(file: &Scenario) -> Outcome {
     require(file.calm() + file.quiet() <= MAX_RUN, "quiet", &too_long)?;
     let earlier = file.live_calm.is_none_or(|live| live.duration() <= file.calm());
     require(earlier, "live_calm", "`live_calm` must not be later than `calm`")?;
+    let in_order = file.revisions.is_sorted_by(|earlier, later| earlier < later);
+    require(in_order, "revisions", "`revisions` must list each once, the oldest first")?;
     each("sources", &file.sources, |source| {
         let is_web = url::Url::parse(source).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         require(is_web, "", "a source is an http or https URL")
@@ -202,8 +204,9 @@ fn step(file: &Scenario, step: &Step) -> Outcome {
         ("takes", step.takes.is_some()),
         ("bytes", step.bytes.is_some()),
         ("timeout", step.timeout.is_some()),
-        ("cancel_after", step.cancel_after.is_some()),
     ];
+    let can_cancel = matches!(step.verb, Verb::Call | Verb::Connect);
+    only_for(can_cancel, "`call` and `connect`", &[("cancel_after", step.cancel_after.is_some())])?;
     only_for(step.verb == Verb::Call, "`do = \"call\"`", &of_calls)?;
     only_for(step.tool() == "sleep", "`tool = \"sleep\"`", &[("takes", step.takes.is_some())])?;
     only_for(step.verb == Verb::Tools, "`do = \"tools\"`", &[("sees", step.sees.is_some())])?;

@@ -1,0 +1,108 @@
+//! The choices that a correct server and a sensible user are free to make.
+
+use mcp_fault_servers::{OAuthSettings, Replies, Span, Transport};
+use serde_json::{Value, json};
+
+use super::Draw;
+use crate::{
+    adapter::protocol::Feature,
+    explore::dice::{ms, secs},
+};
+
+/// Values with which the reference client must still keep every promise. `docs/explore.md` states the ranges.
+fn safe_policies() -> [(&'static str, Vec<Value>); 17] {
+    let values = |values: Value| values.as_array().cloned().unwrap_or_default();
+    [
+        ("backoff", json!(["250ms", "2s"])),
+        ("backoff_max", json!(["5s", "30s"])),
+        ("first_retries", json!([0, 1, 5])),
+        ("retries", json!([0, 1, 2, 8])),
+        ("parked_max", json!(["3m"])),
+        ("attempt_burst", json!([1, 1, 3])),
+        ("attempt_interval", json!(["2s", "5s"])),
+        ("keepalive_timeout", json!(["10s"])),
+        ("check_timeout", json!(["10s"])),
+        ("connect_timeout", json!(["15s", "30s"])),
+        ("shutdown_timeout", json!(["2s", "5s"])),
+        ("call_timeout", json!(["30s", "2m"])),
+        ("resends", json!([0, 1, 4])),
+        ("max_concurrent_calls", json!([1, 2])),
+        ("breaker_threshold", json!([2, 5])),
+        ("breaker_cooldown", json!(["5s", "20s"])),
+        ("discover_timeout", json!(["1s", "5s"])),
+    ]
+    .map(|(key, options)| (key, values(options)))
+}
+
+impl Draw<'_> {
+    pub(super) fn server(&mut self) {
+        let (period, other_period) = (self.period(), self.period());
+        let (dice, server) = (&mut *self.dice, &mut self.scenario.server);
+        let handshake = !self.revision.is_stateless();
+        server.tools = !dice.one_in(60);
+        server.page_size = dice.sometimes(6, &[1, 2]);
+        server.ping_every = dice.sometimes(12, &[period.max(secs(10))]).filter(|_| handshake);
+        if self.transport == Transport::Stdio {
+            server.startup = dice.sometimes(6, &[ms(50), secs(2), secs(4)]).unwrap_or_default();
+            return;
+        }
+        server.heartbeat = dice.sometimes(12, &[other_period]);
+        if self.client.claims(Feature::Oauth) && dice.one_in(5) {
+            let lifetime = dice.pick(&[secs(3_600), other_period.max(secs(30))]);
+            let oauth = OAuthSettings::default().token_lifetime(lifetime);
+            server.oauth = Some(oauth.rotate(!dice.one_in(4)).expires_in(!dice.one_in(3)));
+        } else if dice.one_in(10) {
+            server.bearer = Some("first-token".to_owned());
+        }
+        if self.transport == Transport::Http {
+            server.replies = dice.pick(&[Replies::Sse, Replies::Sse, Replies::Json]);
+        }
+        if self.transport == Transport::Http && handshake {
+            server.get_stream = !dice.one_in(6);
+            server.sessions = !dice.one_in(10);
+            server.event_ids = server.sessions && dice.one_in(2);
+            server.retry = dice.sometimes(4, &[ms(500), secs(3)]);
+            server.session_idle = dice.sometimes(12, &[period.max(secs(10))]).filter(|_| server.sessions);
+        }
+    }
+
+    pub(super) fn policy(&mut self) {
+        let honours = |option| self.client.honours.contains(option);
+        let (keepalive, connect_timeout) = (honours("keepalive_ms"), honours("connect_timeout_ms"));
+        if keepalive && !self.dice.one_in(3) {
+            let period = self.period().clamp(secs(5), secs(180));
+            self.set("keepalive", period);
+        }
+        if !self.client.is_ours() {
+            if connect_timeout && self.dice.one_in(4) {
+                self.set("connect_timeout", secs(30));
+            }
+            return;
+        }
+        // Without jitter the client's timers fall on round instants, where the scenario's own events are.
+        if let Some(jitter) = self.dice.sometimes(2, &[0.0, 0.0, 0.0, 0.3]) {
+            self.scenario.client.insert("jitter".to_owned(), json!(jitter));
+        }
+        let policies = safe_policies();
+        for _ in 0..self.dice.pick(&[0, 0, 1, 2, 4]) {
+            let (key, options) = self.dice.pick(&policies.each_ref());
+            self.scenario.client.insert((*key).to_owned(), self.dice.pick(options));
+        }
+        if self.transport == Transport::Stdio {
+            // A scenario's `keepalive` turns it on for stdio too.
+            if self.scenario.client.contains_key("keepalive") && self.dice.one_in(4) {
+                self.scenario.client.insert("stdio_keepalive".to_owned(), json!(false));
+            }
+            for limit in ["idle_limit", "lifetime_limit"] {
+                if self.dice.one_in(6) {
+                    let period = self.period();
+                    self.set(limit, period);
+                }
+            }
+        }
+    }
+
+    fn set(&mut self, key: &str, span: Span) {
+        self.scenario.client.insert(key.to_owned(), json!(span));
+    }
+}
