@@ -27,24 +27,28 @@ pub(super) struct Skipper {
     runtime: Handle,
     time: Time,
     timers: Timers,
-    parks: u64,
+    activity: u64,
     last_awake: u64,
 }
 
 impl Skipper {
     pub fn new(runtime: Handle, time: Time, timers: Timers) -> Self {
-        Self { runtime, time, timers, parks: 0, last_awake: 0 }
+        Self { runtime, time, timers, activity: 0, last_awake: 0 }
     }
 
     /// Whether any of the client's tasks ran in the tick that just ended. Ask once after every tick.
     pub fn client_woke(&mut self) -> bool {
-        // An idle runtime parks once in a tick. One that a timer or a waker rouses has to park again.
-        let parks = self.runtime.metrics().worker_park_count(0);
-        let woke = parks - std::mem::replace(&mut self.parks, parks) > 1;
+        let (count, when_idle) = activity(&self.runtime);
+        let woke = count - std::mem::replace(&mut self.activity, count) > when_idle;
         if woke {
             self.last_awake = self.time.ms();
         }
         woke
+    }
+
+    /// Notes that the client is busy with something from outside.
+    pub fn note_traffic(&mut self) {
+        self.last_awake = self.time.ms();
     }
 
     /// Jumps toward `deadline`, the earliest that anyone has declared. No packet may be on its way.
@@ -62,4 +66,16 @@ impl Skipper {
             self.time.advance(jump);
         }
     }
+}
+
+/// A count that rises when tasks run, and how much it rises in a tick in which none does.
+#[cfg(tokio_unstable)]
+fn activity(runtime: &Handle) -> (u64, u64) {
+    (runtime.metrics().worker_poll_count(0), 0)
+}
+
+/// Stable tokio does not count polls. A timer that a jump has passed shows as one more park; other wake-ups go unseen.
+#[cfg(not(tokio_unstable))]
+fn activity(runtime: &Handle) -> (u64, u64) {
+    (runtime.metrics().worker_park_count(0), 2)
 }

@@ -43,10 +43,11 @@ impl Ticker<'_, '_> {
         let mut restless = Restlessness::default();
         while !finished && let Some(ticks) = pulse.beat() {
             let (woke, quiet) = (skipper.client_woke(), !self.has_packets_in_flight());
-            if !quiet
-                || recorder.count() != restless.entries
-                || time.ms() - restless.since_ms > POLLING_WINDOW_MS
-            {
+            let eventful = !quiet || recorder.count() != restless.entries;
+            if eventful {
+                skipper.note_traffic();
+            }
+            if eventful || time.ms() - restless.since_ms > POLLING_WINDOW_MS {
                 restless = Restlessness { since_ms: time.ms(), entries: recorder.count(), wakeups: 0 };
             }
             restless.wakeups += u64::from(woke);
