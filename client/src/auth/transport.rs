@@ -50,7 +50,7 @@ impl Transport {
         let exchange = async {
             let response = self.http.send_direct(&request).await.map_err(|error| error.to_string())?;
             let (head, body) = response.into_parts();
-            let body = body.bytes(MAX_BODY_BYTES).await.map_err(|error| error.to_string())?;
+            let body = crate::net::collect(body, MAX_BODY_BYTES).await.map_err(|error| error.to_string())?;
             Ok(Response::from_parts(head, body.into()))
         };
         tokio::select! {

@@ -45,19 +45,6 @@ impl Body {
         Self { open: Some(Transfer { incoming, connection }), idle }
     }
 
-    /// Reads the whole body. Past `limit` bytes it fails with [`io::ErrorKind::FileTooLarge`].
-    pub async fn bytes(mut self, limit: usize) -> io::Result<Bytes> {
-        let mut all = BytesMut::new();
-        while let Some(chunk) = self.next().await.transpose()? {
-            if chunk.len() > limit - all.len() {
-                let message = format!("the response is larger than the limit of {limit} bytes");
-                return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
-            }
-            all.extend_from_slice(&chunk);
-        }
-        Ok(all.freeze())
-    }
-
     /// Gives up a body that is about to end. If it has by the next request, that request reuses the connection.
     pub fn release(mut self) {
         self.hand_back();
@@ -68,6 +55,22 @@ impl Body {
             idle.put(transfer);
         }
     }
+}
+
+/// Reads the whole body. Past `limit` bytes it fails with [`io::ErrorKind::FileTooLarge`].
+pub(crate) async fn collect(
+    mut body: impl Stream<Item = io::Result<Bytes>> + Unpin,
+    limit: usize,
+) -> io::Result<Bytes> {
+    let mut all = BytesMut::new();
+    while let Some(chunk) = body.next().await.transpose()? {
+        if chunk.len() > limit - all.len() {
+            let message = format!("the response is larger than the limit of {limit} bytes");
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+        }
+        all.extend_from_slice(&chunk);
+    }
+    Ok(all.freeze())
 }
 
 impl Stream for Body {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{Request, Response};
 
-pub(crate) use body::Body;
+pub(crate) use body::{Body, collect};
 use connection::Connection;
 use dial::{Dialer, Origin};
 use idle::IdleSet;

@@ -1,36 +1,237 @@
-#![allow(dead_code, unused)]
-use crate::{failure::Failure, lifecycle::*, transport::Origin};
-use rmcp::model::*;
+//! The protocol on one connection. rmcp numbers the requests, matches the replies and runs the handlers.
+//!
+//! Nothing here times a call out or repeats it: dropping a future cancels its request.
+
+mod bridge;
+mod changes;
+mod handshake;
+mod requests;
+
+use std::{
+    convert::Infallible,
+    sync::{Arc, Mutex, OnceLock},
+};
+
+use futures::{
+    FutureExt, StreamExt,
+    channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded},
+};
+use http::HeaderMap;
+use rmcp::{
+    Peer, RoleClient, ServiceError,
+    model::{
+        CancelledNotification, CancelledNotificationParam, ClientNotification, ClientRequest, CustomRequest,
+        CustomResult, GetExtensions, NumberOrString, RequestId, RequestMetaObject, ServerJsonRpcMessage,
+        ServerPeerInfo, ServerResult, Tool,
+    },
+    service::{PeerRequestOptions, RunningService, serve_directly},
+    transport::DynamicTransportError,
+};
 use serde_json::Value;
-use std::sync::Arc;
-pub(crate) enum Request {
-    Call { method: &'static str, params: Value },
-    List,
+use tokio::sync::{Notify, mpsc};
+
+use self::bridge::{Bridge, Responder};
+pub(crate) use self::requests::Request;
+use crate::{
+    Era,
+    context::{Context, lock},
+    failure::{Cause, Delivery, Failure},
+    transport::{Inbox, Origin, Ticket, Transport},
+};
+
+pub(crate) struct Session {
+    context: Arc<Context>,
+    transport: Transport,
+    inbox: Arc<Inbox>,
+    peer: Peer<RoleClient>,
+    service: Mutex<Option<RunningService<RoleClient, Responder>>>,
+    /// Set by the handshake.
+    server: OnceLock<Arc<ServerPeerInfo>>,
+    /// The `_meta` of every stateless request.
+    stateless_meta: OnceLock<RequestMetaObject>,
+    tools: Mutex<Arc<[Tool]>>,
+    /// For requests whose futures were dropped. `Drop` cannot wait, so [`Session::run`] sends these.
+    cancel: UnboundedSender<ClientNotification>,
+    cancellations: Mutex<Option<UnboundedReceiver<ClientNotification>>>,
+    sockets_renewed: Notify,
 }
-impl Request {
-    pub const PROMPTS: Self = Self::List;
-    pub const RESOURCES: Self = Self::List;
-    pub const RESOURCE_TEMPLATES: Self = Self::List;
-    pub fn is_repeatable(&self, _: &[Tool]) -> bool {
-        todo!()
-    }
-}
-pub(crate) struct Session;
+
 impl Session {
-    pub fn is_stdio(&self) -> bool {
-        todo!()
+    pub fn new(
+        transport: Transport,
+        inbox: Arc<Inbox>,
+        incoming: mpsc::Receiver<ServerJsonRpcMessage>,
+    ) -> Self {
+        let context = inbox.context.clone();
+        let bridge = Bridge { transport: transport.clone(), inbox: inbox.clone(), incoming };
+        let service = serve_directly(Responder(context.clone()), bridge, None);
+        let (cancel, cancellations) = unbounded();
+        Self {
+            context,
+            transport,
+            inbox,
+            peer: service.peer().clone(),
+            service: Some(service).into(),
+            server: OnceLock::new(),
+            stateless_meta: OnceLock::new(),
+            tools: Mutex::default(),
+            cancel,
+            cancellations: Some(cancellations).into(),
+            sockets_renewed: Notify::new(),
+        }
     }
-    pub fn renew_sockets(&self) {}
+
+    /// What the server said of itself in the handshake.
     pub fn server(&self) -> Option<&Arc<ServerPeerInfo>> {
-        None
+        self.server.get()
     }
-    pub async fn probe(&self, _: Probe) -> Result<(), Failure> {
-        todo!()
+
+    pub fn is_stdio(&self) -> bool {
+        matches!(self.transport, Transport::Stdio(_))
     }
-    pub async fn list_tools(&self, _: &Origin) -> Result<Arc<[Tool]>, Failure> {
-        todo!()
+
+    /// Follows the server's changes and sends cancellations.
+    pub async fn run(&self) -> Infallible {
+        let cancellations = lock(&self.cancellations).take().expect("a session runs once");
+        // A cancellation that does not arrive costs the server some work, and us nothing.
+        let cancel = cancellations
+            .for_each_concurrent(None, |it| self.peer.send_notification(it).map(drop).boxed())
+            .boxed();
+        futures::future::join(self.follow_changes(), cancel).await;
+        std::future::pending().await
     }
-    pub async fn perform(&self, _: &Request, _: Origin) -> Result<Value, Failure> {
-        todo!()
+
+    /// Resolves when the child or the stream that carries the whole connection is gone.
+    pub async fn lost(&self) -> Failure {
+        self.inbox.ended().await;
+        self.inbox.ending()
+    }
+
+    pub fn renew_sockets(&self) {
+        self.transport.renew_sockets();
+        if matches!(self.transport, Transport::Streamable(_)) {
+            self.sockets_renewed.notify_waiters();
+        }
+    }
+
+    pub async fn close(&self, polite: bool) {
+        self.inbox.end(Failure::new(Cause::Disconnected, "the connection was closed"));
+        let service = lock(&self.service).take();
+        if let Some(service) = service {
+            // An error here is a panic in rmcp's task, which has been reported where it happened.
+            _ = service.cancel().await;
+        }
+        self.transport.close(polite).await;
+    }
+
+    fn era(&self) -> Era {
+        match self.server() {
+            Some(server) if server.protocol_version.has_initialize() => Era::Handshake,
+            Some(_) => Era::Stateless,
+            None => Era::Auto,
+        }
+    }
+
+    /// Sends a request with the given method, and resolves with its result.
+    async fn ask(&self, method: &str, params: Value, origin: &Origin) -> Result<Value, Failure> {
+        self.request(custom(method, params), Ticket::new(origin.clone(), HeaderMap::new())).await
+    }
+
+    async fn request(&self, mut request: ClientRequest, ticket: Ticket) -> Result<Value, Failure> {
+        let ticket = Arc::new(ticket);
+        let mut options = PeerRequestOptions::no_options();
+        if self.era() == Era::Stateless || request.method() == "server/discover" {
+            options = options.with_meta(self.stateless_meta().clone());
+        }
+        request.extensions_mut().insert(ticket.clone());
+        let Ok(handle) = self.peer.send_request_with_option(request, options).await else {
+            return Err(self.inbox.ending().delivery(Delivery::NotSent));
+        };
+        let mut pending =
+            Pending { session: self, id: Some(handle.id), token: handle.progress_token.0, ticket };
+        let reply = handle.rx.await;
+        pending.id = None;
+        match reply {
+            Ok(Ok(ServerResult::CustomResult(CustomResult(envelope)))) => open_envelope(envelope),
+            Ok(Err(ServiceError::TransportSend(error))) => Err(unwrap_failure(error)),
+            Ok(Err(ServiceError::Cancelled { .. })) => {
+                Err(Failure::new(Cause::Faulty, "the server cancelled the request"))
+            }
+            _ if pending.ticket.abandon() => Err(self.inbox.ending()),
+            _ => Err(self.inbox.ending().delivery(Delivery::NotSent)),
+        }
+    }
+
+    async fn notify(&self, mut notification: ClientNotification, origin: &Origin) -> Result<(), Failure> {
+        notification.extensions_mut().insert(Arc::new(Ticket::new(origin.clone(), HeaderMap::new())));
+        match self.peer.send_notification(notification).await {
+            Ok(()) => Ok(()),
+            Err(ServiceError::TransportSend(error)) => Err(unwrap_failure(error)),
+            Err(_) => Err(self.inbox.ending()),
+        }
+    }
+
+    /// Whether a request that was sent is cancelled by a notification. Stateless HTTP only closes its
+    /// response, and the requests that open a connection are never cancelled.
+    fn cancels_by_notification(&self) -> bool {
+        match self.era() {
+            Era::Handshake => true,
+            Era::Stateless => !matches!(self.transport, Transport::Streamable(_)),
+            Era::Auto => false,
+        }
+    }
+}
+
+/// A request that rmcp has numbered. If this is dropped before the reply, the request is cancelled.
+struct Pending<'a> {
+    session: &'a Session,
+    /// `None` once it has ended.
+    id: Option<RequestId>,
+    token: NumberOrString,
+    ticket: Arc<Ticket>,
+}
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        let written = self.ticket.abandon();
+        if let NumberOrString::Number(token) = self.token {
+            self.session.inbox.forget_progress(token);
+        }
+        let Some(id) = self.id.take() else { return };
+        // rmcp forgets a request only when it sees the cancellation go by. Where the server must not
+        // see one, it gets a ticket that is withdrawn already.
+        let ticket = Arc::new(Ticket::default());
+        if !(written && self.session.cancels_by_notification()) {
+            ticket.abandon();
+        }
+        let params = CancelledNotificationParam::new(Some(id), Some("the client stopped waiting".to_owned()));
+        let mut notification = ClientNotification::from(CancelledNotification::new(params));
+        notification.extensions_mut().insert(ticket);
+        _ = self.session.cancel.unbounded_send(notification);
+    }
+}
+
+/// Recovers our transport's failure from the box in which rmcp returns it.
+fn unwrap_failure(error: DynamicTransportError) -> Failure {
+    error.error.downcast().map_or_else(|other| Failure::new(Cause::Faulty, other), |failure| *failure)
+}
+
+fn custom(method: &str, params: Value) -> ClientRequest {
+    ClientRequest::CustomRequest(CustomRequest::new(method, Some(params)))
+}
+
+/// The result in a reply. A reply that contradicts itself is not guessed at.
+fn open_envelope(mut reply: Value) -> Result<Value, Failure> {
+    let malformed = |what: &str| Failure::new(Cause::Faulty, format!("the server's reply {what}"));
+    match (reply["result"].take(), reply["error"].take()) {
+        (result @ Value::Object(_), Value::Null) => Ok(result),
+        (Value::Null, Value::Null) => Err(match reply["unreadable"].as_str() {
+            Some(why) => malformed(&format!("cannot be read: {why}")),
+            None => malformed("has neither a result nor an error"),
+        }),
+        (Value::Null, error) => Err(serde_json::from_value(error)
+            .map_or_else(|_| malformed("has a malformed error"), Failure::rejected)),
+        (_, Value::Null) => Err(malformed("has a result that is not an object")),
+        _ => Err(malformed("has both a result and an error")),
     }
 }

@@ -1,19 +1,97 @@
-#![allow(missing_docs, dead_code, unused)]
-use crate::lifecycle::*;
+//! The three ways to carry JSON-RPC messages: stdio, Streamable HTTP and the older HTTP+SSE.
+//!
+//! A transport writes [`Outgoing`] messages, hands what it reads to an [`Inbox`], and classifies failures.
+//! It never reconnects and never repeats a request that may have run: those are the machine's decisions.
+
+mod event_stream;
+mod http;
+mod inbox;
+pub(crate) mod routing;
+mod sse;
+mod stdio;
+mod streamable;
+mod ticket;
+
 use std::sync::Arc;
+
+use futures::FutureExt;
+use serde_json::Value;
+
+pub(crate) use self::{
+    http::Http,
+    inbox::{Inbox, Notice, Notices},
+    sse::Sse,
+    stdio::Stdio,
+    streamable::Streamable,
+    ticket::{OnProgress, Origin, Ticket},
+};
+use crate::failure::{Cause, Failure};
+
+/// A JSON-RPC message on its way to the server.
 #[derive(Clone)]
 pub struct Outgoing {
-    pub message: serde_json::Value,
+    /// The whole message.
+    pub message: Value,
+    pub(crate) ticket: Arc<Ticket>,
 }
-pub(crate) type OnProgress = Arc<dyn Fn(rmcp::model::ProgressNotificationParam) + Send + Sync>;
-pub(crate) enum Origin {
-    Upkeep,
-    RequestedAttempt,
-    Call(CallId, Option<OnProgress>),
+
+impl Outgoing {
+    /// The method, unless this is a response.
+    pub fn method(&self) -> Option<&str> {
+        self.message["method"].as_str()
+    }
+
+    /// The id of the reply that this message expects.
+    pub fn request_id(&self) -> Option<i64> {
+        self.method().and(self.message["id"].as_i64())
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(&self.message).expect("a JSON value serializes")
+    }
 }
-pub(crate) enum Notice {
-    Connected(Arc<crate::session::Session>, Arc<[rmcp::model::Tool]>),
-    Report(Report),
-    Event(crate::Event),
+
+#[derive(Clone)]
+pub(crate) enum Transport {
+    Stdio(Arc<Stdio>),
+    Streamable(Arc<Streamable>),
+    Sse(Arc<Sse>),
 }
-pub(crate) struct Notices(pub Epoch, pub tokio::sync::mpsc::Sender<(Epoch, Notice)>);
+
+impl Transport {
+    pub async fn send(self, outgoing: Outgoing) -> Result<(), Failure> {
+        let (ticket, is_request) = (outgoing.ticket.clone(), outgoing.request_id().is_some());
+        // The HTTP futures are boxed so that their size is no cost to a stdio call.
+        let (http, exchange) = match &self {
+            Self::Stdio(stdio) => return stdio.send(outgoing).map(Ok).await,
+            Self::Streamable(streamable) => (&streamable.http, streamable.send(outgoing).boxed()),
+            Self::Sse(sse) => (&sse.http, sse.send(outgoing).boxed()),
+        };
+        if is_request {
+            return ticket.unless_abandoned(exchange).await.unwrap_or(Ok(()));
+        }
+        // Nobody gives up on a notification or a response, so it needs a deadline of its own.
+        let sent = http.context.within(http.context.policy.connect_timeout, exchange).await;
+        sent.unwrap_or_else(|| Err(Failure::new(Cause::Interrupted, "the server took no message in time")))
+    }
+
+    /// Makes later requests use new sockets.
+    pub fn renew_sockets(&self) {
+        match self {
+            Self::Stdio(_) => {}
+            Self::Streamable(streamable) => streamable.http.renew_sockets(),
+            Self::Sse(sse) => sse.http.renew_sockets(),
+        }
+    }
+
+    /// Releases the child or the sockets. The inbox must have ended.
+    pub async fn close(&self, polite: bool) {
+        match self {
+            Self::Stdio(stdio) => stdio.close().await,
+            Self::Streamable(streamable) if polite => streamable.end_session().await,
+            Self::Streamable(_) => {}
+            Self::Sse(sse) => sse.close().await,
+        }
+        self.renew_sockets();
+    }
+}

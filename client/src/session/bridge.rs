@@ -1,0 +1,126 @@
+//! Plugs our transports and the application's handlers into rmcp's service loop.
+
+use std::sync::Arc;
+
+use rmcp::{
+    RoleClient, Service,
+    model::{
+        ClientConfig, ClientJsonRpcMessage, ClientResult, CustomResult, ErrorData, GetExtensions,
+        JsonRpcMessage, ServerJsonRpcMessage, ServerNotification, ServerRequest,
+    },
+    service::{NotificationContext, RequestContext},
+};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use crate::{
+    context::Context,
+    failure::Failure,
+    seams::Sending,
+    transport::{Inbox, Origin, Outgoing, Ticket, Transport},
+};
+
+/// rmcp's view of a connection. A message's [`Ticket`] travels in its extensions.
+pub(super) struct Bridge {
+    pub transport: Transport,
+    pub inbox: Arc<Inbox>,
+    pub incoming: mpsc::Receiver<ServerJsonRpcMessage>,
+}
+
+impl Bridge {
+    fn prepare(&self, message: &ClientJsonRpcMessage) -> Outgoing {
+        let ticket = match message {
+            JsonRpcMessage::Request(request) => request.request.extensions().get::<Arc<Ticket>>(),
+            JsonRpcMessage::Notification(notification) => notification.notification.extensions().get(),
+            _ => None,
+        };
+        let ticket = ticket.cloned().unwrap_or_default();
+        let mut message = json!(message);
+        // rmcp asks for progress on every request. Only the application's calls have a use for it.
+        match (message["params"]["_meta"]["progressToken"].as_i64(), &ticket.origin) {
+            (Some(token), Origin::Call(..)) => self.inbox.expect_progress(token, &ticket),
+            (Some(_), _) => prune(&mut message, &["params", "_meta", "progressToken"]),
+            (None, _) => {}
+        }
+        Outgoing { message, ticket }
+    }
+}
+
+impl rmcp::transport::Transport<RoleClient> for Bridge {
+    type Error = Failure;
+
+    fn send(
+        &mut self,
+        message: ClientJsonRpcMessage,
+    ) -> impl Future<Output = Result<(), Failure>> + Send + 'static {
+        let outgoing = self.prepare(&message);
+        let (transport, inbox) = (self.transport.clone(), self.inbox.clone());
+        async move {
+            // Answers that the server does not read count against its open requests, so they cannot pile up.
+            let permit = outgoing.method().is_none().then(|| inbox.server_requests.try_acquire());
+            let Ok(_permit) = permit.transpose() else { return Ok(()) };
+            let sending = async {
+                let Some(layer) = &inbox.layer else { return transport.send(outgoing).await };
+                let next = move |outgoing| -> Sending<()> { Box::pin(transport.clone().send(outgoing)) };
+                layer.send(outgoing, Arc::new(next)).await
+            };
+            tokio::select! {
+                biased;
+                // rmcp fails the open requests itself, after it has read the replies that came before the end.
+                () = inbox.ended() => Ok(()),
+                outcome = sending => outcome,
+            }
+        }
+    }
+
+    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
+        tokio::select! {
+            biased;
+            message = self.incoming.recv() => message,
+            () = self.inbox.ended() => self.incoming.try_recv().ok(),
+        }
+    }
+
+    async fn close(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+/// Removes the member at `path`, and the objects above it that this leaves empty.
+fn prune(value: &mut Value, path: &[&str]) {
+    let (Some(object), Some((key, rest))) = (value.as_object_mut(), path.split_first()) else { return };
+    let Some(member) = object.get_mut(*key) else { return };
+    prune(member, rest);
+    if rest.is_empty() || member.as_object().is_some_and(serde_json::Map::is_empty) {
+        object.remove(*key);
+    }
+}
+
+/// Answers the server's requests.
+pub(super) struct Responder(pub Arc<Context>);
+
+impl Service<RoleClient> for Responder {
+    async fn handle_request(
+        &self,
+        request: ServerRequest,
+        context: RequestContext<RoleClient>,
+    ) -> Result<ClientResult, ErrorData> {
+        let request = json!(request);
+        let answer = context.ct.run_until_cancelled(self.0.handlers.answer(&self.0.name, &request)).await;
+        let answer =
+            answer.unwrap_or_else(|| Err(ErrorData::internal_error("the request was cancelled", None)));
+        answer.map(|result| ClientResult::CustomResult(CustomResult(result)))
+    }
+
+    async fn handle_notification(
+        &self,
+        _: ServerNotification,
+        _: NotificationContext<RoleClient>,
+    ) -> Result<(), ErrorData> {
+        Ok(())
+    }
+
+    fn get_info(&self) -> ClientConfig {
+        ClientConfig::new(self.0.handlers.capabilities(), self.0.identity.clone())
+    }
+}

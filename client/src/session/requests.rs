@@ -1,0 +1,233 @@
+//! What the client asks of an open session: calls, lists and probes.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use http::HeaderMap;
+use rmcp::model::{ErrorCode, Tool};
+use serde_json::{Map, Value, json};
+use tracing::Level;
+
+use super::{Session, custom};
+use crate::{
+    Era,
+    context::lock,
+    failure::{Cause, Delivery, Failure},
+    lifecycle::Probe,
+    pace::doubled,
+    transport::{Origin, Ticket, Transport, routing::Mirrored},
+};
+
+/// The pauses before asking again for a result that is not ready, though it needs no input.
+const POLL_PAUSE: Duration = Duration::from_millis(50);
+const POLL_PAUSE_MAX: Duration = Duration::from_secs(5);
+
+/// Something that the application asks for.
+pub(crate) enum Request {
+    /// A method that may need more input before it has a result.
+    Call { method: &'static str, params: Value },
+    /// All pages of a list. The result is an array.
+    List(&'static List),
+}
+
+/// A paginated method.
+pub(crate) struct List {
+    capability: &'static str,
+    method: &'static str,
+    /// The member of a page that holds the items, and the member of an item that identifies it.
+    items: &'static str,
+    key: &'static str,
+}
+
+const TOOLS: List = List { capability: "tools", method: "tools/list", items: "tools", key: "name" };
+const PROMPTS: List = List { capability: "prompts", method: "prompts/list", items: "prompts", key: "name" };
+const RESOURCES: List =
+    List { capability: "resources", method: "resources/list", items: "resources", key: "uri" };
+const TEMPLATES: List =
+    List { method: "resources/templates/list", items: "resourceTemplates", key: "uriTemplate", ..RESOURCES };
+
+impl Request {
+    pub const PROMPTS: Self = Self::List(&PROMPTS);
+    pub const RESOURCES: Self = Self::List(&RESOURCES);
+    pub const RESOURCE_TEMPLATES: Self = Self::List(&TEMPLATES);
+
+    /// Whether running it twice does no harm, by the protocol or by the server's word.
+    pub fn is_repeatable(&self, tools: &[Tool]) -> bool {
+        let Self::Call { method: "tools/call", params } = self else { return true };
+        let hints = called(tools, params).and_then(|tool| tool.annotations.as_ref());
+        hints.is_some_and(|hints| hints.read_only_hint == Some(true) || hints.idempotent_hint == Some(true))
+    }
+}
+
+impl Session {
+    pub async fn perform(&self, request: &Request, origin: Origin) -> Result<Value, Failure> {
+        match request {
+            Request::Call { method, params } => self.call(method, params, &origin).await,
+            Request::List(list) => self.list(list, &origin).await.map(Value::Array),
+        }
+    }
+
+    pub async fn probe(&self, probe: Probe) -> Result<(), Failure> {
+        let list =
+            [TOOLS, PROMPTS, RESOURCES].into_iter().find(|list| probe == Probe::List && self.offers(list));
+        let ping = if self.era() == Era::Stateless { "server/discover" } else { "ping" };
+        match self.ask(list.map_or(ping, |list| list.method), Value::Null, &Origin::Upkeep).await {
+            // A probe has no session of its own to talk about, so the error is about ours.
+            Err(failure) if failure.rpc.as_ref().is_some_and(|error| blames_session(&error.message)) => {
+                Err(Failure { cause: Cause::SessionLost, ..failure })
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// Lists the tools. One that cannot be used is left out, and does not take the others with it.
+    pub async fn list_tools(&self, origin: &Origin) -> Result<Arc<[Tool]>, Failure> {
+        let usable = |listed: Value| {
+            let name = listed["name"].to_string();
+            let hide = |why| {
+                self.context.log.write(Level::WARN, "client", &format!("hiding the tool {name}: {why}"))
+            };
+            self.read_tool(listed).map_err(hide).ok()
+        };
+        let tools: Arc<[Tool]> = self.list(&TOOLS, origin).await?.into_iter().filter_map(usable).collect();
+        *lock(&self.tools) = tools.clone();
+        Ok(tools)
+    }
+
+    fn read_tool(&self, mut listed: Value) -> Result<Tool, String> {
+        if listed.is_object() && listed["inputSchema"].is_null() {
+            listed["inputSchema"] = json!({ "type": "object" });
+        }
+        let tool: Tool = serde_json::from_value(listed).map_err(|error| error.to_string())?;
+        if self.mirrors_arguments() {
+            Mirrored::of(&tool.input_schema)?;
+        }
+        Ok(tool)
+    }
+
+    async fn list(&self, list: &List, origin: &Origin) -> Result<Vec<Value>, Failure> {
+        let (mut items, mut seen, mut cursor) = (Vec::new(), BTreeSet::new(), Value::Null);
+        if !self.offers(list) {
+            return Ok(items);
+        }
+        let limit = self.context.policy.max_pages;
+        for _ in 0..limit {
+            let params = if cursor.is_null() { Value::Null } else { json!({ "cursor": cursor }) };
+            let mut page = self.ask(list.method, params, origin).await?;
+            let Value::Array(listed) = page[list.items].take() else {
+                return Err(Failure::new(
+                    Cause::Faulty,
+                    format!("the result of {} has no list", list.method),
+                ));
+            };
+            let known = items.len();
+            items.extend(listed.into_iter().filter(|item| seen.insert(item[list.key].to_string())));
+            let next = page["nextCursor"].take();
+            // Any cursor is followed, even an empty one, until the same one brings nothing new.
+            if next.is_null() || (next == cursor && items.len() == known) {
+                return Ok(items);
+            }
+            cursor = next;
+        }
+        Err(Failure::new(
+            Cause::Permanent,
+            format!("{} has more than {limit} pages (max_pages)", list.method),
+        ))
+    }
+
+    /// Sends a request, and again with the answers for as long as the server asks for input.
+    async fn call(&self, method: &str, params: &Value, origin: &Origin) -> Result<Value, Failure> {
+        let mut result = self.send_call(method, params.clone(), origin).await?;
+        let limit = self.context.policy.max_rounds;
+        for round in 0.. {
+            match result["resultType"].as_str() {
+                None | Some("complete") => break,
+                Some("input_required") if round < limit => {}
+                Some("input_required") => {
+                    let message = format!("the server asked for input more than {limit} times (max_rounds)");
+                    return Err(Failure::new(Cause::Rejected, message));
+                }
+                Some(other) => {
+                    return Err(Failure::new(Cause::Faulty, format!("unknown resultType `{other}`")));
+                }
+            }
+            let params = Box::pin(self.supply_input(params.clone(), result, round)).await?;
+            // An earlier round may have had its effects, whatever becomes of this one.
+            result =
+                self.send_call(method, params, origin).await.map_err(|it| it.delivery(Delivery::Unknown))?;
+        }
+        Ok(result)
+    }
+
+    async fn supply_input(&self, mut params: Value, mut wanted: Value, round: u32) -> Result<Value, Failure> {
+        let mut answers = Map::new();
+        for (key, request) in wanted["inputRequests"].as_object().unwrap_or(&Map::new()) {
+            let answer =
+                self.context.handlers.answer(&self.context.name, request).await.map_err(|error| {
+                    Failure::new(
+                        Cause::Rejected,
+                        format!("the server's {} failed: {}", request["method"], error.message),
+                    )
+                })?;
+            answers.insert(key.clone(), answer);
+        }
+        if answers.is_empty() {
+            self.context.sleep(doubled(POLL_PAUSE, round, POLL_PAUSE_MAX) - POLL_PAUSE).await;
+        } else {
+            params["inputResponses"] = answers.into();
+        }
+        if !wanted["requestState"].is_null() {
+            params["requestState"] = wanted["requestState"].take();
+        }
+        Ok(params)
+    }
+
+    async fn send_call(&self, method: &str, params: Value, origin: &Origin) -> Result<Value, Failure> {
+        let send =
+            |params, headers| self.request(custom(method, params), Ticket::new(origin.clone(), headers));
+        if method != "tools/call" || !self.mirrors_arguments() {
+            return send(params, HeaderMap::new()).await;
+        }
+        let headers = self.argument_headers(&params);
+        match send(params.clone(), headers.clone()).await {
+            // The tool's schema may have changed since we listed it.
+            Err(refusal) if refusal.code() == Some(ErrorCode::HEADER_MISMATCH) => {
+                let listed = Box::pin(self.list_tools(&Origin::Upkeep)).await;
+                let renewed = self.argument_headers(&params);
+                if listed.is_err() || renewed == headers {
+                    return Err(refusal);
+                }
+                send(params, renewed).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn mirrors_arguments(&self) -> bool {
+        self.era() == Era::Stateless && matches!(self.transport, Transport::Streamable(_))
+    }
+
+    fn argument_headers(&self, params: &Value) -> HeaderMap {
+        let tools = lock(&self.tools).clone();
+        let mirrored = called(&tools, params).and_then(|tool| Mirrored::of(&tool.input_schema).ok());
+        mirrored.map(|mirrored| mirrored.headers(&params["arguments"])).unwrap_or_default()
+    }
+
+    fn offers(&self, list: &List) -> bool {
+        self.server().is_some_and(|server| match list.capability {
+            "tools" => server.capabilities.tools.is_some(),
+            "prompts" => server.capabilities.prompts.is_some(),
+            _ => server.capabilities.resources.is_some(),
+        })
+    }
+}
+
+fn called<'a>(tools: &'a [Tool], params: &Value) -> Option<&'a Tool> {
+    let name = params["name"].as_str()?;
+    tools.iter().find(|tool| tool.name == name)
+}
+
+fn blames_session(message: &str) -> bool {
+    let message = message.to_ascii_lowercase();
+    let gone = ["expired", "not found", "unknown", "invalid", "terminated", "no valid"];
+    message.contains("session") && gone.iter().any(|word| message.contains(word))
+}

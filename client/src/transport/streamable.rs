@@ -1,0 +1,188 @@
+//! Streamable HTTP: one POST per message, answered with JSON or with a stream of events.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use serde_json::Value;
+
+use super::{
+    Http, Inbox, Outgoing,
+    event_stream::{EventStream, Position},
+    http::{EVENTS, Exchange, JSON, media_type, read_failure, wrong_type},
+    routing::{self, PROTOCOL_VERSION},
+};
+use crate::{
+    context::lock,
+    failure::{Cause, Delivery, Failure},
+    net,
+    pace::doubled,
+};
+
+const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
+const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
+
+/// How often in a row a reply's stream is resumed without any new event, and the first pause before that.
+const FRUITLESS_RESUMES: u32 = 3;
+const RESUME_PAUSE: Duration = Duration::from_millis(250);
+
+pub(crate) struct Streamable {
+    pub(super) http: Http,
+    inbox: Arc<Inbox>,
+    /// The session's id and revision, once the handshake has settled them.
+    session: Mutex<HeaderMap>,
+    /// How far the standalone stream has come.
+    standalone: tokio::sync::Mutex<Position>,
+}
+
+impl Streamable {
+    pub fn new(http: Http, inbox: Arc<Inbox>) -> Self {
+        Self { http, inbox, session: Mutex::default(), standalone: tokio::sync::Mutex::default() }
+    }
+
+    pub fn set_revision(&self, revision: &str) {
+        lock(&self.session)
+            .extend(HeaderValue::from_str(revision).ok().map(|value| (PROTOCOL_VERSION, value)));
+    }
+
+    /// Posts a message. For a request, resolves once the reply is in the inbox.
+    pub(super) async fn send(&self, outgoing: Outgoing) -> Result<(), Failure> {
+        let mut post = self.exchange(Method::POST);
+        post.body = outgoing.to_bytes().into();
+        post.attended = outgoing.ticket.origin.is_attended();
+        post.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
+        post.headers.insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        let stateless = routing::add_standard_headers(&mut post.headers, &outgoing.message);
+        post.headers.extend(outgoing.ticket.headers.clone());
+        if !outgoing.ticket.begin_write() {
+            return Ok(());
+        }
+        let response = self.http.send(post).await?;
+        if outgoing.method() == Some("initialize") {
+            lock(&self.session).extend(response.headers().get(SESSION_ID).map(|id| (SESSION_ID, id.clone())));
+        }
+        let Some(id) = outgoing.request_id() else {
+            response.into_body().release();
+            return Ok(());
+        };
+        let limit = self.http.context.policy.max_frame_bytes;
+        if media_type(&response) == EVENTS {
+            return self.follow_reply(EventStream::new(response.into_body(), limit), id, !stateless).await;
+        }
+        // Whatever else it claims to be, it is a reply if it reads as one.
+        let (head, body) = response.into_parts();
+        let body = net::collect(body, limit).await.map_err(|error| read_failure(&error))?;
+        if self.inbox.deliver(body.clone(), Some(id)).await {
+            return Ok(());
+        }
+        Err(stray_error(&body).unwrap_or_else(|| wrong_type(&http::Response::from_parts(head, ()))))
+    }
+
+    /// Reads a stream until the reply comes, picking it up again where the server allows.
+    async fn follow_reply(&self, stream: EventStream, id: i64, resumable: bool) -> Result<(), Failure> {
+        let mut position = Position::default();
+        let mut stream = Ok(stream);
+        let mut fruitless = 0;
+        loop {
+            let resumed_from = position.last_id.clone();
+            let failure = match stream {
+                Ok(stream) => match self.read(stream, &mut position, Some(id)).await {
+                    Err(failure) if failure.cause == Cause::Interrupted => failure,
+                    outcome => return outcome,
+                },
+                Err(failure) => failure,
+            };
+            fruitless = if position.last_id == resumed_from { fruitless + 1 } else { 0 };
+            let refused = failure.delivery == Delivery::Refused && !matches!(failure.status, Some(409 | 429));
+            if !resumable || position.last_id.is_none() || refused || fruitless >= FRUITLESS_RESUMES {
+                return Err(lost_reply(&failure));
+            }
+            let pause = doubled(RESUME_PAUSE, fruitless, Duration::MAX);
+            self.http.context.sleep(pause.max(position.retry.unwrap_or_default())).await;
+            stream = self.get(&position).await;
+        }
+    }
+
+    /// Reads the standalone stream, for the server's requests and notifications, until it ends.
+    pub async fn listen(&self) -> Result<(), Failure> {
+        let mut position = self.standalone.lock().await;
+        let stream = match self.get(&position).await {
+            // The server may no longer have that event. Without it, the next try asks for nothing old.
+            Err(failure)
+                if matches!(failure.status, Some(400 | 410)) && position.last_id.take().is_some() =>
+            {
+                return Err(Failure::new(Cause::Interrupted, failure));
+            }
+            stream => stream?,
+        };
+        self.inbox.subscribed.notify_one();
+        self.read(stream, &mut position, None).await
+    }
+
+    /// How long the server wants us to wait before a stream of notifications is opened again.
+    pub async fn pause_before_listening(&self) -> Duration {
+        self.standalone.lock().await.retry.unwrap_or_default().max(self.http.quiet_for())
+    }
+
+    pub(super) async fn end_session(&self) {
+        let delete = self.exchange(Method::DELETE);
+        if delete.in_session && self.http.quiet_for().is_zero() {
+            // The server may refuse, and either way we are leaving.
+            self.http.context.within(self.http.context.close_grace(), self.http.send(delete)).await;
+        }
+    }
+
+    async fn get(&self, position: &Position) -> Result<EventStream, Failure> {
+        let mut get = self.exchange(Method::GET);
+        let last_id = position.last_id.as_deref().and_then(|id| HeaderValue::from_bytes(id).ok());
+        get.headers.extend(last_id.map(|id| (LAST_EVENT_ID, id)));
+        self.http.get_events(get).await
+    }
+
+    async fn read(
+        &self,
+        mut stream: EventStream,
+        position: &mut Position,
+        id: Option<i64>,
+    ) -> Result<(), Failure> {
+        while let Some(event) = stream.next(position).await.map_err(|error| read_failure(&error))? {
+            if event.is_message() && self.inbox.deliver(event.data, id).await {
+                stream.release();
+                return Ok(());
+            }
+        }
+        Err(Failure::new(Cause::Interrupted, "the server closed the stream"))
+    }
+
+    fn exchange(&self, method: Method) -> Exchange<'_> {
+        let headers = lock(&self.session).clone();
+        let in_session = headers.contains_key(SESSION_ID);
+        Exchange {
+            method,
+            url: &self.http.endpoint.url,
+            headers,
+            body: Bytes::new(),
+            attended: false,
+            in_session,
+        }
+    }
+}
+
+/// Whatever stopped the resumption, the request itself was accepted and may have run.
+fn lost_reply(failure: &Failure) -> Failure {
+    let cause = if failure.ends_connection() { failure.cause } else { Cause::Interrupted };
+    Failure {
+        retry_after: failure.retry_after,
+        ..Failure::new(cause, format!("the reply was lost: {failure}"))
+    }
+}
+
+/// An error without an id can only be about the request whose response it is.
+fn stray_error(body: &[u8]) -> Option<Failure> {
+    let mut message: Value = serde_json::from_slice(body).ok()?;
+    let error = serde_json::from_value(message.get_mut("error")?.take()).ok()?;
+    message["id"].is_null().then(|| Failure::rejected(error))
+}

@@ -1,0 +1,77 @@
+//! What a request's sender and the transport share about it.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU8, Ordering::SeqCst},
+};
+
+use http::HeaderMap;
+use rmcp::model::ProgressNotificationParam;
+use tokio_util::sync::CancellationToken;
+
+use crate::lifecycle::CallId;
+
+pub(crate) type OnProgress = Arc<dyn Fn(ProgressNotificationParam) + Send + Sync>;
+
+/// On whose behalf a message is sent.
+#[derive(Clone, Default)]
+pub(crate) enum Origin {
+    /// The client's own upkeep.
+    #[default]
+    Upkeep,
+    /// An attempt that the application asked for.
+    RequestedAttempt,
+    Call(CallId, Option<OnProgress>),
+}
+
+impl Origin {
+    /// Whether somebody is there to log in.
+    pub fn is_attended(&self) -> bool {
+        !matches!(self, Self::Upkeep)
+    }
+}
+
+const WAITING: u8 = 0;
+const WRITTEN: u8 = 1;
+const WITHDRAWN: u8 = 2;
+
+/// Settles the race between writing a request and giving up on it, so that "not sent" is never a guess.
+#[derive(Default)]
+pub(crate) struct Ticket {
+    pub origin: Origin,
+    /// Extra headers, if the request goes over HTTP.
+    pub headers: HeaderMap,
+    state: AtomicU8,
+    abandoned: CancellationToken,
+}
+
+impl Ticket {
+    pub fn new(origin: Origin, headers: HeaderMap) -> Self {
+        Self { origin, headers, ..Self::default() }
+    }
+
+    /// Claims the right to write the request. It is denied once the sender has given up.
+    pub fn begin_write(&self) -> bool {
+        self.state.compare_exchange(WAITING, WRITTEN, SeqCst, SeqCst) != Err(WITHDRAWN)
+    }
+
+    /// The write failed before its first byte.
+    pub fn undo_write(&self) {
+        self.state.store(WAITING, SeqCst);
+    }
+
+    /// Gives up on the request. Returns whether the server may have seen it.
+    pub fn abandon(&self) -> bool {
+        let written = self.state.compare_exchange(WAITING, WITHDRAWN, SeqCst, SeqCst) == Err(WRITTEN);
+        self.abandoned.cancel();
+        written
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.abandoned.is_cancelled()
+    }
+
+    pub async fn unless_abandoned<T>(&self, future: impl Future<Output = T>) -> Option<T> {
+        self.abandoned.run_until_cancelled(future).await
+    }
+}
