@@ -187,10 +187,10 @@ fn save_reports(
     finds: Vec<RunRecord>,
 ) -> Result<(), Error> {
     let account = json!({"format": FORMAT, "seed": args.seed, "totals": totals, "reached": reach});
-    write_json(&out.0.join("exploration.json"), &account)?;
+    write_json(&out.path().join("exploration.json"), &account)?;
     let mut report = Report::new(&runner.client.profile(), finds.into_iter().chain(listed).collect());
     report.interrupted = interrupt::is_requested();
     out.save_report(&report)?;
-    Console::line(status(GOOD, "Report", printable(&out.0.join("report.html").to_string_lossy())));
+    Console::line(status(GOOD, "Report", printable(&out.path().join("report.html").to_string_lossy())));
     Ok(())
 }
