@@ -4,6 +4,7 @@ mod authoring;
 mod baseline;
 mod corpus;
 mod determinism;
+mod explore;
 mod manual;
 mod run;
 mod subjects;
