@@ -143,6 +143,7 @@ fn publish(args: &Args, out: Option<&OutDir>, find: &Find) -> Result<RunRecord, 
     }
     if let Some((out, history)) = out.zip(find.judged.history.as_ref()) {
         record.history = Some(out.save_history(history)?);
+        out.keep_timeline(&find.case, &record, &find.judged);
     }
     Ok(record)
 }
