@@ -28,10 +28,12 @@ struct Client {
     quick: bool,
 }
 
-/// A path under `peers/`.
+/// Where its version is pinned. Paths are under `peers/`.
 enum Pins {
     Python(&'static str),
     Npm(&'static str),
+    /// The workspace's `Cargo.lock`.
+    Cargo,
 }
 
 #[rustfmt::skip]
@@ -39,6 +41,7 @@ const CLIENTS: &[Client] = &[
     Client { name: "python", package: "mcp", adapter: "python", pins: Pins::Python("python/requirements.txt"), quick: true },
     Client { name: "ts-sdk", package: "@modelcontextprotocol/sdk", adapter: "typescript-sdk", pins: Pins::Npm("typescript"), quick: false },
     Client { name: "ts-client", package: "@modelcontextprotocol/client", adapter: "typescript-client", pins: Pins::Npm("typescript"), quick: true },
+    Client { name: "rmcp", package: "rmcp", adapter: "rmcp", pins: Pins::Cargo, quick: false },
     Client { name: "hermes-0.17", package: "hermes-agent", adapter: "hermes", pins: Pins::Python("hermes/0.17.0.txt"), quick: false },
     Client { name: "hermes-0.19", package: "hermes-agent", adapter: "hermes", pins: Pins::Python("hermes/0.19.0.txt"), quick: false },
 ];
@@ -115,6 +118,7 @@ impl Client {
                 let python: PathBuf = install::python(self.name, &peers.join(file))?;
                 command.env("VIRTUAL_ENV", python.ancestors().nth(2).context("no virtual environment")?)
             }
+            Pins::Cargo => &mut command,
             Pins::Npm(folder) => command.current_dir(install::npm(folder, &peers.join(folder))?),
         };
         eprintln!("Running {}; the report goes to {}", self.name, out.display());

@@ -17,6 +17,8 @@ enum Runtime {
     /// package would import at first use. That suits an adapter whose imports start nothing.
     ForkedPython(&'static [&'static str]),
     Node,
+    /// Compiled into this binary.
+    Rust,
 }
 
 pub(crate) const BUILT_IN: &[BuiltIn] = &[
@@ -44,6 +46,12 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         source: include_str!("../../adapters/hermes.py"),
         runtime: Runtime::Python,
     },
+    BuiltIn {
+        name: "rmcp",
+        about: "The Rust SDK on its own, as compiled into this binary.",
+        source: include_str!("../../adapters/rmcp.rs"),
+        runtime: Runtime::Rust,
+    },
 ];
 
 impl BuiltIn {
@@ -56,6 +64,10 @@ impl BuiltIn {
     pub(super) fn command(&self) -> Vec<String> {
         match self.runtime {
             Runtime::Python | Runtime::ForkedPython(_) => vec![python(), "-c".into(), self.source.into()],
+            Runtime::Rust => {
+                let binary = env::current_exe().unwrap_or_else(|_| "mcp-chaos".into());
+                [&binary.to_string_lossy(), "adapter", "--client", self.name].map(Into::into).into()
+            }
             Runtime::Node => ["node", "--input-type=module", "--eval", self.source].map(Into::into).into(),
         }
     }
