@@ -80,7 +80,9 @@ impl Launcher {
             Self::Command(command) => {
                 _spawning = Some(Spawning::begin());
                 let mut warden = Command::new(env::current_exe()?);
-                warden.arg("warden").arg(folder.path()).arg("--").args(command).envs(variables);
+                warden.arg("warden").arg(folder.path());
+                warden.args(variables.iter().map(|(name, value)| format!("--set={name}={value}")));
+                warden.arg("--").args(command);
                 // A group of its own keeps the terminal's Ctrl-C away from the subject.
                 child = Some(warden.process_group(0).stdin(input).stdout(output).stderr(log).spawn()?);
             }

@@ -36,6 +36,9 @@ pub(crate) struct Warden {
     /// The adapter, if it is our child already.
     #[arg(long, required_unless_present = "command")]
     adopt: Option<u32>,
+    /// `NAME=VALUE`, for the adapter alone: on the subject's clock, a warden could not outwait the harness.
+    #[arg(long)]
+    set: Vec<String>,
     #[arg(last = true)]
     command: Vec<OsString>,
 }
@@ -46,9 +49,7 @@ impl Warden {
         // Without this, orphans that stay in our group are still ended.
         let _ = sys::adopt_orphans();
         let Ok(mut harness) = UnixStream::connect(self.folder.join(SOCKET)) else { return end_group() };
-        let start =
-            || Ok::<_, io::Error>(Command::new(&self.command[0]).args(&self.command[1..]).spawn()?.id());
-        let adapter = self.adopt.map_or_else(start, Ok);
+        let adapter = self.adopt.map_or_else(|| self.start_adapter(), Ok);
         SigSet::all().thread_block()?;
         let nothing = File::options().read(true).write(true).open("/dev/null")?;
         unistd::dup2_stdin(&nothing).and(unistd::dup2_stdout(&nothing)).and(unistd::dup2_stderr(&nothing))?;
@@ -64,6 +65,11 @@ impl Warden {
         end_children();
         let _ = fs::remove_dir_all(&self.folder);
         end_group()
+    }
+
+    fn start_adapter(&self) -> io::Result<u32> {
+        let variables = self.set.iter().filter_map(|variable| variable.split_once('='));
+        Ok(Command::new(&self.command[0]).args(&self.command[1..]).envs(variables).spawn()?.id())
     }
 }
 
