@@ -4,12 +4,15 @@
 
 mod entry;
 mod expand;
+mod file;
 mod json;
+mod jsonc;
 mod resolve;
 
 use std::{fmt, sync::Arc};
 
 pub use entry::{OAuthConfig, ServerConfig};
+pub use file::{ConfigFile, FileEntry, FileError};
 pub(crate) use resolve::{Endpoint, HttpEndpoint, HttpKind, redact};
 
 /// Where a client finds its server's entry. It asks before every connection attempt.

@@ -1,0 +1,342 @@
+//! Files that list servers: where the list is in each program's format, and what is wrong with it.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use jsonc_parser::ast::{Object, ObjectProp, Value};
+
+use super::{Entry, ServerConfig, Source, jsonc};
+
+const MAX_BYTES: u64 = 16 * 1024 * 1024;
+const MAX_SERVERS: usize = 10_000;
+
+/// The servers in a config file of Claude Desktop, Claude Code, Cursor or VS Code.
+///
+/// The list is under `mcpServers`, `servers` or `mcp.servers`. The file may have comments and trailing commas, and be
+/// in UTF-8 or UTF-16, of at most 16 MiB, 64 levels and 10,000 servers. A bad entry does not keep the others from loading.
+#[derive(Clone, Debug)]
+pub struct ConfigFile {
+    entries: BTreeMap<String, Result<ServerConfig, FileError>>,
+}
+
+impl ConfigFile {
+    /// Reads and parses a file.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, FileError> {
+        let path = path.as_ref();
+        Self::parse(path, &read_limited(path).map_err(|error| FileError::new(path, error.to_string()))?)
+    }
+
+    /// Parses a file's contents. `path` is for errors, and for `${workspaceFolder}`.
+    pub fn parse(path: impl AsRef<Path>, bytes: &[u8]) -> Result<Self, FileError> {
+        let path = path.as_ref();
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(FileError::new(path, format!("the file is larger than {} MiB", MAX_BYTES >> 20)));
+        }
+        let text = jsonc::decode(bytes).map_err(|cause| FileError::new(path, cause))?;
+        let mut places = Places { text: &text, offset: 0, line: 1, column: 1 };
+        let mut error =
+            |offset, cause| FileError { place: Some(places.at(offset)), ..FileError::new(path, cause) };
+        let list =
+            jsonc::parse(&text).and_then(server_list).map_err(|(offset, cause)| error(offset, cause))?;
+
+        let workspace = workspace_folder(path);
+        let mut entries = BTreeMap::new();
+        for ObjectProp { name, value, range } in list {
+            let name = name.into_string();
+            let entry = if entries.contains_key(&name) {
+                Err("the name is used twice".to_owned())
+            } else {
+                entry(value, workspace.as_deref())
+            };
+            let entry =
+                entry.map_err(|cause| FileError { server: Some(name.clone()), ..error(range.start, cause) });
+            entries.insert(name, entry);
+        }
+        Ok(Self { entries })
+    }
+
+    /// The good entries, by name. Disabled ones are among them.
+    pub fn servers(&self) -> impl Iterator<Item = (&str, &ServerConfig)> {
+        self.entries.iter().filter_map(|(name, entry)| Some((name.as_str(), entry.as_ref().ok()?)))
+    }
+
+    /// What is wrong with the other entries.
+    pub fn problems(&self) -> impl Iterator<Item = &FileError> {
+        self.entries.values().filter_map(|entry| entry.as_ref().err())
+    }
+
+    /// Whether there is an entry of this name, good or bad.
+    pub(crate) fn names(&self, server: &str) -> bool {
+        self.entries.contains_key(server)
+    }
+}
+
+fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
+    // Opening a named pipe would wait for a writer.
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The entries of every list in the file, in the file's order.
+fn server_list(root: Object<'_>) -> Result<Vec<ObjectProp<'_>>, jsonc::Error> {
+    let is_list = |name: &str| matches!(name, "mcpServers" | "servers" | "mcp.servers");
+    let lists = root.properties.into_iter().flat_map(|property| match property.value {
+        Value::Object(mcp) if property.name.as_str() == "mcp" => mcp.properties,
+        _ => vec![property],
+    });
+    let mut entries = None::<Vec<_>>;
+    for list in lists.filter(|property| is_list(property.name.as_str())) {
+        let Value::Object(object) = list.value else {
+            return Err((
+                list.range.start,
+                format!("`{}` must be an object of named servers", list.name.as_str()),
+            ));
+        };
+        entries.get_or_insert_default().extend(object.properties);
+    }
+    let entries =
+        entries.ok_or((root.range.start, "there is no `mcpServers` or `servers` object".to_owned()))?;
+    match entries.get(MAX_SERVERS) {
+        Some(extra) => Err((extra.range.start, format!("there are more than {MAX_SERVERS} servers"))),
+        None => Ok(entries),
+    }
+}
+
+fn entry(value: Value<'_>, workspace: Option<&str>) -> Result<ServerConfig, String> {
+    let mut config =
+        ServerConfig::try_from(serde_json::Value::from(value)).map_err(|error| error.to_string())?;
+    if let Some(folder) = workspace {
+        let texts = config.command.iter_mut().chain(&mut config.args).chain(config.env.values_mut());
+        for text in texts.chain(&mut config.cwd) {
+            *text = text.replace("${workspaceFolder}", folder);
+        }
+    }
+    Ok(config)
+}
+
+/// The folder that holds the file's `.vscode` or `.cursor` folder, escaped for an entry.
+fn workspace_folder(path: &Path) -> Option<String> {
+    let path = std::path::absolute(path).ok()?;
+    let settings =
+        path.parent().filter(|folder| folder.ends_with(".vscode") || folder.ends_with(".cursor"))?;
+    Some(settings.parent()?.to_str()?.replace("${", "$${"))
+}
+
+/// Turns rising byte offsets into lines and columns, in one pass however many there are.
+struct Places<'a> {
+    text: &'a str,
+    offset: usize,
+    line: usize,
+    column: usize,
+}
+
+impl Places<'_> {
+    fn at(&mut self, offset: usize) -> (usize, usize) {
+        let offset = self.text.floor_char_boundary(offset).max(self.offset);
+        for c in self.text[self.offset..offset].chars() {
+            (self.line, self.column) =
+                if c == '\n' { (self.line + 1, 1) } else { (self.line, self.column + 1) };
+        }
+        self.offset = offset;
+        (self.line, self.column)
+    }
+}
+
+/// What is wrong with a config file or with one of its entries, and where.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FileError {
+    path: PathBuf,
+    place: Option<(usize, usize)>,
+    server: Option<String>,
+    cause: String,
+}
+
+impl FileError {
+    fn new(path: &Path, cause: String) -> Self {
+        Self { path: path.to_owned(), place: None, server: None, cause }
+    }
+
+    /// The entry at fault, unless it is the whole file.
+    pub fn server(&self) -> Option<&str> {
+        self.server.as_deref()
+    }
+}
+
+impl fmt::Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.path.display())?;
+        if let Some((line, column)) = self.place {
+            write!(f, ":{line}:{column}")?;
+        }
+        if let Some(server) = &self.server {
+            write!(f, ": server {server:?}")?;
+        }
+        write!(f, ": {}", self.cause)
+    }
+}
+
+impl std::error::Error for FileError {}
+
+/// One server's entry in a file, read again before every connection attempt.
+#[derive(Clone, Debug)]
+pub struct FileEntry {
+    path: PathBuf,
+    server: String,
+}
+
+impl FileEntry {
+    /// The entry called `server` in the file at `path`.
+    pub fn new(path: impl Into<PathBuf>, server: impl Into<String>) -> Self {
+        Self { path: path.into(), server: server.into() }
+    }
+}
+
+impl Source for FileEntry {
+    fn load(&self) -> Entry {
+        match ConfigFile::read(&self.path).and_then(|mut file| file.entries.remove(&self.server).transpose())
+        {
+            Ok(Some(config)) => config.load(),
+            Ok(None) => Entry::Disabled,
+            Err(error) => Entry::Unreadable(error.to_string()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &str = r#"{
+  // Servers for the café
+  "mcpServers": {
+    "files": {"command": "npx", "args": ["-y", "caf\u00e9 \ud83d\ude00",], "env": {"PORT": 3000}},
+    "broken": {"url": 7},
+    /* remote */ "web": {"type": "sse", "url": "https://example.com/é", "headers": {"K": "${KEY}"}},
+  },
+}"#;
+
+    fn parse(bytes: impl AsRef<[u8]>) -> Result<ConfigFile, String> {
+        ConfigFile::parse("mcp.json", bytes.as_ref()).map_err(|error| error.to_string())
+    }
+
+    fn problems(file: &ConfigFile) -> Vec<String> {
+        file.problems().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn a_bad_entry_is_named_and_the_others_load() {
+        let file = parse(SAMPLE).unwrap();
+        let files = ServerConfig::stdio("npx", ["-y", "café 😀"]).env("PORT", "3000");
+        let web = ServerConfig::sse("https://example.com/é").header("K", "${KEY}");
+        assert_eq!(file.servers().collect::<Vec<_>>(), [("files", &files), ("web", &web)]);
+        assert_eq!(problems(&file), [r#"mcp.json:5:5: server "broken": `url` must be a string"#]);
+    }
+
+    #[test]
+    fn encodings_and_line_ends_make_no_difference() {
+        let utf16 =
+            |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+        let marked = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
+        for bytes in [
+            utf16(&marked, u16::to_le_bytes),
+            utf16(&marked, u16::to_be_bytes),
+            utf16(SAMPLE, u16::to_le_bytes),
+            SAMPLE.replace('\n', "\r").into_bytes(),
+            marked.into_bytes(),
+        ] {
+            assert_eq!(parse(bytes).unwrap().entries, parse(SAMPLE).unwrap().entries);
+        }
+    }
+
+    #[test]
+    fn vs_code_lists_are_found_and_know_their_workspace() {
+        let list = r#"{"a": {"type": "stdio", "command": "${workspaceFolder}/run"}}"#;
+        let workspace = std::env::temp_dir().join("my project");
+        let expected = ServerConfig::stdio(format!("{}/run", workspace.display()), [""; 0]);
+        for text in [
+            format!(r#"{{"inputs": [], "servers": {list}}}"#),
+            format!(r#"{{"mcp": {{"servers": {list}}}}}"#),
+        ] {
+            let file = ConfigFile::parse(workspace.join(".vscode/mcp.json"), text.as_bytes()).unwrap();
+            assert_eq!(file.servers().next().unwrap().1.command, expected.command);
+        }
+    }
+
+    #[test]
+    fn a_name_used_twice_loads_neither_entry() {
+        let file = parse(r#"{"servers": {"a": {"url": "x"}, "a": {"url": "y"}}}"#).unwrap();
+        assert_eq!(file.servers().count(), 0);
+        assert_eq!(problems(&file), [r#"mcp.json:1:33: server "a": the name is used twice"#]);
+    }
+
+    #[test]
+    fn a_bad_file_is_refused_with_its_place_and_cause() {
+        let many = format!(r#"{{"servers":{{{}}}}}"#, "\n\"a\":0,".repeat(MAX_SERVERS + 1));
+        for (text, message) in [
+            ("", "mcp.json:1:1: the file is empty"),
+            ("[]", "mcp.json:1:1: the file must hold one JSON object"),
+            (r#"{"mcpservers": {}}"#, "mcp.json:1:1: there is no `mcpServers` or `servers` object"),
+            ("{\n \"servers\": []}", "mcp.json:2:2: `servers` must be an object of named servers"),
+            (
+                "{\"servers\": {\n\"é\" {}}}",
+                "mcp.json:2:5: expected colon after the string or word in object property",
+            ),
+            (&"[".repeat(100_000), "mcp.json:1:65: the file is nested more than 64 levels deep"),
+            (&many, "mcp.json:10002:1: there are more than 10000 servers"),
+            (&" ".repeat(MAX_BYTES as usize + 1), "mcp.json: the file is larger than 16 MiB"),
+        ] {
+            assert_eq!(parse(text).unwrap_err(), message);
+        }
+        assert_eq!(
+            parse(b"{\n\"caf\xe9\"").unwrap_err(),
+            "mcp.json: line 2 is not UTF-8: save the file as UTF-8"
+        );
+    }
+
+    #[test]
+    fn a_file_entry_tells_deleted_from_unreadable() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("mcp.json");
+        assert!(matches!(FileEntry::new(&path, "web").load(), Entry::Unreadable(_)));
+        fs::write(&path, SAMPLE).unwrap();
+        assert!(matches!(FileEntry::new(&path, "web").load(), Entry::Enabled(_)));
+        assert!(matches!(FileEntry::new(&path, "broken").load(), Entry::Unreadable(_)));
+        assert_eq!(FileEntry::new(&path, "gone").load(), Entry::Disabled);
+    }
+
+    #[test]
+    fn mutated_files_are_loaded_or_refused_but_never_panic() {
+        let pieces = [
+            "{", "}", "[", "]", "\"", "'", "\\", "\\u", "\\ud800", "/*", "//", ",", ":", "é", "\0", "-",
+            "1e", "\n",
+        ];
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut loaded = 0;
+        for _ in 0..20_000 {
+            let mut bytes = SAMPLE.as_bytes().to_vec();
+            for _ in 0..rng.usize(1..4) {
+                let at = rng.usize(..=bytes.len());
+                let end =
+                    if rng.u8(..20) == 0 { bytes.len() } else { (at + rng.usize(..4)).min(bytes.len()) };
+                let noise = [rng.u8(..)];
+                let piece =
+                    pieces.get(rng.usize(..=pieces.len())).map_or(&noise[..], |piece| piece.as_bytes());
+                bytes.splice(at..end, piece.iter().copied());
+            }
+            match parse(&bytes) {
+                Ok(_) => loaded += 1,
+                Err(message) => assert!(message.starts_with("mcp.json:"), "{message}"),
+            }
+        }
+        assert!((1_000..19_000).contains(&loaded), "{loaded} loaded: the mutations miss one side");
+    }
+}
