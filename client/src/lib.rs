@@ -2,6 +2,7 @@
 //!
 //! A [`Client`] looks after one server, over stdio or HTTP. It reconnects at a bounded pace, ends every
 //! wait, and never repeats a call that may have had a side effect. A [`Policy`] holds all of its numbers.
+//! A [`Pool`] puts many clients behind one catalogue of tools, and loads them from the usual `mcpServers` files.
 //!
 //! ```no_run
 //! use mcp_resilient_client::{Client, config::ServerConfig};
@@ -37,6 +38,7 @@ mod log;
 pub mod net;
 mod pace;
 mod policy;
+mod pool;
 #[doc(hidden)]
 pub mod seams;
 mod session;
@@ -53,4 +55,5 @@ pub use self::{
     event::{Event, Events, State, Status},
     handlers::Handlers,
     policy::{Era, Policy},
+    pool::{Pool, PoolTool},
 };

@@ -1,0 +1,122 @@
+//! Keeping a pool in step with config files.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::{Arc, Weak},
+    time::{Duration, SystemTime},
+};
+
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::{Member, Pool, Shared};
+use crate::{
+    config::{ConfigFile, Entry, FileError, Source},
+    env::Environment,
+};
+
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+
+impl Pool {
+    /// Brings the servers from this file in line with it, and returns what is wrong with its bad entries.
+    ///
+    /// New entries start, edited ones reconnect, and deleted or disabled ones close. A server whose entry is the same,
+    /// or has gone bad, is left running. A name that came from elsewhere stays with that server.
+    ///
+    /// # Errors
+    /// If the file as a whole cannot be read. Nothing changes then.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Vec<FileError>, FileError> {
+        let path = path.as_ref();
+        let file = ConfigFile::read(path)?;
+        let mut state = self.state();
+        let from_here = |member: &Member| member.listed.as_ref().is_some_and(|(from, _)| from == path);
+
+        let gone = state.members.iter().filter(|(name, member)| from_here(member) && !file.names(name));
+        for name in gone.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            state.dismiss(&name);
+        }
+        for (name, config) in file.servers() {
+            let enabled = config.load() != Entry::Disabled;
+            let listed = Some((path.to_owned(), config.clone()));
+            match state.members.get_mut(name) {
+                Some(member) if !from_here(member) => {
+                    tracing::warn!(server = name, file = %path.display(), "an entry is left out: its name is taken");
+                }
+                Some(_) if !enabled => _ = state.dismiss(name),
+                Some(member) if member.listed != listed => {
+                    member.client.reconfigure(config.clone());
+                    member.listed = listed;
+                }
+                None if enabled => {
+                    let client = self.build(&self.0.builder, name.to_owned(), config.clone());
+                    state.admit(Member { client, listed });
+                }
+                Some(_) | None => {}
+            }
+        }
+        Ok(file.problems().cloned().collect())
+    }
+
+    /// [Loads](Self::load) the file now, and again after every edit, for which it looks every 2 s.
+    ///
+    /// What is wrong with later versions is logged as a warning.
+    ///
+    /// # Errors
+    /// If the file cannot be read now. It is followed all the same.
+    pub fn follow(&self, path: impl Into<PathBuf>) -> Result<Vec<FileError>, FileError> {
+        let path = path.into();
+        let (version, outcome) = (version(&path), self.load(&path));
+        let mut state = self.state();
+        if state.changed.is_some() {
+            let follower = Follower { path, version, settled: false, problems: problems(outcome.clone()) };
+            state
+                .followers
+                .spawn(follower.run(Arc::downgrade(&self.0), self.0.builder.env.clone()).in_current_span());
+        }
+        outcome
+    }
+}
+
+struct Follower {
+    path: PathBuf,
+    version: Option<(SystemTime, u64)>,
+    /// Whether the file was read once more after it last changed. Two writes can share one timestamp.
+    settled: bool,
+    problems: Vec<FileError>,
+}
+
+impl Follower {
+    async fn run(mut self, pool: Weak<Shared>, env: Arc<dyn Environment>) {
+        loop {
+            env.sleep_until(Instant::now() + LOOK_EVERY).await;
+            let Some(pool) = pool.upgrade() else { return };
+            self.look(&Pool(pool));
+        }
+    }
+
+    fn look(&mut self, pool: &Pool) {
+        let version = version(&self.path);
+        if self.settled && version == self.version {
+            return;
+        }
+        let outcome = pool.load(&self.path);
+        // A file can become readable without a new timestamp.
+        self.settled = version == self.version && outcome.is_ok();
+        self.version = version;
+        let problems = problems(outcome);
+        if problems != self.problems {
+            problems.iter().for_each(|problem| tracing::warn!("{problem}"));
+            self.problems = problems;
+        }
+    }
+}
+
+fn version(path: &Path) -> Option<(SystemTime, u64)> {
+    let metadata = fs::metadata(path).ok()?;
+    Some((metadata.modified().ok()?, metadata.len()))
+}
+
+fn problems(outcome: Result<Vec<FileError>, FileError>) -> Vec<FileError> {
+    outcome.unwrap_or_else(|error| vec![error])
+}
