@@ -18,7 +18,7 @@ const MAX_SERVERS: usize = 10_000;
 /// The servers in a config file of Claude Desktop, Claude Code, Cursor or VS Code.
 ///
 /// The list is under `mcpServers`, `servers` or `mcp.servers`. The file may have comments and trailing commas, and be
-/// in UTF-8 or UTF-16, of at most 16 MiB, 64 levels and 10,000 servers. A bad entry does not keep the others from loading.
+/// in UTF-8 or UTF-16, of at most 16 MiB, 512 levels and 10,000 servers. A bad entry does not keep the others from loading.
 #[derive(Clone, Debug)]
 pub struct ConfigFile {
     entries: BTreeMap<String, Result<ServerConfig, FileError>>,
@@ -290,7 +290,7 @@ mod tests {
                 "{\"servers\": {\n\"é\" {}}}",
                 "mcp.json:2:5: expected colon after the string or word in object property",
             ),
-            (&"[".repeat(100_000), "mcp.json:1:65: the file is nested more than 64 levels deep"),
+            (&"[".repeat(100_000), "mcp.json:1:513: maximum nesting depth exceeded"),
             (&many, "mcp.json:10002:1: there are more than 10000 servers"),
             (&" ".repeat(MAX_BYTES as usize + 1), "mcp.json: the file is larger than 16 MiB"),
         ] {

@@ -1,13 +1,10 @@
 //! From a file's bytes to a JSON object, as leniently as editors read their own settings.
 
 use jsonc_parser::{
-    CollectOptions, ParseOptions, Scanner,
+    CollectOptions, ParseOptions,
     ast::{Object, Value},
     errors::ParseError,
-    tokens::Token,
 };
-
-const MAX_DEPTH: usize = 64;
 
 /// A byte offset and a cause.
 pub(super) type Error = (usize, String);
@@ -35,33 +32,14 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
 }
 
 pub(super) fn parse(text: &str) -> Result<Object<'_>, Error> {
-    check_depth(text)?;
-    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &ParseOptions::default());
+    // A missing comma is more often a stray quotation mark, which would change a value unnoticed.
+    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
+    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options);
     match parsed.map_err(explain)?.value {
         Some(Value::Object(root)) => Ok(root),
         Some(_) => Err((0, "the file must hold one JSON object".into())),
         None => Err((0, "the file is empty".into())),
     }
-}
-
-/// The parser recurses without a limit of its own.
-fn check_depth(text: &str) -> Result<(), Error> {
-    let mut scanner = Scanner::new(text);
-    let mut depth = 0_usize;
-    while let Some(token) = scanner.scan().map_err(explain)? {
-        match token {
-            Token::OpenBrace | Token::OpenBracket => depth += 1,
-            Token::CloseBrace | Token::CloseBracket => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        if depth > MAX_DEPTH {
-            return Err((
-                scanner.token_start(),
-                format!("the file is nested more than {MAX_DEPTH} levels deep"),
-            ));
-        }
-    }
-    Ok(())
 }
 
 fn explain(error: ParseError) -> Error {

@@ -2,6 +2,7 @@
 
 pub(crate) mod protocol;
 pub(crate) mod reference;
+pub(crate) mod user;
 
 use std::{collections::BTreeMap, sync::Arc};
 

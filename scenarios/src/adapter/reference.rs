@@ -8,13 +8,14 @@ use std::{
 
 use mcp_fault_servers::Revision;
 use mcp_resilient_client::{
-    self as client, CallOptions, Client, Event, Policy, config::ServerConfig, env::Environment,
+    self as client, CallOptions, Client, Event, Policy, Pool, config::ServerConfig, env::Environment,
 };
 use serde_json::{Value, json};
 
 use super::{
     Handler, Lines, Reply,
     protocol::{ErrorKind, Failure, Feature, Line, OAuth, Op, Options, Profile, Request},
+    user::User,
 };
 use crate::{
     mutants::{Mutant, Parts},
@@ -55,7 +56,8 @@ impl Inhabitant for Reference {
     }
 
     fn start(&self, environment: Arc<dyn Environment>, events: Lines) -> Arc<dyn Handler> {
-        Arc::new(Clients { mutant: self.mutant, environment, events, by_name: Mutex::default() })
+        let pool = Arc::new(Pool::new(Client::builder()));
+        Arc::new(Clients { mutant: self.mutant, environment, events, pool, by_name: Mutex::default() })
     }
 }
 
@@ -63,7 +65,16 @@ struct Clients {
     mutant: Option<&'static Mutant>,
     environment: Arc<dyn Environment>,
     events: Lines,
-    by_name: Mutex<BTreeMap<Option<String>, Client>>,
+    /// Holds the clients that have a name.
+    pool: Arc<Pool>,
+    by_name: Mutex<BTreeMap<Option<String>, Held>>,
+}
+
+#[derive(Clone)]
+struct Held {
+    client: Client,
+    pool: Option<Arc<Pool>>,
+    reconfigure: fn(&Client, ServerConfig),
 }
 
 impl Handler for Clients {
@@ -79,10 +90,10 @@ impl Handler for Clients {
     }
 }
 
-async fn perform(client: Client, op: Op) -> Result<Value, Failure> {
+async fn perform(Held { client, pool, reconfigure }: Held, op: Op) -> Result<Value, Failure> {
     match op {
         Op::Connect { .. } => client.start().await?,
-        Op::Tools => return Ok(client.tools().iter().map(|tool| json!(tool.name)).collect()),
+        Op::Tools => return Ok(tools(&client, pool.as_deref())),
         Op::Call { tool, arguments, timeout_ms } => {
             let options = CallOptions::default();
             let options =
@@ -91,14 +102,23 @@ async fn perform(client: Client, op: Op) -> Result<Value, Failure> {
         }
         Op::Close => client.close().await,
         Op::Reconnect => client.reconnect(),
-        Op::Reconfigure { server } => client.reconfigure(entry(&server)?),
+        Op::Reconfigure { server } => reconfigure(&client, entry(&server)?),
         Op::Cancel { .. } | Op::Unknown => return Err(Failure::new("unknown operation")),
     }
     Ok(Value::Null)
 }
 
+fn tools(client: &Client, pool: Option<&Pool>) -> Value {
+    let Some(pool) = pool else { return client.tools().iter().map(|tool| json!(tool.name)).collect() };
+    pool.tools()
+        .iter()
+        .filter(|entry| entry.server == client.name())
+        .map(|entry| json!(entry.tool.name))
+        .collect()
+}
+
 impl Clients {
-    fn clients(&self) -> MutexGuard<'_, BTreeMap<Option<String>, Client>> {
+    fn clients(&self) -> MutexGuard<'_, BTreeMap<Option<String>, Held>> {
         self.by_name.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -109,27 +129,47 @@ impl Clients {
         server: &Value,
         options: &Options,
         oauth: Option<&OAuth>,
-    ) -> Result<Client, Failure> {
+    ) -> Result<Held, Failure> {
+        let user = oauth.map(|tokens| User {
+            tokens: tokens.clone(),
+            environment: self.environment.clone(),
+            events: self.events.clone(),
+            name: name.clone(),
+        });
         let mut parts = Parts {
             policy: policy(options)?,
             environment: self.environment.clone(),
             seams: Default::default(),
+            user,
+            reconfigure: Client::reconfigure,
+            side_effect: |_, _, _| {},
         };
         if let Some(mutant) = self.mutant {
             (mutant.apply)(&mut parts);
         }
-        let (events, label) = (self.events.clone(), name.clone());
+        let (events, label, pool) =
+            (self.events.clone(), name.clone(), name.as_ref().map(|_| self.pool.clone()));
+        let siblings = pool.as_ref().map(Arc::downgrade).unwrap_or_default();
         let builder =
             Client::builder().policy(parts.policy).environment(parts.environment).seams(parts.seams);
-        let builder = builder.on_event(move |_, event| {
+        let mut builder = builder.on_event(move |server, event| {
+            if let Some(pool) = siblings.upgrade() {
+                (parts.side_effect)(&pool, server, event);
+            }
             if let Event::StateChanged { to, .. } = event {
                 let _ = events.send(Line::State { state: to.to_string(), name: label.clone() });
             }
         });
-        let _ = oauth;
-        let client = builder.build(name.as_deref().unwrap_or("main"), entry(server)?);
-        self.clients().insert(name, client.clone());
-        Ok(client)
+        if let Some(user) = parts.user {
+            builder = builder.oauth(user.into_oauth(server["url"].as_str().unwrap_or_default()));
+        }
+        let client = match &name {
+            Some(name) => self.pool.insert_with(&builder, name, entry(server)?),
+            None => builder.build("main", entry(server)?),
+        };
+        let held = Held { client, pool, reconfigure: parts.reconfigure };
+        self.clients().insert(name, held.clone());
+        Ok(held)
     }
 }
 

@@ -1,11 +1,17 @@
 //! Mutants: the reference client with one historic bug put back. They prove that the scenarios can fail.
 
+mod auth;
 mod bent;
 mod lifecycle;
+mod pool;
 
 use std::sync::Arc;
 
-use mcp_resilient_client::{Policy, env::Environment, seams::Seams};
+use mcp_resilient_client::{
+    Client, Event, Policy, Pool, config::ServerConfig, env::Environment, seams::Seams,
+};
+
+use crate::adapter::user::User;
 
 pub(crate) struct Mutant {
     pub name: &'static str,
@@ -20,11 +26,19 @@ pub(crate) struct Parts {
     pub policy: Policy,
     pub environment: Arc<dyn Environment>,
     pub seams: Seams,
+    /// The user, if the server wants OAuth. A mutant that takes them does its own authorizing.
+    pub user: Option<User>,
+    /// Hands the client a new entry.
+    pub reconfigure: fn(&Client, ServerConfig),
+    /// What the client's events do to the other servers.
+    pub side_effect: fn(&Pool, &str, &Event),
 }
 
 const FAMILIES: &[&[Mutant]] = &[
     // One family a line.
+    auth::MUTANTS,
     lifecycle::MUTANTS,
+    pool::MUTANTS,
 ];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Mutant> {
