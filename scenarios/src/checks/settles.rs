@@ -86,7 +86,10 @@ fn visible_failure(run: &Run<'_>, exchange: &Exchange<'_>) -> Option<usize> {
     if let Some((at, responded)) = exchange.responded
         && responded.status >= 400
     {
-        return Some(at);
+        // With OAuth these ask for a refresh or a login, which may take minutes.
+        let is_challenge =
+            matches!(responded.status, 401 | 403) && run.case.server(exchange.target).uses_oauth();
+        return (!is_challenge).then_some(at);
     }
     let received = exchange.received;
     match run.case.server(exchange.target).transport {
