@@ -25,6 +25,7 @@ mod report;
 mod runner;
 mod scenario;
 mod script;
+mod serve;
 mod sim;
 mod subject;
 mod suite;

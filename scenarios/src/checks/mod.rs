@@ -16,6 +16,7 @@ mod settles;
 #[cfg(test)]
 mod story;
 mod truthful;
+mod unscripted;
 mod verdict;
 
 use std::fmt;
@@ -25,7 +26,10 @@ use serde::{Deserialize, Serialize};
 
 use self::run::Run;
 pub use self::verdict::Verdict;
-pub(crate) use self::verdict::{Judgement, Referee, is_sound, judge};
+pub(crate) use self::{
+    unscripted::has_seen_enough,
+    verdict::{Judgement, Referee, is_sound, judge},
+};
 
 /// A promise that a client makes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

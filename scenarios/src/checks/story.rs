@@ -60,6 +60,11 @@ impl Story {
         self.with(&format!("[[fault]]\n{fault}"))
     }
 
+    pub fn about(mut self, check: Check) -> Self {
+        Arc::make_mut(&mut self.history.case.scenario).check = check;
+        self
+    }
+
     pub fn harmful(self) -> Self {
         self.with("harmless = false")
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use mcp_fault_servers::Fault;
 use serde::{Deserialize, Serialize};
 
-use super::{CHECKS, Check, Coverage, Finding, Level, apply, run::Run};
+use super::{CHECKS, Check, Coverage, Finding, Level, apply, run::Run, unscripted};
 use crate::{
     adapter::protocol::{Feature, Profile},
     history::{Event, History, Recorder, Stage, terse},
@@ -63,7 +63,8 @@ pub(crate) fn is_sound(history: &History) -> bool {
 fn judge_run(run: &Run<'_>, fail_on: Level) -> Judgement {
     let mut findings = Vec::new();
     let mut main = Coverage::Nothing;
-    for (check, judge) in CHECKS {
+    let is_scripted = run.stage(Stage::Unscripted).is_none();
+    for &(check, judge) in if is_scripted { &CHECKS[..] } else { &unscripted::CHECKS } {
         let (coverage, found) = apply(check, judge, run);
         findings.extend(found);
         if check == run.case.scenario.check {
@@ -76,7 +77,7 @@ fn judge_run(run: &Run<'_>, fail_on: Level) -> Judgement {
     if findings.iter().any(|finding| finding.level >= fail_on.max(Level::Practice)) {
         return Judgement { verdict: Verdict::Fail, reason: None, findings };
     }
-    match doubt(run, main) {
+    match if is_scripted { doubt(run, main) } else { unscripted::doubt(run, &main, &findings) } {
         Some((verdict, reason)) => Judgement { verdict, reason: Some(reason), findings },
         None => Judgement { verdict: Verdict::Pass, reason: None, findings },
     }
@@ -131,7 +132,7 @@ fn worked(run: &Run<'_>) -> bool {
     }
 }
 
-fn unfired<'a>(run: &Run<'a>) -> Option<(Target, &'a Fault)> {
+pub(super) fn unfired<'a>(run: &Run<'a>) -> Option<(Target, &'a Fault)> {
     run.case.servers().iter().find_map(|&target| {
         let faults = run.case.server(target).faults;
         let mut fired = vec![false; faults.len()];

@@ -9,6 +9,7 @@ mod console;
 mod explore;
 mod mutants;
 mod run;
+mod serve;
 mod timeline;
 
 use std::process::ExitCode;
@@ -45,6 +46,8 @@ enum Command {
     List(browse::ListArgs),
     /// Print a scenario's file
     Show(browse::ShowArgs),
+    /// Play a scenario's faults in real time, to a client that cannot be scripted
+    Serve(serve::Args),
     /// Print a saved history as a timeline, and judge it again
     Timeline(timeline::Args),
     /// Be an adapter: the reference client on real sockets and processes, driven through standard input
@@ -115,6 +118,7 @@ pub fn main() -> ExitCode {
         Command::Explore(args) => explore::run(&args),
         Command::List(args) => browse::list(&args),
         Command::Show(args) => browse::show(&args),
+        Command::Serve(args) => serve::run(&args),
         Command::Timeline(args) => timeline::run(&args),
         Command::Adapter(args) => adapter::run(&args),
         Command::Mutants(args) => mutants::run(&args),

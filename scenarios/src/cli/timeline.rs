@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{Outcome, client::FailOn, console::Console};
 use crate::{
-    checks,
+    checks::{self, Judgement},
     history::History,
     report::{
         Report, RunRecord,
@@ -42,10 +42,19 @@ pub(super) fn run(args: &Args) -> Outcome {
     let out = args.out.as_deref().map(OutDir::create).transpose()?;
     let judgement = checks::judge(&history, args.fail_on.into());
     transcript::print(&history, &judgement.findings, args.all, Console::line);
+    conclude(history, judgement, None, out.as_ref())
+}
 
+/// Prints the verdict on a single run, and writes its report. `file` is where `out` has its history.
+pub(super) fn conclude(
+    history: History,
+    judgement: Judgement,
+    file: Option<String>,
+    out: Option<&OutDir>,
+) -> Outcome {
     let (case, client) = (history.case.clone(), history.client.clone());
     let judged = Judged { judgement, history: Some(history) };
-    let run = RunRecord::new(&case, &judged, String::new());
+    let run = RunRecord { history: file, ..RunRecord::new(&case, &judged, String::new()) };
     Console::line(format_args!("\n{}", terminal::run_detail(&run, 0).trim_end()));
     if let Some(out) = out {
         out.keep_timeline(&case, &run, &judged);

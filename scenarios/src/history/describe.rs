@@ -45,6 +45,7 @@ impl Entry {
             }
             Event::Unreachable {} => "is dialled, but out of reach".to_owned(),
             Event::Usage(usage) => holdings(usage),
+            Event::Stage(Stage::Unscripted) => "waits for a client".to_owned(),
             Event::Stage(Stage::Calm) => "the faults end".to_owned(),
             Event::Stage(Stage::Recovery) => "waits for a call to succeed".to_owned(),
             Event::Stage(Stage::Shutdown) => "shuts the client down".to_owned(),

@@ -78,6 +78,8 @@ pub(crate) enum Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Stage {
+    /// In place of any steps, a client is served whose application cannot be seen.
+    Unscripted,
     /// The faults end.
     Calm,
     /// The application calls until it succeeds.

@@ -179,7 +179,7 @@ mod tests {
 
     fn blaming(at: usize) -> [Finding; 1] {
         let (check, level, message) = (Check::Paced, Level::Practice, String::new());
-        [Finding { check, level, message, page: None, evidence: vec![at], repeats: 0 }]
+        [Finding { check, rule: String::new(), level, message, page: None, evidence: vec![at], repeats: 0 }]
     }
 
     fn shown(stretches: &[Stretch]) -> Vec<usize> {
