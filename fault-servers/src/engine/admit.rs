@@ -135,7 +135,7 @@ impl Engine {
     }
 
     fn check_credentials(&self, request: &Request) -> Result<(), Reply> {
-        if request.headers.get("origin").is_some_and(|origin| origin != request.origin() && !is_local(origin))
+        if request.headers.get("origin").is_some_and(|origin| !is_local(origin))
         {
             return Err(http_refusal(403, "this origin is not allowed"));
         }
@@ -242,6 +242,7 @@ impl Engine {
     }
 }
 
+/// Matching `Host` would not do, since a page that rebinds its name to this machine controls both.
 fn is_local(origin: &str) -> bool {
     url::Url::parse(origin)
         .is_ok_and(|url| matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")))

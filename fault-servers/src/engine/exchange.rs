@@ -95,6 +95,7 @@ impl Engine {
             conn: Some(conn),
             exchange: Some(id),
             oauth,
+            paged: summary.cursor.is_some(),
             method: summary.method.clone(),
             tool: summary.tool.clone(),
             token: summary.token.clone(),

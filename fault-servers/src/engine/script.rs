@@ -19,6 +19,7 @@ pub(super) struct Scene {
     pub verb: Option<String>,
     pub oauth: Option<OAuthEndpoint>,
     pub resumes: bool,
+    pub paged: bool,
     pub method: Option<String>,
     pub tool: Option<String>,
     pub token: Option<String>,
@@ -149,6 +150,7 @@ fn picks_occasion(when: &Trigger, scene: &Scene, stateless: bool) -> bool {
         On::Resume => scene.resumes,
     };
     occasion
+        && agrees(when.paged, Some(scene.paged))
         && when.oauth == scene.oauth
         && agrees(when.method.as_deref(), method)
         && agrees(when.tool.as_deref(), scene.tool.as_deref())

@@ -21,6 +21,9 @@ pub struct Trigger {
     /// A call of this tool.
     #[serde(skip_serializing_if = "is_default")]
     pub tool: Option<String>,
+    /// A request that has a `cursor` (true) or has none (false).
+    #[serde(skip_serializing_if = "is_default")]
+    pub paged: Option<bool>,
     /// An HTTP verb.
     #[serde(skip_serializing_if = "is_default")]
     pub verb: Option<Verb>,
@@ -80,6 +83,7 @@ setters!(Trigger {
     on: On,
     method: &str as String,
     tool: &str as String,
+    paged: bool,
     verb: Verb,
     oauth: OAuthEndpoint,
     connection: u64,

@@ -51,6 +51,7 @@ fn occasion(when: &Trigger) -> Result<(), Invalid> {
         )?;
         ensure(!when.per_session, "`per_session` counts requests")?;
     }
+    ensure(when.paged.is_none() || when.method.is_some(), "`paged` needs `method`")?;
     ensure(!when.is_timed() || when.on == On::Request, "choose one of `on` and `at` or `every`")?;
     ensure(!names_message || when.on == On::Request, "choose one of `on` and `method` or `tool`")?;
     ensure(

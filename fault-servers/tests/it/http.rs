@@ -22,7 +22,7 @@ async fn the_server_is_strict() {
         ("POST /mcp", in_session(&format!("{POST_HEADERS}mcp-protocol-version: 1999\r\n")), "400"),
         ("POST /mcp", in_session("content-type: application/json\r\naccept: text/html\r\n"), "406"),
         ("POST /mcp", in_session("accept: */*\r\n"), "415"),
-        ("POST /mcp", in_session(&format!("{POST_HEADERS}origin: http://elsewhere.example\r\n")), "403"),
+        ("POST /mcp", in_session(&format!("{POST_HEADERS}origin: http://server\r\n")), "403"),
         ("PUT /mcp", in_session(POST_HEADERS), "405"),
         ("POST /other", in_session(POST_HEADERS), "404"),
     ] {

@@ -1,18 +1,337 @@
 //! `protocol`: the wire obeys the specification.
+//!
+//! The server reports what one message shows. The rules here are those that take time to break.
 
-use mcp_fault_servers::{Event as ServerEvent, event};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
-use super::{Coverage, Findings, Level, run::Run};
+use mcp_fault_servers::{
+    Action, Event as ServerEvent, Revision, Transport,
+    event::{self, Message, Sent, Side},
+    fault::{Mutate, Stalled},
+};
+
+use super::{
+    Coverage, Findings, Level,
+    run::{Exchange, Operation, Run},
+};
+use crate::{
+    adapter::protocol::ErrorKind,
+    history::{Event, Outcome},
+    scenario::Target,
+    text::length,
+};
+
+/// How long a client has to answer a ping, to cancel a request, or to take note of a lost session.
+const GRACE: Duration = Duration::from_secs(5);
 
 pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
     for &target in run.case.servers() {
-        for (at, event) in run.server_events(target, 0) {
-            let ServerEvent::Violation(violation) = event else { continue };
-            let level = if violation.level == event::Level::Must { Level::Must } else { Level::Should };
-            let request = run.exchange(target, violation.exchange).map(|exchange| exchange.at);
-            let evidence = [at].into_iter().chain(request).chain(run.cause_of(at));
-            findings.add(&violation.rule, level, &violation.detail, evidence).cite(&violation.page);
+        violations(run, target, findings);
+        if run.is_network_sound(target) {
+            lost_sessions(run, target, findings);
+            finished_streams(run, target, findings);
+            pings(run, target, findings);
+            cancellations(run, target, findings);
         }
     }
     Coverage::of(run.case.servers().iter().any(|&target| run.exchanges(target).next().is_some()))
+}
+
+fn violations(run: &Run<'_>, target: Target, findings: &mut Findings) {
+    for (at, event) in run.server_events(target, 0) {
+        let ServerEvent::Violation(violation) = event else { continue };
+        let level = if violation.level == event::Level::Must { Level::Must } else { Level::Should };
+        let request = run.exchange(target, violation.exchange).map(|exchange| exchange.at);
+        let evidence = [at].into_iter().chain(request).chain(run.cause_of(at));
+        findings.add(&violation.rule, level, &violation.detail, evidence).cite(&violation.page);
+    }
+}
+
+/// After a 404 the client starts a new session. A 404 to a GET may only mean that there is no such route.
+fn lost_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
+    let plan = run.case.server(target);
+    if plan.transport != Transport::Http || run.case.revision.is_stateless() || !plan.settings.sessions {
+        return;
+    }
+    let mut told = BTreeMap::new();
+    for request in run.exchanges(target).filter(|it| it.method().is_some() && request_id(it).is_some()) {
+        let Some(session) = request.received.session else { continue };
+        if let Some(&at) = told.get(&session).filter(|&&at| run.between(at, request.at) > GRACE) {
+            let message = format_args!(
+                "the client still used its session {} after a 404 said that it was gone",
+                length(run.between(at, request.at))
+            );
+            let evidence = [at, request.at].into_iter().chain(run.cause_of(at));
+            findings
+                .add("session-kept", Level::Must, message, evidence)
+                .cite(run.page("basic/transports", ""));
+        }
+        if let Some((at, _)) = request.responded.filter(|(_, responded)| responded.status == 404) {
+            told.entry(session).or_insert(at);
+        }
+    }
+}
+
+/// A stream is over once it has delivered its reply.
+fn finished_streams(run: &Run<'_>, target: Target, findings: &mut Findings) {
+    let last_event = |exchange: &Exchange<'_>| {
+        let (at, sent) = exchange.reply.filter(|(_, sent)| !sent.damaged)?;
+        Some((sent.event_id.clone()?, at))
+    };
+    let last_events: BTreeMap<_, _> = run.exchanges(target).filter_map(last_event).collect();
+    for get in run.exchanges(target) {
+        if let Some(&reply) = get.resumes().and_then(|id| last_events.get(id)) {
+            let message = "the client resumed a stream that had already delivered its reply";
+            findings.add("resumed-finished", Level::Practice, message, [reply, get.at]);
+        }
+    }
+}
+
+fn pings(run: &Run<'_>, target: Target, findings: &mut Findings) {
+    let is_ping = |message: &&Message| message.method.as_deref() == Some("ping") && message.id.is_some();
+    for (at, event) in run.server_events(target, 0).filter(|_| !run.case.revision.is_stateless()) {
+        let ServerEvent::Sent(sent @ Sent { damaged: false, .. }) = event else { continue };
+        let Some(ping) = sent.message.as_deref().filter(is_ping) else { continue };
+        let Some(window) = undisturbed(run, target, sent.session, at, at) else { continue };
+        let settled = |event: &ServerEvent| match event {
+            ServerEvent::Received(received) => {
+                received.message.as_ref().is_some_and(|reply| reply.method.is_none() && reply.id == ping.id)
+            }
+            ServerEvent::StreamEnded { exchange, complete, .. } => {
+                Some(*exchange) == sent.stream && !complete
+            }
+            _ => false,
+        };
+        if !events_in(run, target, window).any(settled) && was_in_use(run, target, sent.session, at) {
+            let message =
+                format_args!("the client did not answer the server's ping within {}", length(GRACE));
+            findings.add("ping", Level::Must, message, [at]).cite(run.page("basic/utilities/ping", ""));
+        }
+    }
+}
+
+/// Whether the session had got past its handshake by entry `at`.
+fn was_in_use(run: &Run<'_>, target: Target, session: Option<u64>, at: usize) -> bool {
+    let mut earlier = run.exchanges(target).take_while(|exchange| exchange.at < at);
+    earlier.any(|it| it.received.session == session && it.method() == Some("notifications/initialized"))
+}
+
+/// A client that stops waiting for a call tells the server, which may otherwise work on for nothing.
+fn cancellations(run: &Run<'_>, target: Target, findings: &mut Findings) {
+    for op in run.calls() {
+        let Some(request) = run.arrivals(op).last().filter(|request| request.target == target) else {
+            continue;
+        };
+        let Some(gave_up) = gave_up(run, op).filter(|&at| at > request.at) else { continue };
+        let Some(window) = undisturbed(run, target, request.received.session, request.at, gave_up) else {
+            continue;
+        };
+        if is_over(run, request, window) {
+            continue;
+        }
+        let how = if op.cancelled.is_some() { "was cancelled" } else { "timed out" };
+        let message = format_args!("{op} {how}, and the client did not tell the server");
+        // The specification asks for it only after a timeout, and not in its first revision.
+        if op.cancelled.is_none() && run.case.revision > Revision::V2024_11_05 {
+            let page = run.page("basic/lifecycle", "basic/patterns/cancellation");
+            findings.add("timeout-untold", Level::Should, message, [request.at, gave_up]).cite(page);
+        } else {
+            findings.add("cancel-untold", Level::Practice, message, [request.at, gave_up]);
+        }
+    }
+}
+
+/// Where a call ended because it was cancelled or timed out.
+fn gave_up(run: &Run<'_>, op: &Operation<'_>) -> Option<usize> {
+    let (at, Outcome::Error { kind, .. }) = op.answer? else { return None };
+    let deadline = op.timeout().filter(|_| run.client.honours.contains("timeout_ms"));
+    let timed_out =
+        *kind == Some(ErrorKind::Timeout) || deadline.is_some_and(|it| run.between(op.asked, at) >= it);
+    (timed_out || op.cancelled.is_some()).then_some(at)
+}
+
+/// Whether the request was answered, refused, cut or cancelled within `window`.
+fn is_over(run: &Run<'_>, request: &Exchange<'_>, window: Range<usize>) -> bool {
+    let closing_cancels = run.case.revision.is_stateless();
+    let ended =
+        request.ended.filter(|(_, by, complete)| closing_cancels || (*by == Side::Server && !complete));
+    let cancels = |event: &ServerEvent| match event {
+        ServerEvent::Received(received) => {
+            received.message.as_ref().is_some_and(|message| message.cancels.as_ref() == request_id(request))
+        }
+        _ => false,
+    };
+    request.status().is_some_and(|status| status >= 300)
+        || request.reply.is_some_and(|(at, _)| window.contains(&at))
+        || ended.is_some_and(|(at, ..)| window.contains(&at))
+        || events_in(run, request.target, window).any(cancels)
+}
+
+/// The entries from `from` until `GRACE` after `due`, if the client could have been heard all that while: the
+/// session lived, no fault stood in the way, and the application asked for no other connection.
+fn undisturbed(
+    run: &Run<'_>,
+    target: Target,
+    session: Option<u64>,
+    from: usize,
+    due: usize,
+) -> Option<Range<usize>> {
+    let deadline = run.time(due) + GRACE;
+    let window = from..run.first_after(deadline - Duration::from_millis(1));
+    let faults = run.case.server(target).faults;
+    let disturbs = |event: &Event| match event {
+        Event::Crash(_) => true,
+        Event::Server(ServerEvent::SessionEnded { session: ended, .. }) => Some(*ended) == session,
+        Event::Server(
+            ServerEvent::SessionStarted { .. } | ServerEvent::Refused | ServerEvent::StdinClosed { .. },
+        ) => true,
+        Event::Server(ServerEvent::Fired(fired)) => {
+            faults.get(fired.fault).is_none_or(|it| !is_mild(&it.action))
+        }
+        _ => false,
+    };
+    let disturbed = || {
+        run.entries[window.clone()].iter().any(|entry| entry.at == target && disturbs(&entry.event))
+            || run.ops().any(|op| {
+                op.is_control() && op.asked < window.end && op.answered().is_none_or(|at| at > from)
+            })
+            || run.fired(target).any(|(at, _, action)| at < from && lingers(action))
+    };
+    (run.time(run.last()) >= deadline && !disturbed()).then_some(window)
+}
+
+/// Whether the action leaves the client's way to the server as it was.
+fn is_mild(action: &Action) -> bool {
+    match action {
+        Action::Stall(_) | Action::Inject(_) => !lingers(action),
+        _ => matches!(action, Action::Mutate(Mutate::Tools(_))),
+    }
+}
+
+/// Whether the action may block that way long after it fired.
+fn lingers(action: &Action) -> bool {
+    match action {
+        Action::Stall(stall) => !matches!(stall.what, Stalled::Reply | Stalled::Headers),
+        Action::Inject(inject) => inject.notify.is_none() && inject.message.is_none(),
+        Action::Override(with) => !with.headers.is_empty(),
+        _ => matches!(action, Action::Mutate(Mutate::ExpireTokens | Mutate::RevokeTokens)),
+    }
+}
+
+fn events_in<'a>(
+    run: &Run<'a>,
+    target: Target,
+    window: Range<usize>,
+) -> impl Iterator<Item = &'a ServerEvent> {
+    run.server_events(target, window.start)
+        .take_while(move |(at, _)| *at < window.end)
+        .map(|(_, event)| event)
+}
+
+fn request_id<'a>(exchange: &Exchange<'a>) -> Option<&'a serde_json::Value> {
+    exchange.received.message.as_ref()?.id.as_ref()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use crate::{
+        checks::{Check::Protocol, Level, story::Story},
+        history::token,
+    };
+
+    /// Returns the exchange.
+    fn in_session(story: &mut Story, session: u64, verb: &str, message: Value) -> u64 {
+        let exchange = 100 + story.history().entries.len() as u64;
+        let http = json!({"verb": verb});
+        story.server(json!({"type": "received", "exchange": exchange, "session": session, "http": http, "message": message}));
+        exchange
+    }
+
+    #[test]
+    fn a_violation_keeps_its_level_and_page() {
+        let mut story = Story::stdio();
+        story.server(json!({"type": "violation", "exchange": 1, "rule": "r", "level": "should", "page": "p", "detail": "d"}));
+        let finding = &story.findings(Protocol)[0];
+        assert_eq!((finding.level, finding.page.as_deref()), (Level::Should, Some("p")));
+    }
+
+    #[test]
+    fn a_lost_session_must_be_left_behind() {
+        let kept: &[&str] = &["still used its session 1m"];
+        for (verb, wait, session, expected) in [
+            ("POST", 60_000, 1, kept),
+            ("POST", 1_000, 1, &[]),
+            ("POST", 60_000, 2, &[]),
+            ("GET", 60_000, 1, &[]),
+        ] {
+            let mut story = Story::http();
+            let ping = json!({"id": 1, "method": "ping"});
+            let refused =
+                in_session(&mut story, 1, verb, if verb == "GET" { Value::Null } else { ping.clone() });
+            in_session(story.status(refused, 404, None).wait(wait), session, "POST", ping);
+            story.assert_finds(Protocol, expected);
+        }
+    }
+
+    #[test]
+    fn only_an_unfinished_stream_may_be_resumed() {
+        for (from, expected) in [("last", &["already delivered"][..]), ("first", &[])] {
+            let mut story = Story::http();
+            let call = story.call("echo", None);
+            let exchange = story.arrives(call);
+            story.server(json!({"type": "sent", "answers": exchange, "event_id": "last"})).get(Some(from));
+            story.assert_finds(Protocol, expected);
+        }
+    }
+
+    fn pinged(then: impl FnOnce(&mut Story)) -> Story {
+        let mut story = Story::stdio();
+        story.receive(json!({"method": "notifications/initialized"}), Value::Null);
+        then(story.server(json!({"type": "sent", "message": {"id": "p", "method": "ping"}})).wait(4_000));
+        story.wait(60_000).end();
+        story
+    }
+
+    #[test]
+    fn a_ping_must_be_answered_unless_the_client_is_leaving() {
+        pinged(|_| {}).assert_finds(Protocol, &["did not answer"]);
+        pinged(|story| _ = story.receive(json!({"id": "other"}), Value::Null))
+            .assert_finds(Protocol, &["ping"]);
+        pinged(|story| _ = story.receive(json!({"id": "p"}), Value::Null)).assert_finds(Protocol, &[]);
+        pinged(|story| _ = story.close()).assert_finds(Protocol, &[]);
+    }
+
+    fn timed_out(story: Story, then: impl FnOnce(&mut Story, u64)) -> Story {
+        let mut story = story.honouring_timeouts();
+        let call = story.call("sleep", Some(10_000));
+        let exchange =
+            story.receive(json!({"id": 7, "method": "tools/call", "token": token(call)}), Value::Null);
+        then(story.wait(10_000).fail(call), exchange);
+        story.wait(60_000).end();
+        story
+    }
+
+    #[test]
+    fn a_timeout_is_told_to_the_server_unless_the_call_is_over_anyway() {
+        let cancel =
+            |id: u64| move |story: &mut Story, _| _ = story.receive(json!({"cancels": id}), Value::Null);
+        timed_out(Story::stdio(), |_, _| {}).assert_finds(Protocol, &["did not tell the server"]);
+        timed_out(Story::stdio(), cancel(8)).assert_finds(Protocol, &["did not tell the server"]);
+        timed_out(Story::stdio(), cancel(7)).assert_finds(Protocol, &[]);
+        timed_out(Story::stdio(), |story, call| _ = story.reply(call, json!({}))).assert_finds(Protocol, &[]);
+        timed_out(Story::stdio(), |story, _| _ = story.spawn(2)).assert_finds(Protocol, &[]);
+    }
+
+    #[test]
+    fn hanging_up_cancels_only_in_the_stateless_revision() {
+        let hang_up = |story: &mut Story, exchange: u64| {
+            story.server(
+                json!({"type": "stream-ended", "exchange": exchange, "by": "client", "complete": false}),
+            );
+        };
+        timed_out(Story::http(), hang_up).assert_finds(Protocol, &["did not tell the server"]);
+        timed_out(Story::http().stateless(), hang_up).assert_finds(Protocol, &[]);
+    }
 }

@@ -12,7 +12,7 @@ use super::{
     bent::{Bent, loss},
 };
 
-const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 86_400);
+pub(super) const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 86_400);
 /// A request that clears the budget and connects at once.
 const START_AFRESH: Input = Input::Reconnect { changed: true };
 

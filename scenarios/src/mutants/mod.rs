@@ -2,7 +2,10 @@
 
 mod auth;
 mod bent;
+mod http;
+mod layers;
 mod lifecycle;
+mod messages;
 mod pool;
 
 use std::sync::Arc;
@@ -39,6 +42,8 @@ const FAMILIES: &[&[Mutant]] = &[
     auth::MUTANTS,
     lifecycle::MUTANTS,
     pool::MUTANTS,
+    http::MUTANTS,
+    messages::MUTANTS,
 ];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Mutant> {
