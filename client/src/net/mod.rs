@@ -8,6 +8,8 @@ mod connection;
 mod dial;
 mod idle;
 mod redirect;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 use std::sync::Arc;

@@ -123,7 +123,7 @@ impl fmt::Debug for HttpOptions {
 
 /// The cryptography that the application installed for the process, or else ring's.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds everywhere without CMake")]
-fn provider() -> Arc<CryptoProvider> {
+pub(super) fn provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(ring::default_provider()))
 }
 

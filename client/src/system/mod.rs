@@ -87,3 +87,80 @@ impl Environment for System {
         std::env::var(name).ok()
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::{fs, thread, time::Duration};
+
+    use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+
+    use super::*;
+
+    fn shell(script: &str) -> Command {
+        Command { program: "sh".into(), args: vec!["-c".into(), script.into()], ..Command::default() }
+    }
+
+    async fn first_line(child: &mut Child) -> String {
+        BufReader::new(&mut child.stdout).lines().next_line().await.unwrap().unwrap()
+    }
+
+    /// The state letter of a process, unless it is gone altogether.
+    fn state(pid: &str) -> Option<char> {
+        fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit(") ").next()?.chars().next()
+    }
+
+    fn eventually(mut holds: impl FnMut() -> bool) -> bool {
+        (0..2_000).any(|_| {
+            thread::sleep(Duration::from_millis(10));
+            holds()
+        })
+    }
+
+    #[tokio::test]
+    async fn the_childs_exit_is_seen_while_a_grandchild_lives_and_a_signal_reaches_that_too() {
+        let mut child = System::default().spawn(&shell("sleep 60 & exit 3")).await.unwrap();
+        assert_eq!(child.process.exited().await, Some(3));
+        assert!(child.process.group_alive());
+        child.process.terminate();
+        assert!(eventually(|| !child.process.group_alive()));
+        assert_eq!(child.process.exited().await, Some(3));
+    }
+
+    #[test]
+    fn a_stubborn_group_is_killed_and_reaped_when_its_runtime_ends() {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let pids = runtime.block_on(async {
+            let script = shell("trap '' TERM; sleep 60 & echo $$ $!; wait");
+            let mut child = System::default().spawn(&script).await.unwrap();
+            let pids = first_line(&mut child).await;
+            tokio::spawn(async move { child.process.exited().await });
+            pids
+        });
+        drop(runtime);
+        let (child, grandchild) = pids.split_once(' ').unwrap();
+        assert!(eventually(|| state(child).is_none()));
+        // Reaping an orphan is the first process's job.
+        assert!(eventually(|| matches!(state(grandchild), None | Some('Z'))));
+    }
+
+    #[tokio::test]
+    async fn a_child_gets_its_entrys_variables_and_only_the_basic_ones_of_the_application() {
+        let mut command = shell("echo $OWN ${PATH:+path} $CARGO_PKG_NAME");
+        command.env.insert("OWN".into(), "own".into());
+        for (system, seen) in [
+            (System::default(), "own path\n"),
+            (System::default().inherit_all_vars(), "own path mcp-resilient-client\n"),
+        ] {
+            let (mut child, mut output) = (system.spawn(&command).await.unwrap(), String::new());
+            child.stdout.read_to_string(&mut output).await.unwrap();
+            assert_eq!(output, seen);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_missing_directory_is_not_blamed_on_the_program() {
+        let command = Command { cwd: Some("/no/such/place".into()), ..shell("") };
+        let error = System::default().spawn(&command).await.err().unwrap();
+        assert_eq!(error.to_string(), r#"no directory "/no/such/place" to run in"#);
+    }
+}
