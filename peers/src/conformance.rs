@@ -1,13 +1,13 @@
 //! The application that the official conformance suite starts for each of its client scenarios.
 //!
-//! It does the same in all of them, on the default policy: it uses everything that the server offers.
+//! It does the same in all of them: it uses everything that the server offers.
 
-use std::env;
+use std::{env, time::Duration};
 
 use anyhow::{Context, Result};
 use futures::future::BoxFuture;
 use mcp_resilient_client::{
-    Client, Handlers,
+    Client, Handlers, Policy,
     auth::{Login, OAuth},
     config::{OAuthConfig, ServerConfig},
     model::{ElicitResult, ElicitationAction, Tool},
@@ -31,6 +31,8 @@ pub async fn run(url: &str) -> Result<()> {
     let accept =
         |_: &str, _| async { Ok(ElicitResult::new(ElicitationAction::Accept).with_content(json!({}))) };
     let client = Client::builder()
+        // The suite serves dozens of clients at once from one thread, and can be slow to answer the first request.
+        .policy(Policy::default().discover_timeout(Duration::from_secs(30)))
         .handlers(Handlers::default().elicitation(accept))
         .oauth(OAuth::default().login(Consent))
         .connect("conformance", ServerConfig::http(url).oauth(identity))

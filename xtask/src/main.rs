@@ -4,6 +4,7 @@ mod browser;
 mod catalogue;
 mod install;
 mod lint;
+mod peers;
 mod scoreboard;
 mod shell;
 
@@ -20,6 +21,7 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("catalogue", "write docs/catalogue.md, or with --check fail if it is stale", catalogue::run),
     ("chaos", "build, then run the scenarios: mcp-chaos run ARGS --out target/chaos", chaos),
     ("lint", "lint and type-check the Python, the JavaScript and the preloaded clock", lint::run),
+    ("peers", "run the client against real servers and the conformance suite", peers::run),
     ("scoreboard", "run the corpus against the pinned clients: [CLIENT]... or --quick", scoreboard::run),
 ];
 
