@@ -39,6 +39,7 @@ impl Entries {
         let endpoint = self.endpoint(context, requested)?;
         let known = self.target.take().filter(|target| target.endpoint == endpoint);
         let target = known.unwrap_or_else(|| {
+            context.log.keep_secret(&endpoint);
             let authorizer = match &endpoint {
                 Endpoint::Http(http) => {
                     Authorizer::for_endpoint(http, self.oauth.as_ref(), context.env.clone(), &context.http)

@@ -239,7 +239,13 @@ impl Driver {
         self.feed(Input::From(epoch, report));
     }
 
-    fn feed(&mut self, input: Input) {
+    fn feed(&mut self, mut input: Input) {
+        // Every failure passes through here on its way to a log or a caller.
+        if let Input::From(_, report) = &mut input
+            && let Some(failure) = report.failure_mut()
+        {
+            failure.message = self.context.log.redact(&failure.message).into();
+        }
         self.machine.handle(Instant::now(), input);
         self.view.set_status(self.machine.status());
         while let Some(output) = self.machine.poll_output() {

@@ -82,6 +82,19 @@ pub enum Report {
     Closed,
 }
 
+impl Report {
+    /// The failure that this reports, if any.
+    pub fn failure_mut(&mut self) -> Option<&mut Failure> {
+        match self {
+            Self::Failed(failure) => Some(failure),
+            Self::CallEnded(_, outcome) | Self::ProbeEnded(_, outcome) | Self::Refreshed(outcome) => {
+                outcome.as_mut().err()
+            }
+            _ => None,
+        }
+    }
+}
+
 /// Something to do.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Output {

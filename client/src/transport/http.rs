@@ -114,6 +114,14 @@ impl Http {
             let bearer = bearer.map_err(|error| auth_failure(&error, StatusCode::UNAUTHORIZED))?;
             let response = self.send_once(exchange, bearer.clone()).await?;
             let status = response.status();
+            if bearer.is_none() && status.is_success() && is_web_page(&response) {
+                // It may be a login page. If there is no OAuth behind it, it is only a page.
+                let headers = HeaderMap::new();
+                match authorizer.rejected(None, StatusCode::UNAUTHORIZED, &headers, exchange.attended).await {
+                    Ok(()) => continue,
+                    Err(_) => return Ok(response),
+                }
+            }
             if status.is_success() {
                 authorizer.accepted();
             }
@@ -190,10 +198,14 @@ pub(super) fn media_type<B>(response: &Response<B>) -> String {
     value.and_then(|value| value.split(';').next()).unwrap_or_default().trim().to_ascii_lowercase()
 }
 
+fn is_web_page<B>(response: &Response<B>) -> bool {
+    media_type(response).contains("html")
+}
+
 /// A success that is not MCP. A web page means that the URL is wrong, or that something stands in for the server.
 pub(super) fn wrong_type<B>(response: &Response<B>) -> Failure {
     let (status, media_type) = (response.status(), media_type(response));
-    let cause = if media_type.contains("html") { Cause::Permanent } else { Cause::Faulty };
+    let cause = if is_web_page(response) { Cause::Permanent } else { Cause::Faulty };
     let message =
         format!("the server answered HTTP {status} with content type `{media_type}` and no MCP reply");
     Failure { status: Some(status.as_u16()), ..Failure::new(cause, message) }

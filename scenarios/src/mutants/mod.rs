@@ -7,6 +7,8 @@ mod layers;
 mod lifecycle;
 mod messages;
 mod pool;
+mod process;
+mod upkeep;
 
 use std::sync::Arc;
 
@@ -44,6 +46,8 @@ const FAMILIES: &[&[Mutant]] = &[
     pool::MUTANTS,
     http::MUTANTS,
     messages::MUTANTS,
+    process::MUTANTS,
+    upkeep::MUTANTS,
 ];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Mutant> {
