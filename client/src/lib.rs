@@ -43,6 +43,8 @@ mod pool;
 pub mod seams;
 mod session;
 pub mod system;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 /// The protocol's types, from rmcp.

@@ -86,6 +86,9 @@ settings! {
     stdio_keepalive: bool = false;
     /// The time to answer a keepalive. Default 30 s.
     keepalive_timeout: Duration = secs(30), as "human";
+    /// The age at which an HTTP notification stream is replaced, at the server's next answer. Probes travel on
+    /// other sockets, so they cannot tell a dead stream from a quiet one. Default 30 min.
+    stream_lifetime: Duration = secs(1800), as "human";
     /// The time that a suspect connection has to answer its check. Default 5 s.
     check_timeout: Duration = secs(5), as "human";
 

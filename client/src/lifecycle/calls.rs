@@ -99,8 +99,7 @@ impl Lifecycle {
                 let wait = doubled(self.policy.backoff, call.resends, self.policy.backoff_max);
                 failure.retry_after.get_or_insert(wait);
             }
-            Cause::Faulty => self.call_went_wrong(now, false),
-            _ => self.call_went_wrong(now, true),
+            cause => self.call_went_wrong(now, &call, cause != Cause::Faulty),
         }
         self.obey_retry_after(now, &failure);
         self.resend_or_fail(now, id, call, failure);
@@ -141,8 +140,8 @@ impl Lifecycle {
             let timeout = humantime::format_duration(call.timeout);
             let error = if sent {
                 self.order(Order::Abort(id));
-                self.order(Order::RenewSockets);
-                self.call_went_wrong(now, true);
+                self.renew_sockets(now);
+                self.call_went_wrong(now, &call, true);
                 Error::new(ErrorKind::Timeout, format!("no answer within {timeout}"))
             } else {
                 let cause =
@@ -161,9 +160,10 @@ impl Lifecycle {
     }
 
     /// Counts towards the breaker. The count outlasts the cooldown, so one more failure opens it again.
-    fn call_went_wrong(&mut self, now: Instant, reply_lost: bool) {
+    fn call_went_wrong(&mut self, now: Instant, call: &Call, reply_lost: bool) {
         let Phase::Serving(connection) = &mut self.phase else { return };
-        connection.failed_calls = connection.failed_calls.saturating_add(1);
+        // One bad call must not open the breaker for all by being sent again.
+        connection.failed_calls = connection.failed_calls.saturating_add(u32::from(!call.may_have_run));
         connection.suspect |= reply_lost;
         if connection.failed_calls >= self.policy.breaker_threshold {
             connection.breaker_until = Some(after(now, self.policy.breaker_cooldown));

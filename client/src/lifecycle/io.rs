@@ -143,7 +143,7 @@ pub enum Order {
     Refresh,
     /// Stop listing the tools.
     AbortRefresh,
-    /// A request met silence, so use none of the present sockets for new ones.
+    /// The present sockets may be dead. Use others for new requests and for notifications.
     RenewSockets,
     /// Drop all requests and release the connection. Report `Closed`.
     Close {

@@ -31,6 +31,7 @@ pub(super) struct Connection {
     dropped: Option<Failure>,
     /// The lifetime limit has passed.
     expired: bool,
+    sockets_since: Instant,
     probe: Probe,
     probe_wanted: Option<Purpose>,
     probing: Option<Probing>,
@@ -72,6 +73,7 @@ impl Connection {
             breaker_until: None,
             dropped: None,
             expired: false,
+            sockets_since: now,
             probe: Probe::Ping,
             probe_wanted: None,
             probing: None,
@@ -157,7 +159,7 @@ impl Lifecycle {
             Timer::Idle => self.leave(now, Next::Dormant, "the idle limit was reached".into()),
             Timer::Keepalive => _ = self.connection_mut().probe_wanted.get_or_insert(Purpose::Keepalive),
             Timer::Fallback => {
-                self.order(Order::RenewSockets);
+                self.renew_sockets(now);
                 self.send_probe(Probe::List);
             }
             Timer::Probe => self.probe_timed_out(now),
@@ -188,7 +190,18 @@ impl Lifecycle {
         connection.suspect = false;
         connection.probe_wanted = None;
         connection.excuse = None;
+        if now - connection.sockets_since >= self.policy.stream_lifetime {
+            self.renew_sockets(now);
+        }
         self.restart_keepalive(now);
+    }
+
+    pub(super) fn renew_sockets(&mut self, now: Instant) {
+        let connection = self.connection_mut();
+        connection.sockets_since = now;
+        if !connection.stdio {
+            self.order(Order::RenewSockets);
+        }
     }
 
     pub(super) fn prove(&mut self) {

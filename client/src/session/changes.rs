@@ -41,22 +41,23 @@ impl Session {
         }
         let policy = &self.context.policy;
         let mut rng = fastrand::Rng::with_seed(self.context.env.seed());
-        let (mut ever_opened, mut fruitless) = (false, 0u32);
+        let (mut ever_opened, mut tries) = (false, 0u32);
         loop {
-            let (open_for, outcome) = self.follow_once(&wanted, fruitless > 0).await;
+            let (open_for, outcome) = self.follow_once(&wanted, tries > 0).await;
             ever_opened |= open_for.is_some();
+            let worked = open_for.is_some_and(|time| time >= WORTHWHILE);
+            let seamless = worked && outcome.is_ok();
             if let Err(failure) = outcome
                 && !self.worth_reopening(failure, ever_opened).await
             {
                 break;
             }
-            if open_for.is_some_and(|time| time >= WORTHWHILE) {
-                fruitless = 0;
-            }
-            let pause =
-                jittered(doubled(policy.backoff, fruitless, policy.parked_max), policy.jitter, &mut rng);
-            fruitless = fruitless.saturating_add(1);
-            self.context.sleep(pause.max(self.pause_asked_for().await).max(Duration::from_millis(1))).await;
+            tries = if worked { 1 } else { tries.saturating_add(1) };
+            let pause = doubled(policy.backoff, tries - 1, policy.parked_max);
+            let pause = jittered(pause, policy.jitter, &mut rng).max(Duration::from_millis(1));
+            // A stream that was replaced in good order leaves as short a gap as the server allows.
+            let pause = if seamless { Duration::ZERO } else { pause };
+            self.context.sleep(pause.max(self.pause_asked_for().await)).await;
         }
         if !wanted.is_empty() {
             self.context.log.write(Level::INFO, "client", "the server refuses to send change notifications");

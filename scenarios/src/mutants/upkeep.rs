@@ -1,18 +1,15 @@
 //! Bugs in the daily business of an open connection: probes, cancellations and the list of tools.
 
-use std::{
-    sync::atomic::{AtomicU64, Ordering},
-    time::Duration,
-};
+use std::time::Duration;
 
 use bytes::Bytes;
 use mcp_resilient_client::{
     State,
-    seams::{Cause, Failure, Input, MessageLayer, Next, Order, Outgoing, Output, Report, Sending},
+    seams::{Cause, Failure, Input, Order, Output, Report},
 };
 use serde_json::Value;
 
-use super::{Mutant, Parts, bent::loss};
+use super::{Mutant, bent::loss, layers::Memories};
 
 pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
@@ -85,17 +82,19 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "never-cancels",
         bug: "Stops waiting for a call without telling the server.",
-        apply: |parts| parts.withhold(|message| message.method() == Some("notifications/cancelled")),
+        apply: |parts| parts.on_messages(|_, sent| (sent["method"] != "notifications/cancelled").then_some(sent), as_it_is),
     },
     Mutant {
         name: "ignores-pings",
         bug: "Does not answer the server's requests.",
-        apply: |parts| parts.withhold(|message| message.method().is_none()),
+        apply: |parts| parts.on_messages(|_, sent| sent["method"].is_string().then_some(sent), as_it_is),
     },
     Mutant {
         name: "junk-is-fatal",
         bug: "Closes the connection at the first line that is not JSON.",
-        apply: |parts| parts.seams = parts.seams.clone().messages(|| Strict),
+        apply: |parts| { parts.on_receive(|_, frame| match serde_json::from_slice::<Value>(&frame) {
+ Err(error) if !frame.trim_ascii().is_empty() => Err(Failure::new(Cause::Disconnected, error)),
+ _ => Ok(Some(frame)), }); },
     },
     Mutant {
         name: "ignores-list-changed",
@@ -109,8 +108,8 @@ pub(super) const MUTANTS: &[Mutant] = &[
         bug: "Lists the tools at once for every notice of a change.",
         apply: |parts| {
             parts.on_input(|bent, input| match input {
-                Input::From(epoch, Report::ToolsChanged) => bent.delay(bent.now, Output::To(epoch, Order::Refresh)).and(None),
-                Input::From(_, Report::Refreshed(Ok(()))) => bent.delay(bent.now, Output::Publish).and(None),
+                Input::From(epoch, Report::ToolsChanged) => bent.delay(bent.now, Output::To(epoch, Order::Refresh)),
+                Input::From(_, Report::Refreshed(Ok(()))) => bent.delay(bent.now, Output::Publish),
                 input => Some(input),
             });
         },
@@ -118,12 +117,15 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "lists-inside-reader",
         bug: "Waits for the new list of tools in its only reader, which then reads nothing more.",
-        apply: |parts| parts.seams = parts.seams.clone().messages(BlockedReader::default),
+        apply: |parts| { parts.on_receive(|memories, frame| {
+ let blocked = memories.connection.get("blocked").is_some();
+ if String::from_utf8_lossy(&frame).contains("tools/list_changed") { memories.connection.put("blocked", true); }
+ Ok((!blocked).then_some(frame)) }); },
     },
     Mutant {
         name: "empty-cursor-ends",
         bug: "Takes an empty cursor for the end of a list.",
-        apply: |parts| parts.seams = parts.seams.clone().messages(|| EmptyCursorEnds),
+        apply: |parts| { parts.on_receive(|_, frame| Ok(map_cursor(frame, |cursor| (!cursor.is_empty()).then(|| cursor.into())))); },
     },
     Mutant {
         name: "pages-for-ever",
@@ -131,82 +133,35 @@ pub(super) const MUTANTS: &[Mutant] = &[
         apply: |parts| {
             // Far enough past any sane limit to show, and short of filling the history.
             parts.policy.max_pages = 2_500;
-            parts.seams = parts.seams.clone().messages(EveryCursorIsNew::default);
+            parts.on_messages(restore_cursor, number_cursor);
         },
     },
 ];
 
-impl Parts {
-    fn withhold(&mut self, which: fn(&Outgoing) -> bool) {
-        self.seams = self.seams.clone().messages(move || Withholding(which));
-    }
-}
-
-struct Withholding(fn(&Outgoing) -> bool);
-
-impl MessageLayer for Withholding {
-    fn send(&self, outgoing: Outgoing, next: Next<Outgoing, ()>) -> Sending<()> {
-        if (self.0)(&outgoing) { Box::pin(async { Ok(()) }) } else { next(outgoing) }
-    }
-}
-
-struct Strict;
-
-impl MessageLayer for Strict {
-    fn receive(&self, frame: Bytes) -> Result<Vec<Bytes>, Failure> {
-        match serde_json::from_slice::<Value>(&frame) {
-            Err(error) if !frame.trim_ascii().is_empty() => Err(Failure::new(Cause::Disconnected, error)),
-            _ => Ok(vec![frame]),
-        }
-    }
-}
-
-#[derive(Default)]
-struct BlockedReader(std::sync::OnceLock<()>);
-
-impl MessageLayer for BlockedReader {
-    fn receive(&self, frame: Bytes) -> Result<Vec<Bytes>, Failure> {
-        if self.0.get().is_some() {
-            return Ok(Vec::new());
-        }
-        if String::from_utf8_lossy(&frame).contains("tools/list_changed") {
-            self.0.get_or_init(|| ());
-        }
-        Ok(vec![frame])
-    }
+fn as_it_is(_: &Memories, frame: Bytes) -> Result<Option<Bytes>, Failure> {
+    Ok(Some(frame))
 }
 
 /// Replaces the `nextCursor` of a frame that has one.
-fn map_cursor(frame: Bytes, map: impl FnOnce(&str) -> Option<String>) -> Vec<Bytes> {
+fn map_cursor(frame: Bytes, map: impl FnOnce(&str) -> Option<String>) -> Option<Bytes> {
     let mut message: Value = serde_json::from_slice(&frame).unwrap_or_default();
-    let Some(cursor) = message["result"]["nextCursor"].as_str() else { return vec![frame] };
+    let Some(cursor) = message["result"]["nextCursor"].as_str() else { return Some(frame) };
     message["result"]["nextCursor"] = map(cursor).into();
-    vec![message.to_string().into()]
-}
-
-struct EmptyCursorEnds;
-
-impl MessageLayer for EmptyCursorEnds {
-    fn receive(&self, frame: Bytes) -> Result<Vec<Bytes>, Failure> {
-        Ok(map_cursor(frame, |cursor| (!cursor.is_empty()).then(|| cursor.to_owned())))
-    }
+    Some(message.to_string().into())
 }
 
 /// Numbers the cursors on their way in, so that the client never sees one repeat.
-#[derive(Default)]
-struct EveryCursorIsNew(AtomicU64);
+fn number_cursor(memories: &Memories, frame: Bytes) -> Result<Option<Bytes>, Failure> {
+    let number = memories.connection.get("frames").and_then(|count| count.as_u64()).unwrap_or(0) + 1;
+    memories.connection.put("frames", number);
+    Ok(map_cursor(frame, |cursor| Some(format!("{number} {cursor}"))))
+}
 
-impl MessageLayer for EveryCursorIsNew {
-    fn send(&self, mut outgoing: Outgoing, next: Next<Outgoing, ()>) -> Sending<()> {
-        if let Some(cursor) = outgoing.message.pointer_mut("/params/cursor")
-            && let Some((_, original)) = cursor.as_str().and_then(|cursor| cursor.split_once(' '))
-        {
-            *cursor = original.into();
-        }
-        next(outgoing)
+fn restore_cursor(_: &Memories, mut message: Value) -> Option<Value> {
+    if let Some(cursor) = message.pointer_mut("/params/cursor")
+        && let Some((_, original)) = cursor.as_str().and_then(|cursor| cursor.split_once(' '))
+    {
+        *cursor = original.into();
     }
-
-    fn receive(&self, frame: Bytes) -> Result<Vec<Bytes>, Failure> {
-        Ok(map_cursor(frame, |cursor| Some(format!("{} {cursor}", self.0.fetch_add(1, Ordering::Relaxed)))))
-    }
+    Some(message)
 }

@@ -30,6 +30,17 @@ fn no_keepalive_is_sent_while_calls_are_answered() {
 }
 
 #[test]
+fn old_sockets_are_replaced_without_a_wake_up_of_their_own() {
+    let mut rig = Rig::new(exact()).proven();
+    let renewals = [(); 20].map(|()| {
+        assert_eq!(rig.tick(), secs(180));
+        rig.answer(Probe::Ping);
+        rig.ordered(Order::RenewSockets)
+    });
+    assert_eq!(renewals, std::array::from_fn(|round| round % 10 == 9));
+}
+
+#[test]
 fn the_keepalive_is_at_least_five_seconds() {
     assert_eq!(Rig::new(exact().keepalive(Duration::ZERO)).serving().tick(), secs(5));
 }

@@ -1,0 +1,280 @@
+//! The whole client against a scripted child, for what the fault servers do not offer or cannot see.
+
+#![expect(deprecated, reason = "roots are deprecated, but servers still ask for them")]
+
+use std::{
+    io,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use futures::{FutureExt, StreamExt, future::BoxFuture};
+use rmcp::model::{ElicitResult, ElicitationAction, Root};
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex},
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
+use tracing_test::traced_test;
+
+use crate::{
+    Builder, CallOptions, Client, ErrorKind, Event, Handlers, Policy, State,
+    config::{Entry, ServerConfig, Source},
+    context::lock,
+    env::{Child, Command, Environment, Process, Socket},
+};
+
+/// The messages with which the child answers one, or `None` for the usual answer.
+type Script = fn(&Value) -> Option<Vec<Value>>;
+
+#[derive(Default)]
+struct Record {
+    received: Mutex<Vec<Value>>,
+    /// One for each child, cancelled when it has exited.
+    exits: Mutex<Vec<CancellationToken>>,
+    timers_fired: AtomicUsize,
+}
+
+impl Record {
+    fn living(&self) -> usize {
+        lock(&self.exits).iter().filter(|exit| !exit.is_cancelled()).count()
+    }
+
+    fn last(&self, which: impl Fn(&Value) -> bool) -> Value {
+        lock(&self.received).iter().rfind(|message| which(message)).cloned().unwrap_or_default()
+    }
+}
+
+struct Stage(Script, Arc<Record>);
+
+fn stage(script: Script) -> (Builder, Arc<Record>) {
+    let record = Arc::new(Record::default());
+    (Client::builder().environment(Arc::new(Stage(script, record.clone()))), record)
+}
+
+fn entry() -> ServerConfig {
+    serde_json::from_value(json!({ "command": "child" })).unwrap()
+}
+
+fn reply(request: &Value, result: Value) -> Option<Vec<Value>> {
+    Some(vec![json!({ "jsonrpc": "2.0", "id": request["id"], "result": result })])
+}
+
+fn usual(request: &Value) -> Option<Vec<Value>> {
+    let capabilities = json!({ "tools": {}, "resources": {} });
+    match request["method"].as_str().filter(|_| !request["id"].is_null())? {
+        "initialize" => reply(request, json!({ "protocolVersion": "2025-06-18", "capabilities": capabilities })),
+        "tools/list" => reply(request, json!({ "tools": [{ "name": "bare" }, { "name": 7 }] })),
+        _ => reply(request, json!({ "content": [] })),
+    }
+}
+
+async fn serve(script: Script, record: &Record, stdin: DuplexStream, mut stdout: DuplexStream) -> io::Result<()> {
+    let mut lines = BufReader::new(stdin).lines();
+    while let Some(line) = lines.next_line().await? {
+        let message = serde_json::from_str(&line)?;
+        let answers = script(&message).or_else(|| usual(&message)).unwrap_or_default();
+        lock(&record.received).push(message);
+        for answer in answers {
+            stdout.write_all(format!("{answer}\n").as_bytes()).await?;
+        }
+    }
+    Ok(())
+}
+
+impl Environment for Stage {
+    fn dial(&self, _: &str, _: u16) -> BoxFuture<'static, io::Result<Box<dyn Socket>>> {
+        Box::pin(async { Err(io::ErrorKind::ConnectionRefused.into()) })
+    }
+
+    fn spawn(&self, _: &Command) -> BoxFuture<'static, io::Result<Child>> {
+        let ((stdin, input), (output, stdout)) = (duplex(4096), duplex(4096));
+        let (script, record, exit) = (self.0, self.1.clone(), CancellationToken::new());
+        lock(&record.exits).push(exit.clone());
+        let child = Child::new(stdin, stdout, tokio::io::empty(), exit.clone());
+        tokio::spawn(async move {
+            exit.run_until_cancelled(serve(script, &record, input, output)).await;
+            exit.cancel();
+        });
+        Box::pin(async { Ok(child) })
+    }
+
+    fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()> {
+        let record = self.1.clone();
+        tokio::time::sleep_until(deadline).map(move |()| _ = record.timers_fired.fetch_add(1, SeqCst)).boxed()
+    }
+
+    fn seed(&self) -> u64 {
+        1
+    }
+
+    fn var(&self, _: &str) -> Option<String> {
+        None
+    }
+}
+
+impl Process for CancellationToken {
+    fn exited(&mut self) -> BoxFuture<'_, Option<i32>> {
+        self.cancelled().map(|()| Some(0)).boxed()
+    }
+
+    fn group_alive(&mut self) -> bool {
+        !self.is_cancelled()
+    }
+
+    fn terminate(&mut self) {
+        self.cancel();
+    }
+
+    fn kill(&mut self) {
+        self.cancel();
+    }
+}
+
+async fn a_moment() {
+    sleep(Duration::from_secs(1)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscriber_sees_every_state_and_a_bad_tool_hides_only_itself() {
+    let client = stage(|_| None).0.build("s", entry());
+    let events = client.events();
+    client.start().await.unwrap();
+    client.close().await;
+    let describe = |event| match event {
+        Event::StateChanged { to, .. } => to.to_string(),
+        Event::ToolsChanged { added, removed } => format!("+{} -{}", added.join(" "), removed.join(" ")),
+        other => format!("{other:?}"),
+    };
+    let seen: Vec<_> = events.map(describe).collect().await;
+    assert_eq!(seen, ["connecting", "+bare -", "serving", "+ -bare", "closing", "closed"]);
+    let error = client.call_tool("bare", Value::Null).await.unwrap_err();
+    assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::Cancelled, false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn dropping_the_last_handle_or_the_start_releases_the_child() {
+    let (builder, record) = stage(|_| None);
+    let client = builder.connect("s", entry()).await.unwrap();
+    drop(client.clone());
+    a_moment().await;
+    assert_eq!(record.living(), 1);
+    drop(client);
+    a_moment().await;
+    assert_eq!(record.living(), 0);
+
+    let (builder, record) = stage(|_| Some(Vec::new()));
+    let client = builder.build("s", entry());
+    tokio::time::timeout(Duration::from_secs(1), client.start()).await.unwrap_err();
+    a_moment().await;
+    assert_eq!((lock(&record.exits).len(), record.living(), client.status().state), (1, 0, State::Idle));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_client_wakes_only_for_its_keepalives() {
+    for (stdio_keepalive, wake_ups) in [(false, 0), (true, 20)] {
+        let (builder, record) = stage(|_| None);
+        let client = builder.policy(Policy::default().stdio_keepalive(stdio_keepalive)).build("s", entry());
+        client.call_tool("bare", Value::Null).await.unwrap();
+        sleep(Duration::from_secs(3601)).await;
+        assert_eq!(record.timers_fired.load(SeqCst), wake_ups);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+#[traced_test]
+async fn progress_and_log_messages_arrive_before_the_result() {
+    let (builder, _) = stage(|request| {
+        let token = request["params"]["_meta"].get("progressToken")?;
+        let progress = json!({ "method": "notifications/progress", "params": { "progressToken": token, "progress": 1 } });
+        let log = json!({ "method": "notifications/message", "params": { "level": "warning", "data": "disk\nfull" } });
+        Some([vec![progress, log], usual(request)?].concat())
+    });
+    let (sender, seen) = std::sync::mpsc::channel();
+    let options = CallOptions::default().on_progress(move |progress| sender.send(progress.progress).unwrap());
+    builder.build("files", entry()).call_tool_with("bare", Value::Null, options).await.unwrap();
+    assert_eq!(seen.try_recv(), Ok(1.0));
+    assert!(logs_contain(r#"disk\nfull server="files""#));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_request_reaches_its_handler_and_an_unoffered_one_is_refused() {
+    let (builder, record) = stage(|message| {
+        let ask = |method| json!({ "jsonrpc": "2.0", "id": method, "method": method });
+        (message["method"] == "notifications/initialized").then(|| vec![ask("roots/list"), ask("sampling/createMessage")])
+    });
+    let handlers = Handlers::default().roots(|server| std::future::ready(Ok(vec![Root::new(format!("file:///{server}"))])));
+    let _client = builder.handlers(handlers).connect("files", entry()).await.unwrap();
+    a_moment().await;
+    assert_eq!(record.last(|it| it["method"] == "initialize")["params"]["capabilities"], json!({ "roots": {} }));
+    assert_eq!(record.last(|it| it["id"] == "roots/list")["result"]["roots"][0]["uri"], "file:///files");
+    assert_eq!(record.last(|it| it["id"] == "sampling/createMessage")["error"]["code"], -32601);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stateless_call_supplies_input_for_a_bounded_number_of_rounds() {
+    let (builder, record) = stage(|request| match request["method"].as_str()? {
+        "server/discover" => reply(request, json!({ "supportedVersions": ["2026-07-28"], "capabilities": {} })),
+        "tools/call" if request["params"]["name"] == "greedy" || request["params"]["requestState"].is_null() => {
+            let form = json!({ "message": "?", "requestedSchema": { "type": "object", "properties": {} } });
+            let wanted = json!({ "q": { "method": "elicitation/create", "params": form } });
+            reply(request, json!({ "resultType": "input_required", "requestState": "s1", "inputRequests": wanted }))
+        }
+        _ => None,
+    });
+    let handlers = Handlers::default().elicitation(|_, _| async { Ok(ElicitResult::new(ElicitationAction::Decline)) });
+    let client = builder.handlers(handlers).build("s", entry());
+    client.call_tool("modest", Value::Null).await.unwrap();
+    assert_eq!(record.last(|_| true)["params"]["inputResponses"], json!({ "q": { "action": "decline" } }));
+    assert!(client.call_tool("greedy", Value::Null).await.unwrap_err().to_string().contains("max_rounds"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn resources_are_listed_across_pages_and_unoffered_prompts_are_not_asked_for() {
+    let (builder, record) = stage(|request| match (request["method"].as_str()?, request["params"]["cursor"].as_str()) {
+        ("resources/list", None) => reply(request, json!({ "resources": [{ "uri": "a:1", "name": "1" }], "nextCursor": "2" })),
+        ("resources/list", _) => reply(request, json!({ "resources": [{ "uri": "a:2", "name": "2" }] })),
+        _ => None,
+    });
+    let client = builder.build("s", entry());
+    assert_eq!(client.resources().await.unwrap().len(), 2);
+    assert!(client.prompts().await.unwrap().is_empty());
+    assert_eq!(record.last(|_| true)["method"], "resources/list");
+}
+
+#[tokio::test(start_paused = true)]
+#[traced_test]
+async fn an_entry_with_a_url_and_a_command_warns_once_and_uses_the_url() {
+    let (builder, record) = stage(|_| None);
+    let both: ServerConfig = serde_json::from_value(json!({ "command": "child", "url": "http://localhost/mcp" })).unwrap();
+    builder.connect("s", both).await.unwrap_err();
+    assert!(lock(&record.exits).is_empty());
+    logs_assert(|lines| match lines.iter().filter(|line| line.contains("both `url` and `command`")).count() {
+        1 => Ok(()),
+        count => Err(format!("{count} warnings")),
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_entry_leaves_the_last_in_force_and_a_disabled_one_pauses() {
+    impl Source for Mutex<Entry> {
+        fn load(&self) -> Entry {
+            lock(self).clone()
+        }
+    }
+    let (builder, record) = stage(|_| None);
+    let source = Arc::new(Mutex::new(Entry::Enabled(entry())));
+    let client = builder.connect("s", source.clone()).await.unwrap();
+    for (entry, state) in [(Entry::Unreadable("half saved".into()), State::Serving), (Entry::Disabled, State::Parked)] {
+        *lock(&source) = entry;
+        lock(&record.exits).iter().for_each(CancellationToken::cancel);
+        sleep(Duration::from_secs(10)).await;
+        assert_eq!((client.status().state, client.status().next_attempt), (state, None));
+    }
+    client.reconnect();
+    client.start().await.unwrap();
+}
