@@ -38,7 +38,11 @@ pub(crate) struct ServerLog {
 
 impl ServerLog {
     pub fn new(server: Arc<str>, policy: &Policy) -> Self {
-        Self { server, limit: Mutex::new((RateLimit::new(policy.log_burst, policy.log_interval), 0)), secrets: Mutex::default() }
+        Self {
+            server,
+            limit: Mutex::new((RateLimit::new(policy.log_burst, policy.log_interval), 0)),
+            secrets: Mutex::default(),
+        }
     }
 
     pub fn keep_secret(&self, endpoint: &Endpoint) {
@@ -55,7 +59,8 @@ impl ServerLog {
             return;
         }
         let Some(dropped) = self.admit() else { return };
-        let (server, dropped, text) = (&*self.server, (dropped > 0).then_some(dropped), printable(&self.redact(text)));
+        let (server, dropped, text) =
+            (&*self.server, (dropped > 0).then_some(dropped), printable(&self.redact(text)));
         match level {
             Level::ERROR => error!(server, source, dropped, "{text}"),
             Level::WARN => warn!(server, source, dropped, "{text}"),
@@ -78,13 +83,17 @@ impl ServerLog {
 fn secrets(endpoint: &Endpoint) -> Vec<String> {
     let settings: Vec<(&str, &str)> = match endpoint {
         Endpoint::Stdio(command) => command.env.iter().map(|(name, value)| (&**name, &**value)).collect(),
-        Endpoint::Http(http) => {
-            http.headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?))).collect()
-        }
+        Endpoint::Http(http) => http
+            .headers
+            .iter()
+            .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))
+            .collect(),
     };
     let is_credential = |name: &str| {
         let name = name.to_ascii_lowercase();
-        ["auth", "cookie", "credential", "key", "pass", "secret", "token"].iter().any(|word| name.contains(word))
+        ["auth", "cookie", "credential", "key", "pass", "secret", "token"]
+            .iter()
+            .any(|word| name.contains(word))
     };
     let values = settings.into_iter().filter(|(name, _)| is_credential(name)).map(|(_, value)| value);
     // A token is echoed without its scheme, and a very short value would match ordinary words.
@@ -143,7 +152,8 @@ mod tests {
     #[test]
     #[traced_test]
     fn a_server_cannot_echo_its_credentials_into_the_log() {
-        let env = [("API_KEY", "hunter2!"), ("DATA_DIR", "/srv/data")].map(|(name, value)| (name.into(), value.into()));
+        let env = [("API_KEY", "hunter2!"), ("DATA_DIR", "/srv/data")]
+            .map(|(name, value)| (name.into(), value.into()));
         let log = ServerLog::new("files".into(), &Policy::default());
         log.keep_secret(&Endpoint::Stdio(crate::env::Command { env: env.into(), ..Default::default() }));
         log.write(Level::ERROR, "stderr", "hunter2! does not open /srv/data");

@@ -67,13 +67,20 @@ fn reply(request: &Value, result: Value) -> Option<Vec<Value>> {
 fn usual(request: &Value) -> Option<Vec<Value>> {
     let capabilities = json!({ "tools": {}, "resources": {} });
     match request["method"].as_str().filter(|_| !request["id"].is_null())? {
-        "initialize" => reply(request, json!({ "protocolVersion": "2025-06-18", "capabilities": capabilities })),
+        "initialize" => {
+            reply(request, json!({ "protocolVersion": "2025-06-18", "capabilities": capabilities }))
+        }
         "tools/list" => reply(request, json!({ "tools": [{ "name": "bare" }, { "name": 7 }] })),
         _ => reply(request, json!({ "content": [] })),
     }
 }
 
-async fn serve(script: Script, record: &Record, stdin: DuplexStream, mut stdout: DuplexStream) -> io::Result<()> {
+async fn serve(
+    script: Script,
+    record: &Record,
+    stdin: DuplexStream,
+    mut stdout: DuplexStream,
+) -> io::Result<()> {
     let mut lines = BufReader::new(stdin).lines();
     while let Some(line) = lines.next_line().await? {
         let message = serde_json::from_str(&line)?;
@@ -205,12 +212,17 @@ async fn progress_and_log_messages_arrive_before_the_result() {
 async fn a_server_request_reaches_its_handler_and_an_unoffered_one_is_refused() {
     let (builder, record) = stage(|message| {
         let ask = |method| json!({ "jsonrpc": "2.0", "id": method, "method": method });
-        (message["method"] == "notifications/initialized").then(|| vec![ask("roots/list"), ask("sampling/createMessage")])
+        (message["method"] == "notifications/initialized")
+            .then(|| vec![ask("roots/list"), ask("sampling/createMessage")])
     });
-    let handlers = Handlers::default().roots(|server| std::future::ready(Ok(vec![Root::new(format!("file:///{server}"))])));
+    let handlers = Handlers::default()
+        .roots(|server| std::future::ready(Ok(vec![Root::new(format!("file:///{server}"))])));
     let _client = builder.handlers(handlers).connect("files", entry()).await.unwrap();
     a_moment().await;
-    assert_eq!(record.last(|it| it["method"] == "initialize")["params"]["capabilities"], json!({ "roots": {} }));
+    assert_eq!(
+        record.last(|it| it["method"] == "initialize")["params"]["capabilities"],
+        json!({ "roots": {} })
+    );
     assert_eq!(record.last(|it| it["id"] == "roots/list")["result"]["roots"][0]["uri"], "file:///files");
     assert_eq!(record.last(|it| it["id"] == "sampling/createMessage")["error"]["code"], -32601);
 }
@@ -218,15 +230,23 @@ async fn a_server_request_reaches_its_handler_and_an_unoffered_one_is_refused() 
 #[tokio::test(start_paused = true)]
 async fn a_stateless_call_supplies_input_for_a_bounded_number_of_rounds() {
     let (builder, record) = stage(|request| match request["method"].as_str()? {
-        "server/discover" => reply(request, json!({ "supportedVersions": ["2026-07-28"], "capabilities": {} })),
-        "tools/call" if request["params"]["name"] == "greedy" || request["params"]["requestState"].is_null() => {
+        "server/discover" => {
+            reply(request, json!({ "supportedVersions": ["2026-07-28"], "capabilities": {} }))
+        }
+        "tools/call"
+            if request["params"]["name"] == "greedy" || request["params"]["requestState"].is_null() =>
+        {
             let form = json!({ "message": "?", "requestedSchema": { "type": "object", "properties": {} } });
             let wanted = json!({ "q": { "method": "elicitation/create", "params": form } });
-            reply(request, json!({ "resultType": "input_required", "requestState": "s1", "inputRequests": wanted }))
+            reply(
+                request,
+                json!({ "resultType": "input_required", "requestState": "s1", "inputRequests": wanted }),
+            )
         }
         _ => None,
     });
-    let handlers = Handlers::default().elicitation(|_, _| async { Ok(ElicitResult::new(ElicitationAction::Decline)) });
+    let handlers =
+        Handlers::default().elicitation(|_, _| async { Ok(ElicitResult::new(ElicitationAction::Decline)) });
     let client = builder.handlers(handlers).build("s", entry());
     client.call_tool("modest", Value::Null).await.unwrap();
     assert_eq!(record.last(|_| true)["params"]["inputResponses"], json!({ "q": { "action": "decline" } }));
@@ -235,11 +255,14 @@ async fn a_stateless_call_supplies_input_for_a_bounded_number_of_rounds() {
 
 #[tokio::test(start_paused = true)]
 async fn resources_are_listed_across_pages_and_unoffered_prompts_are_not_asked_for() {
-    let (builder, record) = stage(|request| match (request["method"].as_str()?, request["params"]["cursor"].as_str()) {
-        ("resources/list", None) => reply(request, json!({ "resources": [{ "uri": "a:1", "name": "1" }], "nextCursor": "2" })),
-        ("resources/list", _) => reply(request, json!({ "resources": [{ "uri": "a:2", "name": "2" }] })),
-        _ => None,
-    });
+    let (builder, record) =
+        stage(|request| match (request["method"].as_str()?, request["params"]["cursor"].as_str()) {
+            ("resources/list", None) => {
+                reply(request, json!({ "resources": [{ "uri": "a:1", "name": "1" }], "nextCursor": "2" }))
+            }
+            ("resources/list", _) => reply(request, json!({ "resources": [{ "uri": "a:2", "name": "2" }] })),
+            _ => None,
+        });
     let client = builder.build("s", entry());
     assert_eq!(client.resources().await.unwrap().len(), 2);
     assert!(client.prompts().await.unwrap().is_empty());
@@ -250,12 +273,15 @@ async fn resources_are_listed_across_pages_and_unoffered_prompts_are_not_asked_f
 #[traced_test]
 async fn an_entry_with_a_url_and_a_command_warns_once_and_uses_the_url() {
     let (builder, record) = stage(|_| None);
-    let both: ServerConfig = serde_json::from_value(json!({ "command": "child", "url": "http://localhost/mcp" })).unwrap();
+    let both: ServerConfig =
+        serde_json::from_value(json!({ "command": "child", "url": "http://localhost/mcp" })).unwrap();
     builder.connect("s", both).await.unwrap_err();
     assert!(lock(&record.exits).is_empty());
-    logs_assert(|lines| match lines.iter().filter(|line| line.contains("both `url` and `command`")).count() {
-        1 => Ok(()),
-        count => Err(format!("{count} warnings")),
+    logs_assert(|lines| {
+        match lines.iter().filter(|line| line.contains("both `url` and `command`")).count() {
+            1 => Ok(()),
+            count => Err(format!("{count} warnings")),
+        }
     });
 }
 
@@ -269,7 +295,9 @@ async fn an_unreadable_entry_leaves_the_last_in_force_and_a_disabled_one_pauses(
     let (builder, record) = stage(|_| None);
     let source = Arc::new(Mutex::new(Entry::Enabled(entry())));
     let client = builder.connect("s", source.clone()).await.unwrap();
-    for (entry, state) in [(Entry::Unreadable("half saved".into()), State::Serving), (Entry::Disabled, State::Parked)] {
+    for (entry, state) in
+        [(Entry::Unreadable("half saved".into()), State::Serving), (Entry::Disabled, State::Parked)]
+    {
         *lock(&source) = entry;
         lock(&record.exits).iter().for_each(CancellationToken::cancel);
         sleep(Duration::from_secs(10)).await;

@@ -79,10 +79,14 @@ impl Session {
 
     async fn initialize_first(&self, origin: &Origin) -> Result<ServerPeerInfo, Failure> {
         match self.initialize(origin).await {
-            // The server may be one that has no handshake.
+            Err(refusal) if offered(&refusal).contains(&STATELESS) => self.discover(origin).await,
+            // The server may still be one that has no handshake.
             Err(refusal) if refusal.cause == Cause::Rejected => {
                 let retry = self.context.within(self.context.policy.discover_timeout, self.discover(origin));
-                retry.await.and_then(Result::ok).ok_or(refusal)
+                retry
+                    .await
+                    .filter(|retry| !retry.as_ref().is_err_and(suggests_handshake))
+                    .unwrap_or(Err(refusal))
             }
             outcome => outcome,
         }

@@ -44,7 +44,11 @@ pub(super) const MUTANTS: &[Mutant] = &[
         apply: |parts| {
             parts.on_child(|mut child| {
                 let unread = std::mem::replace(&mut child.stderr, Box::new(tokio::io::empty()));
-                child.process = Box::new(Neglected { process: Some(child.process), neglect: NONE, _unread: Some(unread) });
+                child.process = Box::new(Neglected {
+                    process: Some(child.process),
+                    neglect: NONE,
+                    _unread: Some(unread),
+                });
                 child
             });
         },

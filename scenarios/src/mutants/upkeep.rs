@@ -31,7 +31,8 @@ pub(super) const MUTANTS: &[Mutant] = &[
         apply: |parts| {
             parts.policy.attempt_interval = Duration::ZERO;
             parts.on_input(|bent, input| {
-                if matches!(input, Input::Call { .. }) && (bent.is(State::Backoff) || bent.is(State::Parked)) {
+                if matches!(input, Input::Call { .. }) && (bent.is(State::Backoff) || bent.is(State::Parked))
+                {
                     bent.feed(Input::Reconnect { changed: true });
                 }
                 Some(input)
@@ -82,7 +83,12 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "never-cancels",
         bug: "Stops waiting for a call without telling the server.",
-        apply: |parts| parts.on_messages(|_, sent| (sent["method"] != "notifications/cancelled").then_some(sent), as_it_is),
+        apply: |parts| {
+            parts.on_messages(
+                |_, sent| (sent["method"] != "notifications/cancelled").then_some(sent),
+                as_it_is,
+            )
+        },
     },
     Mutant {
         name: "ignores-pings",
@@ -92,15 +98,20 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "junk-is-fatal",
         bug: "Closes the connection at the first line that is not JSON.",
-        apply: |parts| { parts.on_receive(|_, frame| match serde_json::from_slice::<Value>(&frame) {
- Err(error) if !frame.trim_ascii().is_empty() => Err(Failure::new(Cause::Disconnected, error)),
- _ => Ok(Some(frame)), }); },
+        apply: |parts| {
+            parts.on_receive(|_, frame| match serde_json::from_slice::<Value>(&frame) {
+                Err(error) if !frame.trim_ascii().is_empty() => Err(Failure::new(Cause::Disconnected, error)),
+                _ => Ok(Some(frame)),
+            });
+        },
     },
     Mutant {
         name: "ignores-list-changed",
         bug: "Lists the tools once per connection, whatever the server announces.",
         apply: |parts| {
-            parts.on_input(|_, input| (!matches!(input, Input::From(_, Report::ToolsChanged))).then_some(input));
+            parts.on_input(|_, input| {
+                (!matches!(input, Input::From(_, Report::ToolsChanged))).then_some(input)
+            });
         },
     },
     Mutant {
@@ -108,8 +119,14 @@ pub(super) const MUTANTS: &[Mutant] = &[
         bug: "Lists the tools at once for every notice of a change.",
         apply: |parts| {
             parts.on_input(|bent, input| match input {
-                Input::From(epoch, Report::ToolsChanged) => bent.delay(bent.now, Output::To(epoch, Order::Refresh)),
-                Input::From(_, Report::Refreshed(Ok(()))) => bent.delay(bent.now, Output::Publish),
+                Input::From(epoch, Report::ToolsChanged) => {
+                    bent.delay(bent.now, Output::To(epoch, Order::Refresh));
+                    None
+                }
+                Input::From(_, Report::Refreshed(Ok(()))) => {
+                    bent.delay(bent.now, Output::Publish);
+                    None
+                }
                 input => Some(input),
             });
         },
@@ -117,15 +134,24 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "lists-inside-reader",
         bug: "Waits for the new list of tools in its only reader, which then reads nothing more.",
-        apply: |parts| { parts.on_receive(|memories, frame| {
- let blocked = memories.connection.get("blocked").is_some();
- if String::from_utf8_lossy(&frame).contains("tools/list_changed") { memories.connection.put("blocked", true); }
- Ok((!blocked).then_some(frame)) }); },
+        apply: |parts| {
+            parts.on_receive(|memories, frame| {
+                let blocked = memories.connection.get("blocked").is_some();
+                if String::from_utf8_lossy(&frame).contains("tools/list_changed") {
+                    memories.connection.put("blocked", true);
+                }
+                Ok((!blocked).then_some(frame))
+            });
+        },
     },
     Mutant {
         name: "empty-cursor-ends",
         bug: "Takes an empty cursor for the end of a list.",
-        apply: |parts| { parts.on_receive(|_, frame| Ok(map_cursor(frame, |cursor| (!cursor.is_empty()).then(|| cursor.into())))); },
+        apply: |parts| {
+            parts.on_receive(|_, frame| {
+                Ok(map_cursor(frame, |cursor| (!cursor.is_empty()).then(|| cursor.into())))
+            });
+        },
     },
     Mutant {
         name: "pages-for-ever",

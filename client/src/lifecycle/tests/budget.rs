@@ -285,8 +285,11 @@ fn only_news_is_logged_as_a_warning() {
     assert!(logs_contain("backoff: Disconnected"));
     logs_assert(|lines| {
         let warnings = lines.iter().filter(|line| line.contains("WARN"));
-        let texts: Vec<_> = warnings.filter_map(|line| line.split("::log: ").nth(1)?.strip_suffix(" server=\"files\"")).collect();
-        let news = ["connection lost: Disconnected", "parked: Disconnected", "parked: Unauthorized", "revived"];
+        let texts: Vec<_> = warnings
+            .filter_map(|line| line.split("::log: ").nth(1)?.strip_suffix(" server=\"files\""))
+            .collect();
+        let news =
+            ["connection lost: Disconnected", "parked: Disconnected", "parked: Unauthorized", "revived"];
         (texts == news).then_some(()).ok_or(format!("{texts:?}"))
     });
 }

@@ -74,14 +74,18 @@ fn calls_that_meet_a_lost_session_together_each_learn_that_they_were_refused() {
     rig.end(first, Cause::SessionLost, Delivery::Refused);
     rig.end(second, Cause::SessionLost, Delivery::Refused);
     assert!(rig.tick() < secs(1));
-    assert_eq!([first, second, silent].map(|call| rig.outcome(call)), [None, None, Some(Err(ErrorKind::Unknown))]);
+    assert_eq!(
+        [first, second, silent].map(|call| rig.outcome(call)),
+        [None, None, Some(Err(ErrorKind::Unknown))]
+    );
 }
 
 #[test]
 fn a_throttled_call_waits_as_told_and_gives_up_after_two_more_tries() {
     let mut rig = Rig::new(exact()).proven();
     let call = rig.call();
-    let throttled = Failure { retry_after: Some(secs(7)), ..failure(Cause::Throttled).delivery(Delivery::Refused) };
+    let throttled =
+        Failure { retry_after: Some(secs(7)), ..failure(Cause::Throttled).delivery(Delivery::Refused) };
     for _ in 0..3 {
         assert!(rig.ordered(Order::Send(call)));
         rig.report(Report::CallEnded(call, Err(throttled.clone())));
@@ -105,7 +109,8 @@ fn a_403_fails_only_its_call() {
 #[test]
 fn three_failures_in_a_row_open_the_breaker_and_an_answer_breaks_the_row() {
     let mut rig = Rig::new(exact()).proven();
-    for cause in [Cause::Faulty, Cause::Faulty, Cause::Rejected, Cause::Faulty, Cause::Faulty, Cause::Faulty] {
+    for cause in [Cause::Faulty, Cause::Faulty, Cause::Rejected, Cause::Faulty, Cause::Faulty, Cause::Faulty]
+    {
         let call = rig.call();
         assert!(rig.ordered(Order::Send(call)));
         rig.end(call, cause, Delivery::Unknown);
@@ -155,7 +160,8 @@ fn progress_extends_a_timeout_only_on_request_and_up_to_the_ceiling() {
 #[test]
 fn extreme_settings_overflow_nothing() {
     let longest = Duration::MAX;
-    let policy = exact().backoff(longest).connect_timeout(longest).attempt_interval(longest).keepalive(longest);
+    let policy =
+        exact().backoff(longest).connect_timeout(longest).attempt_interval(longest).keepalive(longest);
     let mut rig = Rig::new(policy.jitter(f64::NAN).shutdown_timeout(longest)).serving();
     let call = rig.call_for(longest);
     rig.end(call, Cause::Disconnected, Delivery::NotSent);

@@ -199,7 +199,9 @@ impl Model {
             Order::Abort(call) => self.sent.retain(|&sent| sent != call),
             Order::Probe(probe) => self.probe = Some(probe),
             Order::AbortProbes => self.probe = None,
-            Order::Refresh => ensure(!std::mem::replace(&mut self.refreshing, true), "one refresh at a time")?,
+            Order::Refresh => {
+                ensure(!std::mem::replace(&mut self.refreshing, true), "one refresh at a time")?
+            }
             Order::AbortRefresh => self.refreshing = false,
             Order::Close { .. } => (self.sent, self.probe, self.refreshing) = (Vec::new(), None, false),
             Order::Kill => self.open = None,
@@ -244,10 +246,12 @@ fn every_short_sequence_keeps_the_invariants_and_together_they_reach_every_trans
 #[test]
 fn long_random_sequences_keep_the_invariants() {
     for seed in 0..300 {
-        let (mut rng, mut model, mut path) = (fastrand::Rng::with_seed(seed), Model::new(seed % 2 == 0), Vec::new());
+        let (mut rng, mut model, mut path) =
+            (fastrand::Rng::with_seed(seed), Model::new(seed % 2 == 0), Vec::new());
         for _ in 0..200 {
             let steps = model.steps().into_iter().filter(|step| !matches!(step, Step::Shutdown));
-            model = model.after(rng.choice(steps.collect::<Vec<_>>()).unwrap(), &mut path, &mut Reached::new());
+            model =
+                model.after(rng.choice(steps.collect::<Vec<_>>()).unwrap(), &mut path, &mut Reached::new());
         }
     }
 }

@@ -76,7 +76,8 @@ fn a_call_made_after_the_probes_excuses_nothing() {
 
 #[test]
 fn a_connection_without_ping_is_probed_with_a_list_and_the_next_tries_ping_again() {
-    let refuses: fn(&mut Rig) = |rig| rig.report(Report::ProbeEnded(Probe::Ping, rejected(ErrorCode::METHOD_NOT_FOUND)));
+    let refuses: fn(&mut Rig) =
+        |rig| rig.report(Report::ProbeEnded(Probe::Ping, rejected(ErrorCode::METHOD_NOT_FOUND)));
     let ignores: fn(&mut Rig) = |rig| {
         rig.tick();
         rig.answer(Probe::List);
