@@ -135,8 +135,7 @@ impl Engine {
     }
 
     fn check_credentials(&self, request: &Request) -> Result<(), Reply> {
-        if request.headers.get("origin").is_some_and(|origin| !is_local(origin))
-        {
+        if request.headers.get("origin").is_some_and(|origin| !is_local(origin)) {
             return Err(http_refusal(403, "this origin is not allowed"));
         }
         match self.authority.judge(request, self.now) {

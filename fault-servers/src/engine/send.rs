@@ -25,8 +25,15 @@ pub(super) struct Outgoing {
     pub answers: Option<u64>,
     damaged: bool,
     shape: Reshape,
-    /// A step to take once this many bytes are out.
-    interruption: Option<(usize, usize, Scene)>,
+    interruption: Option<Interruption>,
+}
+
+/// A fault that fires once some of a reply is out.
+#[derive(Clone)]
+struct Interruption {
+    after_bytes: usize,
+    fault: usize,
+    scene: Scene,
 }
 
 impl Outgoing {
@@ -94,10 +101,7 @@ impl Engine {
         match exchange.replacement().map(Answer::Reply).or_else(|| exchange.answer.take()) {
             Some(Answer::Reply(reply)) => self.send_reply(id, reply),
             Some(Answer::Listen) => self.listen(id),
-            Some(Answer::Resume(stream, after)) => {
-                exchange.answer = Some(Answer::Resume(stream, after));
-                self.resume(id, stream, after);
-            }
+            Some(Answer::Resume(stream, after)) => self.resume(id, stream, after),
             None => {}
         }
         let Some(exchange) = self.exchanges.remove(&id) else { return };
@@ -173,10 +177,12 @@ impl Engine {
         outgoing.shape = exchange.tampering.shape.clone();
         if exchange.stage == Stage::Send {
             outgoing.interruption = (0..self.script.len()).find_map(|fault| {
-                let bytes = self.script.fault(fault).when.bytes?;
-                self.script
-                    .matches(fault, &exchange.scene, self.now)
-                    .then(|| (bytes, fault, exchange.scene.clone()))
+                let after_bytes = self.script.fault(fault).when.bytes?;
+                self.script.matches(fault, &exchange.scene, self.now).then(|| Interruption {
+                    after_bytes,
+                    fault,
+                    scene: exchange.scene.clone(),
+                })
             });
         }
         Some(outgoing)
@@ -229,9 +235,9 @@ impl Engine {
         };
         let mut bytes =
             Bytes::from(frame::frame(&outgoing.payload, framing, event_id.as_deref(), &outgoing.shape));
-        if let Some((after, fault, scene)) = &outgoing.interruption {
+        if let Some(Interruption { after_bytes, fault, scene }) = &outgoing.interruption {
             // Short of the payload's end, so that even a lenient reader has no whole message.
-            conn.write(bytes.split_to((*after).min(outgoing.payload.len().saturating_sub(1))));
+            conn.write(bytes.split_to((*after_bytes).min(outgoing.payload.len().saturating_sub(1))));
             let scene = Scene { conn: Some(id), ..scene.clone() };
             conn.push(Out::Step(Step::Fire(*fault, Box::new(scene))));
             conn.push(Out::Pause(Span::ZERO));

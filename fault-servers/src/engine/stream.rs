@@ -157,10 +157,10 @@ impl Engine {
         headers.set("x-accel-buffering", "no");
         headers.set("transfer-encoding", "chunked");
         let headers = exchange.final_headers(headers);
-        let resumed = matches!(exchange.answer, Some(Answer::Resume(..)));
+
         let resumable = self.settings.event_ids && self.has_session_ids() && exchange.stage >= Stage::Run;
         let stream = if exchange.verb() == "GET" { StreamId::Notices(id) } else { StreamId::Reply(id) };
-        let stream = (resumable && !resumed).then_some(stream);
+        let stream = (resumable && !exchange.scene.resumes).then_some(stream);
         // Earlier revisions have no event without a message.
         let primes = stream.filter(|_| self.spoken(exchange) >= Revision::V2025_11_25);
         let session = exchange.scene.session;

@@ -90,6 +90,16 @@ async fn a_cut_stream_resumes_whether_or_not_the_reply_is_ready() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stalled_resumption_does_not_move_the_client_to_another_stream() {
+    let rig = fault("event_ids = true", "on = 'resume'", "do.stall.for = '1s'").await;
+    let first = rig.post(call(1, "sleep")).await.read().await;
+    let mut resumed = rig.get(Some(field(&first, "\nid: "))).await;
+    assert!(!resumed.read().await.contains("\nid: "));
+    wait(1_000).await;
+    assert_has(&resumed.read().await, &["slept t1", ENDS]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn lost_events_cannot_be_resumed_from() {
     let rig = fault("event_ids = true", "at = '1s'", "do.mutate = 'lose-events'").await;
     let opened = rig.get(None).await.read().await;

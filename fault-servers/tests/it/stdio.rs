@@ -184,7 +184,7 @@ async fn corrupted_replies_do_not_parse_and_are_marked() {
 #[tokio::test(start_paused = true)]
 async fn a_made_up_cursor_leads_to_the_true_next_page() {
     let rig = Rig::stdio(
-        "server.page_size = 2\n[[fault]]\nwhen = { method = 'tools/list', nth = 1 }\ndo.override.cursor = ''",
+        "server.page_size = 2\n[[fault]]\nwhen = { method = 'tools/list', paged = false }\ndo.override.cursor = ''",
     );
     let mut child = rig.ready().await;
     assert_has(&child.ask(request(1, "tools/list", json!({}))).await, &["\"nextCursor\":\"\""]);

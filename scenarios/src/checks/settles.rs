@@ -96,12 +96,15 @@ fn visible_failure(run: &Run<'_>, exchange: &Exchange<'_>) -> Option<usize> {
         Transport::Http => exchange.ended.filter(|(_, _, complete)| !complete).map(|(at, ..)| at),
         transport => run.server_events(exchange.target, exchange.at).find_map(|(at, event)| match event {
             ServerEvent::Exited { conn, .. } => (*conn == received.conn).then_some(at),
-            ServerEvent::SessionEnded { session, .. } if transport == Transport::Sse => {
-                // A session that is only forgotten gives no sign; the end of its stream does.
-                let stream = run
-                    .exchanges(exchange.target)
-                    .find(|get| get.verb() == Some("GET") && get.received.session == Some(*session));
-                stream.filter(|_| received.session == Some(*session))?.ended.map(|(at, ..)| at)
+            // A session that is only forgotten gives no sign; the end of its stream does.
+            ServerEvent::StreamEnded { exchange: stream, .. } if transport == Transport::Sse => {
+                let carried = |other: &Exchange<'_>| {
+                    other.reply.is_some_and(|(_, sent)| {
+                        sent.stream == Some(*stream) && sent.session == received.session
+                    })
+                };
+                let is_get = run.exchange(exchange.target, *stream)?.verb() == Some("GET");
+                (is_get && run.exchanges(exchange.target).any(carried)).then_some(at)
             }
             _ => None,
         }),
