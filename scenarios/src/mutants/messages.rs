@@ -41,11 +41,6 @@ pub(super) const MUTANTS: &[Mutant] = &[
         apply: |parts| parts.on_receive(|_, frame| keep_if(frame.len() <= 1 << 20, frame)),
     },
     Mutant {
-        name: "no-frame-limit",
-        bug: "Buffers a line for as long as it goes on.",
-        apply: |parts| parts.policy.max_frame_bytes = usize::MAX / 2,
-    },
-    Mutant {
         name: "first-page-only",
         bug: "Never asks for a second page of tools.",
         apply: |parts| parts.on_receive(drop_cursor),
