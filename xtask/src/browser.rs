@@ -14,5 +14,7 @@ pub fn run(_: &[String]) -> Result<ExitCode> {
     // An import is resolved from its file's folder, so the test runs beside the packages.
     let test = packages.join("report.test.mjs");
     fs::copy(shell::root().join("scenarios/tests/browser/report.test.mjs"), &test)?;
-    shell::exit_code(Command::new("node").arg(test).env("MCP_CHAOS", shell::build_binary()?))
+    shell::exit_code(
+        Command::new("node").arg(test).current_dir(shell::root()).env("MCP_CHAOS", shell::build_binary()?),
+    )
 }

@@ -113,6 +113,8 @@ fn contained(run: &Run<'_>, findings: &mut Findings) -> Coverage {
 
 fn credentials(run: &Run<'_>, findings: &mut Findings) -> Coverage {
     let coverage = credentials::judge(run, findings);
+    // Here nothing tells a first login, which the user asked for, from one that nobody did.
+    findings.found.retain(|finding| finding.rule != "unattended-login");
     soften(findings);
     coverage
 }

@@ -50,6 +50,21 @@ pub(super) fn stretches(entries: &[Entry], findings: &[Finding], limit: usize) -
     join(&stretches)
 }
 
+/// The entries of a shown stretch, less the samples of the client's resources that no finding cites.
+pub(super) fn notable(
+    entries: &[Entry],
+    findings: &[Finding],
+    range: Range<usize>,
+) -> impl Iterator<Item = usize> {
+    range.filter(|at| {
+        !is_sample(&entries[*at]) || findings.iter().any(|finding| finding.evidence.contains(at))
+    })
+}
+
+fn is_sample(entry: &Entry) -> bool {
+    matches!(entry.event, Event::Usage(_))
+}
+
 /// What a folded stretch holds: `412 events in 2h 5m: 25 faults, 25 connections, 60 calls, 58 errors`.
 pub(super) fn summary(entries: &[Entry]) -> String {
     let mut counts = [(0, "fault"), (0, "connection"), (0, "call"), (0, "error")];
@@ -101,7 +116,7 @@ enum Claim {
 fn claims(entries: &[Entry], bursts: &[Stretch], findings: &[Finding]) -> Vec<Claim> {
     // These are only looked up, so their order does not matter.
     let (mut seen, mut seen_after_pause) = (HashMap::new(), HashMap::new());
-    let mut claims = Vec::with_capacity(bursts.len());
+    let (mut claims, mut previous_ms) = (Vec::with_capacity(bursts.len()), 0);
     for Stretch { entries: range, .. } in bursts {
         let mut claim = Claim::Repeat;
         let mut note = |times: &mut u32| {
@@ -110,11 +125,15 @@ fn claims(entries: &[Entry], bursts: &[Stretch], findings: &[Finding]) -> Vec<Cl
                 *times += 1;
             }
         };
-        // A pause of a new length is news too: that is how a backoff shows.
-        let pause = entries[range.start].ms - entries[range.start.saturating_sub(1)].ms;
-        note(seen_after_pause.entry((pause.checked_ilog2(), shape(&entries[range.start]))).or_default());
         let burst = &entries[range.clone()];
-        burst.iter().for_each(|entry| note(seen.entry(shape(entry)).or_default()));
+        for entry in burst.iter().filter(|entry| !is_sample(entry)) {
+            note(seen.entry(shape(entry)).or_default());
+            // A pause of a new length is news too: that is how a backoff shows.
+            let pause = entry.ms - std::mem::replace(&mut previous_ms, entry.ms);
+            if pause >= BURST_GAP_MS {
+                note(seen_after_pause.entry((pause.ilog2(), shape(entry))).or_default());
+            }
+        }
         if burst.iter().any(|entry| matches!(entry.event, Event::Stage(_) | Event::Stopped(_))) {
             claim = Claim::Context;
         }

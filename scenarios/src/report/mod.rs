@@ -7,6 +7,8 @@ pub(crate) mod github;
 mod html;
 mod junit;
 pub(crate) mod terminal;
+#[cfg(test)]
+mod tests;
 pub(crate) mod transcript;
 
 use std::{

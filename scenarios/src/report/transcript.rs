@@ -22,29 +22,33 @@ const LONG_PAUSE: Duration = Duration::from_secs(10);
 /// Hands each line to `emit`. Unless `everything` is wanted, repeats are folded.
 pub(crate) fn print(history: &History, findings: &[Finding], everything: bool, mut emit: impl FnMut(String)) {
     let History { case, entries, .. } = history;
-    let stretches = match everything {
-        true => vec![Stretch { entries: 0..entries.len(), shown: true }],
-        false => excerpt::stretches(entries, findings, MOST_EVENTS),
-    };
     let blamed: BTreeMap<_, _> = (findings.iter().rev())
         .flat_map(|finding| finding.evidence.iter().map(move |&at| (at, finding)))
         .collect();
+    let marked = |at: usize| {
+        let blame = blamed.get(&at).map(|finding| {
+            let style = if finding.level == Level::Warning { DOUBTFUL } else { BAD };
+            format!("  {style}<< {}{style:#}", finding.check)
+        });
+        line(&entries[at], case) + &blame.unwrap_or_default()
+    };
+    if everything {
+        return (0..entries.len()).map(marked).for_each(emit);
+    }
     let aside = |text: String| format!("{FAINT}{:>14}  {text}{FAINT:#}", "...");
-    for Stretch { entries: range, shown } in stretches {
+    let mut previous = Duration::ZERO;
+    for Stretch { entries: range, shown } in excerpt::stretches(entries, findings, MOST_EVENTS) {
         if !shown {
+            previous = entries[range.end - 1].time();
             emit(aside(format!("left out, {}", excerpt::summary(&entries[range]))));
             continue;
         }
-        for at in range {
-            let pause = entries[at].time() - entries[at.saturating_sub(1)].time();
-            if pause >= LONG_PAUSE && !everything {
+        for at in excerpt::notable(entries, findings, range) {
+            let pause = entries[at].time() - std::mem::replace(&mut previous, entries[at].time());
+            if pause >= LONG_PAUSE {
                 emit(aside(format!("idle for {}", length(pause))));
             }
-            let blame = blamed.get(&at).map(|finding| {
-                let style = if finding.level == Level::Warning { DOUBTFUL } else { BAD };
-                format!("  {style}<< {}{style:#}", finding.check)
-            });
-            emit(line(&entries[at], case) + &blame.unwrap_or_default());
+            emit(marked(at));
         }
     }
 }

@@ -6,6 +6,8 @@ mod corpus;
 mod determinism;
 mod explore;
 mod manual;
+mod reports;
 mod run;
+mod serve;
 mod subjects;
 mod support;

@@ -197,7 +197,7 @@ function stages({ rows }, layout) {
   return rows.flatMap(({ mark, text }, index) => {
     if (mark !== "stage") return [];
     const [x, needed] = [layout.xs[index], text.length * LETTER + 8];
-    const left = Math.min(x + 4, layout.width - needed);
+    const left = x + needed <= layout.width ? x + 4 : x - needed + 2;
     const label = left >= free && svg("text", { x: left, y: 33 }, text);
     if (label) free = left + needed;
     return svg("g", { class: "stage" }, upright(layout, x, label ? 23 : HEAD), label);

@@ -7,7 +7,7 @@ import { badge } from "./matrix.js";
 /** @import { Finding, Outcome, Report, Row, Timeline } from "./data.js" */
 
 /** The width of the lanes' titles and of the chart's frame. */
-const BESIDE_CHART = 102;
+const BESIDE_CHART = 110;
 
 /**
  * Fills `main`, whose width the timeline needs.
@@ -61,7 +61,7 @@ function heading(report, outcome) {
     count > 1 && `${plural(count - 1, "more seed")} like it: ${others}`,
   ];
   const scenario = Object.hasOwn(report.scenarios, run.scenario) ? report.scenarios[run.scenario] : null;
-  const sources = scenario?.sources.map((url) => webLink(url, url.replace(/^https:\/\/(github\.com\/)?/, "")));
+  const sources = scenario?.sources.map((url) => webLink(url, citation(url)));
   return html(
     "header",
     {},
@@ -72,6 +72,12 @@ function heading(report, outcome) {
     html("nav", {}, tabs),
   );
 }
+
+/**
+ * `python-sdk#812` for a thread on GitHub.
+ * @param {string} url
+ */
+const citation = (url) => url.replace(/^https:\/\/github\.com\/[^/]+\/([^/]+)\/(?:issues|pull)\/(\d+)$/, "$1#$2");
 
 /** @param {Finding} finding */
 function card({ check, level, message, rule, repeats, events }) {
@@ -127,11 +133,11 @@ function eventList({ rows, events }, file, choose) {
     });
   }
   const shown = rows.filter((row) => row.actor !== "fold").length;
-  const title = shown < events ? `${shown} of ${plural(events, "event")}` : plural(events, "event");
+  const title = shown < events ? `${shown} of ${events.toLocaleString("en")}` : shown;
   const link = file && html("a", { href: file.split("/").map(encodeURIComponent).join("/") }, file);
   const whole = link && html("p", { class: "faint" }, html("code", {}, "mcp-chaos timeline --all"), " prints all of ", link);
   const list = html("div", { class: "list" }, html("table", { class: "events" }, lines));
-  const element = html("details", { open: true }, html("summary", {}, `Messages and events: ${title}`), list, whole);
+  const element = html("details", { open: true }, html("summary", {}, `Messages and events (${title})`), list, whole);
   const scrollTo = (/** @type {number} */ row) => {
     list.scrollTop = lines[row].offsetTop - list.clientHeight / 2;
   };

@@ -61,8 +61,10 @@ impl Timeline {
         let mut first_entries = Vec::new();
         for Stretch { entries, shown } in excerpt::stretches(&history.entries, findings, limit) {
             if shown {
-                first_entries.extend(entries.clone());
-                entries.for_each(|at| draft.show(at));
+                for at in excerpt::notable(&history.entries, findings, entries) {
+                    first_entries.push(at);
+                    draft.show(at);
+                }
             } else {
                 first_entries.push(entries.start);
                 draft.fold(entries);
@@ -86,7 +88,13 @@ impl Draft<'_> {
     fn show(&mut self, at: usize) {
         let entry = &self.history.entries[at];
         let bar = self.follow(at);
-        let row = Row(entry.ms, entry.actor(), entry.describe(&self.history.case), mark(&entry.event), bar);
+        let row = Row(
+            entry.ms,
+            entry.actor(),
+            entry.describe(&self.history.case),
+            mark(&entry.event, self.is_stdio(entry)),
+            bar,
+        );
         self.timeline.rows.push(row);
     }
 
@@ -220,8 +228,10 @@ fn tone_of(state: &str) -> &'static str {
 }
 
 /// The symbol for an event that no bar shows.
-fn mark(event: &Event) -> &'static str {
+fn mark(event: &Event, is_stdio: bool) -> &'static str {
     match event {
+        // The process's exit says it all.
+        Event::Server(ServerEvent::Closed { .. } | ServerEvent::SessionEnded { .. }) if is_stdio => "",
         Event::Crash(_) | Event::Server(ServerEvent::Violation(_)) => "breach",
         Event::Unreachable {} | Event::Server(ServerEvent::Refused) => "refusal",
         Event::Server(ServerEvent::Fired(_)) => "fault",

@@ -1,0 +1,74 @@
+//! Whatever somebody does to a history's file, it is refused, or else judged and shown without a panic.
+
+use std::sync::Arc;
+
+use super::{Report, RunRecord, html::Gallery, junit, transcript};
+use crate::{
+    adapter::reference::Reference,
+    checks::{self, Level},
+    history::History,
+    runner::{Client, Judged, Runner},
+    scenario::{Matrix, corpus},
+    testing::damage,
+};
+
+fn saved_histories() -> Vec<String> {
+    let client = Client::Simulated(Arc::new(Reference::default()));
+    let runner = Runner { client, skip: true, fail_on: Level::Practice };
+    let files = corpus::select(&["child-exit-mid-call", "hang-mid-call"]).unwrap();
+    let cases = files.iter().flat_map(|file| Matrix::default().cases(&file.name, &file.scenario, 1));
+    let save = |history: History| {
+        let mut file = Vec::new();
+        history.write(&mut file).unwrap();
+        String::from_utf8(file).unwrap()
+    };
+    cases.filter_map(|case| runner.run(&case).history).map(save).collect()
+}
+
+/// Deletes, repeats or damages a line, or changes one of its numbers.
+fn edit(lines: &mut Vec<String>, rng: &mut fastrand::Rng) {
+    let at = if rng.u8(..8) == 0 { 0 } else { rng.usize(..lines.len()) };
+    let line = lines[at].clone();
+    match rng.u8(..8) {
+        0 if at > 0 => lines.truncate(at),
+        1 | 2 if at > 0 => _ = lines.remove(at),
+        3 => lines.insert(at, line),
+        4 => lines[at] = String::from_utf8_lossy(&damage(line.as_bytes(), rng)).into(),
+        5 => lines.push(renumber(&line, 0, u64::MAX)),
+        _ => lines[at] = renumber(&line, rng.usize(1..6), [0, 1, 2, 99, u64::MAX][rng.usize(..5)]),
+    }
+}
+
+fn renumber(line: &str, nth: usize, number: u64) -> String {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let mut starts =
+        line.match_indices("\":").map(|(at, _)| at + 2).filter(|&at| line[at..].starts_with(is_digit));
+    let Some(start) = starts.nth(nth) else { return line.to_owned() };
+    format!("{}{number}{}", &line[..start], line[start..].trim_start_matches(is_digit))
+}
+
+fn judge_and_show(history: History) {
+    let judgement = checks::judge(&history, Level::Practice);
+    transcript::print(&history, &judgement.findings, false, drop);
+    let (case, client, gallery) = (history.case.clone(), history.client.clone(), Gallery::default());
+    let judged = Judged { judgement, history: Some(history) };
+    let run = RunRecord::new(&case, &judged, String::new());
+    gallery.offer(&case, &run, &judged);
+    let report = Report::new(&client, vec![run]);
+    gallery.write(&report, &mut std::io::sink()).unwrap();
+    junit::write(&report, &mut std::io::sink()).unwrap();
+}
+
+#[test]
+fn an_edited_history_never_causes_a_panic() {
+    let (mut rng, mut accepted) = (fastrand::Rng::with_seed(1), 0);
+    for file in saved_histories().iter().cycle().take(600) {
+        let mut lines: Vec<_> = file.lines().map(str::to_owned).collect();
+        (0..rng.usize(1..8)).for_each(|_| edit(&mut lines, &mut rng));
+        if let Ok(history) = History::parse(lines.join("\n").as_bytes()) {
+            accepted += 1;
+            judge_and_show(history);
+        }
+    }
+    assert!(accepted > 100, "only {accepted} edited histories got as far as the checks");
+}
