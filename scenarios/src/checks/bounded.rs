@@ -83,7 +83,7 @@ fn growth(run: &Run<'_>, samples: &[(usize, &Usage)], findings: &mut Findings) {
     for (what, gauge, slack) in RESOURCES {
         let [Some(first), Some(middle), Some(last)] = points.map(|(_, usage)| gauge(usage)) else { continue };
         let slack = slack + if what == "processes" { 0 } else { 4 * in_flight };
-        if middle > first + slack && last > middle + slack {
+        if middle.saturating_sub(first) > slack && last.saturating_sub(middle) > slack {
             let span = length(run.between(points[0].0, points[2].0));
             let message =
                 format_args!("the client held {first}, then {middle}, then {last} {what} over {span}");

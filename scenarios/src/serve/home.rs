@@ -2,7 +2,6 @@
 //! child finds through a socket in a private folder.
 
 use std::{
-    convert::Infallible,
     env,
     fs::{self, DirBuilder, File},
     hash::{DefaultHasher, Hash, Hasher},
@@ -101,9 +100,10 @@ impl Home {
         ["relay".to_owned(), self.socket().to_string_lossy().into_owned()]
     }
 
-    /// Turns this process into the relay.
-    pub fn become_relay(&self) -> io::Result<Infallible> {
-        Err(Command::new(env::current_exe()?).arg("relay").arg(self.socket()).exec())
+    /// Turns this process into the relay, and returns only if that fails.
+    pub fn become_relay(&self) -> io::Error {
+        env::current_exe()
+            .map_or_else(|error| error, |program| Command::new(program).args(self.relay_args()).exec())
     }
 }
 

@@ -169,7 +169,7 @@ impl Service {
             Phase::Calm { since, judged } if now >= judged + JUDGING_INTERVAL => {
                 self.phase = Phase::Calm { since, judged: now };
                 if now >= since + bounds::RECOVERY || checks::has_seen_enough(&self.history()) {
-                    self.end();
+                    self.end_with(Event::Stage(Stage::End));
                 }
             }
             _ => {}
@@ -197,9 +197,11 @@ impl Service {
         }
     }
 
-    /// Makes the history final.
-    pub fn end(&mut self) {
+    /// Makes the history final, and returns what that added to it.
+    pub fn end(&mut self) -> Vec<Entry> {
+        let known = self.history.entries.len();
         self.end_with(Event::Stage(Stage::End));
+        self.history.entries[known..].to_vec()
     }
 
     fn end_with(&mut self, last: Event) {

@@ -59,6 +59,7 @@ async function texts(page, selector) {
   return found.allTextContents();
 }
 
+const PARKS = ["rapid-drop-parking", "--variant=drop-idle", "--transport=stdio", "--revision=2025-11-25"];
 const RESENDS = ["healthy-control", "child-exit-mid-call", "--client", "mutant:resends-every-call"];
 
 test("the matrix puts failures first, and filters by status and by words", () =>
@@ -93,20 +94,21 @@ test("one click leads to the lanes, the broken check, the messages and the repla
     assert.deepEqual(await texts(page, ".list tr:has(.number)"), evidence);
     assert.equal(await page.locator(".pin").count(), evidence.length);
 
-    await page.locator(".mark.fault").first().click({ force: true });
+    await page.hover(".chart .mark.fault", { force: true });
     assert.match((await texts(page, ".tip"))[0], /fault.*cut/);
+    await page.click(".chart .mark.fault", { force: true });
     assert.match((await texts(page, ".chosen"))[0], /fault.*cut/);
     await page.locator(".finding").nth(1).click();
     assert.deepEqual(await texts(page, ".check"), ["expect"]);
   }));
 
 test("a 63-hour run is folded, and says how much it leaves out", () =>
-  withReport(["rapid-drop-parking", "--variant=drop-idle", "--transport=stdio", "--revision=2025-11-25"], 0, async (page) => {
+  withReport(PARKS, 0, async (page) => {
     await page.click("tbody .badge");
     const [shown, all] = (await texts(page, "summary"))[0].replaceAll(",", "").match(/\d+/g)?.map(Number) ?? [];
     assert(shown <= 150 && all > 5000, `${shown} of ${all}`);
-    assert((await texts(page, ".fold")).some((text) => /eventsleft out6\dh$/.test(text)));
-    assert((await texts(page, ".pause")).some((text) => text.endsWith("m")));
+    assert((await texts(page, ".fold")).some((text) => /^6\dh[\d,]+ left out$/.test(text)));
+    assert((await texts(page, ".pause")).includes("40s"));
   }));
 
 test("hostile text stays text", () => {

@@ -49,8 +49,8 @@ export function chart(timeline, room, choose) {
   const picture = svg(
     "svg",
     { width, height, role: "img", "aria-label": "Timeline of the events listed below", mousemove, mouseleave, click },
-    [backdrop(layout), axis(timeline, layout), bars(timeline, layout), rules].flat(),
-    [marks(timeline, layout), folds(timeline, layout), stages(timeline, layout), pins, cursor].flat(),
+    [hatching(), folds(timeline, layout), backdrop(layout), axis(timeline, layout), bars(timeline, layout)].flat(),
+    [rules, marks(timeline, layout), stages(timeline, layout), pins, cursor].flat(),
   );
   const scroller = html("div", { class: "scroller", tabindex: 0 }, picture);
   const titles = [...layout.lanes.values()].map((lane) => {
@@ -87,7 +87,7 @@ export function legend() {
     const symbol = svg("path", { class: `mark ${name}`, d: `M7 ${y}${outline}` });
     return html("span", {}, svg("svg", { width: 14, height: 16 }, symbol), meaning);
   });
-  return html("p", { class: "legend" }, entries, html("span", {}, "Pauses are not to scale."));
+  return html("p", { class: "legend" }, entries, html("span", {}, "Pauses are not to scale, and hatching stands for events that are left out."));
 }
 
 /**
@@ -139,7 +139,8 @@ function axis({ rows }, { xs, width }) {
     const follows = index === 0 || ms - rows[index - 1].ms >= 50;
     if (actor === "fold" || !follows || x < free || x + text.length * LETTER > width) return [];
     free = x + text.length * LETTER + 16;
-    return svg("g", { class: "tick" }, svg("line", { x1: x, x2: x, y1: 5, y2: 18 }), svg("text", { x: x + 4, y: 15 }, text));
+    const line = svg("line", { x1: x, x2: x, y1: 5, y2: 18 });
+    return svg("g", { class: "tick" }, line, svg("text", { x: x + 4, y: 15 }, text));
   });
 }
 
@@ -179,13 +180,17 @@ function folds({ rows }, layout) {
   return rows.flatMap(({ actor, text, ms }, index) => {
     if (actor !== "fold") return [];
     const [x, height] = [layout.xs[index], floor(layout) - HEAD];
-    const lines = [Number.parseInt(text).toLocaleString("en"), "events", "left out"].map((line, place) => {
-      return svg("text", { x, y: HEAD + height / 2 + 14 * place - 10 }, line);
-    });
+    const count = `${Number.parseInt(text).toLocaleString("en")} left out`;
     const lasted = roughly((rows[index + 1]?.ms ?? ms) - (rows[index - 1]?.ms ?? ms));
     const box = svg("rect", { x: x - FOLD_WIDTH / 2, y: HEAD, width: FOLD_WIDTH, height });
-    return svg("g", { class: "fold" }, box, lines, svg("text", { x, y: floor(layout) + 14 }, lasted));
+    const lines = [lasted, count].map((line, place) => svg("text", { x, y: floor(layout) + 14 * (place + 1) }, line));
+    return svg("g", { class: "fold" }, box, lines);
   });
+}
+
+function hatching() {
+  const tile = { id: "hatching", width: 7, height: 7, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" };
+  return svg("pattern", tile, svg("rect", { width: 2, height: 7 }));
 }
 
 /**

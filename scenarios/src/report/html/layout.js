@@ -20,9 +20,9 @@ export const HEAD = 58;
 export const LETTER = 6.7;
 const MARGIN = 16;
 const COLUMN = 6;
-const FOOT = 20;
+const FOOT = 34;
 /** Past this many tracks in a lane, items share one and lose their labels. */
-const MOST_TRACKS = 8;
+const MOST_TRACKS = 14;
 const LONGEST_CAPTION = 36;
 const LANES = { app: "Application", client: "Client", wire: "Connections", server: "Server", fault: "Faults" };
 
@@ -41,7 +41,9 @@ export function lay({ rows, bars: spans }, room) {
   /** @type {Layout["bars"]} */
   const bars = new Map();
   for (const { id, lane, from, to, label } of spans) {
-    const item = { left: xs[from], right: xs[to], label, labelAt: xs[from] + 5, track: 0, y: 0 };
+    // What begins or ends within a fold reaches only a little way into it.
+    const [left, right] = [xs[from] + inset(rows[from]), xs[to] - inset(rows[to])];
+    const item = { left, right: Math.max(left, right), label, labelAt: left + 5, track: 0, y: 0 };
     const fits = item.right - item.left >= label.length * LETTER + 8;
     // States follow each other without a gap, so there is no room beside one.
     if (!fits && lane === "client") item.label = shorten(label, (item.right - item.left - 6) / LETTER);
@@ -78,6 +80,9 @@ export function lay({ rows, bars: spans }, room) {
   const width = items.reduce((most, item) => Math.max(most, extent(item)), (xs.at(-1) ?? 0) + MARGIN);
   return { xs, ys, pauses, lanes, bars, captions, width: Math.max(width, room), height: top + FOOT };
 }
+
+/** @param {Row} row */
+const inset = (row) => (row.actor === "fold" ? FOLD_WIDTH / 2 - COLUMN : 0);
 
 /** @param {Row} row */
 const laneName = (row) => (row.mark === "refusal" ? "wire" : row.actor);

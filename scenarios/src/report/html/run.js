@@ -37,7 +37,12 @@ export function showRun(main, report, outcome) {
     picture.blame(run.findings[index], timeline.evidence[index]);
     events.blame(timeline.evidence[index]);
   };
-  for (const [index, each] of cards.entries()) each.addEventListener("focusin", () => select(index));
+  for (const [index, each] of cards.entries()) {
+    each.addEventListener("focusin", () => select(index));
+    for (const [place, line] of each.querySelectorAll("tr").entries()) {
+      line.addEventListener("click", () => picture.reveal(timeline.evidence[index][place]));
+    }
+  }
   if (cards.length > 0) select(0);
 }
 
@@ -68,7 +73,7 @@ function heading(report, outcome) {
     html("a", { href: "#" }, "← All scenarios"),
     html("h1", {}, nameOf(run), html("span", { class: `verdict ${status}` }, STATUSES[status][1])),
     html("p", { class: "faint" }, facts.filter(Boolean).join(" · ")),
-    scenario && html("p", { class: "about" }, scenario.about, html("span", { class: "sources" }, sources ?? [])),
+    scenario && html("p", { class: "about" }, scenario.about, " ", html("span", { class: "sources" }, sources ?? [])),
     html("nav", {}, tabs),
   );
 }
