@@ -9,12 +9,13 @@
 mod authorizer;
 mod flow;
 mod store;
+mod tokens;
 mod transport;
 
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
 };
 
 pub(crate) use authorizer::Authorizer;
@@ -97,4 +98,8 @@ impl AuthError {
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unavailable(_))
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

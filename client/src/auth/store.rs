@@ -3,11 +3,13 @@
 use std::{
     collections::BTreeMap,
     fmt, io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+
+use super::lock;
 
 /// Keeps each server's credentials, under the server's URL.
 ///
@@ -100,17 +102,13 @@ impl MemoryStore {
     pub fn insert(&self, server: &str, credentials: Credentials) {
         // The client asks under the URL's normal form.
         let server = url::Url::parse(server).map_or_else(|_| server.to_owned(), String::from);
-        self.lock().insert(server, credentials);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Credentials>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0).insert(server, credentials);
     }
 }
 
 impl TokenStore for MemoryStore {
     fn load<'a>(&'a self, server: &'a str) -> BoxFuture<'a, io::Result<Option<Credentials>>> {
-        Box::pin(async move { Ok(self.lock().get(server).cloned()) })
+        Box::pin(async move { Ok(lock(&self.0).get(server).cloned()) })
     }
 
     fn save<'a>(&'a self, server: &'a str, credentials: &'a Credentials) -> BoxFuture<'a, io::Result<()>> {

@@ -1,7 +1,7 @@
 //! rmcp's OAuth requests, over our HTTP client and on our clock.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -10,6 +10,7 @@ use http::{Request, Response, StatusCode, header};
 use rmcp::transport::auth::{OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
 use tokio::time::Instant;
 
+use super::lock;
 use crate::{
     env::Environment,
     net::{HttpClient, HttpOptions},
@@ -40,7 +41,7 @@ impl Transport {
     }
 
     pub fn last(&self) -> Last {
-        self.last.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.last).clone()
     }
 
     async fn fetch(&self, request: Request<Bytes>) -> Result<Response<Vec<u8>>, String> {
@@ -67,7 +68,7 @@ impl OAuthHttpClient for Transport {
     fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
         Box::pin(async move {
             let outcome = self.fetch(request.request.map(Bytes::from)).await;
-            *self.last.lock().unwrap_or_else(PoisonError::into_inner) = match &outcome {
+            *lock(&self.last) = match &outcome {
                 Ok(response) => Last { outage: outage(response), retry_after: retry_after(response) },
                 Err(cause) => Last { outage: Some(cause.clone()), retry_after: None },
             };

@@ -1,0 +1,156 @@
+use std::{io, sync::Arc};
+
+use futures::future::{BoxFuture, join};
+use mcp_fault_servers::{
+    Builder, Event, Fault, FaultServer, OAuthSettings, Settings, Trigger,
+    event::{Grant, Outcome},
+    fault::{OAuthEndpoint, Override},
+};
+use mcp_resilient_client::{
+    Client, Error,
+    auth::{Credentials, MemoryStore, OAuth, TokenStore},
+    config::ServerConfig,
+};
+use serde_json::json;
+
+use crate::world::{World, pass};
+
+const URL: &str = "http://a/mcp";
+const PAST_EXPIRY: u64 = 3_700;
+
+fn with_oauth(server: Builder) -> Builder {
+    server.settings(Settings::default().oauth(OAuthSettings::default()))
+}
+
+fn token_endpoint() -> Trigger {
+    Trigger::default().oauth(OAuthEndpoint::Token)
+}
+
+fn logged_in(server: &FaultServer) -> Credentials {
+    let tokens = server.authorize().unwrap();
+    Credentials::new(tokens.client_id, tokens.access_token).refresh_token(tokens.refresh_token)
+}
+
+fn holding(credentials: Credentials) -> MemoryStore {
+    let store = MemoryStore::default();
+    store.insert(URL, credentials);
+    store
+}
+
+async fn connect(world: &Arc<World>, oauth: OAuth) -> Result<Client, Error> {
+    world.builder().oauth(oauth).connect("a", ServerConfig::http(URL)).await
+}
+
+async fn echo(client: &Client) {
+    client.call_tool("echo", json!({"text": "hi"})).await.unwrap();
+}
+
+/// The refreshes that were granted, and those that were not.
+fn refreshes(world: &World) -> (usize, usize) {
+    let count = |granted| {
+        world.count(|event| matches!(event, Event::Grant { grant: Grant::Refresh, outcome, .. } if (*outcome == Outcome::Granted) == granted))
+    };
+    (count(true), count(false))
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_clients_of_one_server_share_a_refresh() {
+    let world = World::new();
+    let oauth = OAuth::default().store(holding(logged_in(&world.serve("a", with_oauth))));
+    pass(PAST_EXPIRY).await;
+    let (first, second) = join(connect(&world, oauth.clone()), connect(&world, oauth)).await;
+    join(echo(&first.unwrap()), echo(&second.unwrap())).await;
+    assert_eq!(refreshes(&world), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn tokens_that_another_process_refreshed_are_taken_from_the_store() {
+    let world = World::new();
+    let store = holding(logged_in(&world.serve("a", with_oauth)));
+    let ours = connect(&world, OAuth::default().store(store.clone())).await.unwrap();
+    pass(3_601).await;
+    connect(&world, OAuth::default().store(store)).await.unwrap();
+    echo(&ours).await;
+    assert_eq!(refreshes(&world), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_cannot_save_does_not_bring_spent_tokens_back() {
+    struct ReadOnly(MemoryStore);
+
+    impl TokenStore for ReadOnly {
+        fn load<'a>(&'a self, server: &'a str) -> BoxFuture<'a, io::Result<Option<Credentials>>> {
+            self.0.load(server)
+        }
+
+        fn save<'a>(&'a self, _: &'a str, _: &'a Credentials) -> BoxFuture<'a, io::Result<()>> {
+            Box::pin(async { Err(io::ErrorKind::StorageFull.into()) })
+        }
+    }
+
+    let world = World::new();
+    let store = ReadOnly(holding(logged_in(&world.serve("a", with_oauth))));
+    let client = connect(&world, OAuth::default().store(store)).await.unwrap();
+    pass(3 * PAST_EXPIRY).await;
+    echo(&client).await;
+    assert_eq!(refreshes(&world), (3, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_refresh_leaves_the_store_alone_and_its_error_holds_no_token() {
+    let world = World::new();
+    let server = world.serve("a", |server| {
+        let echoes = r#"{"error": "invalid_client", "error_description": "no\nfake-refresh-1"}"#;
+        with_oauth(server).fault(Fault::new(token_endpoint(), Override::default().status(400).body(echoes)))
+    });
+    let credentials = logged_in(&server);
+    let store = holding(credentials.clone());
+    pass(PAST_EXPIRY).await;
+    let error = connect(&world, OAuth::default().store(store.clone())).await.unwrap_err().to_string();
+    assert!(error.contains("invalid_client: no ***"), "{error}");
+    assert!(!format!("{credentials:?}").contains("fake-"));
+    assert_eq!(store.load(URL).await.unwrap(), Some(credentials));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_token_is_not_shown_to_another_issuer() {
+    let world = World::new();
+    let store = holding(logged_in(&world.serve("a", with_oauth)).issuer("https://elsewhere.example"));
+    pass(PAST_EXPIRY).await;
+    let error = connect(&world, OAuth::default().store(store)).await.unwrap_err();
+    assert!(error.to_string().contains("log in"), "{error}");
+    assert_eq!(refreshes(&world), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_token_endpoints_retry_after_is_obeyed() {
+    let world = World::new();
+    let server = world.serve("a", |server| {
+        let busy = Override::default().status(429).header("retry-after", "600");
+        with_oauth(server).fault(Fault::new(token_endpoint().nth(1), busy))
+    });
+    let oauth = OAuth::default().store(holding(logged_in(&server)));
+    pass(PAST_EXPIRY).await;
+    let client = world.builder().oauth(oauth).build("a", ServerConfig::http(URL));
+    client.start_in_background();
+    pass(599).await;
+    assert_eq!(refreshes(&world), (0, 0));
+    pass(400).await;
+    echo(&client).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn credentials_stored_after_parking_are_used_at_the_next_reconnect() {
+    let (world, store) = (World::new(), MemoryStore::default());
+    let server = world.serve("a", with_oauth);
+    let client =
+        world.builder().oauth(OAuth::default().store(store.clone())).build("a", ServerConfig::http(URL));
+    assert!(client.start().await.unwrap_err().to_string().contains("log in"));
+    let saved = serde_json::to_string(&logged_in(&server)).unwrap();
+    store.insert(URL, serde_json::from_str(&saved).unwrap());
+    client.reconnect();
+    echo(&client).await;
+    assert!(
+        serde_json::from_str::<Credentials>(&saved.replace(r#""format":"1""#, r#""format":"2""#)).is_err()
+    );
+}
