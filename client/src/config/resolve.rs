@@ -10,7 +10,6 @@ use crate::env::{Command, Environment};
 
 /// An entry with its variables expanded. It holds secrets, so it has no `Debug`.
 #[derive(Clone, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "there is one per client")]
 pub(crate) enum Endpoint {
     Stdio(Command),
     Http(HttpEndpoint),

@@ -2,15 +2,19 @@
 
 mod group;
 
-use std::{ffi::OsStr, io, process::Stdio};
+use std::{ffi::OsStr, io, process::Stdio, time::Duration};
 
 use futures::{
     FutureExt,
     future::{self, BoxFuture},
 };
+use socket2::{SockRef, TcpKeepalive};
 use tokio::{net::TcpStream, time::Instant};
 
 use crate::env::{Child, Command, Environment, Socket};
+
+/// Keeps a quiet event stream alive in a NAT's table, and finds out if it has been dropped from there.
+const TCP_KEEPALIVE: Duration = Duration::from_secs(60);
 
 /// What a program needs in order to run, find its files and reach the network, on Unix and on Windows.
 const INHERITED: &str = "PATH HOME USER LOGNAME SHELL TERM TMPDIR TZ LANG DISPLAY WAYLAND_DISPLAY \
@@ -67,6 +71,7 @@ impl Environment for System {
         Box::pin(async move {
             let stream = TcpStream::connect(address).await?;
             stream.set_nodelay(true)?;
+            SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(TCP_KEEPALIVE))?;
             Ok(Box::new(stream) as Box<dyn Socket>)
         })
     }
@@ -90,7 +95,7 @@ impl Environment for System {
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
-    use std::{fs, thread, time::Duration};
+    use std::{fs, thread};
 
     use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 

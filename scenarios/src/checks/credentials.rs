@@ -92,10 +92,10 @@ impl<'a> Wallet<'a> {
                 let hit = fired.exchange.and_then(|exchange| self.run.exchange(self.target, exchange));
                 action.into_iter().for_each(|action| self.fault(action, hit));
             }
-            Event::Server(ServerEvent::Received(received)) => {
-                if received.http.as_ref().is_some_and(|http| http.oauth == Some(OAuthEndpoint::Token)) {
-                    self.round(at, findings);
-                }
+            Event::Server(ServerEvent::Received(received))
+                if received.http.as_ref().is_some_and(|http| http.oauth == Some(OAuthEndpoint::Token)) =>
+            {
+                self.round(at, findings)
             }
             Event::Server(ServerEvent::Responded(responded)) => {
                 let is_mcp =
