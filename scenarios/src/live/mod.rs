@@ -22,6 +22,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use mcp_fault_servers::Span;
+
 pub(crate) use self::{
     built_in::{BUILT_IN, BuiltIn},
     relay::Relay,
@@ -39,6 +41,10 @@ const LONGEST_IN_REAL_TIME: Duration = Duration::from_secs(180);
 
 /// In real time, another client's timers are set to these unless the scenario sets them.
 const SHORT_TIMERS: [(&str, &str); 2] = [("keepalive", "5s"), ("connect_timeout", "30s")];
+
+/// HTTP libraries give up on a stream that is silent for minutes. Unless a scenario says otherwise, streams get a
+/// comment this often, so that this does not pass for a reaction to the scenario's fault.
+const HEARTBEAT: Span = Span::from_secs(55);
 
 /// An adapter that fails sooner than this with the library loaded is tried without it.
 const QUICK_FAILURE: Duration = Duration::from_secs(30);
@@ -134,10 +140,13 @@ impl Adapter {
                 "only the simulation can stage a fault of the network or the host".into(),
             ));
         }
-        let (case, pace) = match self.mode {
-            ClockMode::Skip => (case.clone(), Pace::Skipping(attempt)),
-            ClockMode::Real => (self.for_real_time(case)?, Pace::Real),
+        let takes = case.scenario.calm() + case.scenario.quiet();
+        let pace = match self.mode {
+            ClockMode::Skip => Pace::Skipping(attempt),
+            ClockMode::Real if takes <= LONGEST_IN_REAL_TIME => Pace::Real,
+            ClockMode::Real => return Err(Trouble::Skip(format!("it would take over {} in real time", length(takes)))),
         };
+        let case = self.fit(case);
         session::with(&self.launcher, pace, async |session| session.play(&case, fail_on).await)
             .map_err(Trouble::Broken)
     }
@@ -147,19 +156,18 @@ impl Adapter {
         session::with(&self.launcher, Pace::Real, async |session| Ok(session.exits().await))
     }
 
-    fn for_real_time(&self, case: &Case) -> Result<Case, Trouble> {
-        let takes = case.scenario.calm() + case.scenario.quiet();
-        if takes > LONGEST_IN_REAL_TIME {
-            return Err(Trouble::Skip(format!("it would take over {} in real time", length(takes))));
-        }
+    /// The case as another's client gets it. What a scenario expects of our own counts on its exact settings.
+    fn fit(&self, case: &Case) -> Case {
         let mut case = case.clone();
-        // A scenario's expectations of our own client count on its default timers.
-        if !self.profile.is_ours() {
-            for (timer, short) in SHORT_TIMERS {
-                Arc::make_mut(&mut case.scenario).client.entry(timer).or_insert(short.into());
-            }
+        if self.profile.is_ours() {
+            return case;
         }
-        Ok(case)
+        let scenario = Arc::make_mut(&mut case.scenario);
+        scenario.server.heartbeat.get_or_insert(HEARTBEAT);
+        for (timer, short) in SHORT_TIMERS.into_iter().filter(|_| self.mode == ClockMode::Real) {
+            scenario.client.entry(timer).or_insert(short.into());
+        }
+        case
     }
 }
 
