@@ -34,7 +34,7 @@ use self::{
     launch::Launcher,
     session::{Pace, cannot_stage},
 };
-use crate::{adapter::protocol::Profile, checks::Level, history::History, scenario::Case, text::length};
+use crate::{adapter::protocol::Profile, checks::Level, history::History, scenario::{Case, Step, Verb}, text::length};
 
 /// In real time, a scenario whose faults and quiet last longer than this is skipped.
 const LONGEST_IN_REAL_TIME: Duration = Duration::from_secs(180);
@@ -106,6 +106,7 @@ impl Adapter {
     }
 
     fn prepare(command: Vec<String>, wanted: ClockMode) -> Result<Self, String> {
+        sys::allow_many_files();
         let launcher = Launcher::Command(command);
         let (profile, obstacle) = match wanted {
             ClockMode::Skip => test_clock(&launcher)?,
@@ -163,6 +164,10 @@ impl Adapter {
             return case;
         }
         let scenario = Arc::make_mut(&mut case.scenario);
+        // Our client lists the tools as it connects, and many faults wait for that. Most leave it to the application.
+        let connects = scenario.steps.iter().filter(|step| step.verb == Verb::Connect);
+        let listings = connects.map(|connect| Step { verb: Verb::Tools, at: connect.at, server: connect.server, ..Step::default() });
+        scenario.steps.extend(listings.collect::<Vec<_>>());
         scenario.server.heartbeat.get_or_insert(HEARTBEAT);
         for (timer, short) in SHORT_TIMERS.into_iter().filter(|_| self.mode == ClockMode::Real) {
             scenario.client.entry(timer).or_insert(short.into());

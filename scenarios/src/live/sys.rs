@@ -3,7 +3,7 @@
 pub(super) use imp::*;
 
 #[cfg(target_os = "linux")]
-#[allow(unsafe_code, reason = "two system calls that nix, as we build it, does not wrap")]
+#[allow(unsafe_code, reason = "a few system calls that nix, as we build it, does not wrap")]
 mod imp {
     use std::{fs::File, io, time::Duration};
 
@@ -17,6 +17,18 @@ mod imp {
     /// Makes this process the parent of every descendant that loses its own.
     pub fn adopt_orphans() -> io::Result<()> {
         Ok(nix::sys::prctl::set_child_subreaper(true)?)
+    }
+
+    /// Lifts the limit on open files as far as it goes, as each thread that is watched takes two.
+    pub fn allow_many_files() {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: each call is given a local of the right type.
+        unsafe {
+            if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+                limit.rlim_cur = limit.rlim_cur.max(limit.rlim_max.min(1 << 16));
+                libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+            }
+        }
     }
 
     pub fn this_thread() -> Pid {
@@ -72,6 +84,8 @@ mod imp {
     pub fn adopt_orphans() -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
+
+    pub fn allow_many_files() {}
 
     pub fn this_thread() -> Pid {
         Pid::this()

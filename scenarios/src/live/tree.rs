@@ -1,8 +1,9 @@
 //! A process and its descendants, as `/proc` shows them. Without `/proc` every tree is empty.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
-    io::Read,
+    os::unix::fs::FileExt,
     path::Path,
     time::Duration,
 };
@@ -39,22 +40,107 @@ pub(super) fn is_visible() -> bool {
     Path::new("/proc/thread-self/children").exists()
 }
 
-impl Tree {
-    pub fn of(root: Pid) -> Self {
-        let (mut tree, mut unseen) = (Self::default(), vec![root]);
+/// Looks at one tree again and again. It keeps `/proc`'s files open, as opening them is most of a look's cost.
+pub(super) struct Watcher {
+    root: Pid,
+    known: BTreeMap<Pid, Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// The processor time when the rest was read. A process that has not run has the same threads and children.
+    listed_at: Option<Duration>,
+    threads: BTreeMap<Pid, ThreadFiles>,
+    children: Vec<Pid>,
+}
+
+impl Watcher {
+    pub fn new(root: Pid) -> Self {
+        Self { root, known: BTreeMap::new() }
+    }
+
+    pub fn look(&mut self) -> Tree {
+        let (mut tree, mut unseen) = (Tree::default(), vec![self.root]);
+        let mut earlier = std::mem::take(&mut self.known);
         while let Some(pid) = unseen.pop() {
-            let threads: Vec<_> = threads(pid).map(|thread| (thread, activity(pid, thread))).collect();
-            unseen.extend(threads.iter().flat_map(|&(thread, _)| children_of_thread(pid, thread)));
-            tree.processes.push(Process { pid, cpu: sys::cpu_time(pid).unwrap_or_default(), threads });
+            let mut known = earlier.remove(&pid).unwrap_or_default();
+            let cpu = sys::cpu_time(pid);
+            // The root adopts orphans in its sleep.
+            if cpu != known.listed_at || pid == self.root {
+                known.list(pid, cpu);
+            }
+            let threads: Vec<_> = known.threads.iter().map(|(&id, files)| (id, files.activity())).collect();
+            // A busy thread may be exiting, and its last moments count as nobody's processor time.
+            known.listed_at.take_if(|_| threads.iter().any(|(_, activity)| *activity == Activity::Busy));
+            // After the states, so that it includes any run that ended in a sleep that we saw.
+            tree.processes.push(Process { pid, threads, cpu: sys::cpu_time(pid).unwrap_or_default() });
+            unseen.extend(&known.children);
+            self.known.insert(pid, known);
         }
         tree
     }
 
-    pub fn is_busy(&self) -> bool {
-        self.processes
-            .iter()
-            .flat_map(|process| &process.threads)
-            .any(|&(_, activity)| activity == Activity::Busy)
+    /// Whether the first thread that `tree` shows busy still is, which saves a whole look.
+    pub fn is_still_busy(&self, tree: &Tree) -> bool {
+        let files = tree.first_busy().and_then(|(pid, thread)| self.known.get(&pid)?.threads.get(&thread));
+        files.is_some_and(|files| files.activity() == Activity::Busy)
+    }
+}
+
+impl Known {
+    fn list(&mut self, pid: Pid, cpu: Option<Duration>) {
+        let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw));
+        let mut open = |id| self.threads.remove(&id).unwrap_or_else(|| ThreadFiles::open(pid, id));
+        self.threads = ids.map(|id| (id, open(id))).collect();
+        self.children = self.threads.values().flat_map(ThreadFiles::children).collect();
+        self.listed_at = cpu;
+    }
+}
+
+pub(super) struct ThreadFiles {
+    stat: Option<File>,
+    children: Option<File>,
+}
+
+impl ThreadFiles {
+    pub fn open(pid: Pid, thread: Pid) -> Self {
+        let open = |name| File::open(format!("/proc/{pid}/task/{thread}/{name}")).ok();
+        Self { stat: open("stat"), children: open("children") }
+    }
+
+    pub fn activity(&self) -> Activity {
+        // The state follows the name, which is short, in brackets, and may hold anything.
+        let mut stat = [0; 40];
+        let read = self.stat.as_ref().and_then(|file| file.read_at(&mut stat, 0).ok());
+        let stat = &stat[..read.unwrap_or(0)];
+        match stat.iter().rposition(|&byte| byte == b')').and_then(|bracket| stat.get(bracket + 2)) {
+            Some(b'S' | b'T' | b't') => Activity::Asleep,
+            Some(b'Z') => Activity::Dead,
+            _ => Activity::Busy,
+        }
+    }
+
+    fn children(&self) -> Vec<Pid> {
+        let (mut list, mut part) = (Vec::new(), [0; 512]);
+        while let Some(Ok(read @ 1..)) = self.children.as_ref().map(|file| file.read_at(&mut part, list.len() as u64)) {
+            list.extend_from_slice(&part[..read]);
+        }
+        String::from_utf8_lossy(&list).split_whitespace().filter_map(|id| id.parse().ok().map(Pid::from_raw)).collect()
+    }
+}
+
+impl Tree {
+    pub fn of(root: Pid) -> Self {
+        Watcher::new(root).look()
+    }
+
+    /// A busy thread and its process.
+    pub fn first_busy(&self) -> Option<(Pid, Pid)> {
+        self.processes.iter().find_map(|process| {
+            let (thread, _) = process.threads.iter().find(|(_, activity)| *activity == Activity::Busy)?;
+            Some((process.pid, *thread))
+        })
     }
 
     pub fn owner_of(&self, thread: Pid) -> Option<Pid> {
@@ -99,30 +185,9 @@ impl Process {
 }
 
 pub(super) fn children(pid: Pid) -> Vec<Pid> {
-    threads(pid).flat_map(|thread| children_of_thread(pid, thread)).collect()
-}
-
-pub(super) fn activity(pid: Pid, thread: Pid) -> Activity {
-    // The state follows the name, which is short, in brackets, and may hold anything.
-    let mut stat = [0; 64];
-    let read =
-        File::open(format!("/proc/{pid}/task/{thread}/stat")).and_then(|mut file| file.read(&mut stat));
-    let stat = &stat[..read.unwrap_or(0)];
-    match stat.iter().rposition(|&byte| byte == b')').and_then(|bracket| stat.get(bracket + 2)) {
-        Some(b'S' | b'T' | b't') => Activity::Asleep,
-        Some(b'Z') => Activity::Dead,
-        _ => Activity::Busy,
-    }
-}
-
-fn threads(pid: Pid) -> impl Iterator<Item = Pid> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
-}
-
-fn children_of_thread(pid: Pid, thread: Pid) -> Vec<Pid> {
-    let list = fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).unwrap_or_default();
-    list.split_whitespace().filter_map(|child| child.parse().ok().map(Pid::from_raw)).collect()
+    let mut known = Known::default();
+    known.list(pid, None);
+    known.children
 }
 
 /// Whether a thread or a process has this id.

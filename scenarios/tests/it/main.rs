@@ -5,6 +5,8 @@ mod baseline;
 mod corpus;
 mod determinism;
 mod explore;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod live;
 mod manual;
 mod reports;
 mod run;

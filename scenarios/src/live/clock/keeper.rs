@@ -14,7 +14,7 @@ use nix::unistd::Pid;
 use super::VirtualClock;
 use crate::live::{
     Attempt, sys,
-    tree::{self, Activity, Tree},
+    tree::{Activity, ThreadFiles, Tree, Watcher},
 };
 
 /// The pause between two looks at a busy subject doubles from the first of these to the second.
@@ -25,9 +25,8 @@ const LONG_JUMP: Duration = Duration::from_millis(500);
 const LONG_JUMP_QUIET: Duration = Duration::from_millis(2);
 
 /// The thread on which a run's servers and application live.
-#[derive(Clone)]
 pub(in crate::live) struct RunThread {
-    id: Pid,
+    files: ThreadFiles,
     /// Odd while the runtime is parked. A thread that sleeps at any other time is waiting for a lock.
     turns: Arc<AtomicU64>,
 }
@@ -35,7 +34,7 @@ pub(in crate::live) struct RunThread {
 impl RunThread {
     /// Follows the runtime that `builder` will make, which must run on the calling thread.
     pub fn follow(builder: &mut tokio::runtime::Builder) -> Self {
-        let this = Self { id: sys::this_thread(), turns: Arc::default() };
+        let this = Self { files: ThreadFiles::open(Pid::this(), sys::this_thread()), turns: Arc::default() };
         let turn = |turns: Arc<AtomicU64>| move || _ = turns.fetch_add(1, SeqCst);
         builder.on_thread_park(turn(this.turns.clone())).on_thread_unpark(turn(this.turns.clone()));
         this
@@ -43,7 +42,7 @@ impl RunThread {
 
     /// Which of its sleeps it is in, if it has nothing to do.
     fn nap(&self) -> Option<u64> {
-        let asleep = tree::activity(Pid::this(), self.id) == Activity::Asleep;
+        let asleep = self.files.activity() == Activity::Asleep;
         Some(self.turns.load(SeqCst)).filter(|turns| asleep && turns % 2 == 1)
     }
 }
@@ -84,7 +83,7 @@ struct State {
 impl Keeper {
     pub fn start(clock: VirtualClock, root: Pid, harness: RunThread, attempt: Attempt) -> Self {
         let state = Arc::<State>::default();
-        let job = Job { clock, root, harness, attempt, state: state.clone() };
+        let job = Job { clock, watcher: Watcher::new(root), harness, attempt, state: state.clone() };
         Self { state, thread: Some(thread::spawn(move || job.run())) }
     }
 
@@ -106,43 +105,46 @@ impl Drop for Keeper {
 
 struct Job {
     clock: VirtualClock,
-    root: Pid,
+    watcher: Watcher,
     harness: RunThread,
     attempt: Attempt,
     state: Arc<State>,
 }
 
 impl Job {
-    fn run(self) {
+    fn run(mut self) {
         self.keep_real_time();
-        let shared = self.clock.shared();
-        let (mut seen, mut pause, mut restless) = (Tree::of(self.root), PAUSES.0, Duration::ZERO);
+        let (mut seen, mut restless) = (self.watcher.look(), Duration::ZERO);
+        let mut pause = PAUSES.0;
         while !self.state.stopped.load(SeqCst) {
+            thread::park_timeout(pause);
+            pause = PAUSES.1.min(pause * 2);
             let nap = self.nap();
-            let tree = Tree::of(self.root);
+            if pause < PAUSES.1 && (nap.is_none() || self.watcher.is_still_busy(&seen)) {
+                continue;
+            }
+            let tree = self.watcher.look();
             let worked = tree.cpu_since(&seen);
-            shared.advance_to(shared.now() + worked);
+            let mut time = self.clock.shared().now() + worked;
             restless += worked;
             if let Some(deadline) = nap.and_then(|nap| self.next_deadline_if_idle(nap, &tree)) {
-                shared.advance_to(deadline);
-                (pause, restless) = (PAUSES.0, Duration::ZERO);
+                (time, pause, restless) = (time.max(deadline), PAUSES.0, Duration::ZERO);
             }
-            shared.wake_due(&tree);
+            self.clock.shared().advance_to(time);
+            self.clock.shared().wake_due(&tree);
             self.clock.wake_due();
             self.state.restless_ms.store(restless.as_millis() as u64, SeqCst);
             seen = tree;
-            thread::park_timeout(pause);
-            pause = PAUSES.1.min(pause * 2);
         }
     }
 
     /// An adapter that is starting may be waiting for a download or a compiler, so nothing is skipped.
-    fn keep_real_time(&self) {
+    fn keep_real_time(&mut self) {
         let (shared, began) = (self.clock.shared(), Instant::now());
         while self.clock.0.start.get().is_none() && !self.state.stopped.load(SeqCst) {
             shared.advance_to(began.elapsed());
             if shared.waiters().any(|(_, deadline)| deadline <= shared.now()) {
-                shared.wake_due(&Tree::of(self.root));
+                shared.wake_due(&self.watcher.look());
             }
             thread::park_timeout(PAUSES.1);
         }
@@ -154,8 +156,8 @@ impl Job {
 
     /// Threads are looked at one by one, so a message can slip from one that is yet to be seen to one that
     /// has been. A second look that finds no change rules that out, and the deadlines are read between them.
-    fn next_deadline_if_idle(&self, nap: u64, tree: &Tree) -> Option<Duration> {
-        if tree.is_busy() {
+    fn next_deadline_if_idle(&mut self, nap: u64, tree: &Tree) -> Option<Duration> {
+        if tree.first_busy().is_some() {
             return None;
         }
         let shared = self.clock.shared();
@@ -165,6 +167,6 @@ impl Job {
         if self.attempt == Attempt::Again && deadline > shared.now() + LONG_JUMP {
             thread::sleep(LONG_JUMP_QUIET);
         }
-        (Tree::of(self.root) == *tree && self.harness.nap() == Some(nap)).then_some(deadline)
+        (self.watcher.look() == *tree && self.harness.nap() == Some(nap)).then_some(deadline)
     }
 }
