@@ -34,7 +34,13 @@ use self::{
     launch::Launcher,
     session::{Pace, cannot_stage},
 };
-use crate::{adapter::protocol::Profile, checks::Level, history::History, scenario::{Case, Step, Verb}, text::length};
+use crate::{
+    adapter::protocol::Profile,
+    checks::Level,
+    history::History,
+    scenario::{Case, Step, Verb},
+    text::length,
+};
 
 /// In real time, a scenario whose faults and quiet last longer than this is skipped.
 const LONGEST_IN_REAL_TIME: Duration = Duration::from_secs(180);
@@ -145,7 +151,9 @@ impl Adapter {
         let pace = match self.mode {
             ClockMode::Skip => Pace::Skipping(attempt),
             ClockMode::Real if takes <= LONGEST_IN_REAL_TIME => Pace::Real,
-            ClockMode::Real => return Err(Trouble::Skip(format!("it would take over {} in real time", length(takes)))),
+            ClockMode::Real => {
+                return Err(Trouble::Skip(format!("it would take over {} in real time", length(takes))));
+            }
         };
         let case = self.fit(case);
         session::with(&self.launcher, pace, async |session| session.play(&case, fail_on).await)
@@ -166,7 +174,12 @@ impl Adapter {
         let scenario = Arc::make_mut(&mut case.scenario);
         // Our client lists the tools as it connects, and many faults wait for that. Most leave it to the application.
         let connects = scenario.steps.iter().filter(|step| step.verb == Verb::Connect);
-        let listings = connects.map(|connect| Step { verb: Verb::Tools, at: connect.at, server: connect.server, ..Step::default() });
+        let listings = connects.map(|connect| Step {
+            verb: Verb::Tools,
+            at: connect.at,
+            server: connect.server,
+            ..Step::default()
+        });
         scenario.steps.extend(listings.collect::<Vec<_>>());
         scenario.server.heartbeat.get_or_insert(HEARTBEAT);
         for (timer, short) in SHORT_TIMERS.into_iter().filter(|_| self.mode == ClockMode::Real) {

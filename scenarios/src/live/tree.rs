@@ -123,10 +123,15 @@ impl ThreadFiles {
 
     fn children(&self) -> Vec<Pid> {
         let (mut list, mut part) = (Vec::new(), [0; 512]);
-        while let Some(Ok(read @ 1..)) = self.children.as_ref().map(|file| file.read_at(&mut part, list.len() as u64)) {
+        while let Some(Ok(read @ 1..)) =
+            self.children.as_ref().map(|file| file.read_at(&mut part, list.len() as u64))
+        {
             list.extend_from_slice(&part[..read]);
         }
-        String::from_utf8_lossy(&list).split_whitespace().filter_map(|id| id.parse().ok().map(Pid::from_raw)).collect()
+        String::from_utf8_lossy(&list)
+            .split_whitespace()
+            .filter_map(|id| id.parse().ok().map(Pid::from_raw))
+            .collect()
     }
 }
 
