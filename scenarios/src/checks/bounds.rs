@@ -12,6 +12,8 @@ const fn secs(seconds: u64) -> Duration {
 pub(crate) const CEILING: Duration = secs(360);
 /// How far past its deadline a call may end.
 const LATENESS: Duration = secs(3);
+/// The same for other clients, which may first spend a few seconds on telling the server.
+const OTHERS_LATENESS: Duration = secs(10);
 /// The longest that a close may take.
 const CLOSING: Duration = secs(60);
 /// How soon a call must end after a failure that the client could see.
@@ -34,7 +36,9 @@ pub(crate) fn allowed(
 ) -> Duration {
     match (op, timeout) {
         (Verb::Close, _) => CLOSING,
-        (_, Some(timeout)) if client.honours.contains("timeout_ms") => timeout + LATENESS,
+        (_, Some(timeout)) if client.honours.contains("timeout_ms") => {
+            timeout + if client.is_ours() { LATENESS } else { OTHERS_LATENESS }
+        }
         _ => CEILING + takes.unwrap_or_default(),
     }
 }

@@ -133,7 +133,7 @@ mod tests {
 
     #[test]
     fn a_call_may_end_just_after_its_deadline_but_no_later() {
-        for (took, found) in [(13_000, &[][..]), (13_001, &["ended only after 13s; it may take 13s"])] {
+        for (took, found) in [(20_000, &[][..]), (20_001, &["ended only after 20s; it may take 20s"])] {
             let mut story = Story::stdio().honouring_timeouts();
             let call = story.call("echo", Some(10_000));
             story.wait(took).fail(call);

@@ -172,21 +172,20 @@ impl Adapter {
             return case;
         }
         let scenario = Arc::make_mut(&mut case.scenario);
-        // Our client lists the tools as it connects, and many faults wait for that. Most leave it to the application.
-        let connects = scenario.steps.iter().filter(|step| step.verb == Verb::Connect);
-        let listings = connects.map(|connect| Step {
-            verb: Verb::Tools,
-            at: connect.at,
-            server: connect.server,
-            ..Step::default()
-        });
-        scenario.steps.extend(listings.collect::<Vec<_>>());
+        scenario.steps = scenario.steps.drain(..).flat_map(with_listing).collect();
         scenario.server.heartbeat.get_or_insert(HEARTBEAT);
         for (timer, short) in SHORT_TIMERS.into_iter().filter(|_| self.mode == ClockMode::Real) {
             scenario.client.entry(timer).or_insert(short.into());
         }
         case
     }
+}
+
+/// Our client lists the tools as it connects, and many faults wait for that. Most leave it to the application.
+fn with_listing(step: Step) -> impl Iterator<Item = Step> {
+    let listing = Step { verb: Verb::Tools, at: step.at, server: step.server, ..Step::default() };
+    let connects = step.verb == Verb::Connect;
+    [step].into_iter().chain(connects.then_some(listing))
 }
 
 fn introduce(launcher: &Launcher) -> Result<Profile, String> {
