@@ -177,8 +177,9 @@ impl Engine {
             return needs_one.then(|| (rule, format!("{what} was sent outside any session")));
         }
         let session = self.sessions.get(&exchange.scene.session?)?;
-        // Until `initialized`, the client may not have read the agreed version.
-        let knows = session.conduct.initialized || what == "notifications/initialized";
+        // Until `initialized`, the client may not have read the agreed version. A reply may date from then.
+        let is_reply = exchange.message.is_object() && exchange.scene.method.is_none();
+        let knows = (session.conduct.initialized && !is_reply) || what == "notifications/initialized";
         let agreed = session.agreed.filter(|agreed| knows && *agreed >= Revision::V2025_06_18)?;
         match request.headers.get(VERSION_HEADER) {
             None => Some((NO_VERSION, format!("{what} has no MCP-Protocol-Version header"))),

@@ -44,7 +44,6 @@ fn new_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
             Event::Asked(asked) if !matches!(asked.op, Verb::Call | Verb::Tools) => {
                 (working, in_session_since) = (None, usize::MAX)
             }
-            Event::State(state) if state == "dormant" => (working, in_session_since) = (None, usize::MAX),
             Event::Network { .. } | Event::Server(ServerEvent::Fired(_)) => provoked = true,
             Event::Server(ServerEvent::Received(received)) if at > in_session_since => {
                 let exchange = run.exchange(target, received.exchange);
@@ -53,8 +52,8 @@ fn new_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
                 working = work.and_then(|exchange| exchange.served()).or(working);
             }
             Event::Server(ServerEvent::SessionStarted { .. }) => {
-                in_session_since = at;
-                match working.take() {
+                let started = std::mem::replace(&mut in_session_since, at);
+                match working.take().filter(|_| !was_recycled(run, target, started, at)) {
                     Some(served) if provoked => {
                         let what = if run.is_stdio(target) {
                             "restarted a healthy server"
@@ -78,6 +77,21 @@ fn new_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
             _ => {}
         }
     }
+}
+
+/// Whether the scenario's own policy ends a child that lives from entry `started` to entry `ended`.
+fn was_recycled(run: &Run<'_>, target: Target, started: usize, ended: usize) -> bool {
+    let has_passed = |limit: &str, since: usize, until: usize| {
+        run.case
+            .scenario
+            .policy_time(limit)
+            .is_some_and(|limit| run.between(since, until) >= limit.duration())
+    };
+    let last_call = run.exchanges(target).rev().find(|it| it.at < ended && it.method() == Some("tools/call"));
+    let idle_since = last_call.map_or(started, |call| call.at.max(started));
+    run.client.is_ours()
+        && run.is_stdio(target)
+        && (has_passed("lifetime_limit", started, ended) || has_passed("idle_limit", idle_since, ended))
 }
 
 /// An operation that no fault touched succeeds.
@@ -183,5 +197,15 @@ mod tests {
         let during = story.connect().call("echo", None);
         let after = story.close().fail(during).call("echo", None);
         story.fail(after).assert_finds(Check::Contained, &[]);
+    }
+
+    #[test]
+    fn a_child_may_be_replaced_at_the_limit_that_the_scenario_sets_and_no_sooner() {
+        for limit in ["lifetime_limit", "idle_limit"] {
+            for (age, found) in [(5_000, &[][..]), (4_999, &["restarted a healthy server"])] {
+                let story = Story::stdio().ours().with(&format!("client.{limit} = '5s'"));
+                respawned(story, |story| _ = story.wait(age)).assert_finds(Check::Contained, found);
+            }
+        }
     }
 }

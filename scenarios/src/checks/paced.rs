@@ -39,7 +39,15 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
     for &target in run.case.servers() {
         let attempts = unprompted(run, attempts::attempts(run, target));
         retried |= !attempts.is_empty();
-        fruitless(run, findings, "attempts to connect", &attempts, &proofs(run, target));
+        // A client that is told to connect again may begin its backoff again.
+        let asked = run.ops().filter(|op| op.target == target && op.is_control()).map(|op| op.asked);
+        fruitless(
+            run,
+            findings,
+            "attempts to connect",
+            &attempts,
+            proofs(run, target).into_iter().chain(asked),
+        );
         streams(run, target, findings);
         listings(run, target, findings);
         if run.is_network_sound(target) {
@@ -82,12 +90,19 @@ fn proofs(run: &Run<'_>, target: Target) -> Vec<usize> {
             proofs.push(served);
         }
     }
-    proofs.sort_unstable();
     proofs
 }
 
 /// Applies the limits to each streak of `tries` that no `fruit` interrupts.
-fn fruitless(run: &Run<'_>, findings: &mut Findings, what: &str, tries: &[usize], fruit: &[usize]) {
+fn fruitless(
+    run: &Run<'_>,
+    findings: &mut Findings,
+    what: &str,
+    tries: &[usize],
+    fruit: impl Iterator<Item = usize>,
+) {
+    let mut fruit: Vec<_> = fruit.collect();
+    fruit.sort_unstable();
     let fruit_before = |at: usize| fruit.partition_point(|&fruit| fruit < at);
     for streak in tries.chunk_by(|&a, &b| fruit_before(a) == fruit_before(b)) {
         enforce(run, findings, &format!("fruitless {what}"), streak, &FRUITLESS);
@@ -146,9 +161,10 @@ fn streams(run: &Run<'_>, target: Target, findings: &mut Findings) {
     };
     let tries =
         opens.windows(2).filter(|pair| same_attempt(pair) && !follows_retry(pair)).map(|pair| pair[1].at);
-    let fruit: Vec<_> =
-        opens.iter().filter(|open| lasted(open) || delivered(open)).map(|open| open.at).collect();
-    fruitless(run, findings, "requests for a stream", &tries.collect::<Vec<_>>(), &fruit);
+    let fruit = opens.iter().filter(|open| lasted(open) || delivered(open)).map(|open| open.at);
+    // The backoff of a stream belongs to its connection.
+    let fruit = fruit.chain(run.fresh_starts(target));
+    fruitless(run, findings, "requests for a stream", &tries.collect::<Vec<_>>(), fruit);
 }
 
 fn listings(run: &Run<'_>, target: Target, findings: &mut Findings) {

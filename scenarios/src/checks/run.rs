@@ -213,6 +213,16 @@ impl<'a> Run<'a> {
         })
     }
 
+    /// Where the client began anew with a server: a session started or, where there are none, it said so.
+    pub fn fresh_starts(&self, target: Target) -> impl DoubleEndedIterator<Item = usize> + use<'a> {
+        let is_start = move |(_, entry): &(usize, &Entry)| match &entry.event {
+            _ if entry.at != target => false,
+            Event::State(state) => state == "connecting",
+            event => matches!(event, Event::Server(ServerEvent::SessionStarted { .. })),
+        };
+        self.entries.iter().enumerate().filter(is_start).map(|(at, _)| at)
+    }
+
     /// The latest fault of any kind before entry `at`: the likely cause of what happened there.
     pub fn cause_of(&self, at: usize) -> Option<usize> {
         let is_fault = |entry: &Entry| {

@@ -1,5 +1,7 @@
 //! `truthful`: results are the server's own, intact; the tools that the application sees match the server's.
 
+use std::collections::BTreeSet;
+
 use mcp_fault_servers::{Action, Event as ServerEvent, Transport, fault::Mutate};
 
 use super::{
@@ -8,7 +10,7 @@ use super::{
 };
 use crate::{
     adapter::protocol::ErrorKind,
-    history::{Event, Outcome},
+    history::Outcome,
     scenario::{Target, Verb},
     text::length,
 };
@@ -111,17 +113,14 @@ fn catalogue(run: &Run<'_>, target: Target, findings: &mut Findings) {
     findings.add("tools", Level::Practice, message, evidence);
 }
 
-/// Whether `seen` is what the server last listed, and the client has had no reason to ask again.
+/// Whether `seen` is what the server once listed, and the client has had no reason to ask again since.
+///
+/// A later listing is no such reason: it may have been a keepalive, whose answer nobody reads.
 fn could_not_know(run: &Run<'_>, server: Target, seen: &[String], at: usize) -> bool {
     let pages: Vec<_> =
         run.exchanges(server).filter(|page| page.at < at && page.method() == Some("tools/list")).collect();
-    let Some(listing) = pages.chunk_by(|_, next| next.cursor().is_some()).next_back() else { return false };
-    let replies: Vec<_> = listing.iter().filter_map(|page| page.reply?.1.message.as_deref()).collect();
-    let mut listed: Vec<_> =
-        replies.iter().flat_map(|reply| reply.tools.clone().unwrap_or_default()).collect();
-    listed.sort();
-    listed.dedup();
-    let whole = replies.last().is_some_and(|reply| reply.tools.is_some() && reply.cursor.is_none());
+    let mut listings = pages.chunk_by(|_, next| next.cursor().is_some());
+    let Some(listing) = listings.rfind(|listing| lists(listing, seen)) else { return false };
 
     let since = listing[0].at;
     let announces =
@@ -136,10 +135,16 @@ fn could_not_know(run: &Run<'_>, server: Target, seen: &[String], at: usize) -> 
         || run
             .exchanges(server)
             .any(|exchange| listens(exchange) && !exchange.is_oauth() && !exchange.was_declined());
-    let new_session = run.entries[since..at].iter().any(|entry| {
-        entry.at == server && matches!(entry.event, Event::Server(ServerEvent::SessionStarted { .. }))
-    });
-    whole && listed == seen && !(announced && can_hear) && !new_session
+    let began_anew = run.fresh_starts(server).any(|start| (since..at).contains(&start));
+    !(began_anew || (announced && can_hear))
+}
+
+/// Whether these pages are a whole listing of just these tools.
+fn lists(pages: &[&Exchange<'_>], tools: &[String]) -> bool {
+    let replies: Vec<_> = pages.iter().filter_map(|page| page.reply?.1.message.as_deref()).collect();
+    let listed: BTreeSet<_> = replies.iter().flat_map(|reply| reply.tools.iter().flatten()).collect();
+    let whole = replies.last().is_some_and(|reply| reply.tools.is_some() && reply.cursor.is_none());
+    whole && listed.into_iter().eq(tools)
 }
 
 #[cfg(test)]
@@ -198,5 +203,18 @@ mod tests {
     fn a_silent_change_excuses_the_old_list_but_not_an_empty_one() {
         after_a_change(true, &["echo"]).assert_finds(Check::Truthful, &[]);
         after_a_change(true, &[]).assert_finds(Check::Truthful, &["sees []"]);
+    }
+
+    #[test]
+    fn a_listing_must_be_taken_up_in_a_new_session_but_not_as_a_keepalive() {
+        for (respawns, found) in [(false, &[][..]), (true, &["sees [echo]"])] {
+            let mut story = Story::stdio();
+            story.list(&["echo"]).server(json!({"type": "tools-changed", "tools": ["echo", "new"]}));
+            if respawns {
+                story.spawn(2);
+            }
+            story.list(&["echo", "new"]).recovery().look(&["echo"]).wait(400_000).look(&["echo"]);
+            story.assert_finds(Check::Truthful, found);
+        }
     }
 }

@@ -78,11 +78,10 @@ pub(super) fn harmless(scenario: &Scenario) -> Option<bool> {
 }
 
 fn has_time_to_spare(scenario: &Scenario, step: &Step) -> bool {
-    let policy = |key| scenario.client.get(key);
-    let by_default = policy("call_timeout").and_then(|timeout| timeout.as_str()?.parse().ok());
-    let deadline = step.timeout.or(by_default).map_or(Duration::MAX, Span::duration);
+    let deadline =
+        step.timeout.or(scenario.policy_time("call_timeout")).map_or(Duration::MAX, Span::duration);
     let takes = step.takes.map_or(Duration::ZERO, Span::duration);
-    let holds_up_others = takes > BLIP.duration() && policy("max_concurrent_calls").is_some();
+    let holds_up_others = takes > BLIP.duration() && scenario.client.contains_key("max_concurrent_calls");
     step.verb != Verb::Call || (takes + SPARE_TIME <= deadline && !holds_up_others)
 }
 

@@ -20,6 +20,8 @@ use crate::{
 const FINDS_PER_SYMPTOM: usize = 3;
 /// How many runs one shrinking may take, simulated and live.
 const SHRINK_BUDGETS: (usize, usize) = (600, 30);
+/// How many entries their histories may come to. This bounds the time, and unlike a clock it repeats.
+const SHRINK_ENTRIES: usize = 200_000;
 const MAX_MESSAGE_CHARS: usize = 200;
 
 /// How a run went wrong.
@@ -119,9 +121,12 @@ impl Explorer<'_> {
 
     fn reduce(&self, symptom: &Symptom, suspect: &Suspect) -> Find {
         let budget = if self.runner.client.is_live() { SHRINK_BUDGETS.1 } else { SHRINK_BUDGETS.0 };
-        let mut last = None;
+        let (mut last, mut entries) = (None, 0);
         let shrunk = shrink(suspect.scenario.clone(), budget, |candidate| {
-            let judged = (!interrupt::is_requested()).then(|| self.runner.run(&self.case("", candidate)));
+            let may_run = entries < SHRINK_ENTRIES && !interrupt::is_requested();
+            let judged = may_run.then(|| self.runner.run(&self.case("", candidate)));
+            entries +=
+                judged.iter().flat_map(|judged| &judged.history).map(|it| it.entries.len()).sum::<usize>();
             let shown = judged.filter(|judged| symptom.message(judged).is_some());
             shown.map(|judged| last = Some(judged)).is_some()
         });
@@ -177,6 +182,24 @@ impl Explorer<'_> {
         }
         scenario.check = check;
     }
+}
+
+/// One bug may break several rules, and then shrinks to the same run for each.
+pub(super) fn merged(finds: impl Iterator<Item = Find>) -> Vec<Find> {
+    let run = |find: &Find| Scenario {
+        about: String::new(),
+        check: Check::default(),
+        harmless: None,
+        ..find.file.scenario.clone()
+    };
+    let mut distinct: Vec<Find> = Vec::new();
+    for find in finds {
+        match distinct.iter_mut().find(|earlier| run(earlier) == run(&find)) {
+            Some(earlier) => earlier.alike += 1 + find.alike,
+            None => distinct.push(find),
+        }
+    }
+    distinct
 }
 
 /// The kinds of things that happen in a scenario.

@@ -134,7 +134,7 @@ impl<'a> Explorer<'a> {
         };
         in_parallel(exploration.suspects.iter(), jobs, examine, |_, ()| {});
         exploration.suspects.iter().for_each(examine);
-        std::mem::take(&mut *lock()).into_values().flatten().collect()
+        finds::merged(std::mem::take(&mut *lock()).into_values().flatten())
     }
 
     fn pair(&self, pair: u64, last_run: u64) -> Vec<Outcome> {

@@ -189,16 +189,18 @@ impl Case {
         well_configured && scenario.harmless.unwrap_or(by_default)
     }
 
-    /// Whether a fault takes the client's credentials away, and the application never brings new ones.
+    /// Whether a fault takes the client's credentials away, and the application brings no new ones afterwards.
     pub fn locks_out(&self, target: Target) -> bool {
-        let revokes =
-            |fault: &Fault| matches!(fault.action, Action::Mutate(Mutate::Bearer(_) | Mutate::RevokeTokens));
-        self.server(target).faults.iter().any(revokes)
-            && !self
-                .scenario
-                .steps
-                .iter()
-                .any(|step| matches!(step.verb, Verb::Reconnect | Verb::Reconfigure))
+        let is_mended = |fault: &Fault, by: &[Verb]| {
+            let lost = fault.when.at.or(fault.when.from).unwrap_or_default();
+            let mends = |step: &Step| by.contains(&step.verb) && step.at > lost && step.when.is_none();
+            self.scenario.steps.iter().any(mends)
+        };
+        self.server(target).faults.iter().any(|fault| match fault.action {
+            Action::Mutate(Mutate::Bearer(_)) => !is_mended(fault, &[Verb::Reconfigure]),
+            Action::Mutate(Mutate::RevokeTokens) => !is_mended(fault, &[Verb::Reconnect, Verb::Reconfigure]),
+            _ => false,
+        })
     }
 
     /// A name that is unique within a report and safe as a file's.

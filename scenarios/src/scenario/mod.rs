@@ -189,6 +189,11 @@ impl Scenario {
         self.quiet.map_or(Duration::ZERO, Duration::from)
     }
 
+    /// A duration that its `[client]` table sets.
+    pub fn policy_time(&self, key: &str) -> Option<Span> {
+        self.client.get(key)?.as_str()?.parse().ok()
+    }
+
     /// The seed of its first run, given the one that the user `chose`.
     pub fn first_seed(&self, chose: Option<u64>) -> u64 {
         chose.or(self.seed).unwrap_or(1)

@@ -19,7 +19,7 @@ pub(super) fn connect(
     entry: ConfigEntry,
 ) -> Op {
     let policy = &case.scenario.client;
-    let millis = |key| Some(policy.get(key)?.as_str()?.parse::<Span>().ok()?.as_millis());
+    let millis = |key| case.scenario.policy_time(key).map(Span::as_millis);
     let options = Options {
         keepalive_ms: millis("keepalive"),
         connect_timeout_ms: millis("connect_timeout"),

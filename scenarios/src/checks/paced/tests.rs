@@ -129,3 +129,27 @@ fn a_stream_is_not_resumed_before_its_retry_field() {
         story.assert_finds(Check::Paced, found);
     }
 }
+
+#[test]
+fn a_new_connect_may_begin_the_backoff_again() {
+    let mut story = refused_every(Story::stdio(), 5_000, 133);
+    story.close().connect();
+    refused_every(story, 5_000, 133).assert_finds(Check::Paced, &[]);
+}
+
+#[test]
+fn each_session_may_begin_its_streams_backoff_again() {
+    for (renews, found) in [(true, &[][..]), (false, &["fruitless requests for a stream"])] {
+        let mut story = Story::http();
+        for session in 1..20 {
+            if renews {
+                story.spawn(session);
+            }
+            for pause_ms in [1_000, 2_000, 4_000, 8_000, 60_000] {
+                let get = story.get(None);
+                story.cut(get).wait(pause_ms);
+            }
+        }
+        story.assert_finds(Check::Paced, found);
+    }
+}

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Values with which the reference client must still keep every promise. `docs/explore.md` states the ranges.
-fn safe_policies() -> [(&'static str, Vec<Value>); 17] {
+fn safe_policies() -> [(&'static str, Vec<Value>); 16] {
     let values = |values: Value| values.as_array().cloned().unwrap_or_default();
     [
         ("backoff", json!(["250ms", "2s"])),
@@ -18,8 +18,7 @@ fn safe_policies() -> [(&'static str, Vec<Value>); 17] {
         ("first_retries", json!([0, 1, 5])),
         ("retries", json!([0, 1, 2, 8])),
         ("parked_max", json!(["3m"])),
-        ("attempt_burst", json!([1, 1, 3])),
-        ("attempt_interval", json!(["2s", "5s"])),
+        ("attempt_burst", json!([1, 3])),
         ("keepalive_timeout", json!(["10s"])),
         ("check_timeout", json!(["10s"])),
         ("connect_timeout", json!(["15s", "30s"])),
@@ -87,6 +86,11 @@ impl Draw<'_> {
         for _ in 0..self.dice.pick(&[0, 0, 1, 2, 4]) {
             let (key, options) = self.dice.pick(&policies.each_ref());
             self.scenario.client.insert((*key).to_owned(), self.dice.pick(options));
+        }
+        // Only a strict rate limit ever delays an attempt.
+        if self.dice.one_in(8) {
+            self.scenario.client.insert("attempt_burst".to_owned(), json!(1));
+            self.set("attempt_interval", secs(5));
         }
         if self.transport == Transport::Stdio {
             // A scenario's `keepalive` turns it on for stdio too.
