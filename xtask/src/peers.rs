@@ -89,7 +89,11 @@ impl Peers {
             let is_known = baseline.lines().any(|line| line.starts_with(&format!("{suite} {scenario}: ")));
             let passes_alone = |_| {
                 let alone = self.suite(suite, revision, &out).args(["--scenario", scenario]).output();
-                alone.is_ok_and(|alone| alone.status.success())
+                alone.is_ok_and(|alone| {
+                    let said = [alone.stdout, alone.stderr].concat();
+                    let said = String::from_utf8_lossy(&said);
+                    alone.status.success() && said.contains("Passed: ") && !said.contains("Passed: 0/")
+                })
             };
             match (passed, is_known) {
                 (true, false) => {}
