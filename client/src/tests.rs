@@ -178,7 +178,8 @@ async fn dropping_the_last_handle_or_the_start_releases_the_child() {
     let client = builder.build("s", entry());
     tokio::time::timeout(Duration::from_secs(1), client.start()).await.unwrap_err();
     a_moment().await;
-    assert_eq!((lock(&record.exits).len(), record.living(), client.status().state), (1, 0, State::Idle));
+    let spawned = lock(&record.exits).len();
+    assert_eq!((spawned, record.living(), client.status().state), (1, 0, State::Idle));
 }
 
 #[tokio::test(start_paused = true)]
