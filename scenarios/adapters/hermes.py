@@ -10,9 +10,8 @@ import threading
 from importlib.metadata import version
 from typing import Any
 
-# Hermes reads this as it is imported. The user's own settings and logs stay out of the run.
-HOME = tempfile.TemporaryDirectory()
-os.environ["HERMES_HOME"] = HOME.name
+# Hermes reads this as it is imported. The user's own settings and logs stay out, and the harness empties TMPDIR.
+os.environ["HERMES_HOME"] = tempfile.mkdtemp()
 try:
     import mcp  # noqa: F401  Without it, hermes quietly has no servers.
     from tools.mcp_tool import register_mcp_servers, shutdown_mcp_servers

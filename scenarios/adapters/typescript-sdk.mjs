@@ -22,11 +22,15 @@ const [{ Client }, { StdioClientTransport }, { StreamableHTTPClientTransport }, 
 
 /** @type {InstanceType<typeof Client> | undefined} */
 let client;
+/** @type {typeof client} The same, once its `connect` has succeeded. */
+let connected;
 /** @type {Map<number, AbortController>} */
 const operations = new Map();
 
 /** @param {object} line */
-const say = (line) => console.log(JSON.stringify(line));
+const say = (line) => process.stdout.write(`${JSON.stringify(line)}\n`);
+// Stdout carries the protocol alone.
+globalThis.console = new console.Console(process.stderr);
 
 /** @param {URL} inside A file of the package. @returns {string} */
 function version(inside) {
@@ -59,12 +63,14 @@ async function tools(client) {
 /** @param {Request} request @param {AbortSignal} signal */
 async function perform(request, signal) {
   if (request.op === "cancel") return operations.get(request.target)?.abort();
-  if (request.op === "close") return client?.close().finally(() => (client = undefined));
+  if (request.op === "close") return client?.close();
   if (request.op === "connect") {
     if (!client?.transport) client = new Client({ name: "mcp-chaos", version: "1" });
-    return client.connect(transport(request.server));
+    await client.connect(transport(request.server));
+    connected = client;
+    return;
   }
-  if (!client) throw new Error("not connected");
+  if (!client || client !== connected) throw new Error("not connected");
   if (request.op === "tools") return tools(client);
   const call = { name: request.tool, arguments: request.arguments };
   return client.callTool(call, undefined, { timeout: request.timeout_ms, signal });

@@ -1,10 +1,12 @@
 //! `cargo xtask scoreboard`: runs the corpus against pinned clients, and writes `docs/scoreboard.md`.
 //!
 //! With client names it runs only those, and takes the others' last reports. With `--quick` it runs a few
-//! scenarios against two clients, and fails if a verdict differs from the page's.
+//! scenarios against two clients, and fails if a verdict differs from the page's. `MCP_CHAOS` names a binary to
+//! use in place of a fresh build.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    env,
     fmt::Write,
     fs,
     path::{Path, PathBuf},
@@ -25,7 +27,8 @@ struct Client {
     /// What `--client` is given.
     adapter: &'static str,
     pins: Pins,
-    quick: bool,
+    /// The only scenarios that it runs, if not all.
+    only: &'static [&'static str],
 }
 
 /// Where its version is pinned. Paths are under `peers/`.
@@ -38,21 +41,31 @@ enum Pins {
 
 #[rustfmt::skip]
 const CLIENTS: &[Client] = &[
-    Client { name: "python", package: "mcp", adapter: "python", pins: Pins::Python("python/requirements.txt"), quick: true },
-    Client { name: "ts-sdk", package: "@modelcontextprotocol/sdk", adapter: "typescript-sdk", pins: Pins::Npm("typescript"), quick: false },
-    Client { name: "ts-client", package: "@modelcontextprotocol/client", adapter: "typescript-client", pins: Pins::Npm("typescript"), quick: true },
-    Client { name: "rmcp", package: "rmcp", adapter: "rmcp", pins: Pins::Cargo, quick: false },
-    Client { name: "hermes-0.17", package: "hermes-agent", adapter: "hermes", pins: Pins::Python("hermes/0.17.0.txt"), quick: false },
-    Client { name: "hermes-0.19", package: "hermes-agent", adapter: "hermes", pins: Pins::Python("hermes/0.19.0.txt"), quick: false },
+    Client { name: "python", package: "mcp", adapter: "python", pins: Pins::Python("python/requirements.txt"), only: &[] },
+    Client { name: "ts-sdk", package: "@modelcontextprotocol/sdk", adapter: "typescript-sdk", pins: Pins::Npm("typescript"), only: &[] },
+    Client { name: "ts-client", package: "@modelcontextprotocol/client", adapter: "typescript-client", pins: Pins::Npm("typescript"), only: &[] },
+    Client { name: "rmcp", package: "rmcp", adapter: "rmcp", pins: Pins::Cargo, only: &[] },
+    Client { name: "hermes-0.17", package: "hermes-agent", adapter: "hermes", pins: Pins::Python("hermes/0.17.0.txt"), only: SUPERVISOR_SCENARIOS },
+    Client { name: "hermes-0.19", package: "hermes-agent", adapter: "hermes", pins: Pins::Python("hermes/0.19.0.txt"), only: &[] },
 ];
 
-const QUICK_SCENARIOS: &[&str] = &["healthy-control", "hang-mid-call"];
+/// What changed between the two releases of hermes-agent, or did not.
+const SUPERVISOR_SCENARIOS: &[&str] = &[
+    "healthy-control",
+    "parked-self-probe",
+    "tools-return-on-revival",
+    "ping-dropped",
+    "child-exit-mid-call",
+];
+
+const QUICK_CLIENTS: &[&str] = &["python", "ts-client"];
+const QUICK_SCENARIOS: &[&str] = &["healthy-control", "launcher-hides-server", "json-reply-cut"];
 
 const INTRODUCTION: &str = "\
 # Scoreboard
 
 `cargo xtask scoreboard` writes this page. It installs the clients pinned under `peers/` and runs the whole corpus
-against each, with idle time skipped. [Why they fail](client-findings.md) traces the failures to their causes.
+against each (five scenarios against the older hermes-agent), with idle time skipped. [Why they fail](client-findings.md) traces the failures to their causes.
 
 | Cell | Meaning |
 |---|---|
@@ -66,7 +79,7 @@ Most SDKs leave reconnecting to the application, so they skip what a client that
 ";
 
 pub fn run(args: &[String]) -> Result<ExitCode> {
-    let binary = shell::build_binary()?;
+    let binary = env::var_os("MCP_CHAOS").map_or_else(shell::build_binary, |binary| Ok(binary.into()))?;
     if args == ["--quick"] {
         return quick(&binary);
     }
@@ -80,7 +93,7 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
     for client in CLIENTS {
         let out = shell::target_dir().join("scoreboard").join(client.name);
         if args.is_empty() || args.iter().any(|arg| arg == client.name) || !out.join("report.json").exists() {
-            client.run(&binary, &[], &out)?;
+            client.run(&binary, client.only, &out)?;
         }
         reports.push(Report::read(&out)?);
     }
@@ -91,7 +104,9 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
 
 fn quick(binary: &Path) -> Result<ExitCode> {
     let page = fs::read_to_string(shell::root().join(PAGE))?;
-    for (column, client) in CLIENTS.iter().enumerate().filter(|(_, client)| client.quick) {
+    for (column, client) in
+        CLIENTS.iter().enumerate().filter(|(_, client)| QUICK_CLIENTS.contains(&client.name))
+    {
         let out = shell::target_dir().join("scoreboard/quick").join(client.name);
         client.run(binary, QUICK_SCENARIOS, &out)?;
         let report = Report::read(&out)?;
@@ -166,7 +181,8 @@ impl Report {
             () if !failures.is_empty() => failures.join("<br>"),
             () if any("inconclusive") => "?".into(),
             () if any("pass") => "pass".into(),
-            () => "-".into(),
+            () if any("skip") => "-".into(),
+            () => "not run".into(),
         }
     }
 }
@@ -206,7 +222,7 @@ fn page(reports: &[Report]) -> Result<String> {
         reports.iter().flat_map(|report| &report.runs).map(|run| text(&run["scenario"])).collect();
     for scenario in scenarios {
         let cells: Vec<_> = reports.iter().map(|report| report.cell(scenario)).collect();
-        if cells.iter().any(|cell| cell != "-") {
+        if cells.iter().any(|cell| cell != "-" && cell != "not run") {
             writeln!(page, "| `{scenario}` | {} |", cells.join(" | "))?;
         }
     }

@@ -12,10 +12,9 @@ pub(crate) struct BuiltIn {
 }
 
 enum Runtime {
-    Python,
-    /// Python, whose runs are forked from one process that has imported the adapter and these modules, which the
-    /// package would import at first use. That suits an adapter whose imports start nothing.
-    ForkedPython(&'static [&'static str]),
+    /// Runs are forked from one process that has imported the adapter and these modules, which the
+    /// package would import at first use. None of these imports starts a thread or a client.
+    Python(&'static [&'static str]),
     Node,
     /// Compiled into this binary.
     Rust,
@@ -26,7 +25,7 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         name: "python",
         about: "The Python SDK, `mcp` 2.x, from the active environment.",
         source: include_str!("../../adapters/python.py"),
-        runtime: Runtime::ForkedPython(&["anyio._backends._asyncio", "httpcore2", "jsonschema"]),
+        runtime: Runtime::Python(&["anyio._backends._asyncio", "httpcore2", "jsonschema"]),
     },
     BuiltIn {
         name: "typescript-sdk",
@@ -44,7 +43,7 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         name: "hermes",
         about: "hermes-agent, from the active environment.",
         source: include_str!("../../adapters/hermes.py"),
-        runtime: Runtime::Python,
+        runtime: Runtime::Python(&["anyio._backends._asyncio", "httpcore", "jsonschema"]),
     },
     BuiltIn {
         name: "rmcp",
@@ -63,7 +62,7 @@ impl BuiltIn {
     /// directory.
     pub(super) fn command(&self) -> Vec<String> {
         match self.runtime {
-            Runtime::Python | Runtime::ForkedPython(_) => vec![python(), "-c".into(), self.source.into()],
+            Runtime::Python(_) => vec![python(), "-c".into(), self.source.into()],
             Runtime::Rust => {
                 let binary = env::current_exe().unwrap_or_else(|_| "mcp-chaos".into());
                 [&binary.to_string_lossy(), "adapter", "--client", self.name].map(Into::into).into()
@@ -73,7 +72,7 @@ impl BuiltIn {
     }
 
     pub(super) fn forker_command(&self) -> Option<Vec<String>> {
-        let Runtime::ForkedPython(modules) = self.runtime else { return None };
+        let Runtime::Python(modules) = self.runtime else { return None };
         let arguments = ["-c", FORKER, self.source].into_iter().chain(modules.iter().copied());
         Some([python()].into_iter().chain(arguments.map(Into::into)).collect())
     }
