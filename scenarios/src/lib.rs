@@ -32,6 +32,8 @@ mod suite;
 #[cfg(test)]
 mod testing;
 mod text;
+#[doc(hidden)]
+pub mod unstable;
 
 pub use mcp_fault_servers::{Revision, Transport};
 

@@ -187,6 +187,12 @@ impl fmt::Display for Results {
 #[error("{0}")]
 pub struct Error(String);
 
+impl Error {
+    pub(crate) fn new(cause: impl ToString) -> Self {
+        Self(cause.to_string())
+    }
+}
+
 impl fmt::Debug for Error {
     /// As `Display`, so that `unwrap` shows a scenario's offending line as it should look.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

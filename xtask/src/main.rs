@@ -1,5 +1,6 @@
 //! `cargo xtask`: the development chores.
 
+mod bench;
 mod browser;
 mod catalogue;
 mod install;
@@ -17,6 +18,7 @@ type Task = fn(&[String]) -> Result<ExitCode>;
 /// Each task's name, purpose and entry point.
 const TASKS: &[(&str, &str, Task)] = &[
     // One task a line.
+    ("bench", "run the benchmarks and write docs/benchmarks.md; or [NAME], or --once", bench::run),
     ("browser", "test report.html in headless Chromium", browser::run),
     ("catalogue", "write docs/catalogue.md, or with --check fail if it is stale", catalogue::run),
     ("chaos", "build, then run the scenarios: mcp-chaos run ARGS --out target/chaos", chaos),

@@ -125,15 +125,26 @@ fn quick(binary: &Path) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Installs each pinned Python client that this adapter drives, and returns their virtual environments.
+pub fn python_environments(adapter: &str) -> Result<Vec<PathBuf>> {
+    let install = |client: &Client| match client.pins {
+        Pins::Python(file) if client.adapter == adapter => Some(client.python_environment(file)),
+        _ => None,
+    };
+    CLIENTS.iter().filter_map(install).collect()
+}
+
 impl Client {
+    fn python_environment(&self, requirements: &str) -> Result<PathBuf> {
+        let python = install::python(self.name, &shell::root().join("peers").join(requirements))?;
+        Ok(python.ancestors().nth(2).context("no virtual environment")?.to_owned())
+    }
+
     fn run(&self, binary: &Path, scenarios: &[&str], out: &Path) -> Result<()> {
         let (mut command, peers) = (Command::new(binary), shell::root().join("peers"));
         match self.pins {
-            Pins::Python(file) => {
-                let python: PathBuf = install::python(self.name, &peers.join(file))?;
-                command.env("VIRTUAL_ENV", python.ancestors().nth(2).context("no virtual environment")?)
-            }
             Pins::Cargo => &mut command,
+            Pins::Python(file) => command.env("VIRTUAL_ENV", self.python_environment(file)?),
             Pins::Npm(folder) => command.current_dir(install::npm(folder, &peers.join(folder))?),
         };
         eprintln!("Running {}; the report goes to {}", self.name, out.display());

@@ -2,6 +2,7 @@
 
 mod auth;
 mod bent;
+mod fixed_park;
 mod http;
 mod layers;
 mod lifecycle;
@@ -17,6 +18,8 @@ use mcp_resilient_client::{
 };
 
 use crate::adapter::user::User;
+
+pub(crate) use self::fixed_park::FIXED_PARK;
 
 pub(crate) struct Mutant {
     pub name: &'static str,

@@ -1,1 +1,0 @@
-//! Benchmarks of reconnect latency and simulation speed.
