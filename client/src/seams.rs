@@ -49,12 +49,13 @@ pub trait HttpLayer: Send + Sync {
     ) -> Sending<HttpResponse>;
 }
 
+type MachineWrapper = Arc<dyn Fn(Lifecycle) -> Box<dyn Machine> + Send + Sync>;
 type Factory<T> = Option<Arc<dyn Fn() -> Arc<T> + Send + Sync>>;
 
 /// The wrappers of one client. By default there are none.
 #[derive(Clone, Default)]
 pub struct Seams {
-    machine: Option<Arc<dyn Fn(Lifecycle) -> Box<dyn Machine> + Send + Sync>>,
+    machine: Option<MachineWrapper>,
     messages: Factory<dyn MessageLayer>,
     http: Factory<dyn HttpLayer>,
 }

@@ -286,13 +286,14 @@ async fn an_entry_with_a_url_and_a_command_warns_once_and_uses_the_url() {
     });
 }
 
+impl Source for Mutex<Entry> {
+    fn load(&self) -> Entry {
+        lock(self).clone()
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn an_unreadable_entry_leaves_the_last_in_force_and_a_disabled_one_pauses() {
-    impl Source for Mutex<Entry> {
-        fn load(&self) -> Entry {
-            lock(self).clone()
-        }
-    }
     let (builder, record) = stage(|_| None);
     let source = Arc::new(Mutex::new(Entry::Enabled(entry())));
     let client = builder.connect("s", source.clone()).await.unwrap();

@@ -117,6 +117,7 @@ impl Run {
     fn simulate(self, pulse: &Pulse, finished: &Mutex<Option<History>>) {
         let logs = LogCounter::default();
         let _counting = tracing::subscriber::set_default(logs.clone());
+        let servers: Arc<[_]> = self.case.servers().iter().map(|&target| self.server(target)).collect();
         let mut sim = turmoil::Builder::new()
             .rng_seed(self.case.seed)
             .epoch(SystemTime::UNIX_EPOCH)
@@ -128,11 +129,10 @@ impl Run {
             .build();
         sim.set_message_latency_curve(1.0);
 
-        let servers: Arc<[_]> = self.case.servers().iter().map(|&target| self.server(target)).collect();
         let runtime = Rc::new(OnceCell::new());
         sim.client(CLIENT, self.application(servers.clone(), logs, runtime.clone()));
-        for server in servers.iter().cloned() {
-            sim.host(server.name(), move || server.clone().run());
+        for server in servers.iter() {
+            sim.host(server.name(), || server.clone().run());
         }
 
         let profile = self.client.profile();
