@@ -104,7 +104,8 @@ impl Contender for Plain {
             }
             None => {
                 let mut command = tokio::process::Command::new(SERVER);
-                command.args(address.args());
+                // cargo's library path would slow this child's start, and the reference client does not pass it on.
+                command.args(address.args()).env_clear();
                 ().serve_with_lifecycle(TokioChildProcess::new(command)?, mode).await?
             }
         };

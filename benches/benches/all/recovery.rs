@@ -27,8 +27,10 @@ pub const OUTAGES: [(&str, u64); 6] = [
     ("10 min", 600_000),
     ("1 h", 3_600_000),
 ];
-/// Just before a call, so that even the shortest outage meets one.
-const START_MS: u64 = 9_950;
+const CALL_EVERY_MS: u64 = 10_000;
+/// How long before a call the outage begins, so that even the shortest meets one.
+const LEAD_MS: u64 = 50;
+const START_MS: u64 = CALL_EVERY_MS - LEAD_MS;
 /// Longer than any client's longest wait.
 const CALLING_AFTERWARDS_MS: u64 = 370_000;
 const SEEDS: u64 = 11;
@@ -50,9 +52,9 @@ pub struct Outcome {
 
 #[derive(Clone, Copy)]
 enum Caller {
-    /// Calls once a second: before, during and after the outage.
+    /// Keeps calling during the outage and after it.
     Steady,
-    /// Makes one call before the outage, and calls once a second from its end.
+    /// Is silent during the outage, and calls again just after its end.
     Returning,
 }
 
@@ -84,9 +86,9 @@ pub fn measure(bench: &Bench) -> Result<Vec<Series>> {
 fn scenario(outage_ms: u64, caller: Caller) -> String {
     let back = START_MS + outage_ms;
     let from = match caller {
-        Caller::Steady => 2_000,
-        Caller::Returning => back.next_multiple_of(1_000),
-    };
+        Caller::Steady => START_MS,
+        Caller::Returning => back,
+    } + LEAD_MS;
     let end = back + CALLING_AFTERWARDS_MS;
     format!(
         "format = 1
@@ -95,7 +97,10 @@ fn scenario(outage_ms: u64, caller: Caller) -> String {
         calm = '{back}ms'
         quiet = '{CALLING_AFTERWARDS_MS}ms'
         fault = [{{ when.at = '{START_MS}ms', do.outage = {{}} }}]
-        step = [{{ do = 'call', at = '1s' }}, {{ do = 'call', at = '{from}ms', every = '1s', until = '{end}ms' }}]"
+        step = [
+            {{ do = 'call', at = '1s' }},
+            {{ do = 'call', at = '{from}ms', every = '{CALL_EVERY_MS}ms', until = '{end}ms' }},
+        ]"
     )
 }
 

@@ -223,7 +223,8 @@ fn custom(method: &str, params: Value) -> ClientRequest {
 /// The result in a reply. A reply that contradicts itself is not guessed at.
 fn open_envelope(mut reply: Value) -> Result<Value, Failure> {
     let malformed = |what: &str| Failure::new(Cause::Faulty, format!("the server's reply {what}"));
-    match (reply["result"].take(), reply["error"].take()) {
+    let mut take = |member| reply.get_mut(member).map(Value::take).unwrap_or_default();
+    match (take("result"), take("error")) {
         (result @ Value::Object(_), Value::Null) => Ok(result),
         (Value::Null, Value::Null) => Err(match reply["unreadable"].as_str() {
             Some(why) => malformed(&format!("cannot be read: {why}")),

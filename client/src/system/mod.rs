@@ -4,10 +4,7 @@ mod group;
 
 use std::{ffi::OsStr, io, process::Stdio, time::Duration};
 
-use futures::{
-    FutureExt,
-    future::{self, BoxFuture},
-};
+use futures::{FutureExt, future::BoxFuture};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{net::TcpStream, time::Instant};
 
@@ -17,10 +14,14 @@ use crate::env::{Child, Command, Environment, Socket};
 const TCP_KEEPALIVE: Duration = Duration::from_secs(60);
 
 /// What a program needs in order to run, find its files and reach the network, on Unix and on Windows.
-const INHERITED: &str = "PATH HOME USER LOGNAME SHELL TERM TMPDIR TZ LANG DISPLAY WAYLAND_DISPLAY \
-    HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS \
-    APPDATA COMSPEC HOMEDRIVE HOMEPATH LOCALAPPDATA PATHEXT PROCESSOR_ARCHITECTURE PROGRAMDATA PROGRAMFILES \
-    SYSTEMDRIVE SYSTEMROOT TEMP TMP USERNAME USERPROFILE WINDIR";
+#[rustfmt::skip]
+const INHERITED: &[&str] = &[
+    "PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "TZ", "LANG", "DISPLAY",
+    "WAYLAND_DISPLAY", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE",
+    "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA",
+    "PATHEXT", "PROCESSOR_ARCHITECTURE", "PROGRAMDATA", "PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP",
+    "TMP", "USERNAME", "USERPROFILE", "WINDIR",
+];
 
 /// This machine. It needs a tokio runtime with I/O and time enabled.
 ///
@@ -62,7 +63,7 @@ impl System {
 
 fn is_basic(name: &OsStr) -> bool {
     let name = name.to_string_lossy().to_ascii_uppercase();
-    name.starts_with("LC_") || name.starts_with("XDG_") || INHERITED.split(' ').any(|basic| basic == name)
+    name.starts_with("LC_") || name.starts_with("XDG_") || INHERITED.contains(&name.as_str())
 }
 
 impl Environment for System {
@@ -77,7 +78,12 @@ impl Environment for System {
     }
 
     fn spawn(&self, command: &Command) -> BoxFuture<'static, io::Result<Child>> {
-        future::ready(self.start(command)).boxed()
+        let (system, command) = (*self, command.clone());
+        Box::pin(async move {
+            // Starting a program blocks the thread. The calls that the last child took with it fail first.
+            tokio::task::yield_now().await;
+            system.start(&command)
+        })
     }
 
     fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()> {

@@ -192,9 +192,7 @@ fn undisturbed(
     };
     let disturbed = || {
         run.entries[window.clone()].iter().any(|entry| entry.at == target && disturbs(&entry.event))
-            || run.ops().any(|op| {
-                op.is_control() && op.asked < window.end && op.answered().is_none_or(|at| at > from)
-            })
+            || run.controls().any(|op| op.asked < window.end && op.answered().is_none_or(|at| at > from))
             || run.fired(target).any(|(at, _, action)| at < from && lingers(action))
     };
     (run.time(run.last()) >= deadline && !disturbed()).then_some(window)

@@ -21,6 +21,8 @@ pub(super) struct Run<'a> {
     pub entries: &'a [Entry],
     /// The application's operations, by id.
     ops: BTreeMap<u64, Operation<'a>>,
+    /// The ids of those that [are controls](Operation::is_control): a handful among thousands of calls.
+    controls: Vec<u64>,
     exchanges: BTreeMap<(Target, u64), Exchange<'a>>,
     stages: Vec<(Stage, usize)>,
 }
@@ -60,6 +62,7 @@ impl<'a> Run<'a> {
             client,
             entries,
             ops: BTreeMap::new(),
+            controls: Vec::new(),
             exchanges: BTreeMap::new(),
             stages: Vec::new(),
         };
@@ -83,6 +86,7 @@ impl<'a> Run<'a> {
                     cancelled: None,
                     exchanges: Vec::new(),
                 };
+                self.controls.extend(op.is_control().then_some(request.id));
                 self.ops.insert(request.id, op);
             }
             Event::Answered { id, outcome } => self.ops.get_mut(id)?.answer = Some((at, outcome)),
@@ -158,6 +162,10 @@ impl<'a> Run<'a> {
 
     pub fn ops(&self) -> impl DoubleEndedIterator<Item = &Operation<'a>> + Clone {
         self.ops.values()
+    }
+
+    pub fn controls(&self) -> impl Iterator<Item = &Operation<'a>> {
+        self.controls.iter().map(|id| &self.ops[id])
     }
 
     pub fn calls(&self) -> impl DoubleEndedIterator<Item = &Operation<'a>> + Clone {
