@@ -51,6 +51,7 @@ pub(crate) struct Runner {
 }
 
 /// A run and its verdict. One that was skipped beforehand has no history.
+#[derive(Clone)]
 pub(crate) struct Judged {
     pub judgement: Judgement,
     pub history: Option<History>,

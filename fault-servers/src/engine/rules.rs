@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Engine;
 use super::admit::{self, SESSION_HEADER, VERSION_HEADER};
-use super::exchange::Exchange;
+use super::exchange::{Exchange, Stage};
 use super::script::Scene;
 use crate::event::{Level, Violation};
 use crate::fault::{Action, OAuthEndpoint};
@@ -73,6 +73,14 @@ impl Engine {
         };
         self.conduct.handshake_altered |= alters && scene.method.as_deref() == Some("initialize");
         self.conduct.provoked |= alters || matches!(action, Action::Inject(_));
+        // A request that is turned away with an HTTP status may be sent again as it is, even if it has run.
+        if matches!(action, Action::Override(with) if with.status.is_some_and(|status| status >= 300))
+            && let Some(exchange) = scene.exchange.and_then(|id| self.exchanges.get(&id))
+            && exchange.stage > Stage::Admit
+            && let Some(session) = scene.session.and_then(|id| self.sessions.get_mut(&id))
+        {
+            session.conduct.used_ids.remove(&exchange.message["id"].to_string());
+        }
     }
 
     /// Judges a request as it arrives, before any fault can hide it.

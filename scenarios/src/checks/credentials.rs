@@ -120,6 +120,8 @@ impl<'a> Wallet<'a> {
         let spares_token = hit.is_some_and(|hit| !self.was_granted(hit));
         match action {
             Action::Mutate(Mutate::RevokeTokens) => self.good_since = None,
+            // A refresh that brings a token which the server then refuses looks like a revocation.
+            Action::Mutate(Mutate::ExpireTokens) if !self.rounds.is_empty() => self.good_since = None,
             Action::Mutate(_) | Action::Refuse => {}
             // The client was told, if falsely, that its credentials are no good.
             Action::Override(reply)
@@ -288,6 +290,20 @@ mod tests {
             let exchange = story.token_request();
             story.fault(Some(exchange)).status(exchange, status, None).login();
             story.assert_finds(Credentials, findings);
+        }
+    }
+
+    #[test]
+    fn an_expiry_is_no_reason_for_a_login_unless_the_new_token_never_worked() {
+        for (worked, findings) in [(true, &["refresh token was good"][..]), (false, &[])] {
+            let mut story = logged_in("do.mutate = 'expire-tokens'");
+            let call = story.call("echo", None);
+            story.refresh("granted");
+            if worked {
+                let exchange = story.arrives(call);
+                story.status(exchange, 200, None);
+            }
+            story.fault(None).login().assert_finds(Credentials, findings);
         }
     }
 

@@ -200,7 +200,13 @@ fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
         let asked_again = run
             .ops()
             .any(|op| (told..repeat.at).contains(&op.asked) && (op.is_control() || !run.client.is_ours()));
-        if token(repeat).is_some() || !asked_again {
+        // The application may have torn the connection down before the client could read the answer.
+        let unread = run.ops().any(|op| {
+            op.is_control()
+                && op.verb() != Verb::Connect
+                && run.time(op.asked).abs_diff(run.time(told)) <= TOLERANCE
+        });
+        if !unread && (token(repeat).is_some() || !asked_again) {
             let message = format_args!(
                 "the server said to retry after {}, and the client did after {}",
                 length(wait),

@@ -1,5 +1,7 @@
 //! `recovers`: after the faults end, a call succeeds within a bound, unaided.
 
+use mcp_fault_servers::{Event as ServerEvent, event::{Grant, Outcome}};
+
 use super::{Coverage, Findings, Level, attempts, bounds, run::Run};
 use crate::{
     adapter::protocol::Feature,
@@ -29,7 +31,7 @@ fn require_success(run: &Run<'_>, target: Target, findings: &mut Findings) {
         return;
     };
     let end = last.answered().unwrap_or(run.last());
-    if last.succeeded() || run.between(first.asked, last.asked) < bounds::RECOVERY {
+    if last.succeeded() || run.between(first.asked, last.asked) < bounds::RECOVERY || needs_login(run, target) {
         return;
     }
     let knocks: Vec<_> = attempts::attempts(run, target).into_iter().filter(|&knock| knock < end).collect();
@@ -41,6 +43,18 @@ fn require_success(run: &Run<'_>, target: Target, findings: &mut Findings) {
     );
     let evidence = [calm, last.asked].into_iter().chain(last.answered()).chain(knocks.last().copied());
     findings.add("dead", Level::Practice, message, evidence.chain(run.cause_of(calm)));
+}
+
+/// Whether the server has refused the client's refresh token, after which only a person can help.
+///
+/// `credentials` judges whether the client is to blame for that.
+fn needs_login(run: &Run<'_>, target: Target) -> bool {
+    let grants = run.server_events(target, 0).take_while(|(at, _)| *at < run.scripted_end());
+    let outcomes = grants.filter_map(|(_, event)| match event {
+        ServerEvent::Grant { grant: Grant::Refresh | Grant::Code, outcome, .. } => Some(*outcome),
+        _ => None,
+    });
+    matches!(outcomes.last(), Some(Outcome::Reused | Outcome::Unknown))
 }
 
 #[cfg(test)]
@@ -89,5 +103,14 @@ mod tests {
         let call = story.recovery().probe();
         story.fail(call).wait(899_000).end();
         story.assert_finds(Check::Recovers, &[]);
+    }
+
+    #[test]
+    fn a_client_whose_refresh_token_is_refused_cannot_recover_unaided() {
+        for (outcome, found) in [("reused", &[][..]), ("granted", &["no call succeeded"])] {
+            let mut story = Story::http();
+            story.server(serde_json::json!({"type": "grant", "exchange": 1, "grant": "refresh", "outcome": outcome}));
+            outage_then_calls(story, false).assert_finds(Check::Recovers, found);
+        }
     }
 }

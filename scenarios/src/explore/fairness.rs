@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use mcp_fault_servers::{
-    Action, Fault, Revision, Span, Transport,
-    fault::{Corrupt, How, Mutate, On, Phase, Stalled},
+    Action, Fault, Revision, Span, Transport, Trigger,
+    fault::{Corrupt, How, Inject, Mutate, Notice, On, Phase, Stalled},
 };
 
 use crate::scenario::{DEFAULT_REVISIONS, Era, Scenario, Step, Target, Verb};
@@ -42,7 +42,7 @@ pub(super) fn is_fair(scenario: &Scenario) -> bool {
         && scenario.faults.iter().all(|fault| can_fire(scenario, fault))
 }
 
-/// Whether this scenario's server has what the fault works on.
+/// Whether this scenario's server has what the fault works on, and the run will end.
 pub(super) fn can_fire(scenario: &Scenario, fault: &Fault) -> bool {
     let ((transport, revision), server, when) = (wire(scenario), &scenario.server, &fault.when);
     // The checks must be able to tell from the file whether the client still has credentials.
@@ -54,9 +54,17 @@ pub(super) fn can_fire(scenario: &Scenario, fault: &Fault) -> bool {
         Action::Mutate(Mutate::RevokeTokens) => server.oauth.is_some() && once,
         Action::Mutate(Mutate::Bearer(_)) => server.bearer.is_some() && once,
         Action::Mutate(Mutate::Tools(_)) => server.tools,
+        Action::Inject(extra) => !multiplies(when, extra),
         _ => true,
     };
     has_object && fault.applies_to(transport, revision) && (when.oauth.is_none() || server.oauth.is_some())
+}
+
+/// Whether the injections breed without end, whatever the client does: each answer to a ping is a request too.
+fn multiplies(when: &Trigger, extra: &Inject) -> bool {
+    let is_unlimited = !when.is_timed() && when.nth.or(when.first).is_none();
+    let picks_answers = matches!(when.on, On::Request | On::Connect) && when.method.is_none() && when.tool.is_none();
+    is_unlimited && picks_answers && (extra.notify == Some(Notice::Ping) || extra.every.is_some())
 }
 
 /// The value of the scenario's `harmless` key.

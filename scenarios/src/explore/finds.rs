@@ -64,6 +64,7 @@ pub(super) struct Suspect {
     /// Its place in the exploration, from 1.
     pub number: u64,
     pub scenario: Scenario,
+    pub judged: Judged,
 }
 
 /// The runs with one symptom.
@@ -75,7 +76,7 @@ pub(super) struct Suspects {
 }
 
 impl Suspects {
-    const MOST_KEPT: usize = 100;
+    const MOST_KEPT: usize = 40;
 
     pub fn push(&mut self, suspect: Suspect) {
         self.count += 1;
@@ -130,7 +131,7 @@ impl Explorer<'_> {
             let shown = judged.filter(|judged| symptom.message(judged).is_some());
             shown.map(|judged| last = Some(judged)).is_some()
         });
-        let mut judged = last.unwrap_or_else(|| self.runner.run(&self.case("", &suspect.scenario)));
+        let mut judged = last.unwrap_or_else(|| suspect.judged.clone());
         let file = self.write_up(symptom, suspect.number, shrunk, &judged);
         let case = self.case(&file.name, &file.scenario);
         judged.history.iter_mut().for_each(|history| history.case = case.clone());
@@ -147,7 +148,7 @@ impl Explorer<'_> {
         let mut hasher = DefaultHasher::new();
         render::file("", &scenario).hash(&mut hasher);
         let client = printable(&clip(&self.runner.client.profile().name, 60));
-        let message = symptom.message(judged).unwrap_or_else(|| "it did not happen again".to_owned());
+        let message = symptom.message(judged).unwrap_or_default();
         let message = printable(&clip(&message, MAX_MESSAGE_CHARS));
         let stem = match symptom {
             Symptom::Broke(check, rule) => {

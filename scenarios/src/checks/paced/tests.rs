@@ -153,3 +153,13 @@ fn each_session_may_begin_its_streams_backoff_again() {
         story.assert_finds(Check::Paced, found);
     }
 }
+
+#[test]
+fn a_retry_after_that_crosses_a_close_binds_nobody() {
+    for (since_close, found) in [(100, &[][..]), (101, &["retry after 2s"])] {
+        let mut story = Story::http();
+        let first = story.close().connect().wait(since_close).get(None);
+        story.status(first, 429, Some(2_000)).get(None);
+        story.assert_finds(Check::Paced, found);
+    }
+}
