@@ -67,9 +67,12 @@ impl Transport {
 impl OAuthHttpClient for Transport {
     fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
         Box::pin(async move {
+            let is_post = request.request.method() == http::Method::POST;
             let outcome = self.fetch(request.request.map(Bytes::from)).await;
             *lock(&self.last) = match &outcome {
-                Ok(response) => Last { outage: outage(response), retry_after: retry_after(response) },
+                Ok(response) => {
+                    Last { outage: outage(response, is_post), retry_after: retry_after(response) }
+                }
                 Err(cause) => Last { outage: Some(cause.clone()), retry_after: None },
             };
             Ok(outcome?)
@@ -78,9 +81,18 @@ impl OAuthHttpClient for Transport {
 }
 
 /// An authorization server refuses in JSON. Any other failure comes from something in front of it, or from its being down.
-fn outage(response: &Response<Vec<u8>>) -> Option<String> {
+fn outage(response: &Response<Vec<u8>>, is_post: bool) -> Option<String> {
     let status = response.status();
-    let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(response.body()).is_ok();
+    let json = serde_json::from_slice::<serde_json::Value>(response.body()).ok();
+    let decides = |json: &serde_json::Value| {
+        ["access_token", "client_id", "error"].iter().any(|key| json[key].is_string())
+    };
+    if is_post && status.is_success() && json.as_ref().is_some_and(|json| !decides(json)) {
+        return Some(format!(
+            "the authorization server answered {status}, with neither a grant nor a refusal"
+        ));
+    }
+    let is_json = json.is_some();
     let is_verdict = status.is_success()
         || matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
     let body = if is_json { "" } else { ", not in JSON" };

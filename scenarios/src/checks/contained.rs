@@ -107,7 +107,9 @@ fn bystanders(run: &Run<'_>, target: Target, findings: &mut Findings) {
         let closed = op.verb() == Verb::Call
             && others
                 .rev()
-                .find(|control| control.asked < op.asked)
+                .find(|control| {
+                    control.asked < op.asked && matches!(control.verb(), Verb::Connect | Verb::Close)
+                })
                 .is_none_or(|control| control.verb() == Verb::Close);
         let told_to_wait =
             waits.iter().any(|&(told, wait)| told < end && run.time(op.asked) <= run.time(told) + wait);
@@ -143,7 +145,10 @@ fn has_own_reason(run: &Run<'_>, op: &Operation<'_>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::super::{Check, story::*};
-    use crate::history::Event;
+    use crate::{
+        history::{Asked, Event, Outcome},
+        scenario::Verb,
+    };
 
     #[test]
     fn a_crash_is_never_contained() {
@@ -207,5 +212,13 @@ mod tests {
                 respawned(story, |story| _ = story.wait(age)).assert_finds(Check::Contained, found);
             }
         }
+    }
+
+    #[test]
+    fn a_reconnect_does_not_undo_a_close() {
+        let mut story = Story::stdio();
+        let reconnect = story.connect().close().ask(Asked { op: Verb::Reconnect, ..Asked::default() });
+        let call = story.answer(reconnect, Outcome::Done).call("echo", None);
+        story.fail(call).assert_finds(Check::Contained, &[]);
     }
 }

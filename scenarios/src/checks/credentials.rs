@@ -11,11 +11,11 @@ use mcp_fault_servers::{
 };
 
 use super::{
-    Coverage, Findings, Level,
+    Check, Coverage, Findings, Level,
     run::{Exchange, Run},
 };
 use crate::{
-    history::Event,
+    history::{Event, Stage},
     scenario::{ConfigEntry, Target, Verb},
 };
 
@@ -37,6 +37,15 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
         }
     }
     Coverage::of(exercised)
+}
+
+/// Whether even a careful client may have ended up without a refresh token that works.
+pub(super) fn may_be_lost(run: &Run<'_>, target: Target) -> bool {
+    let Some(oauth) = &run.case.server(target).settings.oauth else { return false };
+    let mut wallet = Wallet::new(run, target, oauth.token_lifetime.into());
+    let mut ignored = Findings { check: Check::Credentials, found: Vec::new() };
+    (0..run.stage(Stage::Shutdown).unwrap_or(run.entries.len())).for_each(|at| wallet.see(at, &mut ignored));
+    wallet.good_since.is_none()
 }
 
 /// What a careful client would hold for one server, as far as the history shows.
@@ -76,8 +85,9 @@ impl<'a> Wallet<'a> {
         match &entry.event {
             _ if entry.at != self.target => {}
             Event::Asked(asked) if asked.op == Verb::Connect => {
-                let has_tokens = !matches!(asked.entry, ConfigEntry::LoggedOut | ConfigEntry::Moved)
-                    && self.run.is_network_sound(self.target);
+                let has_tokens =
+                    !matches!(asked.entry, ConfigEntry::LoggedOut | ConfigEntry::Moved | ConfigEntry::Broken)
+                        && self.run.is_network_sound(self.target);
                 (self.good_since, self.trusted_since) = (has_tokens.then_some(at), None);
             }
             // Closing or moving may cut a refresh short.

@@ -206,7 +206,11 @@ fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
                 && op.verb() != Verb::Connect
                 && run.time(op.asked).abs_diff(run.time(told)) <= TOLERANCE
         });
-        if !unread && (token(repeat).is_some() || !asked_again) {
+        // The first request for a session's stream is part of connecting, and no retry.
+        let for_stream = refused.method() == Some("subscriptions/listen")
+            || (refused.verb() == Some("GET") && run.case.server(target).transport == Transport::Http);
+        let anew = for_stream && run.fresh_starts(target).any(|start| (told..repeat.at).contains(&start));
+        if !unread && !anew && (token(repeat).is_some() || !asked_again) {
             let message = format_args!(
                 "the server said to retry after {}, and the client did after {}",
                 length(wait),

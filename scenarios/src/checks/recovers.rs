@@ -1,8 +1,6 @@
 //! `recovers`: after the faults end, a call succeeds within a bound, unaided.
 
-use mcp_fault_servers::{Event as ServerEvent, event::{Grant, Outcome}};
-
-use super::{Coverage, Findings, Level, attempts, bounds, run::Run};
+use super::{Coverage, Findings, Level, attempts, bounds, credentials, run::Run};
 use crate::{
     adapter::protocol::Feature,
     history::Stage,
@@ -31,7 +29,8 @@ fn require_success(run: &Run<'_>, target: Target, findings: &mut Findings) {
         return;
     };
     let end = last.answered().unwrap_or(run.last());
-    if last.succeeded() || run.between(first.asked, last.asked) < bounds::RECOVERY || needs_login(run, target) {
+    if last.succeeded() || run.between(first.asked, last.asked) < bounds::RECOVERY || needs_login(run, target)
+    {
         return;
     }
     let knocks: Vec<_> = attempts::attempts(run, target).into_iter().filter(|&knock| knock < end).collect();
@@ -45,16 +44,11 @@ fn require_success(run: &Run<'_>, target: Target, findings: &mut Findings) {
     findings.add("dead", Level::Practice, message, evidence.chain(run.cause_of(calm)));
 }
 
-/// Whether the server has refused the client's refresh token, after which only a person can help.
-///
-/// `credentials` judges whether the client is to blame for that.
+/// Whether the server wants a token, and the client may have nothing left to get one with. Only a person can help then.
 fn needs_login(run: &Run<'_>, target: Target) -> bool {
-    let grants = run.server_events(target, 0).take_while(|(at, _)| *at < run.scripted_end());
-    let outcomes = grants.filter_map(|(_, event)| match event {
-        ServerEvent::Grant { grant: Grant::Refresh | Grant::Code, outcome, .. } => Some(*outcome),
-        _ => None,
-    });
-    matches!(outcomes.last(), Some(Outcome::Reused | Outcome::Unknown))
+    let mut requests = run.exchanges(target).filter(|it| it.at < run.scripted_end() && !it.is_oauth());
+    requests.next_back().is_some_and(|last| last.status() == Some(401))
+        && credentials::may_be_lost(run, target)
 }
 
 #[cfg(test)]
@@ -106,10 +100,12 @@ mod tests {
     }
 
     #[test]
-    fn a_client_whose_refresh_token_is_refused_cannot_recover_unaided() {
-        for (outcome, found) in [("reused", &[][..]), ("granted", &["no call succeeded"])] {
-            let mut story = Story::http();
-            story.server(serde_json::json!({"type": "grant", "exchange": 1, "grant": "refresh", "outcome": outcome}));
+    fn a_client_whose_tokens_are_revoked_cannot_recover_unaided() {
+        for (fault, found) in [("revoke-tokens", &[][..]), ("expire-tokens", &["no call succeeded"])] {
+            let mut story =
+                Story::http().with(&format!("server.oauth = {{}}\n[[fault]]\ndo.mutate = '{fault}'"));
+            let request = story.connect().fault(None).get(None);
+            story.status(request, 401, None);
             outage_then_calls(story, false).assert_finds(Check::Recovers, found);
         }
     }

@@ -326,7 +326,7 @@ impl<'a> Exchange<'a> {
 
     pub fn retry_after(&self) -> Option<(usize, Duration)> {
         let (at, responded) = self.responded?;
-        Some((at, Duration::from_millis(responded.retry_after_ms?)))
+        Some((at, Duration::from_millis(responded.retry_after_ms.filter(|_| responded.status >= 300)?)))
     }
 
     /// Where it got a whole reply that is no error.

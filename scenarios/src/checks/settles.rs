@@ -70,8 +70,10 @@ fn missed_failure(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Option<usize
     let soon = |&knock: &usize| knock > failure && run.between(failure, knock) <= RETRYING + told_to_wait;
     if repeatable && let Some(knock) = attempts::knocks(run, exchange.target).into_iter().find(soon) {
         let later = run.exchanges(exchange.target).filter(|later| later.at > knock && later.at < end);
-        let back =
-            later.filter(|later| later.method() == Some("tools/list")).filter_map(Exchange::served).next_back()?;
+        let back = later
+            .filter(|later| later.method() == Some("tools/list"))
+            .filter_map(Exchange::served)
+            .next_back()?;
         let stayed = attempts::knocks(run, exchange.target).iter().all(|&knock| knock < back || knock > end);
         return (stayed && run.between(back, end) > PROMPTLY).then_some(failure);
     }

@@ -63,7 +63,8 @@ pub(super) fn can_fire(scenario: &Scenario, fault: &Fault) -> bool {
 /// Whether the injections breed without end, whatever the client does: each answer to a ping is a request too.
 fn multiplies(when: &Trigger, extra: &Inject) -> bool {
     let is_unlimited = !when.is_timed() && when.nth.or(when.first).is_none();
-    let picks_answers = matches!(when.on, On::Request | On::Connect) && when.method.is_none() && when.tool.is_none();
+    let picks_answers =
+        matches!(when.on, On::Request | On::Connect) && when.method.is_none() && when.tool.is_none();
     is_unlimited && picks_answers && (extra.notify == Some(Notice::Ping) || extra.every.is_some())
 }
 

@@ -165,7 +165,9 @@ impl<'a> Explorer<'a> {
                 false => (Verdict::Pass, None),
             };
         }
-        let trouble = symptom.map(|symptom| (symptom, Suspect { number, scenario: draft.scenario.clone(), judged: judged.clone() }));
+        let trouble = symptom.map(|symptom| {
+            (symptom, Suspect { number, scenario: draft.scenario.clone(), judged: judged.clone() })
+        });
         (Outcome { record, reach, trouble }, judged)
     }
 

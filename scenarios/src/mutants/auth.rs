@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use http::{HeaderValue, Request, StatusCode, Uri, header};
+use mcp_fault_servers::FaultServer;
 use mcp_resilient_client::seams::{Failure, HttpLayer, HttpResponse, Next, Output, Sending};
 use serde_json::Value;
 
@@ -113,12 +114,13 @@ impl Flawed {
 
     /// Returns whether there is another token than `refused`.
     async fn renew(&self, refused: Option<String>, server: &Uri, next: &Onward) -> bool {
-        let endpoint = format!("http://{}/token", server.authority().expect("requests are absolute"));
-        let renewal = self.clone().refresh(refused, endpoint, next.clone());
+        let origin = format!("http://{}", server.authority().expect("requests are absolute"));
+        let renewal = self.clone().refresh(refused, origin, next.clone());
         if self.flaw == Flaw::NoTask { renewal.await } else { tokio::spawn(renewal).await.unwrap_or(false) }
     }
 
-    async fn refresh(self, refused: Option<String>, endpoint: String, next: Onward) -> bool {
+    async fn refresh(self, refused: Option<String>, origin: String, next: Onward) -> bool {
+        let (endpoint, resource) = (format!("{origin}/token"), origin + FaultServer::PATH);
         let _turn = if self.flaw == Flaw::NoLock { None } else { Some(self.refreshing.lock().await) };
         if self.access_token() != refused {
             return true;
@@ -129,7 +131,7 @@ impl Flawed {
             return false;
         };
         let form = format!(
-            "grant_type=refresh_token&refresh_token={token}&client_id={}",
+            "grant_type=refresh_token&refresh_token={token}&client_id={}&resource={resource}",
             held.client_id.unwrap_or_default()
         );
         let grant = post(&endpoint, form, &next).await.unwrap_or_default();

@@ -163,3 +163,17 @@ fn a_retry_after_that_crosses_a_close_binds_nobody() {
         story.assert_finds(Check::Paced, found);
     }
 }
+
+#[test]
+fn a_streams_retry_after_does_not_bind_the_next_session() {
+    for (renews, found) in [(true, &[][..]), (false, &["retry after 2s"])] {
+        let mut story = Story::http();
+        let first = story.get(None);
+        story.status(first, 429, Some(2_000));
+        if renews {
+            story.spawn(2);
+        }
+        story.get(None);
+        story.assert_finds(Check::Paced, found);
+    }
+}
