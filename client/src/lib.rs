@@ -35,7 +35,7 @@ mod failure;
 mod handlers;
 mod lifecycle;
 mod log;
-pub mod net;
+mod net;
 mod pace;
 mod policy;
 mod pool;
@@ -56,6 +56,7 @@ pub use self::{
     error::{Error, ErrorKind},
     event::{Event, Events, State, Status},
     handlers::Handlers,
+    net::{CertificateError, HttpOptions},
     policy::{Era, Policy},
     pool::{Pool, PoolTool},
 };

@@ -14,10 +14,9 @@ use tracing::Instrument;
 use super::{
     AuthError, OAuth,
     flow::Setup,
-    lock,
     tokens::{Need, Outcome, Tokens},
 };
-use crate::{config::HttpEndpoint, env::Environment, net::HttpOptions};
+use crate::{config::HttpEndpoint, context::lock, env::Environment, net::HttpOptions};
 
 /// Supplies one server's bearer token. Keep it across reconnects: dropping the last clone ends a renewal under way.
 #[derive(Clone)]

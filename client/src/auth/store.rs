@@ -9,7 +9,7 @@ use std::{
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use super::lock;
+use crate::context::lock;
 
 /// Keeps each server's credentials, under the server's URL.
 ///

@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use super::{
     AuthError, Credentials, Login,
     flow::{Flow, Grant, Setup},
-    lock,
 };
+use crate::context::lock;
 
 /// New tokens in a row that the server may refuse before the client stops fetching them.
 const MAX_FRUITLESS: u32 = 3;

@@ -6,14 +6,14 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode, header};
+use http::{Request, Response, StatusCode};
 use rmcp::transport::auth::{OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
 use tokio::time::Instant;
 
-use super::lock;
 use crate::{
+    context::lock,
     env::Environment,
-    net::{HttpClient, HttpOptions},
+    net::{HttpClient, HttpOptions, retry_after},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -71,7 +71,7 @@ impl OAuthHttpClient for Transport {
             let outcome = self.fetch(request.request.map(Bytes::from)).await;
             *lock(&self.last) = match &outcome {
                 Ok(response) => {
-                    Last { outage: outage(response, is_post), retry_after: retry_after(response) }
+                    Last { outage: outage(response, is_post), retry_after: retry_after(response.headers()) }
                 }
                 Err(cause) => Last { outage: Some(cause.clone()), retry_after: None },
             };
@@ -97,8 +97,4 @@ fn outage(response: &Response<Vec<u8>>, is_post: bool) -> Option<String> {
         || matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
     let body = if is_json { "" } else { ", not in JSON" };
     (!is_json || !is_verdict).then(|| format!("the authorization server answered {status}{body}"))
-}
-
-fn retry_after(response: &Response<Vec<u8>>) -> Option<Duration> {
-    response.headers().get(header::RETRY_AFTER)?.to_str().ok()?.trim().parse().ok().map(Duration::from_secs)
 }

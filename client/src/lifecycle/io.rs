@@ -84,7 +84,7 @@ pub enum Report {
 
 impl Report {
     /// The failure that this reports, if any.
-    pub fn failure_mut(&mut self) -> Option<&mut Failure> {
+    pub(crate) fn failure_mut(&mut self) -> Option<&mut Failure> {
         match self {
             Self::Failed(failure) => Some(failure),
             Self::CallEnded(_, outcome) | Self::ProbeEnded(_, outcome) | Self::Refreshed(outcome) => {

@@ -1,15 +1,12 @@
 //! Connections that wait for another request. They are examined when one comes, so they need no timer.
 
-use std::{
-    future::poll_fn,
-    sync::{Mutex, MutexGuard, PoisonError},
-    task::Poll,
-};
+use std::{future::poll_fn, sync::Mutex, task::Poll};
 
 use futures::FutureExt;
 use tokio::{task::coop::unconstrained, time::Instant};
 
 use super::{Connection, Origin, body::Transfer};
+use crate::context::lock;
 
 const MAX_IDLE: usize = 64;
 /// A released body with more chunks left than this is not worth draining.
@@ -22,7 +19,7 @@ pub(super) struct IdleSet(Mutex<Vec<(Transfer, Instant)>>);
 impl IdleSet {
     pub fn put(&self, transfer: Transfer) {
         let expiry = Instant::now() + transfer.connection.idle_limit;
-        let mut idle = self.lock();
+        let mut idle = lock(&self.0);
         if idle.len() == MAX_IDLE {
             idle.remove(0);
         }
@@ -32,7 +29,7 @@ impl IdleSet {
     /// Takes a connection that is fresh and that the server has not closed, discarding others on the way.
     pub fn take(&self, origin: &Origin) -> Option<Connection> {
         let now = Instant::now();
-        let mut idle = self.lock();
+        let mut idle = lock(&self.0);
         idle.retain(|(_, expiry)| now < *expiry);
         loop {
             let newest = idle.iter().rposition(|(transfer, _)| transfer.connection.origin == *origin)?;
@@ -41,10 +38,6 @@ impl IdleSet {
                 return Some(transfer.connection);
             }
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Vec<(Transfer, Instant)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -8,6 +8,7 @@ mod connection;
 mod dial;
 mod idle;
 mod redirect;
+mod retry_after;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -21,6 +22,7 @@ pub(crate) use body::{Body, collect};
 use connection::Connection;
 use dial::{Dialer, Origin};
 use idle::IdleSet;
+pub(crate) use retry_after::retry_after;
 pub use tls::{CertificateError, HttpOptions};
 
 use crate::env::Environment;

@@ -7,7 +7,7 @@ use std::{
     collections::BTreeMap,
     fmt,
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use catalogue::Catalogue;
@@ -20,6 +20,7 @@ use tokio::{sync::watch, task::JoinSet};
 use crate::{
     Builder, CallOptions, Client, Error, ErrorKind, Event,
     config::{ServerConfig, Source},
+    context::lock,
 };
 
 /// Named servers with one catalogue of tools.
@@ -162,7 +163,7 @@ impl Pool {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.state)
     }
 }
 

@@ -11,6 +11,7 @@ mod sse;
 mod stdio;
 mod streamable;
 mod ticket;
+mod verdict;
 
 use std::sync::Arc;
 

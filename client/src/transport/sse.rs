@@ -13,7 +13,8 @@ use url::Url;
 use super::{
     Http, Inbox, Outgoing,
     event_stream::{EventStream, Position},
-    http::{Exchange, JSON, read_failure},
+    http::{Exchange, JSON},
+    verdict::read_failure,
 };
 use crate::failure::{Cause, Failure};
 

@@ -12,8 +12,9 @@ use serde_json::Value;
 use super::{
     Http, Inbox, Outgoing,
     event_stream::{EventStream, Position},
-    http::{EVENTS, Exchange, JSON, media_type, read_failure, wrong_type},
+    http::{EVENTS, Exchange, JSON},
     routing::{self, PROTOCOL_VERSION},
+    verdict::{media_type, read_failure, wrong_type},
 };
 use crate::{
     context::lock,

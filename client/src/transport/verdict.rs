@@ -1,0 +1,101 @@
+//! What an HTTP status, a content type or a broken exchange means for a request.
+
+use std::{io, sync::Arc};
+
+use http::{Response, StatusCode, header};
+use rmcp::model::ErrorData;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    auth::AuthError,
+    failure::{Cause, Delivery, Failure},
+    net::SendError,
+};
+
+/// The content type in lower case, without its parameters.
+pub(super) fn media_type<B>(response: &Response<B>) -> String {
+    let value = response.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    value.and_then(|value| value.split(';').next()).unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+pub(super) fn is_web_page<B>(response: &Response<B>) -> bool {
+    media_type(response).contains("html")
+}
+
+/// A success that is not MCP. A web page means that the URL is wrong, or that something stands in for the server.
+pub(super) fn wrong_type<B>(response: &Response<B>) -> Failure {
+    let (status, media_type) = (response.status(), media_type(response));
+    let cause = if is_web_page(response) { Cause::Permanent } else { Cause::Faulty };
+    let message =
+        format!("the server answered HTTP {status} with content type `{media_type}` and no MCP reply");
+    Failure { status: Some(status.as_u16()), ..Failure::new(cause, message) }
+}
+
+/// A body that broke off, or outgrew the limit.
+pub(super) fn read_failure(error: &io::Error) -> Failure {
+    match error.kind() {
+        io::ErrorKind::FileTooLarge => Failure::new(Cause::Faulty, format!("{error} (max_frame_bytes)")),
+        _ => Failure::new(Cause::Interrupted, format!("the connection broke during the reply: {error}")),
+    }
+}
+
+pub(super) fn send_failure(error: SendError) -> Failure {
+    if error.may_have_been_sent() {
+        return Failure::new(Cause::Interrupted, error);
+    }
+    let cause = if error.is_permanent() { Cause::Permanent } else { Cause::Disconnected };
+    Failure::new(cause, error).delivery(Delivery::NotSent)
+}
+
+pub(super) fn auth_failure(error: &AuthError, status: StatusCode) -> Failure {
+    let cause = match status {
+        _ if error.is_transient() => Cause::Faulty,
+        StatusCode::FORBIDDEN => Cause::Forbidden,
+        _ => Cause::Unauthorized,
+    };
+    Failure { status: Some(status.as_u16()), ..Failure::new(cause, error) }.delivery(Delivery::Refused)
+}
+
+pub(super) fn classify(status: StatusCode, body: &[u8], in_session: bool) -> Failure {
+    let error =
+        serde_json::from_slice(body).ok().and_then(|body: Value| ErrorData::deserialize(&body["error"]).ok());
+    // Servers modelled on the SDKs' examples answer an unknown session with 400 instead of 404.
+    let blames_session = || String::from_utf8_lossy(body).to_ascii_lowercase().contains("session");
+    let (cause, advice) = match status.as_u16() {
+        401 => (Cause::Unauthorized, ": check the entry's credentials, or set up OAuth and log in"),
+        403 => (Cause::Forbidden, ""),
+        404 if in_session => (Cause::SessionLost, ": the session is lost"),
+        400 if in_session && blames_session() => (Cause::SessionLost, ": the session is lost"),
+        429 => (Cause::Throttled, ""),
+        400..500 if error.is_some() => (Cause::Rejected, ""),
+        _ => (Cause::Faulty, ""),
+    };
+    let detail = error.as_ref().map(|error| format!(" ({})", error.message)).unwrap_or_default();
+    let failure = Failure::new(cause, format!("the server answered HTTP {status}{detail}{advice}"));
+    Failure { status: Some(status.as_u16()), rpc: error.map(Arc::new), ..failure }
+        .delivery(if status.is_client_error() { Delivery::Refused } else { Delivery::Unknown })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_request_in_a_session_can_lose_it() {
+        let cause = |status, body: &str, in_session| {
+            classify(StatusCode::from_u16(status).unwrap(), body.as_bytes(), in_session).cause
+        };
+        assert_eq!(cause(404, "", true), Cause::SessionLost);
+        assert_eq!(cause(404, "", false), Cause::Faulty);
+        assert_eq!(cause(400, "No valid session ID provided", true), Cause::SessionLost);
+        assert_eq!(cause(400, r#"{"error":{"code":-32602,"message":"bad"}}"#, true), Cause::Rejected);
+    }
+
+    #[test]
+    fn a_server_error_never_promises_that_nothing_ran() {
+        for status in [StatusCode::INTERNAL_SERVER_ERROR, StatusCode::SERVICE_UNAVAILABLE] {
+            assert_eq!(classify(status, b"session", true).delivery, Delivery::Unknown);
+        }
+    }
+}
