@@ -3,7 +3,10 @@
 use std::{
     io,
     pin::Pin,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{self, Poll},
     time::Duration,
 };
@@ -43,6 +46,8 @@ pub(crate) struct Http {
     layer: Option<Arc<dyn HttpLayer>>,
     client: Mutex<HttpClient>,
     quiet_until: Mutex<Option<Instant>>,
+    /// Whether the server has taken a request. Until then, only the handshake has been sent.
+    admitted: AtomicBool,
 }
 
 /// A request, before the entry's headers and the credentials are added.
@@ -61,7 +66,15 @@ impl Http {
     pub fn new(context: Arc<Context>, endpoint: HttpEndpoint, authorizer: Option<Authorizer>) -> Self {
         let client = HttpClient::new(context.env.clone(), &context.http).into();
         let layer = context.seams.http_layer();
-        Self { context, endpoint, authorizer, layer, client, quiet_until: Mutex::default() }
+        Self {
+            context,
+            endpoint,
+            authorizer,
+            layer,
+            client,
+            quiet_until: Mutex::default(),
+            admitted: false.into(),
+        }
     }
 
     pub(super) fn renew_sockets(&self) {
@@ -75,6 +88,7 @@ impl Http {
             None => self.send_once(&exchange, None).await?,
         };
         if response.status().is_success() {
+            self.admitted.store(true, Relaxed);
             return Ok(response);
         }
         let (head, body) = response.into_parts();
@@ -114,7 +128,9 @@ impl Http {
             let bearer = bearer.map_err(|error| auth_failure(&error, StatusCode::UNAUTHORIZED))?;
             let response = self.send_once(exchange, bearer.clone()).await?;
             let status = response.status();
-            if bearer.is_none() && status.is_success() && is_web_page(&response) {
+            // Only the handshake is sent again after a success: a call that got one may have run.
+            let is_opening = bearer.is_none() && !self.admitted.load(Relaxed);
+            if is_opening && status.is_success() && is_web_page(&response) {
                 // It may be a login page. If there is no OAuth behind it, it is only a page.
                 let headers = HeaderMap::new();
                 match authorizer.rejected(None, StatusCode::UNAUTHORIZED, &headers, exchange.attended).await {

@@ -4,14 +4,16 @@ use futures::future::{BoxFuture, join};
 use mcp_fault_servers::{
     Builder, Event, Fault, FaultServer, OAuthSettings, Settings, Trigger,
     event::{Grant, Outcome},
-    fault::{OAuthEndpoint, Override},
+    fault::{OAuthEndpoint, Override, Phase},
 };
 use mcp_resilient_client::{
     Client, Error,
-    auth::{Credentials, MemoryStore, OAuth, TokenStore},
+    auth::{Credentials, Login, MemoryStore, OAuth, TokenStore},
     config::ServerConfig,
+    env::Environment,
 };
 use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::world::{World, pass};
 
@@ -43,6 +45,32 @@ async fn connect(world: &Arc<World>, oauth: OAuth) -> Result<Client, Error> {
 
 async fn echo(client: &Client) {
     client.call_tool("echo", json!({"text": "hi"})).await.unwrap();
+}
+
+fn web_page() -> Override {
+    Override::default().status(200).header("content-type", "text/html").body("<html>Sign in</html>")
+}
+
+/// A person who consents to a login after this many seconds.
+struct Person(Arc<World>, u64);
+
+impl Login for Person {
+    fn redirect_uri(&self) -> String {
+        "http://127.0.0.1/callback".into()
+    }
+
+    fn authorize<'a>(&'a self, _: &'a str, page: &'a str) -> BoxFuture<'a, Result<String, String>> {
+        Box::pin(async move {
+            pass(self.1).await;
+            let target = page.strip_prefix("http://a").unwrap();
+            let request = format!("GET {target} HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n");
+            let (mut socket, mut response) = (self.0.dial("a", 80).await.unwrap(), String::new());
+            socket.write_all(request.as_bytes()).await.unwrap();
+            socket.read_to_string(&mut response).await.unwrap();
+            let mut headers = response.lines().filter_map(|line| line.split_once(": "));
+            Ok(headers.find(|(name, _)| name.eq_ignore_ascii_case("location")).unwrap().1.to_owned())
+        })
+    }
 }
 
 /// The refreshes that were granted, and those that were not.
@@ -153,4 +181,32 @@ async fn credentials_stored_after_parking_are_used_at_the_next_reconnect() {
     assert!(
         serde_json::from_str::<Credentials>(&saved.replace(r#""format":"1""#, r#""format":"2""#)).is_err()
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_web_page_at_the_handshake_leads_to_a_login_if_somebody_can_log_in() {
+    for can_log_in in [true, false] {
+        let world = World::new();
+        world
+            .serve("a", |server| with_oauth(server).fault(Fault::new(Trigger::default().nth(1), web_page())));
+        if can_log_in {
+            echo(&connect(&world, OAuth::default().login(Person(world.clone(), 0))).await.unwrap()).await;
+        } else {
+            let error = connect(&world, OAuth::default()).await.unwrap_err().to_string();
+            assert!(error.contains("text/html"), "{error}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_answered_with_a_web_page_is_not_sent_again_with_a_token() {
+    let (world, store) = (World::new(), MemoryStore::default());
+    let server = world.serve("a", |server| {
+        server.fault(Fault::new(Trigger::default().tool("charge").nth(1).phase(Phase::After), web_page()))
+    });
+    let client = connect(&world, OAuth::default().store(store.clone())).await.unwrap();
+    store.insert(URL, Credentials::new("me", "a-token"));
+    let outcome = client.call_tool("charge", json!({})).await;
+    assert_eq!(server.ledger().values().sum::<u64>(), 1);
+    assert!(outcome.unwrap_err().may_have_run());
 }
