@@ -113,6 +113,11 @@ impl Authorizer {
         self.0.tokens.state().logging_in
     }
 
+    /// Resolves once dropping this cannot lose the successor of a spent refresh token.
+    pub async fn settled(&self) {
+        _ = self.0.tokens.at_stake.subscribe().wait_for(|at_stake| !at_stake).await;
+    }
+
     /// Joins the renewal under way, or starts one. Resolves with the need that it served.
     fn renew(&self, need: Need) -> impl Future<Output = (Need, Outcome)> + use<> {
         let mut renewal = lock(&self.0.renewal);

@@ -8,7 +8,7 @@ use std::{
 
 use futures::FutureExt;
 use http::HeaderValue;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 use super::{
     AuthError, Credentials, Login,
@@ -42,6 +42,8 @@ pub(super) enum Need {
 
 pub(super) struct Tokens {
     pub setup: Setup,
+    /// Whether a refresh token has been sent off, and what comes back for it is not saved yet.
+    pub at_stake: watch::Sender<bool>,
     state: Mutex<State>,
 }
 
@@ -71,7 +73,7 @@ struct Setback {
 
 impl Tokens {
     pub fn new(setup: Setup) -> Self {
-        Self { setup, state: Mutex::default() }
+        Self { setup, at_stake: watch::Sender::new(false), state: Mutex::default() }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -101,7 +103,9 @@ impl Tokens {
             }
         };
         self.state().fruitless += u32::from(need != Need::Upkeep);
-        self.keep(grant).await
+        let kept = self.keep(grant).await;
+        self.at_stake.send_replace(false);
+        kept
     }
 
     async fn replace_refused(&self, interactive: bool) -> Result<Grant, AuthError> {
@@ -122,12 +126,13 @@ impl Tokens {
         let (held, challenge) = self.state().may_refresh()?;
         let transport = self.setup.transport();
         let refreshed = async {
-            Flow::discover(&self.setup, transport.clone(), challenge.as_deref(), Some(&held))
-                .await?
-                .refresh()
-                .await
+            let mut flow =
+                Flow::discover(&self.setup, transport.clone(), challenge.as_deref(), Some(&held)).await?;
+            self.at_stake.send_replace(true);
+            flow.refresh().await
         };
         let refreshed = refreshed.await;
+        self.at_stake.send_replace(matches!(refreshed, Ok(Some(_))));
         let mut state = self.state();
         match refreshed {
             Ok(Some(grant)) => Ok(grant),

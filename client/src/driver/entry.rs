@@ -37,7 +37,8 @@ impl Entries {
     /// Where the next attempt goes. What was learnt of another endpoint is dropped.
     pub fn target(&mut self, context: &Context, requested: bool) -> Result<Arc<Target>, Failure> {
         let endpoint = self.endpoint(context, requested)?;
-        let known = self.target.take().filter(|target| target.endpoint == endpoint);
+        // The old target outlives the making of the new one, so that a refresh for the same URL goes on.
+        let known = self.target.clone().filter(|target| target.endpoint == endpoint);
         let target = known.unwrap_or_else(|| {
             context.log.keep_secret(&endpoint);
             let authorizer = match &endpoint {
@@ -51,11 +52,8 @@ impl Entries {
         Ok(self.target.insert(target).clone())
     }
 
-    pub fn is_logging_in(&self) -> bool {
-        self.target
-            .as_ref()
-            .and_then(|target| target.authorizer.as_ref())
-            .is_some_and(Authorizer::is_logging_in)
+    pub fn authorizer(&self) -> Option<&Authorizer> {
+        self.target.as_ref()?.authorizer.as_ref()
     }
 
     fn endpoint(&mut self, context: &Context, requested: bool) -> Result<Endpoint, Failure> {

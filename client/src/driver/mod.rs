@@ -3,7 +3,7 @@
 mod entry;
 mod view;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, pin::pin, sync::Arc};
 
 use futures::{
     FutureExt, StreamExt,
@@ -23,7 +23,7 @@ use self::entry::Entries;
 pub(crate) use self::view::{Observer, View};
 use crate::{
     CallOptions, Error, ErrorKind, Event, State,
-    auth::OAuth,
+    auth::{Authorizer, OAuth},
     config::Source,
     connection::Connection,
     context::Context,
@@ -99,7 +99,8 @@ pub(crate) struct Driver {
     starters: Vec<Option<oneshot::Sender<Result<(), Error>>>>,
     /// The tools that were listed last, published or not.
     listed: Arc<[Tool]>,
-    closing: bool,
+    /// When the close was asked for.
+    closing: Option<Instant>,
     closed: bool,
 }
 
@@ -127,7 +128,7 @@ impl Driver {
             calls: BTreeMap::new(),
             starters: Vec::new(),
             listed: Arc::default(),
-            closing: false,
+            closing: None,
             closed: false,
         }
     }
@@ -138,7 +139,7 @@ impl Driver {
             // The order settles ties: a close beats everything, and a reply beats its timeout.
             tokio::select! {
                 biased;
-                command = self.commands.recv(), if !(self.closing && self.commands.is_closed()) => {
+                command = self.commands.recv(), if !(self.closing.is_some() && self.commands.is_closed()) => {
                     self.obey(command.unwrap_or(Command::Close));
                 }
                 Some(job) = self.jobs.next() => job.into_iter().for_each(|job| self.job_finished(job)),
@@ -148,6 +149,23 @@ impl Driver {
             // Steady traffic must not starve the timer.
             if self.machine.deadline().is_some_and(|deadline| deadline < Instant::now()) {
                 self.time_out();
+            }
+        }
+        self.wind_down().await;
+    }
+
+    /// Lets a token refresh reach the store, and turns away the commands that came too late.
+    async fn wind_down(&mut self) {
+        let (context, authorizer) = (self.context.clone(), self.entries.authorizer().cloned());
+        let spent = self.closing.map(|since| since.elapsed()).unwrap_or_default();
+        let left = (context.policy.shutdown_timeout / 2).saturating_sub(spent);
+        let settled = OptionFuture::from(authorizer.as_ref().map(Authorizer::settled));
+        let mut settled = pin!(context.within(left, settled));
+        loop {
+            tokio::select! {
+                biased;
+                Some(command) = self.commands.recv() => self.obey(command),
+                _ = &mut settled => return,
             }
         }
     }
@@ -161,7 +179,8 @@ impl Driver {
 
     fn time_out(&mut self) {
         self.timer = None;
-        if let Some(&epoch) = self.links.keys().next_back().filter(|_| self.entries.is_logging_in()) {
+        let logging_in = self.entries.authorizer().is_some_and(Authorizer::is_logging_in);
+        if let Some(&epoch) = self.links.keys().next_back().filter(|_| logging_in) {
             self.feed(Input::From(epoch, Report::LoggingIn));
         }
         self.feed(Input::Timeout);
@@ -192,7 +211,7 @@ impl Driver {
                 self.feed(Input::Reconnect { changed });
             }
             Command::Close => {
-                self.closing = true;
+                self.closing.get_or_insert_with(Instant::now);
                 self.feed(Input::Shutdown);
             }
         }

@@ -2,9 +2,9 @@ use std::{io, sync::Arc};
 
 use futures::future::{BoxFuture, join};
 use mcp_fault_servers::{
-    Builder, Event, Fault, FaultServer, OAuthSettings, Settings, Trigger,
+    Builder, Event, Fault, FaultServer, OAuthSettings, Settings, Span, Trigger,
     event::{Grant, Outcome},
-    fault::{OAuthEndpoint, Override, Phase},
+    fault::{OAuthEndpoint, Override, Phase, Stall, Stalled},
 };
 use mcp_resilient_client::{
     Client, Error,
@@ -209,4 +209,46 @@ async fn a_call_that_is_answered_with_a_web_page_is_not_sent_again_with_a_token(
     let outcome = client.call_tool("charge", json!({})).await;
     assert_eq!(server.ledger().values().sum::<u64>(), 1);
     assert!(outcome.unwrap_err().may_have_run());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_close_or_an_edit_during_a_refresh_does_not_lose_the_new_tokens() {
+    for closes in [true, false] {
+        let world = World::new();
+        let server = world.serve("a", |server| {
+            let slow = Stall::default().what(Stalled::Headers).lasting(Span::from_secs(3));
+            with_oauth(server).fault(Fault::new(token_endpoint().phase(Phase::After), slow))
+        });
+        let store = holding(logged_in(&server));
+        pass(PAST_EXPIRY).await;
+        let client =
+            world.builder().oauth(OAuth::default().store(store.clone())).build("a", ServerConfig::http(URL));
+        client.start_in_background();
+        pass(1).await;
+        if closes {
+            client.close().await;
+        } else {
+            client.reconfigure(ServerConfig::http(URL).header("x-team", "blue"));
+            echo(&client).await;
+        }
+        connect(&world, OAuth::default().store(store)).await.unwrap();
+        assert_eq!(refreshes(&world), (1, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_close_waits_only_so_long_for_a_refresh_that_hangs() {
+    let world = World::new();
+    let server = world.serve("a", |server| {
+        with_oauth(server).fault(Fault::new(token_endpoint(), Stall::default().what(Stalled::Headers)))
+    });
+    let oauth = OAuth::default().store(holding(logged_in(&server)));
+    pass(PAST_EXPIRY).await;
+    let client = world.builder().oauth(oauth).build("a", ServerConfig::http(URL));
+    client.start_in_background();
+    pass(1).await;
+    let asked = tokio::time::Instant::now();
+    let ((), late) = join(client.close(), client.call_tool("echo", json!({}))).await;
+    assert_eq!(asked.elapsed().as_secs(), 5);
+    assert!(!late.unwrap_err().may_have_run());
 }
