@@ -16,7 +16,10 @@ use super::{
     flow::Setup,
     tokens::{Need, Outcome, Tokens},
 };
-use crate::{config::HttpEndpoint, context::lock, env::Environment, net::HttpOptions};
+use crate::{
+    config::HttpEndpoint,
+    context::{Context, lock},
+};
 
 /// Supplies one server's bearer token. Keep it across reconnects: dropping the last clone ends a renewal under way.
 #[derive(Clone)]
@@ -37,12 +40,7 @@ struct Renewal {
 
 impl Authorizer {
     /// `None` if OAuth is not for this endpoint.
-    pub fn for_endpoint(
-        endpoint: &HttpEndpoint,
-        oauth: Option<&OAuth>,
-        env: Arc<dyn Environment>,
-        http: &HttpOptions,
-    ) -> Option<Self> {
+    pub fn for_endpoint(endpoint: &HttpEndpoint, oauth: Option<&OAuth>, context: &Context) -> Option<Self> {
         let oauth = oauth.filter(|_| !endpoint.headers.contains_key(header::AUTHORIZATION))?;
         let config = endpoint.oauth.clone().unwrap_or_default();
         let mut in_use = lock(&oauth.in_use);
@@ -51,8 +49,14 @@ impl Authorizer {
         if let Some(shared) = existing.filter(|shared| shared.tokens.setup.config == config) {
             return Some(Self(shared));
         }
-        let setup =
-            Setup { server: endpoint.url.clone(), config, oauth: oauth.clone(), env, http: http.clone() };
+        let setup = Setup {
+            server: endpoint.url.clone(),
+            config,
+            oauth: oauth.clone(),
+            env: context.env.clone(),
+            http: context.http.clone(),
+            login_timeout: context.policy.login_timeout.max(context.policy.connect_timeout),
+        };
         let tokens = Arc::new(Tokens::new(setup));
         let shared = Arc::new(Shared { tokens, renewal: Mutex::default() });
         in_use.insert(endpoint.url.to_string(), Arc::downgrade(&shared));

@@ -14,9 +14,8 @@ use tracing::{Dispatch, instrument::WithSubscriber};
 use url::Url;
 
 use super::{AuthError, Credentials, Login, OAuth, transport::Transport};
-use crate::{config::OAuthConfig, env::Environment, net::HttpOptions};
+use crate::{config::OAuthConfig, env::Environment, net::HttpOptions, pace::after};
 
-const LOGIN_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_MESSAGE_CHARS: usize = 300;
 
 /// What does not change between one server's flows.
@@ -26,6 +25,7 @@ pub(super) struct Setup {
     pub oauth: OAuth,
     pub env: Arc<dyn Environment>,
     pub http: HttpOptions,
+    pub login_timeout: Duration,
 }
 
 impl Setup {
@@ -192,7 +192,7 @@ impl<'a> Flow<'a> {
         let back = tokio::select! {
             biased;
             back = hook.authorize(self.setup.server.as_str(), page) => back.map_err(|why| failed(&why))?,
-            () = self.setup.env.sleep_until(Instant::now() + LOGIN_TIMEOUT) => return Err(failed("out of time")),
+            () = self.setup.env.sleep_until(after(Instant::now(), self.setup.login_timeout)) => return Err(failed("out of time")),
         };
         AuthorizationCallback::from_redirect_url(&back).map_err(|_| {
             let url = Url::parse(&back).ok();

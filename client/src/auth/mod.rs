@@ -77,7 +77,8 @@ pub trait Login: Send + Sync + 'static {
     fn redirect_uri(&self) -> String;
 
     /// Shows the page at `url` for the MCP server at `server`, and resolves with the whole URL that the browser was
-    /// sent back to, or with the reason why not. The future is dropped after ten minutes.
+    /// sent back to, or with the reason why not. The future is dropped after the policy's
+    /// `login_timeout`.
     fn authorize<'a>(&'a self, server: &'a str, url: &'a str) -> BoxFuture<'a, Result<String, String>>;
 }
 

@@ -42,9 +42,7 @@ impl Entries {
         let target = known.unwrap_or_else(|| {
             context.log.keep_secret(&endpoint);
             let authorizer = match &endpoint {
-                Endpoint::Http(http) => {
-                    Authorizer::for_endpoint(http, self.oauth.as_ref(), context.env.clone(), &context.http)
-                }
+                Endpoint::Http(http) => Authorizer::for_endpoint(http, self.oauth.as_ref(), context),
                 Endpoint::Stdio(_) => None,
             };
             Arc::new(Target::new(endpoint, authorizer))

@@ -1,4 +1,4 @@
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use futures::future::{BoxFuture, join};
 use mcp_fault_servers::{
@@ -7,7 +7,7 @@ use mcp_fault_servers::{
     fault::{OAuthEndpoint, Override, Phase, Stall, Stalled},
 };
 use mcp_resilient_client::{
-    Client, Error,
+    Client, Error, Policy,
     auth::{Credentials, Login, MemoryStore, OAuth, TokenStore},
     config::ServerConfig,
     env::Environment,
@@ -251,4 +251,13 @@ async fn a_close_waits_only_so_long_for_a_refresh_that_hangs() {
     let ((), late) = join(client.close(), client.call_tool("echo", json!({}))).await;
     assert_eq!(asked.elapsed().as_secs(), 5);
     assert!(!late.unwrap_err().may_have_run());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_login_may_take_as_long_as_the_policy_says() {
+    let world = World::new();
+    world.serve("a", with_oauth);
+    let builder = world.builder().policy(Policy::default().login_timeout(Duration::from_secs(1_800)));
+    let oauth = OAuth::default().login(Person(world.clone(), 900));
+    builder.oauth(oauth).connect("a", ServerConfig::http(URL)).await.unwrap();
 }
