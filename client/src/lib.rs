@@ -41,6 +41,7 @@ mod policy;
 mod pool;
 #[doc(hidden)]
 pub mod seams;
+mod secrets;
 mod session;
 pub mod system;
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::{
 use tokio::time::Instant;
 use tracing::{Level, debug, error, info, warn};
 
-use crate::{Policy, State, Status, config::Endpoint, context::lock, pace::RateLimit};
+use crate::{Policy, State, Status, context::lock, pace::RateLimit, secrets::Secrets};
 
 const MAX_CHARS: usize = 2000;
 
@@ -32,8 +32,7 @@ pub(crate) struct ServerLog {
     server: Arc<str>,
     /// The limit, and how many lines it has dropped since the last that passed.
     limit: Mutex<(RateLimit, u64)>,
-    /// What the server must not be able to echo into a log or an error.
-    secrets: Mutex<Vec<String>>,
+    pub secrets: Secrets,
 }
 
 impl ServerLog {
@@ -41,16 +40,8 @@ impl ServerLog {
         Self {
             server,
             limit: Mutex::new((RateLimit::new(policy.log_burst, policy.log_interval), 0)),
-            secrets: Mutex::default(),
+            secrets: Secrets::default(),
         }
-    }
-
-    pub fn keep_secret(&self, endpoint: &Endpoint) {
-        *lock(&self.secrets) = secrets(endpoint);
-    }
-
-    pub fn redact(&self, text: &str) -> String {
-        lock(&self.secrets).iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
     }
 
     pub fn write(&self, level: Level, source: &str, text: &str) {
@@ -60,7 +51,7 @@ impl ServerLog {
         }
         let Some(dropped) = self.admit() else { return };
         let (server, dropped, text) =
-            (&*self.server, (dropped > 0).then_some(dropped), printable(&self.redact(text)));
+            (&*self.server, (dropped > 0).then_some(dropped), printable(&self.secrets.mask(text)));
         match level {
             Level::ERROR => error!(server, source, dropped, "{text}"),
             Level::WARN => warn!(server, source, dropped, "{text}"),
@@ -77,28 +68,6 @@ impl ServerLog {
         *dropped += 1;
         None
     }
-}
-
-/// The values of the entry's headers and variables whose names suggest a credential.
-fn secrets(endpoint: &Endpoint) -> Vec<String> {
-    let settings: Vec<(&str, &str)> = match endpoint {
-        Endpoint::Stdio(command) => command.env.iter().map(|(name, value)| (&**name, &**value)).collect(),
-        Endpoint::Http(http) => http
-            .headers
-            .iter()
-            .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))
-            .collect(),
-    };
-    let is_credential = |name: &str| {
-        let name = name.to_ascii_lowercase();
-        ["auth", "cookie", "credential", "key", "pass", "secret", "token"]
-            .iter()
-            .any(|word| name.contains(word))
-    };
-    let values = settings.into_iter().filter(|(name, _)| is_credential(name)).map(|(_, value)| value);
-    // A token is echoed without its scheme, and a very short value would match ordinary words.
-    let tokens = values.map(|value| value.strip_prefix("Bearer ").unwrap_or(value));
-    tokens.filter(|token| token.len() >= 6).map(str::to_owned).collect()
 }
 
 /// Logs changes of state. News is a warning; a retry, or the same news again, is not.
@@ -141,6 +110,7 @@ mod tests {
     use tracing_test::traced_test;
 
     use super::*;
+    use crate::config::Endpoint;
 
     #[test]
     fn foreign_text_is_cut_and_cannot_steer_a_terminal() {
@@ -155,7 +125,8 @@ mod tests {
         let env = [("API_KEY", "hunter2!"), ("DATA_DIR", "/srv/data")]
             .map(|(name, value)| (name.into(), value.into()));
         let log = ServerLog::new("files".into(), &Policy::default());
-        log.keep_secret(&Endpoint::Stdio(crate::env::Command { env: env.into(), ..Default::default() }));
+        log.secrets
+            .learn_entry(&Endpoint::Stdio(crate::env::Command { env: env.into(), ..Default::default() }));
         log.write(Level::ERROR, "stderr", "hunter2! does not open /srv/data");
         assert!(logs_contain("[redacted] does not open /srv/data"));
     }

@@ -9,7 +9,7 @@ use futures::{
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use rmcp::transport::auth::WWWAuthenticateParams;
 use tokio::task::JoinSet;
-use tracing::Instrument;
+use tracing::{Dispatch, Instrument, dispatcher};
 
 use super::{
     AuthError, OAuth,
@@ -85,7 +85,9 @@ impl Authorizer {
         let challenges =
             headers.get_all(header::WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
         let challenge = challenges.collect::<Vec<_>>().join(", ");
-        let parameters = WWWAuthenticateParams::parse(&challenge, &tokens.setup.server);
+        // rmcp would log the server's URL, which may hold a key.
+        let parse = || WWWAuthenticateParams::parse(&challenge, &tokens.setup.server);
+        let parameters = dispatcher::with_default(&Dispatch::none(), parse);
         if status == StatusCode::FORBIDDEN && !parameters.is_insufficient_scope() {
             return Err(AuthError::Denied(format!("the server answered {status}")));
         }

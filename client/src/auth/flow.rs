@@ -61,7 +61,9 @@ impl<'a> Flow<'a> {
                 .await
                 .map_err(|_| AuthError::Denied("OAuth cannot use the server's URL".into()))?;
         let mut flow = Self { setup, held, transport, manager, metadata: AuthorizationMetadata::default() };
-        let found = flow.manager.resolve_metadata_from_challenge(challenge).await;
+        // rmcp would log the server's URL, which may hold a key.
+        let found =
+            flow.manager.resolve_metadata_from_challenge(challenge).with_subscriber(Dispatch::none()).await;
         let found = found.map_err(|error| flow.explain("OAuth discovery", &error))?;
         flow.manager.set_metadata(found.metadata.clone());
         flow.metadata = found.metadata;

@@ -40,7 +40,7 @@ impl Entries {
         // The old target outlives the making of the new one, so that a refresh for the same URL goes on.
         let known = self.target.clone().filter(|target| target.endpoint == endpoint);
         let target = known.unwrap_or_else(|| {
-            context.log.keep_secret(&endpoint);
+            context.log.secrets.learn_entry(&endpoint);
             let authorizer = match &endpoint {
                 Endpoint::Http(http) => Authorizer::for_endpoint(http, self.oauth.as_ref(), context),
                 Endpoint::Stdio(_) => None,

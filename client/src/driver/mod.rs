@@ -263,7 +263,7 @@ impl Driver {
         if let Input::From(_, report) = &mut input
             && let Some(failure) = report.failure_mut()
         {
-            failure.message = self.context.log.redact(&failure.message).into();
+            self.context.log.secrets.mask_failure(failure);
         }
         self.machine.handle(Instant::now(), input);
         self.view.set_status(self.machine.status());

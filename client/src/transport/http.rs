@@ -126,6 +126,7 @@ impl Http {
         loop {
             let bearer = authorizer.bearer().await;
             let bearer = bearer.map_err(|error| auth_failure(&error, StatusCode::UNAUTHORIZED))?;
+            bearer.iter().for_each(|bearer| self.context.log.secrets.learn_bearer(bearer));
             let response = self.send_once(exchange, bearer.clone()).await?;
             let status = response.status();
             // Only the handshake is sent again after a success: a call that got one may have run.

@@ -133,7 +133,10 @@ async fn read_messages(stdout: impl AsyncRead + Unpin, inbox: &Inbox) {
 async fn read_log(stderr: impl AsyncRead + Unpin, context: &Context, tail: &Mutex<Vec<u8>>) {
     let mut stderr = BufReader::new(stderr);
     while let Some(line) = read_line(&mut stderr, 8192).await {
-        context.log.write(Level::DEBUG, "stderr", String::from_utf8_lossy(&line).trim_end());
+        let line = String::from_utf8_lossy(&line);
+        context.log.write(Level::DEBUG, "stderr", line.trim_end());
+        // Masked now, because the tail may later be cut in the middle of a secret.
+        let line = context.log.secrets.mask(&line).into_bytes();
         let mut tail = lock(tail);
         tail.extend(&line[line.len().saturating_sub(TAIL_BYTES)..]);
         let excess = tail.len().saturating_sub(TAIL_BYTES);

@@ -4,7 +4,7 @@ use futures::future::{BoxFuture, join};
 use mcp_fault_servers::{
     Builder, Event, Fault, FaultServer, OAuthSettings, Settings, Span, Trigger,
     event::{Grant, Outcome},
-    fault::{OAuthEndpoint, Override, Phase, Stall, Stalled},
+    fault::{OAuthEndpoint, Override, Phase, RpcError, Stall, Stalled},
 };
 use mcp_resilient_client::{
     Client, Error, Policy,
@@ -14,6 +14,7 @@ use mcp_resilient_client::{
 };
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tracing_test::traced_test;
 
 use crate::world::{World, pass};
 
@@ -260,4 +261,37 @@ async fn a_login_may_take_as_long_as_the_policy_says() {
     let builder = world.builder().policy(Policy::default().login_timeout(Duration::from_secs(1_800)));
     let oauth = OAuth::default().login(Person(world.clone(), 900));
     builder.oauth(oauth).connect("a", ServerConfig::http(URL)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_token_that_the_server_echoes_is_masked_in_every_form_of_the_error() {
+    let world = World::new();
+    world.serve("a", |server| {
+        let echoes = Override::default().error(RpcError::new(-32603, "hunter2 is over its quota"));
+        server.fault(Fault::new(Trigger::default().tool("echo"), echoes))
+    });
+    let client =
+        connect(&world, OAuth::default().store(holding(Credentials::new("me", "hunter2")))).await.unwrap();
+    let error = client.call_tool("echo", json!({})).await.unwrap_err();
+    assert_eq!(error.rpc().unwrap().message, "[redacted] is over its quota");
+    assert!(!format!("{error} {error:?}").contains("hunter2"), "{error:?}");
+}
+
+#[tokio::test(start_paused = true)]
+#[traced_test]
+async fn oauth_discovery_does_not_log_the_servers_url() {
+    let (world, store, url) = (World::new(), MemoryStore::default(), "http://a/mcp?key=hunter2");
+    let server = world.serve("a", |server| {
+        let challenge = r#"Bearer resource_metadata="ftp://a/metadata""#;
+        let refusal = Override::default().status(401).header("www-authenticate", challenge);
+        with_oauth(server).fault(Fault::new(Trigger::default(), refusal))
+    });
+    store.insert(url, logged_in(&server));
+    world
+        .builder()
+        .oauth(OAuth::default().store(store))
+        .connect("a", ServerConfig::http(url))
+        .await
+        .unwrap_err();
+    assert!(logs_contain("parked") && !logs_contain("hunter2"));
 }
