@@ -166,8 +166,12 @@ impl Client {
     ///
     /// It takes no longer than [`Policy::shutdown_timeout`](crate::Policy#structfield.shutdown_timeout).
     pub async fn close(&self) {
-        self.tell(Command::Close);
+        self.close_in_background();
         self.0.commands.closed().await;
+    }
+
+    pub(crate) fn close_in_background(&self) {
+        self.tell(Command::Close);
     }
 
     async fn request<T: DeserializeOwned>(&self, request: Request, options: CallOptions) -> Result<T, Error> {

@@ -27,7 +27,8 @@ use crate::{
 ///
 /// Every server has a [`Client`] of its own, so a slow or broken one never delays another, and the pool adds no task
 /// or timer unless it [follows](Self::follow) a file. Clones share the servers. Dropping the last one closes them in the
-/// background. Methods that add or remove servers panic outside a tokio runtime.
+/// background, except those of which the application still holds a `Client`. Methods that add or remove servers panic
+/// outside a tokio runtime.
 #[derive(Clone)]
 pub struct Pool(Arc<Shared>);
 
@@ -187,6 +188,8 @@ impl State {
     }
 
     fn see_off(&mut self, client: Client) {
+        // The task only waits. It may be dropped with the pool before it has run.
+        client.close_in_background();
         while self.leaving.try_join_next().is_some() {}
         self.leaving.spawn(async move { client.close().await });
     }

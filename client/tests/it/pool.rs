@@ -125,3 +125,16 @@ async fn a_thousand_idle_servers_wake_only_for_their_keepalives() {
     pass(100).await;
     assert_eq!(world.wake_ups(), 1_000);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_removed_server_closes_even_if_the_pool_is_dropped_at_once() {
+    let world = World::new();
+    world.serve("a", |server| server);
+    let pool = Pool::new(world.builder());
+    let client = pool.insert("a", ServerConfig::http("http://a/mcp"));
+    client.start().await.unwrap();
+    pool.remove("a");
+    drop(pool);
+    pass(60).await;
+    assert_eq!(client.status().state, State::Closed);
+}
