@@ -7,6 +7,9 @@ use serde_json::Value;
 ///
 /// The fault server keeps the transport, the handshake, sessions, `ping` and the faults, and hands over
 /// every other request. Changes to the list of tools, and the ledger, concern the built-in tools only.
+///
+/// Real traffic may hold secrets, so [events](crate::Event) then leave out the text of its errors, and
+/// number the `token` arguments instead of quoting them.
 pub trait Upstream: Send + Sync + 'static {
     /// The capabilities to advertise.
     fn capabilities(&self) -> Value;

@@ -23,6 +23,10 @@ pub(super) fn session_name(id: u64) -> String {
     format!("session-{id}")
 }
 
+pub(super) fn is_for_mcp(request: &Request) -> bool {
+    [FaultServer::PATH, MESSAGES_PATH].contains(&&*request.path)
+}
+
 fn refusal(status: u16, exchange: &Exchange, code: i64, why: &str) -> Reply {
     Reply::new(status, Body::Message(rpc::error(&exchange.message["id"], code, why)))
 }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use tokio::sync::oneshot;
 
+use super::admit::{VERSION_HEADER, is_for_mcp};
 use super::script::Scene;
 use super::stream::StreamId;
 use super::{Engine, Step, next};
@@ -90,7 +91,13 @@ impl Engine {
         let oauth = http.as_ref().and_then(|request| self.authority.endpoint(&request.path));
         let payload = if oauth.is_some() { &[] } else { payload };
         let parsed = serde_json::from_slice::<Value>(payload).ok();
-        let summary = parsed.as_ref().map_or_else(|| rpc::junk_summary(payload), rpc::summary);
+        // A client may post a form with its credentials to any path that it takes for a token endpoint.
+        let may_be_form = parsed.is_none() && http.as_ref().is_some_and(|request| !is_for_mcp(request));
+        let payload = if may_be_form { &[] } else { payload };
+        let mut summary = parsed.as_ref().map_or_else(|| rpc::junk_summary(payload), rpc::summary);
+        if let Some(forwarding) = &mut self.forwarding {
+            forwarding.conceal(&mut summary);
+        }
         let mut scene = Scene {
             conn: Some(conn),
             exchange: Some(id),
@@ -137,7 +144,7 @@ impl Engine {
             verb: rpc::clip(&request.verb),
             path: rpc::clip(&request.path),
             oauth: scene.oauth,
-            version: header("mcp-protocol-version"),
+            version: header(VERSION_HEADER),
             last_event_id: header("last-event-id"),
             auth: self.authority.judge(request, self.now).filter(|_| scene.oauth.is_none()),
         }

@@ -1,5 +1,6 @@
 //! Hands requests to an upstream server, and takes its answers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::{BoxFuture, Either, select};
@@ -8,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::Engine;
 use super::exchange::Answer;
-use crate::event::digest;
+use crate::event::{Message, digest};
 use crate::wire::rpc;
 use crate::{Event, Upstream};
 
@@ -24,13 +25,27 @@ pub(super) struct Forwarding {
     pub capabilities: Value,
     /// Not yet taken by the driver, which polls them outside the engine's lock.
     fresh: Vec<Forwarded>,
+    /// The number that stands for each `token` argument in events.
+    tokens: BTreeMap<String, usize>,
+}
+
+impl Forwarding {
+    /// Removes what may be a real secret from the summary of a client's message. Equal tokens stay equal.
+    pub fn conceal(&mut self, summary: &mut Message) {
+        summary.text = None;
+        summary.token = summary.token.take().map(|token| {
+            let unused = self.tokens.len() + 1;
+            format!("hidden-{}", self.tokens.entry(token).or_insert(unused))
+        });
+    }
 }
 
 impl Engine {
     pub fn forward_to(&mut self, upstream: Arc<dyn Upstream>) {
         self.settings.tools = false;
+        let capabilities = upstream.capabilities();
         self.forwarding =
-            Some(Forwarding { capabilities: upstream.capabilities(), upstream, fresh: Vec::new() });
+            Some(Forwarding { upstream, capabilities, fresh: Vec::new(), tokens: BTreeMap::new() });
     }
 
     pub fn take_forwarded(&mut self) -> Vec<Forwarded> {

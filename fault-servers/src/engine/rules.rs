@@ -16,7 +16,7 @@ use crate::event::{Level, Violation};
 use crate::fault::{Action, OAuthEndpoint};
 use crate::wire::http::{Request, form_value};
 use crate::wire::rpc;
-use crate::{Event, FaultServer, Revision, Transport};
+use crate::{Event, Revision, Transport};
 
 /// What is remembered of all clients.
 #[derive(Default)]
@@ -87,9 +87,7 @@ impl Engine {
     pub(super) fn judge_arrival(&mut self, exchange: &Exchange) {
         let breaches = match (&exchange.http, exchange.scene.oauth) {
             (Some(request), Some(endpoint)) => [self.judge_oauth(endpoint, request), None, None],
-            (Some(request), None) if ![FaultServer::PATH, admit::MESSAGES_PATH].contains(&&*request.path) => {
-                return;
-            }
+            (Some(request), None) if !admit::is_for_mcp(request) => return,
             (request, _) => [
                 self.judge_message(exchange),
                 request.as_ref().and_then(|request| self.judge_headers(exchange, request)),

@@ -202,7 +202,14 @@ impl Engine {
             damaged |= edits.id.is_some() || !edits.set.is_empty() || !edits.remove.is_empty();
             frame::edit(&mut message, edits);
         }
-        Some(Outgoing { damaged, ..Outgoing::message(&message) })
+        let mut outgoing = Outgoing { damaged, ..Outgoing::message(&message) };
+        // A real server's error may quote a key, a URL or a command.
+        let is_upstreams =
+            exchange.forwarded.is_some() && !exchange.tampering.overrides.iter().any(Override::replaces);
+        if let Some(summary) = outgoing.summary.as_mut().filter(|_| is_upstreams) {
+            summary.text = None;
+        }
+        Some(outgoing)
     }
 
     /// The cursor that the client's stands for.

@@ -7,4 +7,5 @@ mod rig;
 mod rmcp_client;
 mod rules;
 mod stdio;
+mod upstream;
 mod vocabulary;

@@ -80,3 +80,11 @@ async fn missing_safeguards_are_named() {
     rig.request("GET /mcp?access_token=t", "", "").await;
     assert_eq!(rig.violations(), ["pkce-missing", "resource-missing", "token-in-query"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_form_for_an_endpoint_that_is_not_there_is_not_recorded() {
+    let rig = Rig::on(Transport::Http, HANDSHAKE, "server.bearer = 'static'");
+    let form = "grant_type=refresh_token&refresh_token=s3cret";
+    assert_has(&rig.request("POST /token", "", form).await.read().await, &["404"]);
+    assert!(!format!("{:?}", rig.events()).contains("s3cret"));
+}

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::FutureExt;
-use mcp_fault_servers::{Event, Fault, FaultServer, Hangup, Process, Revision, Settings, Transport};
+use mcp_fault_servers::{Builder, Event, Fault, FaultServer, Hangup, Process, Revision, Settings, Transport};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
@@ -31,10 +31,14 @@ impl Rig {
     /// `script` has the `server` and `fault` keys of a scenario file.
     pub fn new(transport: Transport, revision: Revision, script: &str) -> Self {
         let script: Script = toml::from_str(script).unwrap();
+        Self::of(
+            FaultServer::builder(transport).revision(revision).settings(script.server).faults(script.fault),
+        )
+    }
+
+    pub fn of(builder: Builder) -> Self {
         let events = Arc::new(Mutex::new(Vec::new()));
         let record = events.clone();
-        let builder =
-            FaultServer::builder(transport).revision(revision).settings(script.server).faults(script.fault);
         let server = builder.observer(move |event| record.lock().unwrap().push(event)).build().unwrap();
         Self { server, events }
     }
@@ -45,10 +49,13 @@ impl Rig {
 
     /// An HTTP server whose timers are running.
     pub fn on(transport: Transport, revision: Revision, script: &str) -> Self {
-        let rig = Self::new(transport, revision, script);
-        let server = rig.server.clone();
+        Self::new(transport, revision, script).running()
+    }
+
+    pub fn running(self) -> Self {
+        let server = self.server.clone();
         tokio::spawn(async move { server.run().await });
-        rig
+        self
     }
 
     /// A Streamable HTTP server with its first session ready.

@@ -1,8 +1,6 @@
 //! Faults and habits of a process.
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use mcp_fault_servers::{Event, Exit, FaultServer, Signal, SignalTarget, Transport, Upstream};
+use mcp_fault_servers::{Event, Exit, Signal, SignalTarget};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -202,30 +200,4 @@ async fn a_client_that_ignores_a_ping_is_dropped() {
     assert_eq!(child.process.try_exited(), None);
     wait(1_000).await;
     assert_eq!(child.process.try_exited(), Some(Exit::Status(0)));
-}
-
-#[tokio::test(start_paused = true)]
-async fn faults_stand_in_front_of_an_upstream_server() {
-    struct Mirror;
-    impl Upstream for Mirror {
-        fn capabilities(&self) -> Value {
-            json!({"prompts": {}})
-        }
-
-        fn request(&self, method: &str, params: Value) -> BoxFuture<'static, Result<Value, Value>> {
-            let result = json!({"method": method, "params": params});
-            wait(500).map(|()| Ok(result)).boxed()
-        }
-    }
-    let spoil = toml::from_str("when.method = 'prompts/get'\ndo.override.id = 'string'").unwrap();
-    let mut rig = Rig::stdio("");
-    rig.server = FaultServer::builder(Transport::Stdio).upstream(Mirror).fault(spoil).build().unwrap();
-    let mut child = rig.spawn();
-    assert_has(&child.ask(initialize()).await, &["prompts"]);
-    child.ask(request(1, "prompts/get", json!({"name": "p"}))).await;
-    child.ask(request(2, "prompts/list", json!({}))).await;
-    child.ask(cancel(2)).await;
-    wait(500).await;
-    let reply: Value = serde_json::from_str(&child.read().await).unwrap();
-    assert_eq!((&reply["id"], &reply["result"]["params"]), (&json!("1"), &json!({"name": "p"})));
 }

@@ -1,0 +1,55 @@
+//! Faults in front of somebody else's server.
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use mcp_fault_servers::{Event, FaultServer, Transport, Upstream};
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+/// After half a second, answers a request about prompts with that request, and any other with an error.
+struct Mirror;
+
+impl Upstream for Mirror {
+    fn capabilities(&self) -> Value {
+        json!({"prompts": {}})
+    }
+
+    fn request(&self, method: &str, params: Value) -> BoxFuture<'static, Result<Value, Value>> {
+        let outcome = if method.starts_with("prompts/") {
+            Ok(json!({"method": method, "params": params}))
+        } else {
+            Err(json!({"code": -32601, "message": format!("cannot do {params}")}))
+        };
+        wait(500).map(|()| outcome).boxed()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn faults_stand_in_front_of_an_upstream_server() {
+    let spoil = toml::from_str("when.method = 'prompts/get'\ndo.override.id = 'string'").unwrap();
+    let mut child = Rig::of(FaultServer::builder(Transport::Stdio).upstream(Mirror).fault(spoil)).spawn();
+    assert_has(&child.ask(initialize()).await, &["prompts"]);
+    child.ask(request(1, "prompts/get", json!({"name": "p"}))).await;
+    child.ask(request(2, "prompts/list", json!({}))).await;
+    child.ask(cancel(2)).await;
+    wait(500).await;
+    let reply: Value = serde_json::from_str(&child.read().await).unwrap();
+    assert_eq!((&reply["id"], &reply["result"]["params"]), (&json!("1"), &json!({"name": "p"})));
+}
+
+#[tokio::test(start_paused = true)]
+async fn real_traffic_leaves_no_secret_in_an_event() {
+    let rig = Rig::of(FaultServer::builder(Transport::Stdio).upstream(Mirror));
+    let mut child = rig.ready().await;
+    for (id, token) in [(1, "s3cret"), (2, "other s3cret"), (3, "s3cret")] {
+        child.ask(request(id, "tools/call", json!({"name": "t", "arguments": {"token": token}}))).await;
+    }
+    child.send(b"{\"key\": \"s3cret").await;
+    wait(500).await;
+    assert_has(&child.read().await, &["cannot do", "s3cret"]);
+    assert!(!format!("{:?}", rig.events()).contains("s3cret"));
+    let token = |event| if let Event::ToolRan { token, .. } = event { token } else { None };
+    let tokens: Vec<_> = rig.events().into_iter().filter_map(token).collect();
+    assert_eq!(tokens, ["hidden-1", "hidden-2", "hidden-1"]);
+}
