@@ -270,11 +270,12 @@ impl Engine {
         self.endings.remove(&id);
     }
 
-    /// Ends every connection at once, and forgets every session.
+    /// Ends every connection at once, and forgets every request and session.
     pub fn crash(&mut self) {
         for id in self.conn_ids(|_| true) {
             self.destroy(id, Side::Server);
         }
+        self.exchanges.clear();
         self.forget_sessions();
     }
 

@@ -153,7 +153,8 @@ impl Engine {
     fn note_arrival(&mut self, conn: u64, exchange: &Exchange) {
         let Some(session) = exchange.scene.session.and_then(|id| self.sessions.get_mut(&id)) else { return };
         session.last_request = self.now;
-        session.open_ping.take_if(|ping| exchange.scene.method.is_none() && *ping == exchange.message["id"]);
+        let mut replies = rpc::parts(&exchange.message).iter().filter(|part| rpc::method(part).is_none());
+        session.open_ping.take_if(|ping| replies.any(|reply| reply["id"] == *ping));
         let held_until = session.held_until;
         if held_until > self.now {
             self.hold(conn, held_until, true);
@@ -182,7 +183,11 @@ impl Engine {
                 Stage::Run => {
                     self.enter(id, Stage::After);
                     if self.forward(id) {
-                        return self.commit(id, false);
+                        // The stateless revision answers an unknown method with 404, so the head has to wait.
+                        if !self.revision.is_stateless() || scene.tool.is_some() {
+                            self.commit(id, false);
+                        }
+                        return;
                     }
                     let takes = self.run(id);
                     if takes > Span::ZERO {

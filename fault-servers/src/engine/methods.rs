@@ -27,7 +27,10 @@ impl Engine {
             }
             (_, _, "GET") => (self.answer_get(exchange), Span::ZERO),
             (_, _, "DELETE") => (self.delete_session(id), Span::ZERO),
-            _ if exchange.method() == "subscriptions/listen" && self.revision.is_stateless() => {
+            _ if exchange.method() == "subscriptions/listen"
+                && self.revision.is_stateless()
+                && rpc::is_request(&exchange.message) =>
+            {
                 (Answer::Listen, Span::ZERO)
             }
             _ => {

@@ -203,9 +203,10 @@ impl Engine {
         }
         let session = self.sessions.get_mut(&exchange.scene.session?)?;
         let conduct = &mut session.conduct;
+        conduct.initialized |=
+            rpc::parts(message).iter().any(|part| part["method"] == "notifications/initialized");
         match method {
             "initialize" => conduct.initialize_id = Some(message["id"].clone()),
-            "notifications/initialized" => conduct.initialized = true,
             "notifications/cancelled"
                 if conduct.initialize_id.as_ref() == Some(&message["params"]["requestId"]) =>
             {

@@ -56,7 +56,13 @@ impl FaultServer {
         self.drive_timers();
         task.spawn(async move {
             let mut sockets = JoinSet::new();
-            while let Ok((socket, _)) = listener.accept().await {
+            loop {
+                let socket = match listener.accept().await {
+                    Ok((socket, _)) => socket,
+                    // Some systems report a dial that was given up as an error of the listener.
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+                    Err(_) => return,
+                };
                 while sockets.try_join_next().is_some() {}
                 sockets.spawn(serve_socket(server.accept(), socket));
             }

@@ -50,12 +50,14 @@ fn is_id(id: &Value) -> bool {
     id.is_string() || id.is_i64() || id.is_u64()
 }
 
+/// The messages of a batch, or else the message itself.
+pub(crate) fn parts(message: &Value) -> &[Value] {
+    message.as_array().map_or(std::slice::from_ref(message), Vec::as_slice)
+}
+
 /// Whether it wants a reply: a request, or a batch with one.
 pub(crate) fn is_request(message: &Value) -> bool {
-    match message {
-        Value::Array(batch) => batch.iter().any(is_request),
-        _ => method(message).is_some() && is_id(&message["id"]),
-    }
+    parts(message).iter().any(|part| method(part).is_some() && is_id(&part["id"]))
 }
 
 /// What keeps a JSON value from being a message or a batch of them.

@@ -204,3 +204,19 @@ async fn a_stateless_server_refuses_the_old_ways() {
     assert_has(&rig.get(None).await.read().await, &["405"]);
     assert_eq!(rig.violations(), [""; 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_without_an_id_is_only_a_notification() {
+    let rig = Rig::on(Transport::Http, STATELESS, "");
+    let listen = json!({"jsonrpc": "2.0", "method": "subscriptions/listen"});
+    assert_has(&rig.post_stateless(listen).await.read().await, &["202"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_does_not_outlive_a_crash() {
+    let rig = fault("", "tool = 'charge'", "do.stall.for = '1s'").await;
+    let _waiting = rig.post(call(1, "charge")).await;
+    rig.server.crash();
+    wait(2_000).await;
+    assert_eq!(rig.runs(), 0);
+}

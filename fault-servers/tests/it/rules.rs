@@ -1,6 +1,6 @@
 //! Each rule that the server watches for, broken and nearly broken.
 
-use mcp_fault_servers::Transport;
+use mcp_fault_servers::{Revision, Transport};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -93,4 +93,17 @@ async fn stateless_headers_must_repeat_the_body() {
     assert_has(&rig.request("POST /mcp", &headers, &full).await.read().await, &["400", "-32020"]);
     assert_has(&rig.request("POST /mcp", &encoded, &bare).await.read().await, &["400", "-32602"]);
     assert_eq!(rig.violations(), ["header-mismatch", "meta-missing"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_counts_as_much_in_a_batch() {
+    let rig = Rig::new(Transport::Stdio, Revision::V2025_03_26, "server.ping_every = '1s'");
+    let mut child = rig.spawn();
+    child.ask(initialize()).await;
+    child.ask(json!([initialized()])).await;
+    wait(1_000).await;
+    child.ask(json!([{"jsonrpc": "2.0", "id": "ping-1", "result": {}}])).await;
+    wait(1_000).await;
+    assert_has(&child.ask(call(1, "echo")).await, &["hello"]);
+    assert_eq!(rig.violations(), [""; 0]);
 }

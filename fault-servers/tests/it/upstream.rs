@@ -53,3 +53,11 @@ async fn real_traffic_leaves_no_secret_in_an_event() {
     let tokens: Vec<_> = rig.events().into_iter().filter_map(token).collect();
     assert_eq!(tokens, ["hidden-1", "hidden-2", "hidden-1"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stateless_server_answers_a_method_that_the_upstream_lacks_with_404() {
+    let rig = Rig::of(FaultServer::builder(Transport::Http).revision(STATELESS).upstream(Mirror)).running();
+    let mut socket = rig.post_stateless(request(1, "completion/complete", json!({}))).await;
+    wait(500).await;
+    assert_has(&socket.read().await, &["404", "-32601"]);
+}
