@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fault::{ensure, limits};
 use crate::setters::{is_default, is_on, on};
-use crate::{Invalid, Span};
+use crate::{Invalid, Span, tools};
 
 /// How the server behaves when no fault fires. A setting that means nothing on a transport is ignored there.
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -102,7 +102,7 @@ impl Settings {
         ensure(self.page_size != Some(0), "`page_size` must be at least 1")?;
         ensure(self.bearer.is_none() || self.oauth.is_none(), "choose one of `bearer` and `oauth`")?;
         ensure(self.sessions || !self.event_ids, "`event_ids` needs `sessions`")?;
-        limits::at_most("extra_tools", self.extra_tools.len(), limits::TOOLS)?;
+        limits::at_most("extra_tools", self.extra_tools.len(), limits::TOOLS - tools::BUILT_IN.len())?;
         limits::period("heartbeat", self.heartbeat)?;
         limits::period("ping_every", self.ping_every)?;
         limits::period("session_idle", self.session_idle)

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use crate::fault::limits;
 use crate::{Settings, Span};
 
+pub(crate) const BUILT_IN: [&str; 3] = ["echo", "sleep", "charge"];
+
 pub(crate) struct Tools {
     names: Vec<String>,
     page_size: usize,
@@ -24,7 +26,7 @@ impl Tools {
         let page_size = settings.page_size.unwrap_or(limits::TOOLS);
         let mut tools = Self { names: Vec::new(), page_size, ledger: BTreeMap::new() };
         if settings.tools {
-            let built_in = ["echo", "sleep", "charge"].map(String::from);
+            let built_in = BUILT_IN.map(String::from);
             tools.change(&[], built_in.iter().chain(&settings.extra_tools).cloned());
         }
         tools

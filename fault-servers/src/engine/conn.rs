@@ -11,10 +11,13 @@ use super::script::Scene;
 use super::stream::Response;
 use super::{Engine, Step, next};
 use crate::event::Side;
-use crate::fault::{Action, Cut, On};
+use crate::fault::{Action, Cut, On, limits};
 use crate::wire::frame::Framing;
 use crate::wire::{MAX_INPUT, http};
 use crate::{Event, Exit, Hangup, Refused, Span, Transport};
+
+/// A process stops reading while this much of its output is unread. No one action queues as much.
+const MAX_UNREAD: usize = 2 * limits::BYTES;
 
 #[derive(Default)]
 pub(super) struct Conn {
@@ -198,7 +201,10 @@ impl Engine {
     pub fn wants_input(&self, id: u64) -> bool {
         self.conns.get(&id).is_some_and(|conn| {
             conn.hold.is_none_or(|hold| hold.reads)
-                && conn.group.as_ref().is_none_or(Group::reads_stdin)
+                && conn
+                    .group
+                    .as_ref()
+                    .is_none_or(|group| group.reads_stdin() && conn.queued_bytes <= MAX_UNREAD)
                 && conn.input.len() <= 2 * MAX_INPUT
         })
     }

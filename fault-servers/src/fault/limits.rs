@@ -9,6 +9,8 @@ pub(crate) const BYTES: usize = 64 << 20;
 pub(crate) const COPIES: usize = 100_000;
 /// Tools that a server offers.
 pub(crate) const TOOLS: usize = 10_000;
+/// Steps in a JSON pointer. Each nests the reply, and serialising that takes stack.
+pub(crate) const POINTER_DEPTH: usize = 64;
 /// The shortest period of anything that repeats.
 const PERIOD: Span = Span::from_millis(10);
 

@@ -106,6 +106,7 @@ fn overriding(reply: &Override) -> Result<(), Invalid> {
             pointer.starts_with('/'),
             format_args!("{pointer:?} is not a JSON pointer, like \"/result\""),
         )?;
+        limits::at_most("the depth of a pointer", pointer.matches('/').count(), limits::POINTER_DEPTH)?;
     }
     Ok(())
 }

@@ -79,7 +79,10 @@ pub(crate) fn parse(input: &mut BytesMut) -> Result<Option<Request>, u16> {
         }
         rest.get(..len).map(|body| (body.to_vec(), len))
     };
-    let Some((body, body_len)) = body else { return Ok(None) };
+    let Some((body, body_len)) = body else {
+        // A chunk's extension or a trailer can go on without ever stating a size.
+        return if rest.len() > MAX_INPUT + MAX_HEAD { Err(413) } else { Ok(None) };
+    };
     input.advance(head_len + body_len);
     request.body = body.into();
     Ok(Some(request))
@@ -210,5 +213,14 @@ mod tests {
             413
         );
         assert_eq!(refusal(format!("GET / HTTP/1.1\r\nx: {}", "y".repeat(MAX_HEAD))), 431);
+    }
+
+    #[test]
+    fn a_chunked_body_that_never_ends_is_refused() {
+        for start in ["1;", "0\r\ntrailer: "] {
+            let endless = "x".repeat(MAX_INPUT + MAX_HEAD);
+            let text = format!("POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n{start}{endless}");
+            assert_eq!(parse(&mut text.as_str().into()), Err(413), "{start}");
+        }
     }
 }

@@ -201,3 +201,14 @@ async fn a_client_that_ignores_a_ping_is_dropped() {
     wait(1_000).await;
     assert_eq!(child.process.try_exited(), Some(Exit::Status(0)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_process_stops_reading_when_too_much_of_its_output_is_unread() {
+    let rig = fault("tool = 'echo'", &format!("do.reshape.pad = {}", 48 << 20));
+    let mut child = rig.ready().await;
+    for id in 1..=5 {
+        child.send(call(id, "echo").to_string().as_bytes()).await;
+        wait(1).await;
+    }
+    assert_eq!(rig.runs(), 3);
+}

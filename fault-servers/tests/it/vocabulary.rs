@@ -37,6 +37,7 @@ fn impossible_faults_are_refused_with_a_reason() {
         ("when.bytes = 1\ndo.corrupt = 'truncated'", "`bytes`"),
         ("do.override.headers.x = \"a\\r\\nb\"", "HTTP forbids"),
         ("do.inject = { fill = 1_000_000, count = 1_000 }", "the limit"),
+        (&format!("do.override.set.'{}' = 1", "/a".repeat(100_000)), "the limit"),
         ("do.inject = { fill = 1, line = 'x' }", "exactly one"),
         ("when.verb = 'GET'\ndo.inject = { line = 'x', stderr = true }", "no transport"),
     ] {
@@ -55,4 +56,10 @@ fn a_fault_knows_where_it_can_fire() {
 #[test]
 fn a_bearer_token_is_not_printed() {
     assert!(!format!("{:?}", Settings::default().bearer("s3cret")).contains("s3cret"));
+}
+
+#[test]
+fn the_limit_on_tools_counts_the_built_in_ones() {
+    let with = |count| Settings::default().extra_tools(vec![String::new(); count]).validate();
+    assert!(with(9_997).is_ok() && with(9_998).is_err());
 }
