@@ -99,9 +99,28 @@ impl Baseline {
     /// The entries whose run was made and judged, and no longer fails in that way.
     pub fn stale(&self, runs: &[RunRecord]) -> Vec<Known> {
         let found = Self::of(runs, Level::Practice).known;
-        let was_judged = |known: &&Known| {
-            runs.iter().any(|run| known.is_about(run) && run.verdict != Verdict::Inconclusive)
-        };
+        // A run that was skipped before it began shows nothing either.
+        let tells = |run: &RunRecord| run.verdict != Verdict::Inconclusive && run.virtual_ms > 0;
+        let was_judged = |known: &&Known| runs.iter().any(|run| known.is_about(run) && tells(run));
         self.known.difference(&found).filter(was_judged).cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{checks::Judgement, runner::Judged, scenario::Case};
+
+    #[test]
+    fn an_entry_is_stale_only_if_its_run_was_made() {
+        let (name, transport, revision) = ("slow".to_owned(), Transport::Stdio, Revision::V2025_11_25);
+        let known = Known { scenario: name.clone(), variant: None, transport, revision, check: Check::Paced };
+        let baseline = Baseline { format: FORMAT, known: [known.clone()].into() };
+        let case = Case { name, variant: None, transport, revision, seed: 1, scenario: Default::default() };
+        let judged = Judged { judgement: Judgement::without_run(Verdict::Skip, "too long"), history: None };
+        let mut runs = [RunRecord::new(&case, &judged, String::new())];
+        assert_eq!(baseline.stale(&runs), []);
+        runs[0].virtual_ms = 1;
+        assert_eq!(baseline.stale(&runs), [known]);
     }
 }

@@ -15,6 +15,10 @@ pub(crate) fn write_atomically(
     content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), String> {
     let write = || {
+        // The rename would put a plain file in the place of `/dev/null` or a pipe.
+        if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+            return Err(io::Error::other("something that is not a plain file is there"));
+        }
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
         // `File::create_new`, because tempfile's own files are private to the user, and CI must read these.
@@ -24,7 +28,7 @@ pub(crate) fn write_atomically(
         let mut out = BufWriter::with_capacity(64 << 10, temporary);
         content(&mut out)?;
         out.into_inner()?.persist(path)?;
-        io::Result::Ok(())
+        Ok(())
     };
     write().map_err(|error| format!("cannot write {}: {error}", path.display()))
 }
@@ -76,5 +80,21 @@ impl OutDir {
         write_json(&self.path.join("report.json"), report)?;
         write_atomically(&self.path.join("junit.xml"), |out| junit::write(report, out))?;
         write_atomically(&self.page(), |out| self.gallery.write(report, out))
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::os::unix::fs::FileTypeExt;
+
+    use super::*;
+
+    #[test]
+    fn a_pipe_is_not_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let pipe = folder.path().join("pipe");
+        nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        assert!(write_json(&pipe, &1).unwrap_err().contains("not a plain file"));
+        assert!(fs::metadata(&pipe).unwrap().file_type().is_fifo());
     }
 }
