@@ -23,7 +23,7 @@ pub(crate) fn decode(bytes: &[u8], limit: usize) -> Result<String, String> {
     }
 }
 
-/// `text` on one line, with every character that could steer a terminal spelt out.
+/// `text` on one line, with everything that could steer a terminal or a CI runner spelt out.
 pub(crate) fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
@@ -34,7 +34,11 @@ pub(crate) fn printable(text: &str) -> String {
             safe.push(c);
         }
     }
-    safe
+    // GitHub Actions obeys a line that starts with `::`, or that has `##[` anywhere.
+    if safe.trim_start().starts_with("::") {
+        safe = safe.replacen("::", r"\::", 1);
+    }
+    if safe.contains("##[") { safe.replace("##[", r"##\[") } else { safe }
 }
 
 /// At most `limit` characters of `text`, and an ellipsis if there were more.
@@ -79,6 +83,11 @@ mod tests {
     #[test]
     fn escapes_and_reordering_marks_are_spelt_out() {
         assert_eq!(printable("é\x1b[2J\n\u{9b}\u{202e}"), r"é\u{1b}[2J\n\u{9b}\u{202e}");
+    }
+
+    #[test]
+    fn workflow_commands_are_defused() {
+        assert_eq!(printable(" ::error::a::b ##[add-mask]c"), r" \::error::a::b ##\[add-mask]c");
     }
 
     #[test]
