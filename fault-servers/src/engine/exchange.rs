@@ -4,8 +4,8 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::admit::{VERSION_HEADER, is_for_mcp};
+use super::resume::StreamId;
 use super::script::Scene;
-use super::stream::StreamId;
 use super::{Engine, Step, next};
 use crate::event::{Http, Received};
 use crate::fault::{Action, Corrupt, Override, Phase, Reshape, Stall, Stalled};

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::conn::{Out, Pipe};
 use super::exchange::Exchange;
+use super::resume::StreamId;
 use super::script::Scene;
 use super::send::Outgoing;
 use super::session::tools_changed;
-use super::stream::StreamId;
 use super::{Engine, Step};
 use crate::event::Sent;
 use crate::fault::{Action, Inject, Notice};

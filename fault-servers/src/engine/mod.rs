@@ -18,6 +18,7 @@ mod forward;
 mod inject;
 mod methods;
 mod process;
+mod resume;
 mod rules;
 mod script;
 mod send;

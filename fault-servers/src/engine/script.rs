@@ -37,7 +37,7 @@ struct Entry {
     /// Matches so far, by session if the trigger counts that way.
     matches: BTreeMap<Option<u64>, u64>,
     uses: u64,
-    /// Each fault has its own, so that removing one leaves the others' luck as it was.
+    /// Each fault has its own, so that its luck does not depend on how often the others match.
     rng: fastrand::Rng,
 }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::resume::{Logged, StreamId};
 use super::rules::SessionConduct;
 use super::send::Outgoing;
-use super::stream::{Logged, StreamId};
 use super::{Engine, Step, next};
 use crate::event::Side;
 use crate::fault::Cut;

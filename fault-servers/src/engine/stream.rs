@@ -1,13 +1,11 @@
-//! HTTP responses and event streams: opening, ending and resuming them.
-
-use std::fmt;
+//! HTTP responses and event streams: opening them, keeping them alive and ending them.
 
 use serde_json::json;
 
 use super::admit::{MESSAGES_PATH, session_name};
 use super::conn::{Out, Pipe};
-use super::exchange::{Answer, Exchange, Stage};
-use super::send::Outgoing;
+use super::exchange::Stage;
+use super::resume::{StreamId, event_id};
 use super::session::Listener;
 use super::{Engine, Step, next};
 use crate::event::{Responded, Sent, Side};
@@ -16,15 +14,12 @@ use crate::wire::http::{self, EVENT_STREAM, Headers, Reply, Request};
 use crate::wire::rpc;
 use crate::{Event, Hangup, Replies, Revision, Span, Transport};
 
-/// Events that a session keeps for replay.
-const LOG_LEN: usize = 256;
-
 /// The response that a socket owes.
 pub(super) struct Response {
     /// The exchange whose HTTP request it answers.
     pub exchange: u64,
     /// The exchange whose reply it carries: another one, if it resumes a stream.
-    feeds: u64,
+    pub feeds: u64,
     /// How its body is framed, once its head is queued.
     pub framing: Option<Framing>,
     /// Whether its end is queued.
@@ -45,43 +40,6 @@ impl Response {
             last_on_socket: request.headers.lists("connection", "close"),
         }
     }
-}
-
-/// A stream that can be resumed, named for the exchange that opened it.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum StreamId {
-    Reply(u64),
-    Notices(u64),
-}
-
-impl fmt::Display for StreamId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Reply(exchange) => write!(f, "r{exchange}"),
-            Self::Notices(exchange) => write!(f, "n{exchange}"),
-        }
-    }
-}
-
-pub(super) fn event_id(stream: StreamId, number: u64) -> String {
-    format!("{stream}-{number}")
-}
-
-fn parse_event_id(id: &str) -> Option<(StreamId, u64)> {
-    let (stream, number) = id.split_once('-')?;
-    let stream = match stream.split_at_checked(1)? {
-        ("r", exchange) => StreamId::Reply(exchange.parse().ok()?),
-        ("n", exchange) => StreamId::Notices(exchange.parse().ok()?),
-        _ => return None,
-    };
-    Some((stream, number.parse().ok()?))
-}
-
-#[derive(Clone)]
-pub(super) struct Logged {
-    stream: StreamId,
-    number: u64,
-    outgoing: Outgoing,
 }
 
 impl Engine {
@@ -253,18 +211,6 @@ impl Engine {
         }
     }
 
-    pub(super) fn answer_get(&self, exchange: &Exchange) -> Answer {
-        let resumable = self.settings.event_ids && self.has_session_ids();
-        let Some(last) = exchange.header("last-event-id").filter(|_| resumable) else {
-            return Answer::Listen;
-        };
-        let forgotten = exchange.scene.session.and_then(|id| Some(self.sessions.get(&id)?.forgotten_through));
-        match parse_event_id(last).filter(|(_, number)| forgotten.is_some_and(|through| *number > through)) {
-            Some((stream, number)) => Answer::Resume(stream, number),
-            None => Answer::Reply(Reply::document(400, &json!({"error": "cannot resume from this event"}))),
-        }
-    }
-
     /// Makes the exchange's stream the place for the session's notifications.
     pub(super) fn listen(&mut self, id: u64) {
         self.commit(id, true);
@@ -294,7 +240,7 @@ impl Engine {
         self.schedule_heartbeat(conn, id);
     }
 
-    fn add_listener(&mut self, id: u64, listener: Listener) {
+    pub(super) fn add_listener(&mut self, id: u64, listener: Listener) {
         let open = self.conns.get(&listener.conn).is_some_and(|conn| conn.framing().is_some());
         let Some(session) = self.sessions.get_mut(&id).filter(|_| open) else { return };
         session.listeners.push(listener);
@@ -303,55 +249,7 @@ impl Engine {
         }
     }
 
-    /// Replays what followed event `after`, and carries on the stream from there.
-    pub(super) fn resume(&mut self, id: u64, stream: StreamId, after: u64) {
-        self.commit(id, true);
-        let Some(conn) = self.own_response(id) else { return };
-        let Some(session) = self.conns[&conn].session.filter(|session| self.sessions.contains_key(session))
-        else {
-            return;
-        };
-        let log = self.sessions[&session].log.iter();
-        for logged in log.filter(|it| it.stream == stream && it.number > after).cloned().collect::<Vec<_>>() {
-            self.write_message(conn, Some(event_id(stream, logged.number)), &logged.outgoing);
-            if logged.outgoing.answers.is_some() {
-                return self.seal(conn, true);
-            }
-        }
-        match stream {
-            StreamId::Notices(_) => {
-                self.add_listener(session, Listener { conn, stream: Some(stream), subscription: None });
-                self.schedule_heartbeat(conn, id);
-            }
-            StreamId::Reply(original) => {
-                if let Some(exchange) = self.exchanges.get_mut(&original)
-                    && exchange.scene.session == Some(session)
-                    && let Some(response) = self.conns.get_mut(&conn).and_then(|conn| conn.response.as_mut())
-                {
-                    exchange.outlet = Some(conn);
-                    response.feeds = original;
-                }
-            }
-        }
-    }
-
-    /// Keeps an event for replay, and returns its id.
-    pub(super) fn log_event(
-        &mut self,
-        session: u64,
-        stream: StreamId,
-        outgoing: &Outgoing,
-    ) -> Option<String> {
-        let log = &mut self.sessions.get_mut(&session)?.log;
-        let number = next(&mut self.counters.event);
-        if log.len() == LOG_LEN {
-            log.pop_front();
-        }
-        log.push_back(Logged { stream, number, outgoing: outgoing.for_replay() });
-        Some(event_id(stream, number))
-    }
-
-    fn schedule_heartbeat(&mut self, conn: u64, exchange: u64) {
+    pub(super) fn schedule_heartbeat(&mut self, conn: u64, exchange: u64) {
         if let Some(period) = self.settings.heartbeat.filter(|_| self.transport != Transport::Stdio) {
             self.schedule(period, Step::Heartbeat { conn, exchange });
         }

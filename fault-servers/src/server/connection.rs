@@ -5,13 +5,11 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::sync::watch;
 
-use crate::FaultServer;
 use crate::engine::{Ending, Engine, Output, Pipe};
 use crate::fault::Habits;
+use crate::{Exit, FaultServer, Process};
 
 const READ_BYTES: usize = 8 << 10;
 /// Reads and writes in one poll, after which other tasks get a turn.
@@ -164,33 +162,6 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin, E: AsyncWrite + Unpin> Pump<R,
     }
 }
 
-/// The client's view of a stdio process that it has spawned.
-#[derive(Debug, Clone)]
-pub struct Process {
-    server: FaultServer,
-    id: u64,
-    exit: watch::Receiver<Option<Exit>>,
-}
-
-impl Process {
-    /// Delivers a signal. It does nothing once the whole group is gone.
-    pub fn signal(&self, signal: Signal, target: SignalTarget) {
-        self.server.engine().signal(self.id, signal, target);
-    }
-
-    /// Resolves when the client's own child has exited: the launcher if there is one, else the server.
-    pub async fn exited(&self) -> Exit {
-        let mut exit = self.exit.clone();
-        let ended = exit.wait_for(Option::is_some).await.ok().and_then(|exit| *exit);
-        ended.unwrap_or(Exit::Signal(Signal::Kill))
-    }
-
-    /// How the client's own child ended, if it has.
-    pub fn try_exited(&self) -> Option<Exit> {
-        *self.exit.borrow()
-    }
-}
-
 /// A fault refused the dial or the spawn.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("the server refused the connection")]
@@ -203,34 +174,4 @@ pub enum Hangup {
     Close,
     /// With an RST.
     Reset,
-}
-
-/// How a process ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Exit {
-    /// It exited with this status.
-    Status(u8),
-    /// It died of this signal.
-    Signal(Signal),
-}
-
-/// The signals with which a client ends a process.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Signal {
-    /// SIGTERM, or any other that can be ignored.
-    Term,
-    /// SIGKILL.
-    Kill,
-}
-
-/// Whom a signal is sent to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum SignalTarget {
-    /// The client's own child.
-    Leader,
-    /// The child and its descendants.
-    Group,
 }

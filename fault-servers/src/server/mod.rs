@@ -2,6 +2,7 @@
 
 mod connection;
 mod local;
+mod process;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,8 +14,9 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::task::JoinSet;
 
-pub use self::connection::{Connection, Exit, Hangup, Process, Refused, Signal, SignalTarget};
+pub use self::connection::{Connection, Hangup, Refused};
 pub use self::local::{Listening, Stdio};
+pub use self::process::{Exit, Process, Signal, SignalTarget};
 use crate::engine::{Engine, Forwarded, Observer};
 use crate::fault::ensure;
 use crate::{Clock, Event, Fault, Invalid, Revision, Settings, Tokens, TokioClock, Transport, Upstream};
