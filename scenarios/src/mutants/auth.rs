@@ -4,12 +4,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use http::{HeaderValue, Request, StatusCode, Uri, header};
+use http::{HeaderValue, Request, StatusCode, header};
 use mcp_fault_servers::FaultServer;
-use mcp_resilient_client::seams::{Failure, HttpLayer, HttpResponse, Next, Output, Sending};
+use mcp_resilient_client::seams::Output;
 use serde_json::Value;
 
-use super::{Mutant, Parts};
+use super::{
+    Mutant, Parts,
+    layers::{Exchange, Outcome},
+};
 use crate::adapter::user::User;
 
 pub(super) const MUTANTS: &[Mutant] = &[
@@ -71,12 +74,10 @@ enum Flaw {
     NoTask,
 }
 
-type Onward = Next<Request<Bytes>, HttpResponse>;
-
 fn authorize_with(parts: &mut Parts, flaw: Flaw) {
     let Some(user) = parts.user.take() else { return };
     let authorizer = Flawed { flaw, user: Arc::new(Mutex::new(user)), refreshing: Arc::default() };
-    parts.seams = parts.seams.clone().http(move || authorizer.clone());
+    parts.on_http(move |exchange| authorizer.clone().authorized(exchange));
 }
 
 #[derive(Clone)]
@@ -86,26 +87,20 @@ struct Flawed {
     refreshing: Arc<tokio::sync::Mutex<()>>,
 }
 
-impl HttpLayer for Flawed {
-    fn send(&self, request: Request<Bytes>, next: Onward) -> Sending<HttpResponse> {
-        Box::pin(self.clone().authorized(request, next))
-    }
-}
-
 impl Flawed {
-    async fn authorized(self, mut request: Request<Bytes>, next: Onward) -> Result<HttpResponse, Failure> {
+    async fn authorized(self, mut exchange: Exchange) -> Outcome {
         if self.flaw == Flaw::AlwaysStale {
-            self.renew(self.access_token(), request.uri(), &next).await;
+            self.renew(self.access_token(), &exchange).await;
         }
         let mut may_retry = true;
         loop {
             let sent = self.access_token();
             let bearer =
                 sent.as_ref().and_then(|token| HeaderValue::try_from(format!("Bearer {token}")).ok());
-            request.headers_mut().extend(bearer.map(|bearer| (header::AUTHORIZATION, bearer)));
-            let response = next(request.clone()).await?;
+            exchange.request.headers_mut().extend(bearer.map(|bearer| (header::AUTHORIZATION, bearer)));
+            let response = exchange.send().await?;
             let is_refused = response.status() == StatusCode::UNAUTHORIZED;
-            if !(is_refused && may_retry && self.renew(sent, request.uri(), &next).await) {
+            if !(is_refused && may_retry && self.renew(sent, &exchange).await) {
                 return Ok(response);
             }
             may_retry = self.flaw == Flaw::NoLimit;
@@ -113,13 +108,13 @@ impl Flawed {
     }
 
     /// Returns whether there is another token than `refused`.
-    async fn renew(&self, refused: Option<String>, server: &Uri, next: &Onward) -> bool {
-        let origin = format!("http://{}", server.authority().expect("requests are absolute"));
-        let renewal = self.clone().refresh(refused, origin, next.clone());
+    async fn renew(&self, refused: Option<String>, exchange: &Exchange) -> bool {
+        let renewal = self.clone().refresh(refused, exchange.clone());
         if self.flaw == Flaw::NoTask { renewal.await } else { tokio::spawn(renewal).await.unwrap_or(false) }
     }
 
-    async fn refresh(self, refused: Option<String>, origin: String, next: Onward) -> bool {
+    async fn refresh(self, refused: Option<String>, exchange: Exchange) -> bool {
+        let origin = format!("http://{}", exchange.request.uri().authority().expect("requests are absolute"));
         let (endpoint, resource) = (format!("{origin}/token"), origin + FaultServer::PATH);
         let _turn = if self.flaw == Flaw::NoLock { None } else { Some(self.refreshing.lock().await) };
         if self.access_token() != refused {
@@ -134,7 +129,7 @@ impl Flawed {
             "grant_type=refresh_token&refresh_token={token}&client_id={}&resource={resource}",
             held.client_id.unwrap_or_default()
         );
-        let grant = post(&endpoint, form, &next).await.unwrap_or_default();
+        let grant = post(&endpoint, form, exchange).await.unwrap_or_default();
         let field = |name: &str| grant[name].as_str().map(str::to_owned);
         let tokens = &mut self.user().tokens;
         let granted = field("access_token").map(|access| tokens.access_token = Some(access)).is_some();
@@ -153,9 +148,10 @@ impl Flawed {
     }
 }
 
-async fn post(endpoint: &str, form: String, next: &Onward) -> Option<Value> {
+async fn post(endpoint: &str, form: String, mut exchange: Exchange) -> Option<Value> {
     let request = Request::post(endpoint).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
-    let response = next(request.body(form.into()).ok()?).await.ok()?;
+    exchange.request = request.body(form.into()).ok()?;
+    let response = exchange.send().await.ok()?;
     let chunks: Vec<Bytes> = response.into_body().try_collect().await.ok()?;
     serde_json::from_slice(&chunks.concat()).ok()
 }

@@ -7,9 +7,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::{HeaderValue, Method, StatusCode, header};
 use mcp_resilient_client::seams::{Cause, Delivery, Failure, HttpResponse};
 
-use super::{Mutant, layers::Exchange, lifecycle::FOR_EVER};
-
-type Outcome = Result<HttpResponse, Failure>;
+use super::{
+    FOR_EVER, Mutant,
+    layers::{Exchange, Outcome},
+};
 
 const LAST_EVENT_ID: &str = "last-event-id";
 /// The pause of a retry loop that never backs off.

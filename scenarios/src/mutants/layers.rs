@@ -60,7 +60,7 @@ impl Exchange {
     }
 
     pub fn calls(&self, method: &str) -> bool {
-        serde_json::from_slice(self.request.body()).is_ok_and(|message: Value| message["method"] == method)
+        parse(self.request.body())["method"] == method
     }
 
     /// Whether it asks for notifications over Streamable HTTP.
@@ -73,22 +73,37 @@ impl Exchange {
     }
 }
 
+/// What a bug makes of an HTTP exchange.
+pub(super) type Outcome = Result<HttpResponse, Failure>;
+/// What a bug makes of a frame: the one to parse in its place, if any.
+pub(super) type Frame = Result<Option<Bytes>, Failure>;
+
+/// The message in a frame, or `Null`.
+pub(super) fn parse(frame: &[u8]) -> Value {
+    serde_json::from_slice(frame).unwrap_or_default()
+}
+
+type OnHttp = Arc<dyn Fn(Exchange) -> Sending<HttpResponse> + Send + Sync>;
 /// Returns the message to send in place of this one.
 type OnSend = fn(&Memories, Value) -> Option<Value>;
-/// Returns the frame to parse in place of this one.
-type OnReceive = fn(&Memories, Bytes) -> Result<Option<Bytes>, Failure>;
+type OnReceive = fn(&Memories, Bytes) -> Frame;
 
 impl Parts {
-    pub(super) fn on_http<F>(&mut self, hook: fn(Exchange) -> F)
+    pub(super) fn on_http<F>(&mut self, hook: impl Fn(Exchange) -> F + Send + Sync + 'static)
     where
-        F: Future<Output = Result<HttpResponse, Failure>> + Send + 'static,
+        F: Future<Output = Outcome> + Send + 'static,
     {
+        let hook: OnHttp = Arc::new(move |exchange| hook(exchange).boxed());
         let (client, environment) = (Memory::default(), self.environment.clone());
         self.seams = self.seams.clone().http(move || BentHttp {
-            hook,
+            hook: hook.clone(),
             memories: Memories { connection: Memory::default(), client: client.clone() },
             environment: environment.clone(),
         });
+    }
+
+    pub(super) fn on_send(&mut self, hook: OnSend) {
+        self.on_messages(hook, |_, frame| Ok(Some(frame)));
     }
 
     pub(super) fn on_receive(&mut self, hook: OnReceive) {
@@ -105,20 +120,20 @@ impl Parts {
     }
 }
 
-struct BentHttp<F> {
-    hook: fn(Exchange) -> F,
+struct BentHttp {
+    hook: OnHttp,
     memories: Memories,
     environment: Arc<dyn Environment>,
 }
 
-impl<F: Future<Output = Result<HttpResponse, Failure>> + Send + 'static> HttpLayer for BentHttp<F> {
+impl HttpLayer for BentHttp {
     fn send(
         &self,
         request: Request<Bytes>,
         next: Next<Request<Bytes>, HttpResponse>,
     ) -> Sending<HttpResponse> {
         let (memories, environment) = (self.memories.clone(), self.environment.clone());
-        (self.hook)(Exchange { request, memories, next, environment }).boxed()
+        (self.hook)(Exchange { request, memories, next, environment })
     }
 }
 

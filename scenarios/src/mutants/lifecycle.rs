@@ -8,11 +8,10 @@ use mcp_resilient_client::{
 };
 
 use super::{
-    Mutant,
+    FOR_EVER, Mutant,
     bent::{Bent, loss},
 };
 
-pub(super) const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 86_400);
 /// A request that clears the budget and connects at once.
 const START_AFRESH: Input = Input::Reconnect { changed: true };
 

@@ -4,9 +4,10 @@ use bytes::Bytes;
 use mcp_resilient_client::seams::{Cause, Failure, Input};
 use serde_json::{Value, json};
 
-use super::{Mutant, layers::Memories, lifecycle::FOR_EVER};
-
-type Frame = Result<Option<Bytes>, Failure>;
+use super::{
+    FOR_EVER, Mutant,
+    layers::{Frame, Memories, parse},
+};
 
 pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
@@ -66,10 +67,6 @@ pub(super) const MUTANTS: &[Mutant] = &[
         },
     },
 ];
-
-fn parse(frame: &[u8]) -> Value {
-    serde_json::from_slice(frame).unwrap_or_default()
-}
 
 fn keep_if(acceptable: bool, frame: Bytes) -> Frame {
     if acceptable { Ok(Some(frame)) } else { Err(Failure::new(Cause::Disconnected, "the reader failed")) }

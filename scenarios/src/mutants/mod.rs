@@ -11,7 +11,7 @@ mod pool;
 mod process;
 mod upkeep;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use mcp_resilient_client::{
     Client, Event, Policy, Pool, config::ServerConfig, env::Environment, seams::Seams,
@@ -20,6 +20,8 @@ use mcp_resilient_client::{
 use crate::adapter::user::User;
 
 pub(crate) use self::fixed_park::FIXED_PARK;
+
+const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 pub(crate) struct Mutant {
     pub name: &'static str,
@@ -43,7 +45,6 @@ pub(crate) struct Parts {
 }
 
 const FAMILIES: &[&[Mutant]] = &[
-    // One family a line.
     auth::MUTANTS,
     lifecycle::MUTANTS,
     pool::MUTANTS,

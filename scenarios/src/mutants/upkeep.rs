@@ -9,7 +9,11 @@ use mcp_resilient_client::{
 };
 use serde_json::Value;
 
-use super::{Mutant, bent::loss, layers::Memories};
+use super::{
+    Mutant,
+    bent::loss,
+    layers::{Frame, Memories, parse},
+};
 
 pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
@@ -83,17 +87,12 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "never-cancels",
         bug: "Stops waiting for a call without telling the server.",
-        apply: |parts| {
-            parts.on_messages(
-                |_, sent| (sent["method"] != "notifications/cancelled").then_some(sent),
-                as_it_is,
-            )
-        },
+        apply: |parts| parts.on_send(|_, sent| (sent["method"] != "notifications/cancelled").then_some(sent)),
     },
     Mutant {
         name: "ignores-pings",
         bug: "Does not answer the server's requests.",
-        apply: |parts| parts.on_messages(|_, sent| sent["method"].is_string().then_some(sent), as_it_is),
+        apply: |parts| parts.on_send(|_, sent| sent["method"].is_string().then_some(sent)),
     },
     Mutant {
         name: "junk-is-fatal",
@@ -164,20 +163,16 @@ pub(super) const MUTANTS: &[Mutant] = &[
     },
 ];
 
-fn as_it_is(_: &Memories, frame: Bytes) -> Result<Option<Bytes>, Failure> {
-    Ok(Some(frame))
-}
-
 /// Replaces the `nextCursor` of a frame that has one.
 fn map_cursor(frame: Bytes, map: impl FnOnce(&str) -> Option<String>) -> Option<Bytes> {
-    let mut message: Value = serde_json::from_slice(&frame).unwrap_or_default();
+    let mut message = parse(&frame);
     let Some(cursor) = message["result"]["nextCursor"].as_str() else { return Some(frame) };
     message["result"]["nextCursor"] = map(cursor).into();
     Some(message.to_string().into())
 }
 
 /// Numbers the cursors on their way in, so that the client never sees one repeat.
-fn number_cursor(memories: &Memories, frame: Bytes) -> Result<Option<Bytes>, Failure> {
+fn number_cursor(memories: &Memories, frame: Bytes) -> Frame {
     let number = memories.connection.get("frames").and_then(|count| count.as_u64()).unwrap_or(0) + 1;
     memories.connection.put("frames", number);
     Ok(map_cursor(frame, |cursor| Some(format!("{number} {cursor}"))))
