@@ -17,6 +17,7 @@ use crate::{Exit, Signal, SignalTarget};
 #[non_exhaustive]
 pub enum Event {
     /// A socket was accepted, or a process spawned.
+    #[non_exhaustive]
     Opened {
         /// The new connection.
         conn: u64,
@@ -24,6 +25,7 @@ pub enum Event {
     /// A dial or a spawn was refused.
     Refused,
     /// The socket closed, or the last process of the group is gone.
+    #[non_exhaustive]
     Closed {
         /// The connection.
         conn: u64,
@@ -31,11 +33,13 @@ pub enum Event {
         by: Side,
     },
     /// The client closed a process's stdin.
+    #[non_exhaustive]
     StdinClosed {
         /// The connection.
         conn: u64,
     },
     /// The client sent a signal.
+    #[non_exhaustive]
     Signalled {
         /// The connection.
         conn: u64,
@@ -45,6 +49,7 @@ pub enum Event {
         target: SignalTarget,
     },
     /// The process that serves MCP ended. A launcher or helper may outlive it.
+    #[non_exhaustive]
     Exited {
         /// The connection.
         conn: u64,
@@ -54,11 +59,13 @@ pub enum Event {
         by: Side,
     },
     /// A session began: a process started, `initialize` was admitted, or an HTTP+SSE stream opened.
+    #[non_exhaustive]
     SessionStarted {
         /// The new session.
         session: u64,
     },
     /// A session ended, or was forgotten.
+    #[non_exhaustive]
     SessionEnded {
         /// The session.
         session: u64,
@@ -72,6 +79,7 @@ pub enum Event {
     /// A message, or an SSE event without one, was sent.
     Sent(Sent),
     /// An event stream ended, or an HTTP response was left unfinished.
+    #[non_exhaustive]
     StreamEnded {
         /// The exchange that it answered.
         exchange: u64,
@@ -81,6 +89,7 @@ pub enum Event {
         complete: bool,
     },
     /// A tool began to run.
+    #[non_exhaustive]
     ToolRan {
         /// The exchange that called it.
         exchange: u64,
@@ -93,6 +102,7 @@ pub enum Event {
         digest: String,
     },
     /// The list of tools changed.
+    #[non_exhaustive]
     ToolsChanged {
         /// The whole new list.
         tools: Vec<String>,
@@ -100,6 +110,7 @@ pub enum Event {
     /// The client broke a rule of the specification.
     Violation(Violation),
     /// The OAuth server decided on a request.
+    #[non_exhaustive]
     Grant {
         /// The exchange.
         exchange: u64,

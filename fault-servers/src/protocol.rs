@@ -11,6 +11,7 @@ use crate::Invalid;
 /// How a client reaches a server.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Transport {
     /// A child process, with one message per line on its stdin and stdout.
     Stdio,
@@ -22,7 +23,7 @@ pub enum Transport {
 
 impl Transport {
     /// Every transport.
-    pub const ALL: [Self; 3] = [Self::Stdio, Self::Http, Self::Sse];
+    pub const ALL: &[Self] = &[Self::Stdio, Self::Http, Self::Sse];
 
     /// The name used in files and on the command line.
     pub const fn as_str(self) -> &'static str {

@@ -117,9 +117,10 @@ impl fmt::Debug for Settings {
     }
 }
 
-/// The two ways to answer a POST.
+/// The ways to answer a POST.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Replies {
     /// An event stream that opens at once and ends with the reply.
     #[default]

@@ -60,17 +60,6 @@ impl Fault {
             && trigger_applies(&self.when, transport, revision)
             && action_applies(&self.action, transport, revision)
     }
-
-    /// Whether it fires only if the client does something that it is free not to do: ping, probe
-    /// the era, listen for notifications, resume a stream, end its session or ask for progress.
-    pub fn needs_optional_behaviour(&self) -> bool {
-        const METHODS: [&str; 4] =
-            ["ping", "server/discover", "subscriptions/listen", "notifications/cancelled"];
-        matches!(self.when.on, On::Probe | On::Listen | On::Resume)
-            || matches!(self.when.verb, Some(Verb::Get | Verb::Delete))
-            || self.when.method.as_deref().is_some_and(|method| METHODS.contains(&method))
-            || matches!(self.action, Action::Inject(_))
-    }
 }
 
 fn trigger_applies(when: &Trigger, transport: Transport, revision: Revision) -> bool {

@@ -158,7 +158,7 @@ pub enum Verb {
 
 impl Verb {
     /// The verb as it is on the wire.
-    pub const fn as_str(self) -> &'static str {
+    pub(crate) const fn as_str(self) -> &'static str {
         match self {
             Self::Get => "GET",
             Self::Post => "POST",

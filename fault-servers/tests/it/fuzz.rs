@@ -107,7 +107,7 @@ fn mutate(rng: &mut Rng, text: String) -> Vec<u8> {
 /// Plays one seed, checks that the server still serves and that it closes all it opened, and returns the events.
 async fn play(seed: u64) -> Vec<Event> {
     let mut rng = Rng::with_seed(seed);
-    let transport = rng.choice(Transport::ALL).unwrap();
+    let transport = *rng.choice(Transport::ALL).unwrap();
     let revision = if transport != Transport::Sse && rng.bool() { STATELESS } else { HANDSHAKE };
     let script = script(&mut rng);
     let rig = if transport == Transport::Stdio {

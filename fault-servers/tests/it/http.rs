@@ -149,8 +149,10 @@ async fn a_hang_up_is_noticed_while_a_reply_is_owed() {
     let rig = Rig::session("").await;
     drop(rig.post(call(1, "sleep")).await);
     wait(1).await;
-    let ended = Event::StreamEnded { exchange: 3, by: Side::Client, complete: false };
-    assert!(rig.events().contains(&ended));
+    let ended = |event: &_| {
+        matches!(event, Event::StreamEnded { exchange: 3, by: Side::Client, complete: false, .. })
+    };
+    assert_eq!(rig.count(ended), 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -100,11 +100,11 @@ fn at_server(event: &ServerEvent, case: &Case, target: Target) -> String {
     let noun = if plan.transport == mcp_fault_servers::Transport::Stdio { "process" } else { "socket" };
     let by = |side: &Side| if *side == Side::Client { "by the client" } else { "by the server" };
     match event {
-        ServerEvent::Opened { conn } => format!("{noun} {conn} opens"),
+        ServerEvent::Opened { conn, .. } => format!("{noun} {conn} opens"),
         ServerEvent::Refused => format!("refuses a new {noun}"),
-        ServerEvent::Closed { conn, by: side } => format!("{noun} {conn} is closed {}", by(side)),
-        ServerEvent::StdinClosed { conn } => format!("process {conn} sees its stdin close"),
-        ServerEvent::Signalled { conn, signal, target } => {
+        ServerEvent::Closed { conn, by: side, .. } => format!("{noun} {conn} is closed {}", by(side)),
+        ServerEvent::StdinClosed { conn, .. } => format!("process {conn} sees its stdin close"),
+        ServerEvent::Signalled { conn, signal, target, .. } => {
             format!("process {conn} gets SIG{} ({})", terse(signal).to_uppercase(), terse(target))
         }
         ServerEvent::Exited { conn, exit: Exit::Status(status), .. } => {
@@ -113,12 +113,14 @@ fn at_server(event: &ServerEvent, case: &Case, target: Target) -> String {
         ServerEvent::Exited { conn, exit: Exit::Signal(signal), .. } => {
             format!("process {conn} dies of SIG{}", terse(signal).to_uppercase())
         }
-        ServerEvent::SessionStarted { session } => format!("session {session} starts"),
-        ServerEvent::SessionEnded { session, by: side } => format!("session {session} is ended {}", by(side)),
+        ServerEvent::SessionStarted { session, .. } => format!("session {session} starts"),
+        ServerEvent::SessionEnded { session, by: side, .. } => {
+            format!("session {session} is ended {}", by(side))
+        }
         ServerEvent::Received(received) => request(received),
         ServerEvent::Responded(responded) => response(responded),
         ServerEvent::Sent(sent) => reply(sent),
-        ServerEvent::StreamEnded { exchange, by: side, complete } => {
+        ServerEvent::StreamEnded { exchange, by: side, complete, .. } => {
             format!(
                 "the stream of x{exchange} is ended {}{}",
                 by(side),
@@ -128,7 +130,7 @@ fn at_server(event: &ServerEvent, case: &Case, target: Target) -> String {
         ServerEvent::ToolRan { tool, token, .. } => {
             format!("runs {tool} for {}", token.as_deref().unwrap_or("?"))
         }
-        ServerEvent::ToolsChanged { tools } => format!("now has the tools [{}]", tools.join(", ")),
+        ServerEvent::ToolsChanged { tools, .. } => format!("now has the tools [{}]", tools.join(", ")),
         ServerEvent::Violation(violation) => format!("sees a broken rule: {}", violation.detail),
         ServerEvent::Grant { grant, outcome, .. } => format!("OAuth {}: {}", terse(grant), terse(outcome)),
         ServerEvent::Fired(fired) => {

@@ -182,7 +182,7 @@ impl Service {
         for entry in &fresh {
             self.last_event = Instant::now();
             match (&entry.event, &mut self.phase) {
-                (Event::Server(ServerEvent::Opened { conn }), _) => _ = self.connections.insert(*conn),
+                (Event::Server(ServerEvent::Opened { conn, .. }), _) => _ = self.connections.insert(*conn),
                 (Event::Server(ServerEvent::Closed { conn, .. }), _) => _ = self.connections.remove(conn),
                 (Event::Server(ServerEvent::Fired(fired)), Phase::Faults { until })
                     if self.awaited.remove(&fired.fault) =>

@@ -130,9 +130,9 @@ impl Draft<'_> {
             _ => return None,
         };
         Some(match event {
-            ServerEvent::Opened { conn }
+            ServerEvent::Opened { conn, .. }
             | ServerEvent::Closed { conn, .. }
-            | ServerEvent::StdinClosed { conn }
+            | ServerEvent::StdinClosed { conn, .. }
             | ServerEvent::Signalled { conn, .. }
             | ServerEvent::Exited { conn, .. } => Life::Connection(*conn),
             ServerEvent::Sent(sent) => Life::Connection(sent.conn),
@@ -145,7 +145,7 @@ impl Draft<'_> {
                 Life::Connection(*self.carriers.get(&(entry.at, *exchange))?)
             }
             // On stdio a session is a process, which has its bar already.
-            ServerEvent::SessionStarted { session } | ServerEvent::SessionEnded { session, .. }
+            ServerEvent::SessionStarted { session, .. } | ServerEvent::SessionEnded { session, .. }
                 if !self.is_stdio(entry) =>
             {
                 Life::Session(*session)
@@ -171,11 +171,11 @@ impl Draft<'_> {
                 ("app", format!("#{} {what}", asked.id), tone)
             }
             Event::State(state) => ("client", state.clone(), tone_of(state)),
-            Event::Server(ServerEvent::Opened { conn }) => {
+            Event::Server(ServerEvent::Opened { conn, .. }) => {
                 let noun = if self.is_stdio(start) { "process" } else { "socket" };
                 ("wire", format!("{noun} {conn}"), "busy")
             }
-            Event::Server(ServerEvent::SessionStarted { session }) => {
+            Event::Server(ServerEvent::SessionStarted { session, .. }) => {
                 ("server", format!("session {session}"), "quiet")
             }
             Event::Network { fault, .. } => ("fault", format!("network {fault}"), "fault"),
