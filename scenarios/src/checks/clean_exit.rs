@@ -57,7 +57,7 @@ fn lives(run: &Run<'_>, target: Target) -> BTreeMap<u64, Life> {
     let mut lives = BTreeMap::new();
     for (at, event) in run.server_events(target, 0) {
         match event {
-            ServerEvent::Opened { conn } => {
+            ServerEvent::Opened { conn, .. } => {
                 _ = lives.insert(*conn, Life { opened: at, used: at, closed: None, deaf: false })
             }
             ServerEvent::Received(received) => {
@@ -111,7 +111,7 @@ fn survivors(
     for (&conn, life) in lives.iter().filter(|(_, life)| life.opened < until && life.used < until) {
         let Some(stay) = overstay(run, life, closed).map(length) else { continue };
         let farewells = run.server_events(target, asked).filter_map(|(at, event)| match event {
-            ServerEvent::StdinClosed { conn: its }
+            ServerEvent::StdinClosed { conn: its, .. }
             | ServerEvent::Signalled { conn: its, .. }
             | ServerEvent::Exited { conn: its, .. } => (*its == conn).then_some(at),
             _ => None,

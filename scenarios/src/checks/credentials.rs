@@ -93,7 +93,7 @@ impl<'a> Wallet<'a> {
             // Closing or moving may cut a refresh short.
             Event::Asked(asked) if matches!(asked.op, Verb::Close | Verb::Reconfigure) => self.lose_answer(),
             Event::Login {} => self.login(at, findings),
-            Event::Server(ServerEvent::Grant { exchange, grant, outcome }) => {
+            Event::Server(ServerEvent::Grant { exchange, grant, outcome, .. }) => {
                 self.grant(at, self.run.exchange(self.target, *exchange), (*grant, *outcome), findings);
             }
             Event::Server(ServerEvent::Fired(fired)) => {

@@ -81,7 +81,7 @@ fn catalogue(run: &Run<'_>, target: Target, findings: &mut Findings) {
 
     let changes = run.server_events(server, 0).take_while(|(index, _)| *index < at);
     let change = changes.filter_map(|(index, event)| match event {
-        ServerEvent::ToolsChanged { tools } => Some((index, tools.clone())),
+        ServerEvent::ToolsChanged { tools, .. } => Some((index, tools.clone())),
         _ => None,
     });
     let change = change.last();

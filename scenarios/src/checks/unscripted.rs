@@ -11,7 +11,7 @@ use super::{
     Check, Coverage, Finding, Findings, Judge, Level, Verdict, bounds, contained, credentials, paced,
     protocol,
     run::{Exchange, Run},
-    verdict::unfired,
+    verdict::{needs_optional_behaviour, unfired},
 };
 use crate::{
     history::{History, Stage, terse},
@@ -50,7 +50,7 @@ pub(super) fn doubt(run: &Run<'_>, main: &Coverage, findings: &[Finding]) -> Opt
         format!("`{}` may be broken, but the server cannot see what the application asked for", finding.check)
     } else if let Some((_, fault)) = unfired(run) {
         let words = format!("`{}` when `{}`", terse(&fault.action), terse(&fault.when));
-        if fault.needs_optional_behaviour() && is_calm && works_after_the_faults(run) {
+        if needs_optional_behaviour(fault) && is_calm && works_after_the_faults(run) {
             let reason = format!("the client never did the optional thing that this fault needs: {words}");
             return Some((Verdict::Skip, reason));
         }
@@ -145,7 +145,7 @@ fn clean_exit(run: &Run<'_>, findings: &mut Findings) -> Coverage {
     let mut stays = Vec::new();
     for (at, event) in run.server_events(Target::Main, 0) {
         match event {
-            ServerEvent::StdinClosed { conn } => _ = dismissed.insert(conn, at),
+            ServerEvent::StdinClosed { conn, .. } => _ = dismissed.insert(conn, at),
             ServerEvent::Closed { conn, .. } => {
                 stays.extend(dismissed.remove(conn).map(|from| (conn, from, at)))
             }

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use mcp_fault_servers::Fault;
+use mcp_fault_servers::{
+    Action, Fault,
+    fault::{On, Verb},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{CHECKS, Check, Coverage, Finding, Level, apply, run::Run, unscripted};
@@ -83,6 +86,16 @@ fn judge_run(run: &Run<'_>, fail_on: Level) -> Judgement {
     }
 }
 
+/// Whether a fault fires only if the client does something that it is free not to do: ping, probe
+/// the era, listen for notifications, resume a stream, end its session or ask for progress.
+pub(super) fn needs_optional_behaviour(Fault { when, action, .. }: &Fault) -> bool {
+    const METHODS: [&str; 4] = ["ping", "server/discover", "subscriptions/listen", "notifications/cancelled"];
+    matches!(when.on, On::Probe | On::Listen | On::Resume)
+        || matches!(when.verb, Some(Verb::Get | Verb::Delete))
+        || when.method.as_deref().is_some_and(|method| METHODS.contains(&method))
+        || matches!(action, Action::Inject(_))
+}
+
 /// Why a run with no failure is not a pass either.
 fn doubt(run: &Run<'_>, main: Coverage) -> Option<(Verdict, String)> {
     let inconclusive = |reason: String| Some((Verdict::Inconclusive, reason));
@@ -99,7 +112,7 @@ fn doubt(run: &Run<'_>, main: Coverage) -> Option<(Verdict, String)> {
         let fault_words = format!("`{}` when `{}`", terse(&fault.action), terse(&fault.when));
         return match () {
             () if run.client.is_ours() => inconclusive(format!("a fault never fired: {fault_words}")),
-            () if fault.needs_optional_behaviour() => Some((
+            () if needs_optional_behaviour(fault) => Some((
                 Verdict::Skip,
                 format!("the client never did the optional thing that this fault needs: {fault_words}"),
             )),

@@ -34,7 +34,7 @@ impl Matrix {
             if self.variant.is_some() && self.variant != variant {
                 continue;
             }
-            for transport in Transport::ALL.into_iter().filter(|each| allows(&self.transports, each)) {
+            for &transport in Transport::ALL.iter().filter(|&each| allows(&self.transports, each)) {
                 for &revision in revisions {
                     let Some(scenario) = self.fit(&version, transport, revision) else { continue };
                     let (name, variant) = (name.to_owned(), variant.clone());
@@ -162,8 +162,8 @@ impl Case {
             let plan = self.server(target);
             let transport = match plan.transport {
                 Transport::Stdio => Feature::Stdio,
-                Transport::Http => Feature::Http,
                 Transport::Sse => Feature::Sse,
+                _ => Feature::Http,
             };
             [Some(transport), plan.uses_oauth().then_some(Feature::Oauth)].into_iter().flatten()
         });
