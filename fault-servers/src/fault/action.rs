@@ -11,8 +11,8 @@ use crate::setters::is_default;
 
 /// What a fault does when it fires.
 ///
-/// In the text of an action, `{n}` stands for the number of times that it has been used, and in raw
-/// text `{id}` stands for the id of the request.
+/// In `body`, `cursor`, `line`, `raw`, an injected `message` and the names in `add`, `{n}` stands for the number of
+/// times that the action has been used. In `body`, `line` and `raw`, `{id}` stands for the id of the request.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]

@@ -44,7 +44,7 @@ impl Fault {
         Self { when, action: action.into() }
     }
 
-    /// Refuses a fault that could never fire, contradicts itself or passes a limit.
+    /// Refuses a fault that fits no transport, contradicts itself or passes a limit.
     pub fn validate(&self) -> Result<(), Invalid> {
         validate::trigger(&self.when)?;
         validate::action(&self.action)?;
