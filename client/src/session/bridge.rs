@@ -1,6 +1,14 @@
 //! Plugs our transports and the application's handlers into rmcp's service loop.
 
-use std::sync::Arc;
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicIsize, Ordering::SeqCst},
+    },
+    task::Poll,
+};
 
 use rmcp::{
     RoleClient, Service,
@@ -25,6 +33,8 @@ pub(super) struct Bridge {
     pub transport: Transport,
     pub inbox: Arc<Inbox>,
     pub incoming: mpsc::Receiver<ServerJsonRpcMessage>,
+    /// Never more than the requests that wait in rmcp's queue.
+    pub queued: Arc<AtomicIsize>,
 }
 
 impl Bridge {
@@ -53,6 +63,7 @@ impl rmcp::transport::Transport<RoleClient> for Bridge {
         &mut self,
         message: ClientJsonRpcMessage,
     ) -> impl Future<Output = Result<(), Failure>> + Send + 'static {
+        self.queued.fetch_sub(matches!(message, JsonRpcMessage::Request(_)).into(), SeqCst);
         let outgoing = self.prepare(&message);
         let (transport, inbox) = (self.transport.clone(), self.inbox.clone());
         async move {
@@ -74,11 +85,16 @@ impl rmcp::transport::Transport<RoleClient> for Bridge {
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
-        tokio::select! {
-            biased;
-            message = self.incoming.recv() => message,
-            () = self.inbox.ended() => self.incoming.try_recv().ok(),
-        }
+        let mut next = pin!(async {
+            tokio::select! {
+                biased;
+                message = self.incoming.recv() => message,
+                () = self.inbox.ended() => self.incoming.try_recv().ok(),
+            }
+        });
+        // rmcp picks at random among what is ready. Letting requests go first makes the order repeatable.
+        // No waker is needed: rmcp takes the request, and then asks again.
+        poll_fn(|cx| if self.queued.load(SeqCst) > 0 { Poll::Pending } else { next.as_mut().poll(cx) }).await
     }
 
     async fn close(&mut self) -> Result<(), Failure> {

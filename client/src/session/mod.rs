@@ -9,7 +9,10 @@ mod requests;
 
 use std::{
     convert::Infallible,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicIsize, Ordering::SeqCst},
+    },
 };
 
 use futures::{
@@ -36,6 +39,7 @@ use crate::{
     Era,
     context::{Context, lock},
     failure::{Cause, Delivery, Failure},
+    lifecycle::Report,
     transport::{Inbox, Origin, Ticket, Transport},
 };
 
@@ -44,6 +48,8 @@ pub(crate) struct Session {
     transport: Transport,
     inbox: Arc<Inbox>,
     peer: Peer<RoleClient>,
+    /// Shared with the [`Bridge`].
+    queued: Arc<AtomicIsize>,
     service: Mutex<Option<RunningService<RoleClient, Responder>>>,
     /// Set by the handshake.
     server: OnceLock<Arc<ServerPeerInfo>>,
@@ -63,7 +69,9 @@ impl Session {
         incoming: mpsc::Receiver<ServerJsonRpcMessage>,
     ) -> Self {
         let context = inbox.context.clone();
-        let bridge = Bridge { transport: transport.clone(), inbox: inbox.clone(), incoming };
+        let queued = Arc::<AtomicIsize>::default();
+        let bridge =
+            Bridge { transport: transport.clone(), inbox: inbox.clone(), incoming, queued: queued.clone() };
         let service = serve_directly(Responder(context.clone()), bridge, None);
         let (cancel, cancellations) = unbounded();
         Self {
@@ -71,6 +79,7 @@ impl Session {
             transport,
             inbox,
             peer: service.peer().clone(),
+            queued,
             service: Some(service).into(),
             server: OnceLock::new(),
             stateless_meta: OnceLock::new(),
@@ -93,12 +102,19 @@ impl Session {
     /// Follows the server's changes and sends cancellations.
     pub async fn run(&self) -> Infallible {
         let cancellations = lock(&self.cancellations).take().expect("a session runs once");
-        // A cancellation that does not arrive costs the server some work, and us nothing.
-        let cancel = cancellations
-            .for_each_concurrent(None, |it| self.peer.send_notification(it).map(drop).boxed())
-            .boxed();
+        let cancel = cancellations.for_each_concurrent(None, |it| self.send_cancellation(it).boxed()).boxed();
         futures::future::join(self.follow_changes(), cancel).await;
         std::future::pending().await
+    }
+
+    /// One that does not arrive costs the server some work, and us nothing. But its answer may be the only
+    /// sign that the session is gone.
+    async fn send_cancellation(&self, cancellation: ClientNotification) {
+        if let Err(ServiceError::TransportSend(error)) = self.peer.send_notification(cancellation).await
+            && let failure @ Failure { cause: Cause::SessionLost, .. } = unwrap_failure(error)
+        {
+            self.inbox.notices.report(Report::Failed(failure)).await;
+        }
     }
 
     /// Resolves when the child or the stream that carries the whole connection is gone.
@@ -147,12 +163,16 @@ impl Session {
         let Ok(handle) = self.peer.send_request_with_option(request, options).await else {
             return Err(self.inbox.ending().delivery(Delivery::NotSent));
         };
+        self.queued.fetch_add(1, SeqCst);
         let mut pending =
             Pending { session: self, id: Some(handle.id), token: handle.progress_token.0, ticket };
         let reply = handle.rx.await;
         pending.id = None;
         match reply {
-            Ok(Ok(ServerResult::CustomResult(CustomResult(envelope)))) => open_envelope(envelope),
+            Ok(Ok(ServerResult::CustomResult(CustomResult(envelope)))) => {
+                pending.ticket.note_reply();
+                open_envelope(envelope)
+            }
             Ok(Err(ServiceError::TransportSend(error))) => Err(unwrap_failure(error)),
             Ok(Err(ServiceError::Cancelled { .. })) => {
                 Err(Failure::new(Cause::Faulty, "the server cancelled the request"))

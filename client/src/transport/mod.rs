@@ -13,7 +13,7 @@ mod streamable;
 mod ticket;
 mod verdict;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use serde_json::Value;
@@ -27,6 +27,9 @@ pub(crate) use self::{
     ticket::{OnProgress, Origin, Ticket},
 };
 use crate::failure::{Cause, Failure};
+
+/// How long the response to a POST is still awaited once the reply has come on another stream.
+const LATE_RESPONSE: Duration = Duration::from_secs(1);
 
 /// A JSON-RPC message on its way to the server.
 #[derive(Clone)]
@@ -63,13 +66,18 @@ impl Transport {
     pub async fn send(self, outgoing: Outgoing) -> Result<(), Failure> {
         let (ticket, is_request) = (outgoing.ticket.clone(), outgoing.request_id().is_some());
         // The HTTP futures are boxed so that their size is no cost to a stdio call.
-        let (http, exchange) = match &self {
+        let (http, mut exchange) = match &self {
             Self::Stdio(stdio) => return stdio.send(outgoing).map(Ok).await,
             Self::Streamable(streamable) => (&streamable.http, streamable.send(outgoing).boxed()),
             Self::Sse(sse) => (&sse.http, sse.send(outgoing).boxed()),
         };
         if is_request {
-            return ticket.unless_abandoned(exchange).await.unwrap_or(Ok(()));
+            let outcome = ticket.unless_abandoned(&mut exchange).await;
+            if outcome.is_none() && ticket.has_reply() && matches!(self, Self::Sse(_)) {
+                // The response frees the socket for the next request, and shows that the token was taken.
+                http.context.within(LATE_RESPONSE, exchange).await;
+            }
+            return outcome.unwrap_or(Ok(()));
         }
         // Nobody gives up on a notification or a response, so it needs a deadline of its own.
         let sent = http.context.within(http.context.policy.connect_timeout, exchange).await;

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU8, Ordering::SeqCst},
+    atomic::{AtomicBool, AtomicU8, Ordering::SeqCst},
 };
 
 use http::HeaderMap;
@@ -42,6 +42,7 @@ pub(crate) struct Ticket {
     /// Extra headers, if the request goes over HTTP.
     pub headers: HeaderMap,
     state: AtomicU8,
+    replied: AtomicBool,
     abandoned: CancellationToken,
 }
 
@@ -65,6 +66,14 @@ impl Ticket {
         let written = self.state.compare_exchange(WAITING, WITHDRAWN, SeqCst, SeqCst) == Err(WRITTEN);
         self.abandoned.cancel();
         written
+    }
+
+    pub fn note_reply(&self) {
+        self.replied.store(true, SeqCst);
+    }
+
+    pub fn has_reply(&self) -> bool {
+        self.replied.load(SeqCst)
     }
 
     pub fn is_abandoned(&self) -> bool {

@@ -4,7 +4,7 @@ use super::conn::Out;
 use super::exchange::Stage;
 use super::inject::Injection;
 use super::script::{Scene, picks_client};
-use super::{Engine, Step};
+use super::{Engine, FOR_EVER, Step};
 use crate::event::{Fired, Side};
 use crate::fault::{Action, Cut, How, Mutate, Override, Stall, Stalled};
 use crate::{Event, Exit, Fault, Hangup, Signal, Span};
@@ -171,7 +171,7 @@ impl Engine {
     }
 
     fn stall(&mut self, stall: &Stall, scene: &Scene) {
-        let until = self.deadline(stall.lasting);
+        let until = if stall.permanent { FOR_EVER } else { self.deadline(stall.lasting) };
         let open = scene.exchange.and_then(|id| self.exchanges.get_mut(&id));
         match (stall.what, open, scene.session) {
             (Stalled::Reply | Stalled::Headers, Some(exchange), _) => {

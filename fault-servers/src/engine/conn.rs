@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use super::process::Group;
 use super::script::Scene;
 use super::stream::Response;
-use super::{Engine, Step, next};
+use super::{Engine, FOR_EVER, Step, UNTIL_CALM, next};
 use crate::event::Side;
 use crate::fault::{Action, Cut, On, limits};
 use crate::wire::frame::Framing;
@@ -317,7 +317,7 @@ impl Engine {
         let Some(conn) = self.conns.get_mut(&id).filter(|conn| !conn.closing) else { return };
         let before = conn.hold.unwrap_or(Hold { until, reads });
         conn.hold = Some(Hold { until: until.max(before.until), reads: reads && before.reads });
-        if until != Duration::MAX {
+        if until < UNTIL_CALM {
             self.schedule_at(until, Step::Release(id));
         }
     }
@@ -337,15 +337,14 @@ impl Engine {
         }
     }
 
-    /// Lifts the holds that would have ended anyway, and drops whatever was held for good.
+    /// Lifts the holds that would have ended anyway, and drops whatever was held until calm.
     pub(super) fn end_holds(&mut self) {
         self.end_session_holds();
         for id in self.conn_ids(Conn::is_held) {
-            if self.conns.get(&id).and_then(|conn| conn.hold).is_some_and(|hold| hold.until == Duration::MAX)
-            {
-                self.cut_conn(id, &Cut::default());
-            } else {
-                self.lift_hold(id);
+            match self.conns.get(&id).and_then(|conn| conn.hold).map(|hold| hold.until) {
+                Some(FOR_EVER) => {}
+                Some(UNTIL_CALM) => self.cut_conn(id, &Cut::default()),
+                _ => self.lift_hold(id),
             }
         }
     }

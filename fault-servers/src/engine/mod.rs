@@ -42,6 +42,10 @@ use crate::oauth::Authority;
 use crate::tools::Tools;
 use crate::{Event, Fault, Revision, Settings, Span, Transport};
 
+/// The end of a hold that lasts as long as the faults, and of one that outlasts them.
+const UNTIL_CALM: Duration = Duration::from_secs(u64::MAX);
+const FOR_EVER: Duration = Duration::MAX;
+
 pub(crate) type Observer = Box<dyn FnMut(Event) + Send>;
 
 pub(crate) struct Engine {
@@ -213,7 +217,7 @@ impl Engine {
 
     /// When something that lasts this long will end. `None` is never.
     fn deadline(&self, lasting: Option<Span>) -> Duration {
-        lasting.map_or(Duration::MAX, |lasting| self.now + lasting.duration())
+        lasting.map_or(UNTIL_CALM, |lasting| self.now + lasting.duration())
     }
 
     fn emit(&mut self, event: Event) {

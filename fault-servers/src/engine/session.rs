@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::resume::{Logged, StreamId};
 use super::rules::SessionConduct;
 use super::send::Outgoing;
-use super::{Engine, Step, next};
+use super::{Engine, FOR_EVER, Step, UNTIL_CALM, next};
 use crate::event::Side;
 use crate::fault::Cut;
 use crate::wire::rpc;
@@ -108,7 +108,7 @@ impl Engine {
 
     pub(super) fn hold_session(&mut self, id: u64, until: Duration) {
         // A shared session has no successor that a client could ask for, so new sockets get one.
-        let retires = until == Duration::MAX && self.shared_session.take_if(|shared| *shared == id).is_some();
+        let retires = until >= UNTIL_CALM && self.shared_session.take_if(|shared| *shared == id).is_some();
         let Some(session) = self.sessions.get_mut(&id) else { return };
         session.held_until = session.held_until.max(until);
         let busy = |conn: &super::Conn| retires || conn.response.is_some() || conn.group.is_some();
@@ -123,7 +123,7 @@ impl Engine {
     pub(super) fn end_session_holds(&mut self) {
         let mut lost = Vec::new();
         for (id, session) in &mut self.sessions {
-            if std::mem::take(&mut session.held_until) == Duration::MAX {
+            if session.held_until != FOR_EVER && std::mem::take(&mut session.held_until) == UNTIL_CALM {
                 lost.push(*id);
             }
         }

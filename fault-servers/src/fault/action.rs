@@ -107,9 +107,12 @@ pub struct Stall {
     /// stalled connection or session is dropped when the faults end.
     #[serde(rename = "for", skip_serializing_if = "is_default")]
     pub lasting: Option<Span>,
+    /// The connection or session stays stalled even when the faults end, so only a new one works.
+    #[serde(skip_serializing_if = "is_default")]
+    pub permanent: bool,
 }
 
-setters!(Stall { what: Stalled, lasting: Span });
+setters!(Stall { what: Stalled, lasting: Span, permanent: bool });
 
 /// The things that can stall.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -77,6 +77,11 @@ pub(super) fn action(action: &Action) -> Result<(), Invalid> {
         Action::Cut(cut) => {
             ensure(cut.status == 0 || cut.how == How::Exit, "`status` needs `how = \"exit\"`")
         }
+        Action::Stall(stall) => ensure(
+            !stall.permanent
+                || (stall.lasting.is_none() && matches!(stall.what, Stalled::Connection | Stalled::Session)),
+            "`permanent` needs `what = \"connection\"` or `\"session\"`, and no `for`",
+        ),
         Action::Override(reply) => overriding(reply),
         Action::Reshape(shape) => reshape(shape),
         Action::Inject(extra) => inject(extra),

@@ -5,13 +5,13 @@ use std::{collections::BTreeMap, time::Duration};
 use mcp_fault_servers::{Action, Event as ServerEvent, fault::Stalled};
 
 use super::{
-    Coverage, Findings, Level,
+    Coverage, Findings, Level, attempts,
     bounds::CLEAN_UP,
     run::{Operation, Run},
 };
 use crate::{
     history::{Event, Stage},
-    scenario::{Target, Verb},
+    scenario::{ConfigEntry, Target, Verb},
     text::{length, plural},
 };
 
@@ -34,6 +34,7 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
         if run.is_stdio(target) {
             superseded(run, &lives, findings);
         }
+        watched |= while_disabled(run, target, findings);
         let client = if run.case.scenario.is_pool() { target } else { Target::Main };
         let opens_or_closes =
             |op: &&Operation<'_>| op.target == client && matches!(op.verb(), Verb::Connect | Verb::Close);
@@ -98,6 +99,25 @@ fn superseded(run: &Run<'_>, lives: &BTreeMap<u64, Life>, findings: &mut Finding
             findings.add("abandoned", Level::Practice, message, evidence);
         }
     }
+}
+
+/// Nothing is started for an entry that is switched off. Returns whether one was, for long enough to tell.
+fn while_disabled(run: &Run<'_>, target: Target, findings: &mut Findings) -> bool {
+    let edits =
+        |op: &&Operation<'_>| op.target == target && matches!(op.verb(), Verb::Connect | Verb::Reconfigure);
+    let mut watched = false;
+    for off in run.controls().filter(edits).filter(|op| op.request.entry == ConfigEntry::Disabled) {
+        let on =
+            run.controls().filter(edits).find(|op| op.asked > off.asked).map_or(run.last(), |op| op.asked);
+        let quiet = run.first_after(run.time(off.asked) + CLEAN_UP)..on;
+        watched |= !quiet.is_empty();
+        if let Some(knock) = attempts::knocks(run, target).into_iter().find(|knock| quiet.contains(knock)) {
+            let since = length(run.between(off.asked, knock));
+            let message = format_args!("the client tried to connect {since} after its entry was disabled");
+            findings.add("disabled", Level::Practice, message, [off.asked, knock]);
+        }
+    }
+    watched
 }
 
 fn survivors(
@@ -212,7 +232,10 @@ mod tests {
     use serde_json::json;
 
     use super::super::{Check, story::*};
-    use crate::history::{Event, Stage, Usage};
+    use crate::{
+        history::{Asked, Event, Stage, Usage},
+        scenario::{ConfigEntry, Verb},
+    };
 
     #[test]
     fn a_child_must_be_gone_soon_after_the_close() {
@@ -243,6 +266,21 @@ mod tests {
             let get = story.connect().server(json!({"type": "opened", "conn": 1})).get(None);
             story.server(json!({"type": "responded", "exchange": get, "status": 200, "stream": streams}));
             story.close().wait(40_000).end().assert_finds(Check::CleanExit, found);
+        }
+    }
+
+    #[test]
+    fn a_disabled_entry_is_left_alone_until_it_is_edited_again() {
+        let edit = |entry| Asked { op: Verb::Reconfigure, entry, ..Asked::default() };
+        let late: &[&str] = &["16s after its entry was disabled"];
+        for (wait, mended, found) in [(15_000, false, &[][..]), (16_000, false, late), (16_000, true, &[])] {
+            let mut story = Story::stdio();
+            story.ask(edit(ConfigEntry::Disabled));
+            story.wait(wait);
+            if mended {
+                story.ask(edit(ConfigEntry::Right));
+            }
+            story.refuse().end().assert_finds(Check::CleanExit, found);
         }
     }
 

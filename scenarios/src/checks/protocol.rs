@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use mcp_fault_servers::{
     Action, Event as ServerEvent, Revision, Transport,
-    event::{self, Message, Sent, Side},
+    event::{self, Message, Responded, Sent, Side},
     fault::{Mutate, Stalled},
 };
 
@@ -16,13 +16,15 @@ use super::{
 };
 use crate::{
     adapter::protocol::ErrorKind,
-    history::{Event, Outcome},
+    history::{Event, Outcome, token_owner},
     scenario::Target,
     text::length,
 };
 
 /// How long a client has to answer a ping, to cancel a request, or to take note of a lost session.
 const GRACE: Duration = Duration::from_secs(5);
+/// Two things that are this close may have crossed on the wire.
+const CROSSING: Duration = Duration::from_millis(100);
 
 pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
     for &target in run.case.servers() {
@@ -54,9 +56,10 @@ fn lost_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
         return;
     }
     let mut told = BTreeMap::new();
-    for request in run.exchanges(target).filter(|it| it.method().is_some() && request_id(it).is_some()) {
+    for request in run.exchanges(target).filter(|it| it.method().is_some()) {
         let Some(session) = request.received.session else { continue };
-        if let Some(&at) = told.get(&session).filter(|&&at| run.between(at, request.at) > GRACE) {
+        let is_late = |&&at: &&usize| request_id(request).is_some() && run.between(at, request.at) > GRACE;
+        if let Some(&at) = told.get(&session).filter(is_late) {
             let message = format_args!(
                 "the client still used its session {} after a 404 said that it was gone",
                 length(run.between(at, request.at))
@@ -66,10 +69,25 @@ fn lost_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
                 .add("session-kept", Level::Must, message, evidence)
                 .cite(run.page("basic/transports", ""));
         }
-        if let Some((at, _)) = request.responded.filter(|(_, responded)| responded.status == 404) {
-            told.entry(session).or_insert(at);
+        let is_news = |&(at, responded): &(usize, &Responded)| {
+            responded.status == 404 && !told.contains_key(&session) && !may_be_unread(run, request, at)
+        };
+        if let Some((at, _)) = request.responded.filter(is_news) {
+            told.insert(session, at);
         }
     }
+}
+
+/// Whether the client may have stopped waiting just before the response at entry `responded` reached it.
+fn may_be_unread(run: &Run<'_>, request: &Exchange<'_>, responded: usize) -> bool {
+    let token = request.received.message.as_ref().and_then(|message| message.token.as_deref());
+    if let Some(call) = token.and_then(token_owner).and_then(|id| run.op(id)) {
+        return gave_up(run, call).is_some_and(|at| run.between(responded, at) <= CROSSING);
+    }
+    let window = request.at..run.first_after(run.time(responded) + CROSSING);
+    events_in(run, request.target, window).any(
+        |event| matches!(event, ServerEvent::Closed { conn, by: Side::Client, .. } if *conn == request.received.conn),
+    )
 }
 
 /// A stream is over once it has delivered its reply.
@@ -269,6 +287,21 @@ mod tests {
             let refused =
                 in_session(&mut story, 1, verb, if verb == "GET" { Value::Null } else { ping.clone() });
             in_session(story.status(refused, 404, None).wait(wait), session, "POST", ping);
+            story.assert_finds(Protocol, expected);
+        }
+    }
+
+    #[test]
+    fn a_404_counts_only_if_the_client_stayed_to_read_it() {
+        for (stays, expected) in [(100, &[][..]), (101, &["still used its session"])] {
+            let mut story = Story::http();
+            let ping = json!({"id": 1, "method": "ping"});
+            let refused = in_session(&mut story, 1, "POST", ping.clone());
+            story
+                .status(refused, 404, None)
+                .wait(stays)
+                .server(json!({"type": "closed", "conn": 0, "by": "client"}));
+            in_session(story.wait(60_000), 1, "POST", ping);
             story.assert_finds(Protocol, expected);
         }
     }

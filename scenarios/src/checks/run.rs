@@ -164,6 +164,10 @@ impl<'a> Run<'a> {
         self.ops.values()
     }
 
+    pub fn op(&self, id: u64) -> Option<&Operation<'a>> {
+        self.ops.get(&id)
+    }
+
     pub fn controls(&self) -> impl Iterator<Item = &Operation<'a>> {
         self.controls.iter().map(|id| &self.ops[id])
     }

@@ -138,11 +138,9 @@ fn doubt(run: &Run<'_>, main: Coverage) -> Option<(Verdict, String)> {
 
 /// Whether the client ever did real work: a tool ran for it, or, where there are no tools, the server answered it.
 fn worked(run: &Run<'_>) -> bool {
-    if run.case.server(Target::Main).settings.tools && !run.case.locks_out(Target::Main) {
-        run.calls().any(|op| op.succeeded() && run.arrivals(op).any(|exchange| exchange.ran.is_some()))
-    } else {
-        run.exchanges(Target::Main).any(|exchange| exchange.served().is_some())
-    }
+    let can_call = run.case.server(Target::Main).settings.tools && !run.case.locks_out(Target::Main);
+    run.calls().any(|op| op.succeeded() && run.arrivals(op).any(|exchange| exchange.ran.is_some()))
+        || (!can_call && run.exchanges(Target::Main).any(|exchange| exchange.served().is_some()))
 }
 
 pub(super) fn unfired<'a>(run: &Run<'a>) -> Option<(Target, &'a Fault)> {

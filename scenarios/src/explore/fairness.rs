@@ -98,6 +98,8 @@ fn has_time_to_spare(scenario: &Scenario, step: &Step) -> bool {
 pub(super) fn is_harmless(fault: &Fault, transport: Transport, revision: Revision) -> bool {
     let when = &fault.when;
     let on_ping = when.on == On::Probe && !revision.is_stateless();
+    // A server of the handshake era owes no answer to this.
+    let on_discover = when.method.as_deref() == Some("server/discover") && !revision.is_stateless();
     // On HTTP+SSE that stream is the session itself.
     let on_optional_stream = when.on == On::Listen && transport == Transport::Http;
     let harmless = match &fault.action {
@@ -111,8 +113,8 @@ pub(super) fn is_harmless(fault: &Fault, transport: Transport, revision: Revisio
         }
         Action::Corrupt(how) => *how == Corrupt::Duplicated && transport == Transport::Stdio,
         Action::Stall(stall) => {
-            let ignores_ping = on_ping && stall.what == Stalled::Reply && when.bytes.is_none();
-            ignores_ping || (stall.what == Stalled::Reply && stall.lasting.is_some_and(|pause| pause <= BLIP))
+            let ignores = (on_ping || on_discover) && stall.what == Stalled::Reply && when.bytes.is_none();
+            ignores || (stall.what == Stalled::Reply && stall.lasting.is_some_and(|pause| pause <= BLIP))
         }
         Action::Override(reply) => {
             let unsupported = reply.error.as_ref().is_some_and(|error| error.code == -32601);

@@ -4,14 +4,16 @@ use std::{
     collections::BTreeSet,
     hash::{DefaultHasher, Hash, Hasher},
     path::Path,
+    sync::Arc,
 };
 
 use super::{Explorer, render, shrink::shrink};
 use crate::{
+    adapter::reference::Reference,
     checks::{self, Check, Verdict},
     history::terse,
     interrupt,
-    runner::Judged,
+    runner::{Client, Judged, Runner},
     scenario::{Case, Scenario, ScenarioFile},
     text::{clip, printable},
 };
@@ -122,20 +124,34 @@ impl Explorer<'_> {
 
     fn reduce(&self, symptom: &Symptom, suspect: &Suspect) -> Find {
         let budget = if self.runner.client.is_live() { SHRINK_BUDGETS.1 } else { SHRINK_BUDGETS.0 };
-        let (mut last, mut entries) = (None, 0);
+        let (mut last, mut entries, mut passable) = (None, 0, false);
         let shrunk = shrink(suspect.scenario.clone(), budget, |candidate| {
             let may_run = entries < SHRINK_ENTRIES && !interrupt::is_requested();
             let judged = may_run.then(|| self.runner.run(&self.case("", candidate)));
             entries +=
                 judged.iter().flat_map(|judged| &judged.history).map(|it| it.entries.len()).sum::<usize>();
-            let shown = judged.filter(|judged| symptom.message(judged).is_some());
-            shown.map(|judged| last = Some(judged)).is_some()
+            let Some(shown) = judged.filter(|judged| symptom.message(judged).is_some()) else { return false };
+            let is_passable = self.is_passable(symptom, candidate);
+            let adopted = is_passable || !passable;
+            if adopted {
+                (last, passable) = (Some(shown), is_passable);
+            }
+            adopted
         });
         let mut judged = last.unwrap_or_else(|| suspect.judged.clone());
         let file = self.write_up(symptom, suspect.number, shrunk, &judged);
         let case = self.case(&file.name, &file.scenario);
         judged.history.iter_mut().for_each(|history| history.case = case.clone());
         Find { file, case, judged, alike: 0 }
+    }
+
+    /// Whether a sound client would pass the file. One in which its faults never fire would be no regression test.
+    fn is_passable(&self, symptom: &Symptom, scenario: &Scenario) -> bool {
+        let Symptom::Broke(check, _) = symptom else { return false };
+        let case = self.case("", &Scenario { check: *check, ..scenario.clone() });
+        let client = Client::Simulated(Arc::new(Reference::default()));
+        Runner { client, skip: true, fail_on: self.runner.fail_on }.run(&case).judgement.verdict
+            == Verdict::Pass
     }
 
     fn write_up(

@@ -95,9 +95,11 @@ impl Flawed {
         let mut may_retry = true;
         loop {
             let sent = self.access_token();
-            let bearer =
-                sent.as_ref().and_then(|token| HeaderValue::try_from(format!("Bearer {token}")).ok());
-            exchange.request.headers_mut().extend(bearer.map(|bearer| (header::AUTHORIZATION, bearer)));
+            if let Some(Ok(bearer)) =
+                sent.as_ref().map(|token| HeaderValue::try_from(format!("Bearer {token}")))
+            {
+                exchange.request.headers_mut().insert(header::AUTHORIZATION, bearer);
+            }
             let response = exchange.send().await?;
             let is_refused = response.status() == StatusCode::UNAUTHORIZED;
             if !(is_refused && may_retry && self.renew(sent, &exchange).await) {

@@ -7,7 +7,7 @@ use std::{
     sync::{
         Arc, Once,
         atomic::{AtomicU64, Ordering},
-        mpsc::{self, RecvTimeoutError},
+        mpsc::{self, RecvTimeoutError, Sender},
     },
     thread,
     time::Duration,
@@ -17,6 +17,7 @@ use std::{
 const PATIENCE_BEATS: u32 = 100;
 const BEAT: Duration = Duration::from_millis(100);
 const STACK_BYTES: usize = 16 << 20;
+const FATAL_PANIC: &str = "panic in a destructor during cleanup";
 
 /// How a run went wrong, other than by breaking a check.
 pub(super) enum Mishap {
@@ -27,7 +28,8 @@ pub(super) enum Mishap {
 }
 
 thread_local! {
-    static GUARDED: Cell<bool> = const { Cell::new(false) };
+    /// Where a guarded thread reports its end.
+    static GUARD: RefCell<Option<Sender<Option<Mishap>>>> = const { RefCell::new(None) };
     static IN_HARNESS: Cell<bool> = const { Cell::new(false) };
     static PANIC: RefCell<Option<Mishap>> = const { RefCell::new(None) };
 }
@@ -49,9 +51,9 @@ pub(super) fn guarded(work: impl FnOnce(&Pulse) + Send + 'static) -> Result<(), 
     let (pulse, (report, reports)) = (Pulse::default(), mpsc::channel());
     let watched = pulse.clone();
     let spawned = thread::Builder::new().name("simulation".into()).stack_size(STACK_BYTES).spawn(move || {
-        GUARDED.set(true);
+        GUARD.set(Some(report));
         let _ = panic::catch_unwind(AssertUnwindSafe(|| work(&pulse)));
-        let _ = report.send(PANIC.take());
+        report_end();
     });
     spawned.map_err(|error| Mishap::HarnessPanicked(format!("cannot start a thread: {error}")))?;
     // Beats are counted, not timed, so that a suspended laptop accuses nobody.
@@ -69,6 +71,10 @@ pub(super) fn guarded(work: impl FnOnce(&Pulse) + Send + 'static) -> Result<(), 
         }
     }
     Err(Mishap::Stuck)
+}
+
+fn report_end() {
+    GUARD.with_borrow(|guard| guard.iter().for_each(|guard| _ = guard.send(PANIC.take())));
 }
 
 /// Marks `future` as ours, so that a panic in it is not blamed on the client.
@@ -91,7 +97,7 @@ fn install_hook() {
     INSTALLED.call_once(|| {
         let usual = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            if !GUARDED.get() {
+            if GUARD.with_borrow(Option::is_none) {
                 return usual(info);
             }
             // The file's name without its folders: a history is the same on every machine.
@@ -106,6 +112,14 @@ fn install_hook() {
                 Mishap::ClientPanicked(message)
             };
             PANIC.with_borrow_mut(|first| _ = first.get_or_insert(mishap));
+            // Rust is about to abort the process. It takes no bad client: after one task's panic, tokio drops the
+            // others in a state in which each wake-up panics. So this thread is left behind.
+            if info.payload_as_str() == Some(FATAL_PANIC) {
+                report_end();
+                loop {
+                    thread::park();
+                }
+            }
         }));
     });
 }

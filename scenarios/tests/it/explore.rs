@@ -34,8 +34,8 @@ fn a_bug_is_shrunk_to_a_short_file_that_fails_again_and_only_for_its_client() {
 #[cfg(tokio_unstable)]
 fn what_is_found_does_not_depend_on_the_number_of_jobs() {
     let (one, three) = (Scratch::new(), Scratch::new());
-    one.chaos(&format!("explore {BUGGY} --runs 301 --jobs 1 --out out"), 1);
-    three.chaos(&format!("explore {BUGGY} --runs 301 --jobs 3 --out out"), 1);
+    one.chaos("explore --client mutant:ignores-pings --runs 301 --jobs 1 --out out", 1);
+    three.chaos("explore --client mutant:ignores-pings --runs 301 --jobs 3 --out out", 1);
     assert_eq!(one.files("out/found"), three.files("out/found"));
     for report in ["out/report.json", "out/exploration.json"] {
         assert_eq!(one.read(report), three.read(report));

@@ -19,6 +19,15 @@ const BLOCKS_ITS_THREAD: u8 = 5;
 const AWAITS_FOR_EVER: u8 = 6;
 const INVENTS: u8 = 7;
 const TIMES_ITS_SLEEPS: u8 = 8;
+const PANICS_WHILE_PANICKING: u8 = 9;
+
+struct Bomb;
+
+impl Drop for Bomb {
+    fn drop(&mut self) {
+        panic!("again");
+    }
+}
 
 /// Plain rmcp, with a quirk that shows when a call to `charge` fails, as in `child-exit-mid-call`.
 struct Quirky<const QUIRK: u8> {
@@ -52,6 +61,10 @@ impl<const QUIRK: u8> Subject for Quirky<QUIRK> {
             _ if result.is_ok() => {}
             PANICS => panic!("on purpose"),
             PANICS_IN_A_TASK => _ = tokio::spawn(async { panic!("on purpose") }).await,
+            PANICS_WHILE_PANICKING => {
+                let _bomb = Bomb;
+                panic!("on purpose")
+            }
             YIELDS_FOR_EVER => loop {
                 tokio::task::yield_now().await;
             },
@@ -111,6 +124,7 @@ fn timers_that_were_never_declared_fire_at_most_two_percent_late() {
 fn a_panic_fails_its_run() {
     assert_fails_alone::<PANICS>(Check::Contained, "on purpose");
     assert_fails_alone::<PANICS_IN_A_TASK>(Check::Contained, "on purpose");
+    assert_fails_alone::<PANICS_WHILE_PANICKING>(Check::Contained, "on purpose");
 }
 
 #[test]

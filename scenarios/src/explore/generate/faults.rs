@@ -16,7 +16,7 @@ use crate::{
         dice::{later, ms, secs},
         fairness,
     },
-    scenario::{NetworkFault, NetworkKind, Verb},
+    scenario::{NetworkFault, NetworkKind, Step, Verb},
 };
 
 /// How many triggers a kind is tried with before it is taken not to fit the scenario.
@@ -43,6 +43,7 @@ pub(in crate::explore) const KINDS: &[Kind] = &[
     kind("stall headers", 2, |draw| stall(draw, Stalled::Headers)),
     kind("stall connection", 3, |draw| stall(draw, Stalled::Connection)),
     kind("stall session", 5, |draw| stall(draw, Stalled::Session)),
+    kind("stall for ever", 3, |_| Stall::default().what(Stalled::Session).permanent(true).into()),
     kind("stall reading", 2, |draw| stall(draw, Stalled::Reading)),
     kind("status 401 or 403", 4, |draw| status(draw, &[401, 401, 403]).into()),
     kind("status 4xx", 5, |draw| status(draw, &[400, 404, 404, 405, 405, 409]).into()),
@@ -62,18 +63,22 @@ pub(in crate::explore) const KINDS: &[Kind] = &[
     kind("wrong id", 2, |draw| {
         Override::default().id(draw.dice.pick(&[WrongId::String, WrongId::Unknown, WrongId::Null])).into()
     }),
-    kind("cursor", 2, |draw| Override::default().cursor(draw.dice.pick(&["", "again", "page-{n}"])).into()),
+    kind("cursor", 4, |draw| Override::default().cursor(draw.dice.pick(&["", "again", "page-{n}"])).into()),
     kind("malformed reply", 2, malformed),
     kind("corrupt", 3, |draw| {
         Action::Corrupt(draw.dice.pick(&[Corrupt::Truncated, Corrupt::InvalidUtf8, Corrupt::Duplicated]))
     }),
     kind("deep nesting", 1, |_| Action::Corrupt(Corrupt::DeeplyNested)),
     kind("reshape", 4, reshape),
+    kind("huge reply", 2, |_| Reshape::default().pad(2_500_000).into()),
     kind("notification", 5, |draw| {
         let notice =
             [Notice::ToolsChanged, Notice::ToolsChanged, Notice::Progress, Notice::Log, Notice::Ping];
         let notice = draw.dice.pick(&notice);
         repeated(draw, Inject::default().notify(notice))
+    }),
+    kind("endless progress", 1, |draw| {
+        Inject::default().notify(Notice::Progress).every(draw.period().min(secs(4))).into()
     }),
     kind("stray message", 2, |draw| {
         let message = draw.dice.pick(&[
@@ -116,6 +121,10 @@ pub(in crate::explore) const KINDS: &[Kind] = &[
             .into()
     }),
 ];
+
+fn once(when: &mut Trigger) {
+    (when.nth, when.first, when.skip, when.per_session) = (Some(1), None, 0, false);
+}
 
 fn outage(lasting: Option<Span>) -> Action {
     lasting.into_iter().fold(Outage::default(), Outage::lasting).into()
@@ -177,6 +186,26 @@ impl Draw<'_> {
                 kind = self.dice.weighted(KINDS, |kind| kind.weight);
             }
         }
+        if !gentle && !self.dice.one_in(3) {
+            self.aggravate();
+        }
+    }
+
+    /// Adds what makes one of the faults harder to notice or to mend. Chance alone seldom pairs them.
+    fn aggravate(&mut self) {
+        let Some(last) = self.scenario.faults.len().checked_sub(1) else { return };
+        let index = self.dice.between(0, last as u64) as usize;
+        let (Fault { when, action, .. }, same) = (self.scenario.faults[index].clone(), self.kinds[index]);
+        let (name, when) = match action {
+            Action::Cut(_) if self.scenario.server.event_ids => {
+                (same, Trigger::default().on(On::Resume).nth(1))
+            }
+            Action::Cut(_) | Action::Outage(_) => ("habits", Trigger::default().on(On::Connect)),
+            Action::Stall(Stall { what: Stalled::Reply, .. }) => ("endless progress", when),
+            _ => return,
+        };
+        let kind = KINDS.iter().find(|kind| kind.name == name).expect("these kinds are listed");
+        self.add_fault(kind, false, |_| when.clone());
     }
 
     /// Adds a fault of any kind that fires at this instant.
@@ -202,6 +231,7 @@ impl Draw<'_> {
                 && (!gentle || fairness::is_harmless(&fault, self.transport, self.revision))
             {
                 self.renew_credentials_after(&fault);
+                self.provoke(&fault);
                 self.scenario.faults.push(fault);
                 self.kinds.push(kind.name);
                 return true;
@@ -217,10 +247,34 @@ impl Draw<'_> {
             Action::Override(reply) if reply.cursor.is_some() && !fault.when.is_timed() => {
                 fault.when = Trigger::default().method("tools/list");
                 fault.when.nth = self.dice.sometimes(2, &[1]);
+                self.scenario.server.page_size = self.dice.pick(&[None, Some(1), Some(2)]);
+            }
+            // These are dear, so they come once.
+            Action::Reshape(shape) if shape.pad > 1_000_000 => once(&mut fault.when),
+            Action::Inject(extra) if extra.notify == Some(Notice::Progress) && extra.every.is_some() => {
+                once(&mut fault.when);
             }
             _ => {}
         }
         fault
+    }
+
+    /// A fault that waits for a call is wasted unless there is one.
+    fn provoke(&mut self, fault: &Fault) {
+        let when = &fault.when;
+        let is_met = |step: &Step| {
+            step.verb == Verb::Call && when.tool.as_deref().is_none_or(|tool| tool == step.tool())
+        };
+        if (when.tool.is_some() || when.method.as_deref() == Some("tools/call"))
+            && !self.scenario.steps.iter().any(is_met)
+        {
+            let at = self.instant();
+            let call = self.call(at);
+            self.scenario.steps.push(match when.tool.clone() {
+                None => call,
+                tool => Step { tool, takes: None, bytes: None, ..call },
+            });
+        }
     }
 
     /// The user whose credentials were taken away usually brings new ones.

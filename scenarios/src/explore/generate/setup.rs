@@ -15,7 +15,7 @@ fn safe_policies() -> [(&'static str, Vec<Value>); 16] {
     [
         ("backoff", json!(["250ms", "2s"])),
         ("backoff_max", json!(["5s", "30s"])),
-        ("first_retries", json!([0, 1, 5])),
+        ("first_retries", json!([0, 1, 4])),
         ("retries", json!([0, 1, 2, 8])),
         ("parked_max", json!(["3m"])),
         ("attempt_burst", json!([1, 3])),
@@ -60,7 +60,7 @@ impl Draw<'_> {
             server.get_stream = !dice.one_in(6);
             server.sessions = !dice.one_in(10);
             server.event_ids = server.sessions && dice.one_in(2);
-            server.retry = dice.sometimes(4, &[ms(500), secs(3)]);
+            server.retry = dice.sometimes(2, &[ms(500), secs(3), secs(10)]);
             server.session_idle = dice.sometimes(12, &[period.max(secs(10))]).filter(|_| server.sessions);
         }
     }

@@ -65,6 +65,7 @@ impl Draw<'_> {
 
     fn busy_caller(&mut self) {
         let (every, at) = (self.period(), self.instant().min(secs(10)));
+        let every = every.min(self.dice.pick(&[every, every, secs(30)]));
         let call = Step { every: Some(every), count: self.dice.sometimes(8, &[3]), ..self.call(at) };
         self.scenario.steps.push(Step { bytes: None, ..call });
     }

@@ -23,6 +23,8 @@ impl Generator {
             let moment = draw.dice.weighted(before_calm, interest).ms;
             // Just before it, the added event may cross it on the wire.
             let at = (moment + 1).saturating_sub(draw.dice.pick(&[0, 1, 1, 1, 1, 2, 3, 4]));
+            // A little after it, the client is waiting to try again.
+            let at = at + draw.dice.sometimes(5, &[20, 200]).unwrap_or_default();
             draw.disturb(ms(at.min(calm - 1)));
         }
         draw.finish()
@@ -35,6 +37,7 @@ fn interest(entry: &Entry) -> u64 {
         Event::Asked(asked) if asked.op == Verb::Close => 30,
         Event::Answered { .. } | Event::Cancelled { .. } | Event::Network { .. } => 3,
         Event::Server(ServerEvent::Fired(_) | ServerEvent::Signalled { .. } | ServerEvent::Grant { .. }) => 3,
+        Event::Server(ServerEvent::StreamEnded { complete: false, .. }) => 20,
         Event::Server(ServerEvent::Received(_) | ServerEvent::Sent(_)) => 1,
         _ => 0,
     }

@@ -10,6 +10,15 @@ use crate::explore::dice::{later, ms, secs};
 
 impl Draw<'_> {
     pub(super) fn trigger(&mut self) -> Trigger {
+        // What takes half an hour to show is a fault that meets every connection.
+        if self.calm >= secs(1_800) && self.dice.one_in(3) {
+            let early = self.dice.pick(&["tools/list", "tools/list", "tools/call"]);
+            return Trigger::default().method(early).phase(self.dice.pick(&[
+                Phase::Before,
+                Phase::Sent,
+                Phase::Sent,
+            ]));
+        }
         match self.dice.between(1, 12) {
             1..=3 => Trigger::default().at(self.instant()),
             4 => Trigger::default().every(self.period()),
@@ -25,22 +34,20 @@ impl Draw<'_> {
     /// A kind of request that the client is likely to make in this scenario.
     fn request(&mut self) -> Trigger {
         let any = Trigger::default;
-        let (server, steps) = (&self.scenario.server, &self.scenario.steps);
-        let calls = u64::from(steps.iter().any(|step| step.verb == crate::scenario::Verb::Call));
-        let charges = u64::from(steps.iter().any(|step| step.tool() == "charge"));
+        let server = &self.scenario.server;
         let oauth = u64::from(server.oauth.is_some());
         let options = [
             (4, any()),
             (3, any().on(On::Handshake)),
             (1, any().method("notifications/initialized")),
             (4, any().method("tools/list")),
-            (8 * calls, any().method("tools/call")),
-            (4 * charges, any().tool("charge")),
+            (8, any().method("tools/call")),
+            (4, any().tool("charge")),
             (if self.scenario.client.contains_key("keepalive") { 4 } else { 1 }, any().on(On::Probe)),
             (4, any().on(On::Listen)),
             (2 * u64::from(server.event_ids), any().on(On::Resume)),
             (1, any().verb(Verb::Delete)),
-            (1, any().method("server/discover")),
+            (2, any().method("server/discover")),
             (6 * oauth, any().oauth(OAuthEndpoint::Token)),
             (2 * oauth, any().oauth(OAuthEndpoint::Metadata)),
         ];
