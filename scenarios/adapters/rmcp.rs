@@ -5,7 +5,7 @@ use std::{collections::HashMap, error::Error, sync::Arc, time::Duration};
 
 use rmcp::{
     RoleClient,
-    model::{CallToolRequest, CancelledNotificationParam, ProtocolVersion, RequestId},
+    model::{CallToolRequest, CancelledNotificationParam, ProtocolVersion, RequestId, ServerResult},
     service::{ClientLifecycleMode, ClientServiceExt, PeerRequestOptions, RunningService},
     transport::{
         StreamableHttpClientTransport, TokioChildProcess,
@@ -70,7 +70,11 @@ async fn perform(request: &Value, state: &Mutex<State>) -> Fallible<Value> {
             state.lock().await.calls.insert(request["id"].clone(), call.id.clone());
             let result = call.await_response().await;
             state.lock().await.calls.remove(&request["id"]);
-            return Ok(json!(result?));
+            // As `Peer::call_tool` does, which takes no timeout.
+            let ServerResult::CallToolResult(result) = result? else {
+                return Err("unexpected response".into());
+            };
+            return Ok(json!(result));
         }
         Some("cancel") => {
             let id = state.lock().await.calls.remove(&request["target"]).ok_or("no such call")?;

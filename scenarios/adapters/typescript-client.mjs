@@ -23,6 +23,8 @@ const [{ Client, SSEClientTransport, StreamableHTTPClientTransport }, { StdioCli
 let client;
 /** @type {typeof client} The same, once its `connect` has succeeded. */
 let connected;
+/** @type {ReturnType<typeof transport> | undefined} While it probes the era, the client does not hold its transport. */
+let opening;
 /** @type {Map<number, AbortController>} */
 const operations = new Map();
 
@@ -48,11 +50,12 @@ function transport(server) {
 /** @param {Request} request @param {AbortSignal} signal */
 async function perform(request, signal) {
   if (request.op === "cancel") return operations.get(request.target)?.abort();
-  if (request.op === "close") return client?.close();
+  if (request.op === "close") return (client?.transport ? client : opening)?.close();
   if (request.op === "connect") {
     const identity = { name: "mcp-chaos", version: "1" };
     if (!client?.transport) client = new Client(identity, { versionNegotiation: { mode: "auto" } });
-    await client.connect(transport(request.server));
+    opening = transport(request.server);
+    await client.connect(opening);
     connected = client;
     return;
   }

@@ -82,7 +82,7 @@ say({
   protocol: 1,
   name: "typescript-sdk",
   version: version(new URL(import.meta.resolve(`${PACKAGE}/client/index.js`))),
-  features: ["stdio", "http", "sse", "cancel"],
+  features: ["stdio", "http", "sse", "cancel", "manual-paging"],
   revisions: ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"],
   honours: ["timeout_ms"],
 });

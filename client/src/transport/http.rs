@@ -139,10 +139,11 @@ impl Http {
                     Err(_) => return Ok(response),
                 }
             }
-            if status.is_success() {
-                authorizer.accepted();
-            }
             if !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+                // Any other refusal is of the request, so the token got past. A gateway's error shows nothing.
+                if !status.is_server_error() {
+                    authorizer.accepted();
+                }
                 return Ok(response);
             }
             let (head, body) = response.into_parts();

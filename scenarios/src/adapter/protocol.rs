@@ -108,6 +108,9 @@ pub enum Feature {
     Policy,
     /// Authorises with OAuth.
     Oauth,
+    /// Leaves it to the application to follow a list's cursors, so scenarios about those do not test it.
+    #[serde(rename = "manual-paging")]
+    ManualPaging,
 }
 
 impl fmt::Display for Feature {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mcp_fault_servers::{Event as ServerEvent, Transport};
+use mcp_fault_servers::{Action, Event as ServerEvent, Transport, fault::On};
 
 use super::run::{Exchange, Run};
 use crate::{history::Event, scenario::Target};
@@ -22,7 +22,9 @@ pub(super) fn knocks(run: &Run<'_>, target: Target) -> Vec<usize> {
             let fault = run.case.server(target).faults.get(fired.fault);
             transport != Transport::Stdio
                 && fired.conn.is_some()
-                && fault.is_some_and(|fault| fault.when.on == mcp_fault_servers::fault::On::Connect)
+                && fault.is_some_and(|fault| {
+                    fault.when.on == On::Connect && !matches!(fault.action, Action::Mutate(_))
+                })
         }
         Event::Server(ServerEvent::Received(received)) => {
             run.exchange(target, received.exchange).is_some_and(|exchange| opens(run, transport, exchange))

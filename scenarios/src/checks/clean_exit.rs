@@ -32,7 +32,7 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
     for &target in run.case.servers() {
         let lives = lives(run, target);
         if run.is_stdio(target) {
-            superseded(run, &lives, findings);
+            superseded(run, target, &lives, findings);
         }
         watched |= while_disabled(run, target, findings);
         let client = if run.case.scenario.is_pool() { target } else { Target::Main };
@@ -88,11 +88,21 @@ fn overstay(run: &Run<'_>, life: &Life, since: usize) -> Option<Duration> {
 }
 
 /// A process that the client has replaced and no longer talks to is ended.
-fn superseded(run: &Run<'_>, lives: &BTreeMap<u64, Life>, findings: &mut Findings) {
-    for ((conn, old), new) in lives.iter().zip(lives.values().skip(1)) {
+fn superseded(run: &Run<'_>, target: Target, lives: &BTreeMap<u64, Life>, findings: &mut Findings) {
+    for (conn, old) in lives {
+        // Two spawns may start in either order, so one that ended while `old` was in use replaced nothing.
+        let outlasts = |new: &&Life| new.closed.is_none_or(|closed| closed > old.used);
+        let Some(new) = lives.range(conn + 1..).map(|(_, life)| life).find(outlasts) else { continue };
         if let Some(stay) = overstay(run, old, new.opened.max(old.used)) {
+            let has_exited = |(_, event): (usize, &ServerEvent)| matches!(event, ServerEvent::Exited { conn: its, .. } if its == conn);
+            let in_time = |(at, _): &(usize, &ServerEvent)| run.between(new.opened, *at) <= CLEAN_UP;
+            let whose = if run.server_events(target, old.opened).take_while(in_time).any(has_exited) {
+                "a descendant of "
+            } else {
+                ""
+            };
             let message = format_args!(
-                "process {conn} was left running for {} after the client replaced it",
+                "{whose}process {conn} was left running for {} after the client replaced it",
                 length(stay)
             );
             let evidence = [old.opened, old.used, new.opened].into_iter().chain(run.cause_of(new.opened));

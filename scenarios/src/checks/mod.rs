@@ -7,6 +7,7 @@ pub(crate) mod bounds;
 mod clean_exit;
 mod contained;
 mod credentials;
+mod crossing;
 mod expect;
 mod paced;
 mod protocol;

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use mcp_fault_servers::{Event as ServerEvent, Revision, Transport};
+use mcp_fault_servers::{Event as ServerEvent, Revision, Transport, event::Side};
 
 use super::{
-    Coverage, Findings, Level, attempts,
+    Coverage, Findings, Level, attempts, crossing,
     run::{Exchange, Run},
 };
 use crate::{
@@ -55,10 +55,10 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
             retry_field(run, target, findings);
         }
     }
-    // A client that died at the first fault has no pace to judge.
-    match retried || run.case.clients().iter().any(|&target| run.survived(target)) {
+    // A client that stays dead has no pace to judge.
+    match run.case.clients().iter().any(|&target| run.survived(target)) {
         true => Coverage::Judged,
-        false if run.client.claims(Feature::Reconnect) => Coverage::Nothing,
+        false if run.client.claims(Feature::Reconnect) => Coverage::of(retried),
         false => Coverage::without_reconnect(),
     }
 }
@@ -200,17 +200,15 @@ fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
         let asked_again = run
             .ops()
             .any(|op| (told..repeat.at).contains(&op.asked) && (op.is_control() || !run.client.is_ours()));
-        // The application may have torn the connection down before the client could read the answer.
-        let unread = run.ops().any(|op| {
-            op.is_control()
-                && op.verb() != Verb::Connect
-                && run.time(op.asked).abs_diff(run.time(told)) <= TOLERANCE
-        });
+        let unread = crossing::was_interrupted(run, told) || crossing::gave_up_on(run, refused, told);
+        // Another entry may have another quota.
+        let edited =
+            run.controls().any(|op| op.verb() == Verb::Reconfigure && (told..repeat.at).contains(&op.asked));
         // The first request for a session's stream is part of connecting, and no retry.
         let for_stream = refused.method() == Some("subscriptions/listen")
             || (refused.verb() == Some("GET") && run.case.server(target).transport == Transport::Http);
         let anew = for_stream && run.fresh_starts(target).any(|start| (told..repeat.at).contains(&start));
-        if !unread && !anew && (token(repeat).is_some() || !asked_again) {
+        if !unread && !edited && !anew && (token(repeat).is_some() || !asked_again) {
             let message = format_args!(
                 "the server said to retry after {}, and the client did after {}",
                 length(wait),
@@ -241,8 +239,9 @@ fn retry_field(run: &Run<'_>, target: Target, findings: &mut Findings) {
                 else {
                     continue;
                 };
-                let Some((ended, ..)) = resumed.and_then(|&stream| run.exchange(target, stream)?.ended)
-                else {
+                // A client that leaves a stream by itself owes no pause.
+                let ended = resumed.and_then(|&stream| run.exchange(target, stream)?.ended);
+                let Some((ended, Side::Server, _)) = ended.filter(|&(ended, ..)| ended < at) else {
                     continue;
                 };
                 let waited = run.between(ended, at);

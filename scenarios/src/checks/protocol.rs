@@ -12,19 +12,13 @@ use mcp_fault_servers::{
 
 use super::{
     Coverage, Findings, Level,
-    run::{Exchange, Operation, Run},
+    crossing::{gave_up, may_be_unread},
+    run::{Exchange, Run},
 };
-use crate::{
-    adapter::protocol::ErrorKind,
-    history::{Event, Outcome, token_owner},
-    scenario::Target,
-    text::length,
-};
+use crate::{history::Event, scenario::Target, text::length};
 
 /// How long a client has to answer a ping, to cancel a request, or to take note of a lost session.
 const GRACE: Duration = Duration::from_secs(5);
-/// Two things that are this close may have crossed on the wire.
-const CROSSING: Duration = Duration::from_millis(100);
 
 pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
     for &target in run.case.servers() {
@@ -78,18 +72,6 @@ fn lost_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
     }
 }
 
-/// Whether the client may have stopped waiting just before the response at entry `responded` reached it.
-fn may_be_unread(run: &Run<'_>, request: &Exchange<'_>, responded: usize) -> bool {
-    let token = request.received.message.as_ref().and_then(|message| message.token.as_deref());
-    if let Some(call) = token.and_then(token_owner).and_then(|id| run.op(id)) {
-        return gave_up(run, call).is_some_and(|at| run.between(responded, at) <= CROSSING);
-    }
-    let window = request.at..run.first_after(run.time(responded) + CROSSING);
-    events_in(run, request.target, window).any(
-        |event| matches!(event, ServerEvent::Closed { conn, by: Side::Client, .. } if *conn == request.received.conn),
-    )
-}
-
 /// A stream is over once it has delivered its reply.
 fn finished_streams(run: &Run<'_>, target: Target, findings: &mut Findings) {
     let last_event = |exchange: &Exchange<'_>| {
@@ -120,7 +102,12 @@ fn pings(run: &Run<'_>, target: Target, findings: &mut Findings) {
             }
             _ => false,
         };
-        if !events_in(run, target, window).any(settled) && was_in_use(run, target, sent.session, at) {
+        let carrier = sent.stream.and_then(|stream| run.exchange(target, stream));
+        let unread = || carrier.is_some_and(|carrier| may_be_unread(run, carrier, at));
+        if !events_in(run, target, window).any(settled)
+            && was_in_use(run, target, sent.session, at)
+            && !unread()
+        {
             let message =
                 format_args!("the client did not answer the server's ping within {}", length(GRACE));
             findings.add("ping", Level::Must, message, [at]).cite(run.page("basic/utilities/ping", ""));
@@ -157,15 +144,6 @@ fn cancellations(run: &Run<'_>, target: Target, findings: &mut Findings) {
             findings.add("cancel-untold", Level::Practice, message, [request.at, gave_up]);
         }
     }
-}
-
-/// Where a call ended because it was cancelled or timed out.
-fn gave_up(run: &Run<'_>, op: &Operation<'_>) -> Option<usize> {
-    let (at, Outcome::Error { kind, .. }) = op.answer? else { return None };
-    let deadline = op.timeout().filter(|_| run.client.honours.contains("timeout_ms"));
-    let timed_out =
-        *kind == Some(ErrorKind::Timeout) || deadline.is_some_and(|it| run.between(op.asked, at) >= it);
-    (timed_out || op.cancelled.is_some()).then_some(at)
 }
 
 /// Whether the request was answered, refused, cut or cancelled within `window`.

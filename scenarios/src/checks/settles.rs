@@ -68,14 +68,15 @@ fn missed_failure(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Option<usize
     // A call that is safe to repeat may wait for the reconnect, but not beyond it.
     let repeatable = !op.has_side_effects() || exchange.was_declined() || run.case.revision.is_stateless();
     let soon = |&knock: &usize| knock > failure && run.between(failure, knock) <= RETRYING + told_to_wait;
-    if repeatable && let Some(knock) = attempts::knocks(run, exchange.target).into_iter().find(soon) {
-        let later = run.exchanges(exchange.target).filter(|later| later.at > knock && later.at < end);
-        let back = later
-            .filter(|later| later.method() == Some("tools/list"))
-            .filter_map(Exchange::served)
-            .next_back()?;
-        let stayed = attempts::knocks(run, exchange.target).iter().all(|&knock| knock < back || knock > end);
-        return (stayed && run.between(back, end) > PROMPTLY).then_some(failure);
+    let knocks = attempts::knocks(run, exchange.target);
+    if repeatable && knocks.iter().any(soon) {
+        let last = *knocks.iter().rfind(|&&knock| knock < end)?;
+        let later = run.exchanges(exchange.target).filter(|later| (last..end).contains(&later.at));
+        // A handshake is enough only if the client then asks for nothing that it might be waiting for.
+        let asked = later.filter(|later| later.received.message.as_ref().is_some_and(|it| it.id.is_some()));
+        let answers = asked.take_while(|later| run.between(later.at, end) > PROMPTLY).map(Exchange::served);
+        let is_back = answers.last().flatten().is_some_and(|back| run.between(back, end) > PROMPTLY);
+        return is_back.then_some(failure);
     }
     Some(failure)
 }
@@ -131,6 +132,8 @@ fn retry_field(run: &Run<'_>, exchange: &Exchange<'_>) -> Duration {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::super::{Check, story::*};
 
     #[test]
@@ -174,6 +177,23 @@ mod tests {
             story.status(exchange, 503, None).wait(1_000).refuse();
             if reconnects {
                 story.list(&["echo"]);
+            }
+            story.wait(200_000).fail(call);
+            story.assert_finds(Check::Settles, found);
+        }
+    }
+
+    #[test]
+    fn a_handshake_ends_the_reconnect_unless_a_later_request_is_unanswered() {
+        for (lists, found) in [(true, &[][..]), (false, &["after a failure that the client could see"])] {
+            let mut story = Story::http();
+            let call = story.call("echo", None);
+            let exchange = story.arrives(call);
+            story.status(exchange, 503, None).wait(1_000);
+            let handshake = story.receive(json!({"id": 1, "method": "initialize"}), json!(null));
+            story.reply(handshake, json!({"id": 1}));
+            if lists {
+                story.receive(json!({"id": 2, "method": "tools/list"}), json!(null));
             }
             story.wait(200_000).fail(call);
             story.assert_finds(Check::Settles, found);

@@ -197,7 +197,7 @@ impl Story {
 
     /// The client lists the tools, and gets these.
     pub fn list(&mut self, tools: &[&str]) -> &mut Self {
-        let exchange = self.receive(json!({"method": "tools/list"}), json!(null));
+        let exchange = self.receive(json!({"id": 1, "method": "tools/list"}), json!(null));
         self.reply(exchange, json!({"id": 1, "tools": tools}))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mcp_fault_servers::{Action, Event as ServerEvent, Transport, fault::Mutate};
+use mcp_fault_servers::{Action, Event as ServerEvent, Transport, event::Sent, fault::Mutate};
 
 use super::{
     Coverage, Findings, Level, bounds,
@@ -135,8 +135,23 @@ fn could_not_know(run: &Run<'_>, server: Target, seen: &[String], at: usize) -> 
         || run
             .exchanges(server)
             .any(|exchange| listens(exchange) && !exchange.is_oauth() && !exchange.was_declined());
+    // A stream that has died in silence is noticed late, if ever, and a garbled notice says nothing.
+    let is_wedge = |action: &Action| matches!(action, Action::Stall(stall) if stall.permanent);
+    let is_notice = |sent: &Sent| {
+        sent.message.as_ref().and_then(|it| it.method.as_deref()) == Some("notifications/tools/list_changed")
+    };
+    let mut notices = run
+        .server_events(server, since)
+        .filter_map(|(_, event)| match event {
+            ServerEvent::Sent(sent) if is_notice(sent) => Some(sent),
+            _ => None,
+        })
+        .peekable();
+    let may_be_lost = !run.is_network_sound(server)
+        || run.fired(server).any(|(.., action)| is_wedge(action))
+        || (notices.peek().is_some() && notices.all(|sent| sent.damaged));
     let began_anew = run.fresh_starts(server).any(|start| (since..at).contains(&start));
-    !(began_anew || (announced && can_hear))
+    !(began_anew || (announced && can_hear && !may_be_lost))
 }
 
 /// Whether these pages are a whole listing of just these tools.

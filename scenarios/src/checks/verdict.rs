@@ -3,8 +3,8 @@
 use std::fmt;
 
 use mcp_fault_servers::{
-    Action, Fault,
-    fault::{On, Verb},
+    Action, Fault, Span,
+    fault::{Cut, How, On, Stall, Stalled, Verb},
 };
 use serde::{Deserialize, Serialize};
 
@@ -87,13 +87,19 @@ fn judge_run(run: &Run<'_>, fail_on: Level) -> Judgement {
 }
 
 /// Whether a fault fires only if the client does something that it is free not to do: ping, probe
-/// the era, listen for notifications, resume a stream, end its session or ask for progress.
+/// the era, listen for notifications, resume a stream, end its session, ask for progress or keep an idle socket.
 pub(super) fn needs_optional_behaviour(Fault { when, action, .. }: &Fault) -> bool {
     const METHODS: [&str; 4] = ["ping", "server/discover", "subscriptions/listen", "notifications/cancelled"];
+    let hits_socket = matches!(
+        action,
+        Action::Cut(Cut { how: How::Close | How::Reset, .. })
+            | Action::Stall(Stall { what: Stalled::Connection | Stalled::Reading, .. })
+    );
     matches!(when.on, On::Probe | On::Listen | On::Resume)
         || matches!(when.verb, Some(Verb::Get | Verb::Delete))
         || when.method.as_deref().is_some_and(|method| METHODS.contains(&method))
         || matches!(action, Action::Inject(_))
+        || (hits_socket && (when.is_timed() || when.delay > Span::ZERO))
 }
 
 /// Why a run with no failure is not a pass either.

@@ -98,8 +98,10 @@ fn has_time_to_spare(scenario: &Scenario, step: &Step) -> bool {
 pub(super) fn is_harmless(fault: &Fault, transport: Transport, revision: Revision) -> bool {
     let when = &fault.when;
     let on_ping = when.on == On::Probe && !revision.is_stateless();
-    // A server of the handshake era owes no answer to this.
-    let on_discover = when.method.as_deref() == Some("server/discover") && !revision.is_stateless();
+    // Only on stdio does the specification say that silence means an older server.
+    let on_discover = when.method.as_deref() == Some("server/discover")
+        && !revision.is_stateless()
+        && transport == Transport::Stdio;
     // On HTTP+SSE that stream is the session itself.
     let on_optional_stream = when.on == On::Listen && transport == Transport::Http;
     let harmless = match &fault.action {

@@ -160,6 +160,12 @@ impl Tree {
         self.processes.iter().skip(1).filter(lives)
     }
 
+    /// Whether a process has exited, or been reaped, since `earlier`.
+    pub fn has_lost_any_of(&self, earlier: &Self) -> bool {
+        earlier.living().any(|old| self.living().all(|now| now.pid != old.pid))
+            || self.processes.len() < earlier.processes.len()
+    }
+
     /// The processor time used since `earlier`, by the processes that are still there.
     pub fn cpu_since(&self, earlier: &Self) -> Duration {
         let before =

@@ -111,7 +111,7 @@ pub(in crate::explore) const KINDS: &[Kind] = &[
         Mutate::Tools(change).into()
     }),
     kind("habits", 10, |draw| {
-        let [launcher, helper, eof, term, lock] = [3, 3, 2, 2, 5].map(|odds| draw.dice.one_in(odds));
+        let [launcher, helper, eof, term, lock] = [3, 2, 2, 2, 5].map(|odds| draw.dice.one_in(odds));
         Habits::default()
             .launcher(launcher)
             .helper(helper)
@@ -248,6 +248,12 @@ impl Draw<'_> {
                 fault.when = Trigger::default().method("tools/list");
                 fault.when.nth = self.dice.sometimes(2, &[1]);
                 self.scenario.server.page_size = self.dice.pick(&[None, Some(1), Some(2)]);
+            }
+            Action::Stall(Stall { what: Stalled::Reply, lasting: None, .. })
+                if !fault.when.is_timed() && !self.revision.is_stateless() && self.dice.one_in(4) =>
+            {
+                // Servers ignore the methods that they do not know.
+                fault.when = Trigger::default().method(self.dice.pick(&["server/discover", "ping"]));
             }
             // These are dear, so they come once.
             Action::Reshape(shape) if shape.pad > 1_000_000 => once(&mut fault.when),

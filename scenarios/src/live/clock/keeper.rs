@@ -24,6 +24,9 @@ const PAUSES: (Duration, Duration) = (Duration::from_micros(100), Duration::from
 const LONG_JUMP: Duration = Duration::from_millis(500);
 const LONG_JUMP_QUIET: Duration = Duration::from_millis(2);
 
+/// The kernel may finish an exit a timer tick later, while every thread sleeps. Long jumps wait for this long.
+const AFTER_EXIT: Duration = Duration::from_millis(12);
+
 /// The thread on which a run's servers and application live.
 pub(in crate::live) struct RunThread {
     files: ThreadFiles,
@@ -83,7 +86,7 @@ struct State {
 impl Keeper {
     pub fn start(clock: VirtualClock, root: Pid, harness: RunThread, attempt: Attempt) -> Self {
         let state = Arc::<State>::default();
-        let job = Job { clock, watcher: Watcher::new(root), harness, attempt, state: state.clone() };
+        let job = Job { clock, watcher: Watcher::new(root), harness, attempt, state: state.clone(), last_exit: None };
         Self { state, thread: Some(thread::spawn(move || job.run())) }
     }
 
@@ -109,6 +112,7 @@ struct Job {
     harness: RunThread,
     attempt: Attempt,
     state: Arc<State>,
+    last_exit: Option<Instant>,
 }
 
 impl Job {
@@ -124,6 +128,9 @@ impl Job {
                 continue;
             }
             let tree = self.watcher.look();
+            if tree.has_lost_any_of(&seen) {
+                self.last_exit = Some(Instant::now());
+            }
             let worked = tree.cpu_since(&seen);
             let mut time = self.clock.shared().now() + worked;
             restless += worked;
@@ -164,8 +171,10 @@ impl Job {
         shared.forget_the_dead(tree);
         let waiters = shared.waiters().filter(|&(thread, _)| tree.owner_of(thread).is_some());
         let deadline = waiters.map(|(_, deadline)| deadline).chain(self.clock.next_deadline()).min()?;
-        if self.attempt == Attempt::Again && deadline > shared.now() + LONG_JUMP {
-            thread::sleep(LONG_JUMP_QUIET);
+        if deadline > shared.now() + LONG_JUMP {
+            let quiet = if self.attempt == Attempt::Again { LONG_JUMP_QUIET } else { Duration::ZERO };
+            let settling = self.last_exit.map(|exit| AFTER_EXIT.saturating_sub(exit.elapsed()));
+            thread::sleep(quiet.max(settling.unwrap_or_default()));
         }
         (self.watcher.look() == *tree && self.harness.nap() == Some(nap)).then_some(deadline)
     }

@@ -1,0 +1,108 @@
+//! What a server sent may cross the client's leaving on the wire. A client is not held to what it never read.
+
+use std::time::Duration;
+
+use mcp_fault_servers::{Event as ServerEvent, event::Side};
+
+use super::run::{Exchange, Operation, Run};
+use crate::{
+    adapter::protocol::ErrorKind,
+    history::{Outcome, token_owner},
+    scenario::Verb,
+};
+
+/// Two things that are this close may have crossed.
+const CROSSING: Duration = Duration::from_millis(100);
+
+/// Where a call ended because it was cancelled or timed out.
+pub(super) fn gave_up(run: &Run<'_>, op: &Operation<'_>) -> Option<usize> {
+    let (at, Outcome::Error { kind, .. }) = op.answer? else { return None };
+    let deadline = op.timeout().filter(|_| run.client.honours.contains("timeout_ms"));
+    let timed_out =
+        *kind == Some(ErrorKind::Timeout) || deadline.is_some_and(|it| run.between(op.asked, at) >= it);
+    (timed_out || op.cancelled.is_some()).then_some(at)
+}
+
+/// Whether the client may have left `request` before what was sent on it at entry `sent` arrived.
+pub(super) fn may_be_unread(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
+    match call_of(run, request) {
+        Some(_) => gave_up_on(run, request, sent),
+        None => hung_up(run, request, sent),
+    }
+}
+
+/// The same, but only where the history shows a reason. Some clients hang up on every refusal, once they have read it.
+pub(super) fn gave_up_on(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
+    if let Some(call) = call_of(run, request) {
+        return gave_up(run, call).is_some_and(|at| run.between(sent, at) <= CROSSING);
+    }
+    // A reply to anything makes a probe needless.
+    let is_probe = matches!(request.method(), Some("ping" | "server/discover" | "tools/list"));
+    let mut replies = run.exchanges(request.target).filter_map(|other| {
+        Some(other.reply?.0).filter(|_| other.at != request.at && call_of(run, other).is_some())
+    });
+    is_probe && hung_up(run, request, sent) && replies.any(|reply| are_close(run, reply, sent))
+}
+
+/// Whether the application ended the connection, or the attempt, at about the time of entry `sent`.
+pub(super) fn was_interrupted(run: &Run<'_>, sent: usize) -> bool {
+    let interruption =
+        |op: &Operation<'_>| if op.verb() == Verb::Connect { op.cancelled } else { Some(op.asked) };
+    run.controls().filter_map(interruption).any(|at| are_close(run, at, sent))
+}
+
+fn are_close(run: &Run<'_>, one: usize, other: usize) -> bool {
+    run.time(one).abs_diff(run.time(other)) <= CROSSING
+}
+
+fn call_of<'r, 'a>(run: &'r Run<'a>, request: &Exchange<'_>) -> Option<&'r Operation<'a>> {
+    run.op(token_owner(request.received.message.as_ref()?.token.as_deref()?)?)
+}
+
+fn hung_up(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
+    let mut soon = run
+        .server_events(request.target, request.at)
+        .take_while(|(at, _)| run.between(sent, *at) <= CROSSING);
+    soon.any(|(_, event)| matches!(event, ServerEvent::Closed { conn, by: Side::Client, .. } if *conn == request.received.conn))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::{Check, story::*};
+    use crate::{
+        history::{Asked, Event},
+        scenario::Verb,
+    };
+
+    const EARLY: &[&str] = &["the server said to retry after 10s"];
+
+    #[test]
+    fn retry_after_binds_unless_it_crossed_the_end_of_the_attempt() {
+        for (wait, found) in [(100, &[][..]), (101, EARLY)] {
+            let mut story = Story::http();
+            let id = story.ask(Asked { op: Verb::Connect, ..Asked::default() });
+            let refused = story.receive(json!({"method": "initialize"}), json!(null));
+            story.status(refused, 503, Some(10_000)).wait(wait).push(Event::Cancelled { id });
+            story.wait(1_000).receive(json!({"method": "initialize"}), json!(null));
+            story.assert_finds(Check::Paced, found);
+        }
+    }
+
+    #[test]
+    fn hanging_up_on_a_probe_excuses_only_if_a_call_was_answered_meanwhile() {
+        for (answered, found) in [(true, &[][..]), (false, EARLY)] {
+            let mut story = Story::http();
+            let call = story.call("echo", None);
+            let refused = story.receive(json!({"method": "ping"}), json!(null));
+            story.status(refused, 429, Some(10_000));
+            if answered {
+                story.succeed(call);
+            }
+            story.server(json!({"type": "closed", "conn": 1, "by": "client"}));
+            story.wait(1_000).receive(json!({"method": "ping"}), json!(null));
+            story.assert_finds(Check::Paced, found);
+        }
+    }
+}
