@@ -220,7 +220,11 @@ impl<'a> Flow<'a> {
 
     fn issuer_changed(&self) -> bool {
         let held = self.held.and_then(|held| held.issuer.as_deref());
-        held.is_some_and(|held| held.trim_end_matches('/') != self.issuer().trim_end_matches('/'))
+        // Tokens that were fetched while the metadata was missing are bound to the endpoint that gave them.
+        held.is_some_and(|held| {
+            held.trim_end_matches('/') != self.issuer().trim_end_matches('/')
+                && held != self.metadata.token_endpoint
+        })
     }
 
     fn explain(&self, step: &str, error: &RmcpError) -> AuthError {

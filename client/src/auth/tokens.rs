@@ -64,11 +64,17 @@ pub(super) struct State {
     pub logging_in: bool,
 }
 
-/// A failed refresh, which stands for the ones that would follow too soon.
+/// A failed refresh or login, which stands for the ones that would follow too soon.
 struct Setback {
     error: AuthError,
     pause: Duration,
     until: Instant,
+}
+
+impl Setback {
+    fn is_over(&self) -> Outcome {
+        if Instant::now() < self.until { Err(self.error.clone()) } else { Ok(()) }
+    }
 }
 
 impl Tokens {
@@ -153,15 +159,23 @@ impl Tokens {
     async fn login(&self, hook: &dyn Login, step_up: bool) -> Result<Grant, AuthError> {
         let (held, challenge) = {
             let state = self.state();
+            state.setback.iter().filter(|it| it.error.is_transient()).try_for_each(Setback::is_over)?;
             (state.held.clone(), state.challenge.clone())
         };
-        let mut flow =
-            Flow::discover(&self.setup, self.setup.transport(), challenge.as_deref(), held.as_ref()).await?;
+        let transport = self.setup.transport();
+        let set_back = |state: &mut State, error: &AuthError| {
+            if let Some(wait) = transport.last().retry_after.filter(|_| error.is_transient()) {
+                state.set_back(error.clone(), Some(wait));
+            }
+        };
+        let flow = Flow::discover(&self.setup, transport.clone(), challenge.as_deref(), held.as_ref()).await;
+        let mut flow = flow.inspect_err(|error| set_back(&mut self.state(), error))?;
         self.state().logging_in = true;
         let grant = AssertUnwindSafe(flow.login(hook, step_up)).catch_unwind().await;
         let mut state = self.state();
         state.logging_in = false;
-        let grant = grant.map_err(|_| AuthError::Denied("the login hook panicked".into()))??;
+        let grant = grant.map_err(|_| AuthError::Denied("the login hook panicked".into()))?;
+        let grant = grant.inspect_err(|error| set_back(&mut state, error))?;
         state.fruitless_login = true;
         Ok(grant)
     }
@@ -247,10 +261,8 @@ impl State {
                 "the server wants a token, and there is none to refresh".into(),
             ));
         };
-        match &self.setback {
-            Some(setback) if Instant::now() < setback.until => Err(setback.error.clone()),
-            _ => Ok((held.clone(), self.challenge.clone())),
-        }
+        self.setback.iter().try_for_each(Setback::is_over)?;
+        Ok((held.clone(), self.challenge.clone()))
     }
 
     pub fn may_step_up(&self, wanted: &str, interactive: bool) -> Outcome {

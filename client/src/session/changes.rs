@@ -3,7 +3,7 @@
 //! Calls do not depend on this stream, so its failures never cost the connection, unless they show
 //! that the session is gone.
 
-use std::{pin::pin, time::Duration};
+use std::{pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use futures::FutureExt;
 use rmcp::model::{ClientRequest, ErrorCode};
@@ -22,9 +22,6 @@ use crate::{
 
 /// A stream that lasts this long has worked. A bare 200 has not.
 const WORTHWHILE: Duration = Duration::from_secs(10);
-
-/// A first stream that opens this soon was in place when the tools were first listed, or nearly.
-const PROMPT: Duration = Duration::from_millis(500);
 
 /// Which changes to ask for, as `subscriptions/listen` spells them.
 type Filter = Map<String, Value>;
@@ -88,7 +85,8 @@ impl Session {
             }
         };
         let opened = Instant::now();
-        if wanted.contains_key("toolsListChanged") && (after_gap || opened - asked > PROMPT) {
+        // Whatever changed since the server listed its tools was announced to nobody.
+        if wanted.contains_key("toolsListChanged") && (after_gap || self.listed.load(Relaxed)) {
             self.inbox.notices.report(Report::ToolsChanged).await;
         }
         let outcome = match ended_at_once {

@@ -11,7 +11,7 @@ use std::{
     convert::Infallible,
     sync::{
         Arc, Mutex, OnceLock,
-        atomic::{AtomicIsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicIsize, Ordering::SeqCst},
     },
 };
 
@@ -56,6 +56,8 @@ pub(crate) struct Session {
     /// The `_meta` of every stateless request.
     stateless_meta: OnceLock<RequestMetaObject>,
     tools: Mutex<Arc<[Tool]>>,
+    /// Whether a page of any list has come.
+    listed: AtomicBool,
     /// For requests whose futures were dropped. `Drop` cannot wait, so [`Session::run`] sends these.
     cancel: UnboundedSender<ClientNotification>,
     cancellations: Mutex<Option<UnboundedReceiver<ClientNotification>>>,
@@ -84,6 +86,7 @@ impl Session {
             server: OnceLock::new(),
             stateless_meta: OnceLock::new(),
             tools: Mutex::default(),
+            listed: AtomicBool::default(),
             cancel,
             cancellations: Some(cancellations).into(),
             sockets_renewed: Notify::new(),

@@ -1,6 +1,10 @@
 //! What the client asks of an open session: calls, lists and probes.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use http::HeaderMap;
 use rmcp::model::{ErrorCode, Tool};
@@ -113,6 +117,7 @@ impl Session {
         for _ in 0..limit {
             let params = if cursor.is_null() { Value::Null } else { json!({ "cursor": cursor }) };
             let mut page = self.ask(list.method, params, origin).await?;
+            self.listed.store(true, Relaxed);
             let Value::Array(listed) = page[list.items].take() else {
                 return Err(Failure::new(
                     Cause::Faulty,

@@ -5,11 +5,12 @@ use std::time::Duration;
 use mcp_fault_servers::{Action, Event as ServerEvent, Transport, fault::On};
 
 use super::run::{Exchange, Run};
-use crate::{history::Event, scenario::Target};
+use crate::{adapter::protocol::Feature, history::Event, scenario::Target};
 
 /// One attempt may knock several times: a probe of the era, then a handshake, each on its own socket.
 const KNOCKS_PER_ATTEMPT: usize = 4;
 const ATTEMPT_LENGTH: Duration = Duration::from_millis(500);
+const REPORT_LAG: Duration = Duration::from_millis(100);
 
 /// Each spawn, each handshake over HTTP, and each connection that was refused or lost on the way.
 pub(super) fn knocks(run: &Run<'_>, target: Target) -> Vec<usize> {
@@ -57,7 +58,9 @@ pub(super) fn attempts(run: &Run<'_>, target: Target) -> Vec<usize> {
     let mut attempts: Vec<usize> = Vec::new();
     let mut knocked = 0;
     for knock in knocks(run, target) {
-        let continues = attempts.last().is_some_and(|&first| run.between(first, knock) < ATTEMPT_LENGTH);
+        let continues = attempts.last().is_some_and(|&first| {
+            run.between(first, knock) < ATTEMPT_LENGTH || was_connecting(run, target, first, knock)
+        });
         if continues && knocked < KNOCKS_PER_ATTEMPT {
             knocked += 1;
         } else {
@@ -66,4 +69,16 @@ pub(super) fn attempts(run: &Run<'_>, target: Target) -> Vec<usize> {
         }
     }
     attempts
+}
+
+/// Whether the client says that it was on one attempt from entry `first` to entry `last`.
+fn was_connecting(run: &Run<'_>, target: Target, first: usize, last: usize) -> bool {
+    let state = |at: usize| match &run.entries[at].event {
+        Event::State(state) if run.entries[at].at == target => Some((at, state)),
+        _ => None,
+    };
+    // A report may lag its knock a little.
+    let is_same =
+        |(at, state): (usize, &String)| state == "connecting" && run.between(first, at) < REPORT_LAG;
+    run.client.claims(Feature::States) && (0..last).rev().find_map(state).is_some_and(is_same)
 }

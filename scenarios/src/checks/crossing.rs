@@ -41,7 +41,7 @@ pub(super) fn gave_up_on(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> 
     let mut replies = run.exchanges(request.target).filter_map(|other| {
         Some(other.reply?.0).filter(|_| other.at != request.at && call_of(run, other).is_some())
     });
-    is_probe && hung_up(run, request, sent) && replies.any(|reply| are_close(run, reply, sent))
+    is_probe && replies.any(|reply| are_close(run, reply, sent))
 }
 
 /// Whether the application ended the connection, or the attempt, at about the time of entry `sent`.
@@ -51,7 +51,7 @@ pub(super) fn was_interrupted(run: &Run<'_>, sent: usize) -> bool {
     run.controls().filter_map(interruption).any(|at| are_close(run, at, sent))
 }
 
-fn are_close(run: &Run<'_>, one: usize, other: usize) -> bool {
+pub(super) fn are_close(run: &Run<'_>, one: usize, other: usize) -> bool {
     run.time(one).abs_diff(run.time(other)) <= CROSSING
 }
 
@@ -91,7 +91,7 @@ mod tests {
     }
 
     #[test]
-    fn hanging_up_on_a_probe_excuses_only_if_a_call_was_answered_meanwhile() {
+    fn a_probe_may_be_dropped_only_if_a_call_was_answered_meanwhile() {
         for (answered, found) in [(true, &[][..]), (false, EARLY)] {
             let mut story = Story::http();
             let call = story.call("echo", None);

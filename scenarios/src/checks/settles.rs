@@ -7,6 +7,7 @@ use mcp_fault_servers::{Event as ServerEvent, Transport};
 use super::{
     Coverage, Findings, Level, attempts,
     bounds::{self, PROMPTLY},
+    crossing,
     run::{Exchange, Operation, Run},
 };
 use crate::{scenario::Verb, text::length};
@@ -18,7 +19,13 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
     let closes: Vec<_> = run.ops().filter(|op| op.verb() == Verb::Close).collect();
     for op in run.ops() {
         let end = op.answered().unwrap_or(run.last());
-        let took = run.between(op.asked, end);
+        // A connect begins anew when the application asks for that.
+        let restarts = run
+            .controls()
+            .take_while(|_| op.verb() == Verb::Connect)
+            .filter(|other| matches!(other.verb(), Verb::Reconnect | Verb::Reconfigure));
+        let began = restarts.map(|other| other.asked).filter(|at| (op.asked..end).contains(at)).last();
+        let took = run.between(began.unwrap_or(op.asked), end);
         if took <= PROMPTLY.min(op.timeout().unwrap_or(PROMPTLY)) {
             continue;
         }
@@ -67,8 +74,14 @@ fn missed_failure(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Option<usize
     }
     // A call that is safe to repeat may wait for the reconnect, but not beyond it.
     let repeatable = !op.has_side_effects() || exchange.was_declined() || run.case.revision.is_stateless();
-    let soon = |&knock: &usize| knock > failure && run.between(failure, knock) <= RETRYING + told_to_wait;
-    let knocks = attempts::knocks(run, exchange.target);
+    let soon = |&knock: &usize| {
+        (knock > failure || crossing::are_close(run, knock, failure))
+            && knock > exchange.at
+            && run.between(failure, knock) <= RETRYING + told_to_wait
+    };
+    let mut knocks = attempts::knocks(run, exchange.target);
+    knocks.extend(run.fresh_starts(exchange.target));
+    knocks.sort_unstable();
     if repeatable && knocks.iter().any(soon) {
         let last = *knocks.iter().rfind(|&&knock| knock < end)?;
         let later = run.exchanges(exchange.target).filter(|later| (last..end).contains(&later.at));

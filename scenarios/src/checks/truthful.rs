@@ -6,6 +6,7 @@ use mcp_fault_servers::{Action, Event as ServerEvent, Transport, event::Sent, fa
 
 use super::{
     Coverage, Findings, Level, bounds,
+    crossing::are_close,
     run::{Exchange, Operation, Run},
 };
 use crate::{
@@ -125,10 +126,19 @@ fn could_not_know(run: &Run<'_>, server: Target, seen: &[String], at: usize) -> 
     let since = listing[0].at;
     let announces =
         |action: &Action| matches!(action, Action::Mutate(Mutate::Tools(change)) if !change.silent);
-    let announced = run.fired(server).any(|(fired, _, action)| fired > since && announces(action));
+    // A change at the moment of the listing may come just before the stream for notices opens.
+    let was_sent = |fired: usize| {
+        run.server_events(server, fired)
+            .take_while(|(at, _)| are_close(run, fired, *at))
+            .any(|(_, event)| matches!(event, ServerEvent::Sent(sent) if is_notice(sent)))
+    };
+    let announced = run.fired(server).any(|(fired, _, action)| {
+        fired > since && announces(action) && (!are_close(run, since, fired) || was_sent(fired))
+    });
     let plan = run.case.server(server);
     let listens = |exchange: &Exchange<'_>| {
-        exchange.verb() == Some("GET") || exchange.method() == Some("subscriptions/listen")
+        (exchange.verb() == Some("GET") && plan.settings.get_stream)
+            || exchange.method() == Some("subscriptions/listen")
     };
     let always_hears = plan.transport != Transport::Http && !run.case.revision.is_stateless();
     let can_hear = always_hears
@@ -137,9 +147,6 @@ fn could_not_know(run: &Run<'_>, server: Target, seen: &[String], at: usize) -> 
             .any(|exchange| listens(exchange) && !exchange.is_oauth() && !exchange.was_declined());
     // A stream that has died in silence is noticed late, if ever, and a garbled notice says nothing.
     let is_wedge = |action: &Action| matches!(action, Action::Stall(stall) if stall.permanent);
-    let is_notice = |sent: &Sent| {
-        sent.message.as_ref().and_then(|it| it.method.as_deref()) == Some("notifications/tools/list_changed")
-    };
     let mut notices = run
         .server_events(server, since)
         .filter_map(|(_, event)| match event {
@@ -154,11 +161,19 @@ fn could_not_know(run: &Run<'_>, server: Target, seen: &[String], at: usize) -> 
     !(began_anew || (announced && can_hear && !may_be_lost))
 }
 
+fn is_notice(sent: &Sent) -> bool {
+    sent.message.as_ref().and_then(|it| it.method.as_deref()) == Some("notifications/tools/list_changed")
+}
+
 /// Whether these pages are a whole listing of just these tools.
 fn lists(pages: &[&Exchange<'_>], tools: &[String]) -> bool {
     let replies: Vec<_> = pages.iter().filter_map(|page| page.reply?.1.message.as_deref()).collect();
     let listed: BTreeSet<_> = replies.iter().flat_map(|reply| reply.tools.iter().flatten()).collect();
-    let whole = replies.last().is_some_and(|reply| reply.tools.is_some() && reply.cursor.is_none());
+    // A cursor that leads in a circle ends the list too.
+    let was_followed = |cursor: &str| pages.iter().any(|page| page.cursor() == Some(cursor));
+    let whole = replies
+        .last()
+        .is_some_and(|reply| reply.tools.is_some() && reply.cursor.as_deref().is_none_or(was_followed));
     whole && listed.into_iter().eq(tools)
 }
 

@@ -72,9 +72,12 @@ fn multiplies(when: &Trigger, extra: &Inject) -> bool {
 pub(super) fn harmless(scenario: &Scenario) -> Option<bool> {
     let (transport, revision) = wire(scenario);
     let Scenario { faults, network, server, .. } = scenario;
+    // A spoilt call may hold up the others.
+    let takes_turns = scenario.client.contains_key("max_concurrent_calls");
     // A client may fairly distrust a server whose calls keep failing, so one such fault is the limit.
     let shrugged_off = faults.iter().all(|fault| is_harmless(fault, transport, revision))
-        && faults.iter().filter(|fault| costs_one_call(fault, transport)).count() <= 1
+        && faults.iter().filter(|fault| costs_one_call(fault, transport)).count()
+            <= usize::from(!takes_turns)
         && network.is_empty()
         && server.session_idle.is_none();
     let patient = scenario.steps.iter().all(|step| has_time_to_spare(scenario, step));

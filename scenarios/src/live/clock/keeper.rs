@@ -86,7 +86,14 @@ struct State {
 impl Keeper {
     pub fn start(clock: VirtualClock, root: Pid, harness: RunThread, attempt: Attempt) -> Self {
         let state = Arc::<State>::default();
-        let job = Job { clock, watcher: Watcher::new(root), harness, attempt, state: state.clone(), last_exit: None };
+        let job = Job {
+            clock,
+            watcher: Watcher::new(root),
+            harness,
+            attempt,
+            state: state.clone(),
+            last_exit: None,
+        };
         Self { state, thread: Some(thread::spawn(move || job.run())) }
     }
 
