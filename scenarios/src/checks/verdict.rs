@@ -181,9 +181,11 @@ impl<'a> Referee<'a> {
             return false;
         }
         self.next_look = (self.next_look * 8).min(Self::MAX_ENTRIES);
-        let verdict = judge_run(&Run::new(self.case, self.client, &recorder.entries()), self.fail_on).verdict;
-        let reason = match verdict {
-            Verdict::Fail => "a check has already failed".to_owned(),
+        let judged = judge_run(&Run::new(self.case, self.client, &recorder.entries()), self.fail_on);
+        // A general check says more than a scenario's own expectation, so it gets the time to fail too.
+        let is_general = |finding: &Finding| finding.check != Check::Expect && finding.level >= self.fail_on;
+        let reason = match judged.verdict {
+            Verdict::Fail if judged.findings.iter().any(is_general) => "a check has already failed".to_owned(),
             _ if count >= Self::MAX_ENTRIES => {
                 format!("the history reached its limit of {} entries", Self::MAX_ENTRIES)
             }

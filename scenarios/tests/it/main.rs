@@ -11,5 +11,6 @@ mod manual;
 mod reports;
 mod run;
 mod serve;
+mod stored;
 mod subjects;
 mod support;
