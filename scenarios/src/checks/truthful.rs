@@ -217,7 +217,11 @@ mod tests {
     fn after_a_change(silent: bool, seen: &[&str]) -> Story {
         let mut story = Story::stdio()
             .with_fault(&format!("when.at = '1s'\ndo.mutate.tools = {{ add = ['new'], silent = {silent} }}"));
-        story.list(&["echo"]).fault(None).server(json!({"type": "tools-changed", "tools": ["echo", "new"]}));
+        story
+            .list(&["echo"])
+            .wait(1_000)
+            .fault(None)
+            .server(json!({"type": "tools-changed", "tools": ["echo", "new"]}));
         story.recovery().look(seen).wait(400_000).look(seen);
         story
     }

@@ -3,7 +3,6 @@
 use tracing_test::traced_test;
 
 use super::*;
-use crate::lifecycle::Epoch;
 
 fn is_failed_start(output: &Output) -> bool {
     matches!(output, Output::Started(Err(_)))
@@ -18,11 +17,45 @@ fn start_resolves_after_the_tools_are_published() {
 }
 
 #[test]
+fn a_start_whose_outcome_is_known_resolves_at_once() {
+    for (mut rig, fails) in [(Rig::new(exact()).serving(), false), (Rig::new(exact()).parked(), true)] {
+        rig.feed(Input::Start);
+        assert_eq!((rig.saw(&Output::Started(Ok(()))), rig.take(is_failed_start) == 1), (!fails, fails));
+    }
+}
+
+#[test]
+fn only_an_attempt_that_somebody_waits_for_may_open_a_login() {
+    let attended = |rig: &mut Rig| rig.take(|output| matches!(output, Output::Open { requested: true, .. }));
+    let mut rig = Rig::new(exact()).started();
+    rig.refuse_until_parked();
+    assert_eq!(attended(&mut rig), 4);
+    rig.until_attempt();
+    rig.connect();
+    assert_eq!(attended(&mut rig), 0);
+    rig.reconnect();
+    assert_eq!(attended(&mut rig), 1);
+}
+
+#[test]
 fn an_abandoned_start_releases_its_attempt() {
     let mut rig = Rig::new(exact()).started();
     rig.feed(Input::Abandon);
     assert!(rig.ordered(Order::Close { polite: true }));
     assert_eq!(rig.state(), State::Idle);
+}
+
+#[test]
+fn an_abandoned_start_spares_an_attempt_that_a_call_or_a_reconnect_needs() {
+    let (mut called, mut reconnected) = (Rig::new(exact()), Rig::new(exact()).serving());
+    called.call();
+    reconnected.reconnect();
+    for mut rig in [called, reconnected] {
+        assert_eq!(rig.state(), State::Connecting);
+        rig.feed(Input::Start);
+        rig.feed(Input::Abandon);
+        assert_eq!(rig.state(), State::Connecting);
+    }
 }
 
 #[test]
@@ -41,6 +74,13 @@ fn a_permanent_error_parks_at_once_for_the_longest_wait() {
         assert_eq!((rig.state(), rig.take(is_failed_start)), (State::Parked, 1));
         assert_eq!(rig.until_attempt(), secs(300));
     }
+}
+
+#[test]
+fn proof_does_not_excuse_a_permanent_error() {
+    let mut rig = Rig::new(exact()).proven();
+    rig.fail(Cause::Permanent);
+    assert_eq!((rig.state(), rig.until_attempt()), (State::Parked, secs(300)));
 }
 
 #[test]
@@ -75,6 +115,14 @@ fn an_idle_http_client_returns_within_a_second_and_a_call_cuts_that_short() {
     let mut rig = dropped(1);
     assert_eq!(rig.state(), State::Backoff);
     rig.call();
+    assert_eq!(rig.state(), State::Connecting);
+}
+
+#[test]
+fn an_http_client_with_a_call_to_send_again_returns_at_once() {
+    let mut rig = Rig::new(Policy::default()).proven();
+    let call = rig.call();
+    rig.end(call, Cause::SessionLost, Delivery::Refused);
     assert_eq!(rig.state(), State::Connecting);
 }
 
@@ -187,6 +235,18 @@ fn a_request_revives_at_once_and_is_remembered_during_a_failing_attempt() {
 }
 
 #[test]
+fn a_request_clears_the_budget_only_if_the_entry_changed_or_the_server_is_parked() {
+    for (cause, changed, failures) in
+        [(Cause::Disconnected, false, 1), (Cause::Disconnected, true, 0), (Cause::Permanent, false, 0)]
+    {
+        let mut rig = Rig::new(exact()).started();
+        rig.fail(cause);
+        rig.feed(Input::Reconnect { changed });
+        assert_eq!(rig.machine.status().failures, failures, "{cause:?} {changed}");
+    }
+}
+
+#[test]
 fn a_request_during_backoff_or_an_attempt_spares_the_session_that_follows() {
     let mut rig = Rig::new(exact()).started();
     rig.fail(Cause::Disconnected);
@@ -215,6 +275,21 @@ fn a_call_brings_a_parked_probe_forward_once_without_moving_the_schedule() {
     let error = rig.error(call).unwrap();
     assert_eq!(error.to_string(), "the server is parked: Disconnected; next attempt in 30.0 s");
     assert_eq!(rig.until_attempt(), secs(30));
+}
+
+#[test]
+fn a_busy_callers_next_extra_attempt_comes_halfway_through_the_wait() {
+    let mut rig = Rig::new(exact()).parked();
+    rig.wait(secs(2));
+    rig.call();
+    rig.fail(Cause::Disconnected);
+    rig.until_attempt();
+    rig.fail(Cause::Disconnected);
+    for (wait, state) in [(31, State::Parked), (1, State::Connecting)] {
+        rig.wait(secs(wait));
+        rig.call();
+        assert_eq!(rig.state(), state);
+    }
 }
 
 #[test]
@@ -261,10 +336,11 @@ fn retry_after_delays_the_next_attempt() {
 #[test]
 fn news_from_an_old_connection_changes_nothing() {
     let mut rig = Rig::new(exact()).serving();
+    let old = rig.machine.epoch;
     rig.reconnect();
     rig.connect();
     let call = rig.call();
-    rig.feed(Input::From(Epoch(1), Report::Failed(failure(Cause::Disconnected))));
+    rig.feed(Input::From(old, Report::Failed(failure(Cause::Disconnected))));
     rig.wait(secs(5));
     assert_eq!((rig.state(), rig.outcome(call)), (State::Serving, None));
 }

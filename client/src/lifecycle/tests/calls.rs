@@ -47,6 +47,20 @@ fn a_call_is_sent_again_only_if_that_cannot_repeat_an_effect() {
 }
 
 #[test]
+fn only_finding_the_connection_dead_costs_a_call_no_resend() {
+    for (cause, delivery, outcome) in [
+        (Cause::Disconnected, Delivery::NotSent, None),
+        (Cause::Disconnected, Delivery::Refused, Some(Err(ErrorKind::Refused))),
+        (Cause::Unauthorized, Delivery::NotSent, Some(Err(ErrorKind::NotSent))),
+    ] {
+        let mut rig = Rig::new(exact().resends(0)).proven();
+        let call = rig.call();
+        rig.end(call, cause, delivery);
+        assert_eq!(rig.outcome(call), outcome, "{cause:?} {delivery:?}");
+    }
+}
+
+#[test]
 fn a_call_that_may_have_run_once_is_never_reported_as_not_sent() {
     let mut rig = Rig::new(exact()).proven();
     let call = rig.call();
@@ -73,7 +87,7 @@ fn calls_that_meet_a_lost_session_together_each_learn_that_they_were_refused() {
     let (first, second, silent) = (rig.call(), rig.call(), rig.call());
     rig.end(first, Cause::SessionLost, Delivery::Refused);
     rig.end(second, Cause::SessionLost, Delivery::Refused);
-    assert!(rig.tick() < secs(1));
+    assert_eq!(rig.tick(), Duration::from_millis(500));
     assert_eq!(
         [first, second, silent].map(|call| rig.outcome(call)),
         [None, None, Some(Err(ErrorKind::Unknown))]
@@ -95,6 +109,19 @@ fn a_throttled_call_waits_as_told_and_gives_up_after_two_more_tries() {
         assert_eq!(rig.tick(), secs(7));
     }
     assert_eq!(rig.outcome(call), Some(Err(ErrorKind::Refused)));
+}
+
+#[test]
+fn a_call_waits_out_a_pause_only_if_that_ends_before_its_deadline() {
+    let failed = [ErrorKind::Refused, ErrorKind::NotSent].map(|kind| Some(Err(kind)));
+    for (timeout, outcomes) in [(7, failed), (8, [None, None])] {
+        let mut rig = Rig::new(exact()).proven();
+        let sent = rig.call_for(secs(timeout));
+        let throttled = failure(Cause::Throttled).delivery(Delivery::Refused);
+        rig.report(Report::CallEnded(sent, Err(Failure { retry_after: Some(secs(7)), ..throttled })));
+        let new = rig.call_for(secs(timeout));
+        assert_eq!([sent, new].map(|call| rig.outcome(call)), outcomes);
+    }
 }
 
 #[test]
@@ -155,6 +182,15 @@ fn progress_extends_a_timeout_only_on_request_and_up_to_the_ceiling() {
         }
         assert_eq!(rig.now - began, secs(lifetime));
     }
+}
+
+#[test]
+fn late_progress_on_a_call_that_timed_out_does_not_stand_in_for_the_check() {
+    let mut rig = Rig::new(exact()).serving();
+    let call = rig.call_for(secs(1));
+    rig.tick();
+    rig.report(Report::Progress(call));
+    assert!(rig.machine.status().suspect);
 }
 
 #[test]

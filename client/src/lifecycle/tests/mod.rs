@@ -3,6 +3,7 @@
 mod budget;
 mod calls;
 mod exhaustive;
+mod invariants;
 mod probes;
 mod upkeep;
 

@@ -113,6 +113,23 @@ fn any_well_formed_reply_shows_life_unless_the_session_or_the_login_is_lost() {
 }
 
 #[test]
+fn a_ping_that_finds_the_session_lost_needs_no_second_opinion() {
+    let mut rig = Rig::new(exact()).serving();
+    rig.tick();
+    rig.report(Report::ProbeEnded(Probe::Ping, Err(failure(Cause::SessionLost))));
+    assert_eq!((rig.ordered(LIST), rig.state()), (false, State::Backoff));
+}
+
+#[test]
+fn a_ping_that_fails_late_waits_for_the_list_that_is_on_its_way() {
+    let mut rig = Rig::new(exact()).serving();
+    rig.wait(secs(195));
+    assert!(rig.ordered(LIST));
+    rig.report(Report::ProbeEnded(Probe::Ping, Err(failure(Cause::Faulty))));
+    assert_eq!((rig.ordered(LIST), rig.state()), (false, State::Serving));
+}
+
+#[test]
 fn one_failed_exchange_does_not_fail_a_probe() {
     let mut rig = Rig::new(exact()).serving();
     rig.tick();

@@ -42,6 +42,26 @@ fn a_call_during_recycling_gets_the_next_child_once_the_old_is_gone() {
 }
 
 #[test]
+fn a_request_during_a_close_waits_until_the_old_child_is_gone() {
+    let mut rig = Rig::new(exact()).stdio().serving();
+    rig.closes_hang = true;
+    rig.fail(Cause::Permanent);
+    rig.reconnect();
+    assert_eq!(rig.attempts.len(), 1);
+    rig.report(Report::Closed);
+    assert_eq!(rig.attempts.len(), 2);
+}
+
+#[test]
+fn a_session_is_ended_politely_unless_it_is_known_to_be_dead() {
+    for (cause, polite) in [(Cause::Faulty, true), (Cause::SessionLost, false)] {
+        let mut rig = Rig::new(exact()).started();
+        rig.fail(cause);
+        assert!(rig.ordered(Order::Close { polite }), "{cause:?}");
+    }
+}
+
+#[test]
 fn a_storm_of_changes_is_listed_one_at_a_time_at_growing_pauses() {
     let mut rig = Rig::new(exact()).stdio().proven();
     let refreshes = |rig: &mut Rig| rig.take(|output| matches!(output, Output::To(_, Order::Refresh)));
@@ -57,6 +77,21 @@ fn a_storm_of_changes_is_listed_one_at_a_time_at_growing_pauses() {
     rig.wait(secs(60));
     rig.report(Report::ToolsChanged);
     assert_eq!(refreshes(&mut rig), 2);
+}
+
+#[test]
+fn the_pause_between_lists_starts_over_once_one_has_passed_without_a_change() {
+    for (quiet, pause) in [(249, 500), (250, 250)] {
+        let mut rig = Rig::new(exact()).stdio().proven();
+        rig.report(Report::ToolsChanged);
+        rig.report(Report::Refreshed(Ok(())));
+        rig.wait(Duration::from_millis(quiet));
+        rig.report(Report::ToolsChanged);
+        rig.wait(Duration::from_millis(1));
+        rig.report(Report::Refreshed(Ok(())));
+        rig.report(Report::ToolsChanged);
+        assert_eq!(rig.tick().as_millis(), pause);
+    }
 }
 
 #[test]
