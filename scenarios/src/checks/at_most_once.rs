@@ -22,7 +22,7 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Check, Level, story::*};
+    use super::super::{Check, Coverage, Level, story::*};
 
     fn sent_twice(mut story: Story, tool: &str, between: impl Fn(&mut Story, u64)) -> Story {
         let call = story.call(tool, None);
@@ -56,5 +56,13 @@ mod tests {
     fn the_stateless_revision_gets_a_warning() {
         let story = sent_twice(Story::http().stateless(), "charge", ran);
         assert_eq!(story.findings(Check::AtMostOnce)[0].level, Level::Warning);
+    }
+
+    #[test]
+    fn only_a_charge_that_arrives_gives_it_something_to_judge() {
+        for (tool, judged) in [("charge", true), ("echo", false)] {
+            let story = sent_twice(Story::http(), tool, |_, _| {});
+            assert_eq!(story.coverage(Check::AtMostOnce), Coverage::of(judged));
+        }
     }
 }

@@ -82,3 +82,82 @@ fn was_connecting(run: &Run<'_>, target: Target, first: usize, last: usize) -> b
         |(at, state): (usize, &String)| state == "connecting" && run.between(first, at) < REPORT_LAG;
     run.client.claims(Feature::States) && (0..last).rev().find_map(state).is_some_and(is_same)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{super::story::*, *};
+
+    #[test]
+    fn a_socket_that_a_fault_meets_as_it_opens_is_a_knock() {
+        const CUT: &str = "when.on = 'connect'\ndo.cut = {}";
+        for (story, fault, conn, count) in [
+            (Story::http(), CUT, Some(1), 1),
+            (Story::http(), CUT, None, 0),
+            (Story::stdio(), CUT, Some(1), 0),
+            (Story::http(), "do.cut = {}", Some(1), 0),
+            (Story::http(), "when.on = 'connect'\ndo.mutate = 'forget-sessions'", Some(1), 0),
+        ] {
+            let mut story = story.with_fault(fault);
+            story.server(json!({"type": "fired", "conn": conn}));
+            assert_eq!(knocks(&story.run(), Target::Main).len(), count, "{fault} {conn:?}");
+        }
+    }
+
+    #[test]
+    fn each_transport_has_its_own_opening_request() {
+        let initialize = json!({"method": "initialize"});
+        for (mut story, message, http, count) in [
+            (Story::http(), &initialize, json!({"verb": "POST"}), 1),
+            (Story::stdio(), &initialize, json!(null), 0),
+            (Story::sse(), &initialize, json!({"verb": "POST"}), 0),
+            (Story::sse(), &json!(null), json!({"verb": "GET"}), 1),
+            (Story::sse(), &json!(null), json!({"verb": "GET", "oauth": "metadata"}), 0),
+        ] {
+            story.receive(message.clone(), http.clone());
+            assert_eq!(knocks(&story.run(), Target::Main).len(), count, "{message} {http}");
+        }
+    }
+
+    #[test]
+    fn a_discover_is_a_knock_only_where_it_met_trouble() {
+        for (mut story, status, hit, count) in [
+            (Story::http().stateless(), 200, false, 0),
+            (Story::http().stateless(), 200, true, 1),
+            (Story::http().stateless(), 400, false, 1),
+            (Story::http(), 400, false, 0),
+            (Story::http(), 401, false, 1),
+        ] {
+            let discover = story.request("server/discover");
+            story.fault(hit.then_some(discover)).status(discover, status, None);
+            if status == 200 {
+                story.reply(discover, json!({"id": 1}));
+            }
+            assert_eq!(knocks(&story.run(), Target::Main).len(), count, "{status} {hit}");
+        }
+    }
+
+    #[test]
+    fn knocks_within_half_a_second_are_one_attempt() {
+        for (gap, count) in [(499, 1), (500, 2)] {
+            let mut story = Story::http();
+            story.refuse().wait(gap).refuse();
+            assert_eq!(attempts(&story.run(), Target::Main).len(), count);
+        }
+    }
+
+    #[test]
+    fn slow_knocks_are_one_attempt_while_the_client_says_that_it_is_connecting() {
+        for (mut story, lag, server, state, count) in [
+            (Story::http().ours(), 99, Target::Main, "connecting", 1),
+            (Story::http().ours(), 100, Target::Main, "connecting", 2),
+            (Story::http().ours(), 0, Target::Second, "connecting", 2),
+            (Story::http().ours(), 0, Target::Main, "backoff", 2),
+            (Story::http(), 0, Target::Main, "connecting", 2),
+        ] {
+            story.refuse().wait(lag).at(server).state(state).at(Target::Main).wait(3_000).refuse();
+            assert_eq!(attempts(&story.run(), Target::Main).len(), count, "{lag} {server:?} {state}");
+        }
+    }
+}

@@ -94,7 +94,7 @@ fn growth(run: &Run<'_>, samples: &[(usize, &Usage)], findings: &mut Findings) {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Check, story::*};
+    use super::super::{Check, Coverage, story::*};
     use crate::history::{Event, Usage};
 
     fn sampled(usages: impl IntoIterator<Item = Usage>) -> Story {
@@ -128,5 +128,76 @@ mod tests {
         let cpu = |totals: [u64; 2]| sampled(totals.map(|ms| Usage { cpu_ms: Some(ms), ..Usage::default() }));
         cpu([9_000, 14_000]).assert_finds(Check::Bounded, &[]);
         cpu([0, 9_000]).assert_finds(Check::Bounded, &["used 9s of CPU in 10s"]);
+    }
+
+    fn holding(counts: &[u64]) -> Vec<Usage> {
+        counts.iter().map(|&descriptors| Usage { descriptors, ..Usage::default() }).collect()
+    }
+
+    #[test]
+    fn a_leak_takes_three_samples_to_tell_and_is_judged_at_the_middle_one() {
+        assert_eq!(sampled(holding(&[5, 90])).coverage(Check::Bounded), Coverage::Nothing);
+        assert_eq!(sampled(holding(&[5, 5, 5])).coverage(Check::Bounded), Coverage::Judged);
+        sampled(holding(&[5, 5, 22, 22, 39])).assert_finds(Check::Bounded, &["descriptors"]);
+    }
+
+    #[test]
+    fn memory_may_grow_by_48_mib_in_each_half() {
+        for (step, found) in [(48 * 1024, &[][..]), (48 * 1024 + 1, &["KiB of memory"])] {
+            let usages = [0, step, 2 * step].map(|kib| Usage { memory_kib: Some(kib), ..Usage::default() });
+            sampled(usages).assert_finds(Check::Bounded, found);
+        }
+    }
+
+    #[test]
+    fn a_call_in_flight_may_hold_four_descriptors_but_no_process() {
+        for (ended, processes, descriptors, found) in [
+            (false, 2, 20, &[][..]),
+            (false, 2, 21, &["descriptors"]),
+            (false, 3, 20, &["processes"]),
+            (true, 2, 17, &["descriptors"]),
+        ] {
+            let mut story = sampled([Usage::default()]);
+            let call = story.call("echo", None);
+            if ended {
+                story.fail(call);
+            }
+            for n in [1, 2] {
+                let usage =
+                    Usage { processes: n * processes, descriptors: n * descriptors, ..Usage::default() };
+                story.push(Event::Usage(usage));
+            }
+            if !ended {
+                story.fail(call);
+            }
+            story.assert_finds(Check::Bounded, found);
+        }
+    }
+
+    #[test]
+    fn a_childs_stderr_counts_as_the_log_of_our_client_only() {
+        let flood = |stderr| format!("do.inject = {{ line = 'noise', stderr = {stderr} }}");
+        let logged = || sampled([Usage { log_lines: 9_999, ..Usage::default() }]);
+        logged().with_fault(&flood(true)).assert_finds(Check::Bounded, &[]);
+        logged().with_fault(&flood(false)).assert_finds(Check::Bounded, &["logged"]);
+        logged().with_fault(&flood(true)).ours().assert_finds(Check::Bounded, &["logged"]);
+    }
+
+    #[test]
+    fn a_client_with_traffic_or_a_flood_to_read_is_not_idle() {
+        const FLOOD: &str = "[[fault]]\ndo.inject.notify = 'log'";
+        let spins: &[&str] = &["with nothing to do"];
+        for (scenario, calm, entries, found) in
+            [("", false, 39, spins), ("", false, 40, &[]), (FLOOD, false, 0, &[]), (FLOOD, true, 0, spins)]
+        {
+            let mut story = sampled([]).with(scenario);
+            if calm {
+                story.recovery();
+            }
+            story.push(Event::Usage(Usage::default()));
+            (0..entries).for_each(|_| _ = story.refuse());
+            story.wait(10_000).push(Event::Usage(Usage { cpu_ms: Some(9_000), ..Usage::default() }));
+            story.assert_finds(Check::Bounded, found);
+        }
     }
 }

@@ -221,4 +221,82 @@ mod tests {
         let call = story.answer(reconnect, Outcome::Done).call("echo", None);
         story.fail(call).assert_finds(Check::Contained, &[]);
     }
+
+    const BYSTANDER: &[&str] = &["the server was ready to serve it"];
+
+    #[test]
+    fn a_reconnect_asks_for_a_restart_and_a_call_does_not() {
+        for (op, found) in [(Verb::Reconnect, &[][..]), (Verb::Call, &["restarted a healthy server"])] {
+            let asks = |story: &mut Story| _ = story.ask(Asked { op, ..Asked::default() });
+            respawned(Story::stdio(), asks).assert_finds(Check::Contained, found);
+        }
+    }
+
+    #[test]
+    fn work_on_the_old_session_does_not_take_back_a_reconnect() {
+        let reconnect = |story: &mut Story| _ = story.perform(Verb::Reconnect, Outcome::Done).list(&["echo"]);
+        respawned(Story::stdio(), reconnect).assert_finds(Check::Contained, &[]);
+    }
+
+    #[test]
+    fn only_a_call_restarts_the_idle_limit() {
+        for (method, found) in [("ping", &[][..]), ("tools/call", &["restarted a healthy server"])] {
+            let story = Story::stdio().ours().with("client.idle_limit = '5s'");
+            let mut story = respawned(story, |story| {
+                story.wait(1_000).request(method);
+                story.wait(4_000);
+            });
+            story.request("tools/call");
+            story.assert_finds(Check::Contained, found);
+        }
+    }
+
+    #[test]
+    fn only_a_call_or_a_connect_is_a_bystander_and_another_call_is_no_excuse() {
+        for (op, found) in [(Verb::Tools, &[][..]), (Verb::Call, BYSTANDER), (Verb::Connect, BYSTANDER)] {
+            let mut story = Story::stdio();
+            story.connect().call("echo", None);
+            let id =
+                story.ask(Asked { op, tool: (op == Verb::Call).then(|| "echo".into()), ..Asked::default() });
+            story.fail(id).assert_finds(Check::Contained, found);
+        }
+    }
+
+    #[test]
+    fn a_call_may_fail_while_the_server_wants_a_pause() {
+        for (wait, found) in [(2_000, &[][..]), (2_001, BYSTANDER)] {
+            let mut story = Story::http();
+            let refused = story.connect().wait(5_000).request("ping");
+            let call = story.status(refused, 429, Some(2_000)).wait(wait).call("echo", None);
+            story.fail(call).assert_finds(Check::Contained, found);
+        }
+    }
+
+    #[test]
+    fn a_call_may_fail_if_its_step_or_its_tool_gives_it_reason_to() {
+        for (keys, tool, found) in [
+            ("ends = 'error'", "echo", &[][..]),
+            ("ends = 'ok'", "echo", BYSTANDER),
+            ("", "missing", &[]),
+            ("[server]\ntools = false", "echo", &[]),
+        ] {
+            let mut story = Story::stdio().with(&format!("[[step]]\ndo = 'call'\n{keys}"));
+            let call = story.connect().call(tool, None);
+            story.fail(call).assert_finds(Check::Contained, found);
+        }
+    }
+
+    #[test]
+    fn a_slow_tool_must_be_waited_for_only_within_the_deadline_that_the_client_is_known_to_have() {
+        for (story, takes, found) in [
+            (Story::stdio(), "29s", BYSTANDER),
+            (Story::stdio(), "30s", &[]),
+            (Story::stdio().honouring_timeouts(), "59s", BYSTANDER),
+            (Story::stdio().honouring_timeouts(), "60s", &[]),
+        ] {
+            let mut story = story.with(&format!("[[step]]\ndo = 'call'\ntakes = '{takes}'"));
+            let call = story.connect().call("sleep", Some(60_000));
+            story.fail(call).assert_finds(Check::Contained, found);
+        }
+    }
 }

@@ -72,7 +72,8 @@ mod tests {
 
     use super::super::{Check, story::*};
     use crate::{
-        history::{Asked, Event},
+        adapter::protocol::ErrorKind,
+        history::{Asked, Event, Outcome},
         scenario::Verb,
     };
 
@@ -104,5 +105,27 @@ mod tests {
             story.wait(1_000).receive(json!({"method": "ping"}), json!(null));
             story.assert_finds(Check::Paced, found);
         }
+    }
+
+    #[test]
+    fn a_call_is_given_up_by_a_timeout_and_not_by_any_error() {
+        for (kind, gives_up) in [(ErrorKind::Timeout, true), (ErrorKind::Unknown, false)] {
+            for (wait, crossed) in [(100, true), (101, false)] {
+                let mut story = Story::http();
+                let call = story.call("echo", None);
+                let refused = story.arrives(call);
+                story.status(refused, 429, Some(10_000)).wait(wait);
+                story.answer(call, Outcome::Error { message: "lost".into(), kind: Some(kind) }).arrives(call);
+                story.assert_finds(Check::Paced, if gives_up && crossed { &[] } else { EARLY });
+            }
+        }
+    }
+
+    #[test]
+    fn another_probes_reply_does_not_excuse_dropping_a_probe() {
+        let mut story = Story::http();
+        let refused = story.request("ping");
+        story.status(refused, 429, Some(10_000)).list(&["echo"]).wait(1_000).request("ping");
+        story.assert_finds(Check::Paced, EARLY);
     }
 }

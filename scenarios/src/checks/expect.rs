@@ -231,8 +231,14 @@ fn subject(expectation: &Expectation, counted: Counted) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::super::{Check, Coverage, story::*};
-    use crate::history::Event;
+    use crate::{
+        adapter::protocol::{ErrorKind, Feature},
+        history::{Asked, Event, Outcome},
+        scenario::{Target, Verb},
+    };
 
     fn parks_after(attempts: usize, mut story: Story) -> Story {
         story = story.with("[[expect]]\ncount = 'attempts'\nbefore = 'parked'\nexactly = 6");
@@ -288,6 +294,121 @@ mod tests {
             let mut story = Story::stdio().ours().with(&format!("[[step]]\ndo = 'call'\n{keys}"));
             let call = story.call("echo", None);
             story.wait(1_000).fail(call).assert_finds(Check::Expect, found);
+        }
+    }
+
+    #[test]
+    fn a_step_binds_another_client_only_if_it_says_everyone() {
+        for (keys, found) in
+            [("ends = 'ok'", &[][..]), ("ends = 'ok'\neveryone = true", &["should end as `ok`"])]
+        {
+            let mut story = Story::stdio().with(&format!("[[step]]\ndo = 'call'\n{keys}"));
+            let call = story.call("echo", None);
+            story.fail(call).assert_finds(Check::Expect, found);
+            assert_eq!(story.coverage(Check::Expect) == Coverage::Judged, !found.is_empty());
+        }
+    }
+
+    #[test]
+    fn an_expectation_about_states_binds_only_a_client_that_reports_them() {
+        for keys in [
+            "state = 'parked'\nat = '0s'",
+            "count = 'runs'\nbefore = 'parked'",
+            "count = 'states'\nat_least = 1",
+        ] {
+            for (features, found) in [(vec![], 0), (vec![Feature::States], 1)] {
+                let mut story =
+                    Story::stdio().claiming(features).with(&format!("[[expect]]\neveryone = true\n{keys}"));
+                assert_eq!(story.wait(1_000).end().findings(Check::Expect).len(), found, "{keys}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_errors_kind_must_match_though_another_client_may_name_none() {
+        let error = |kind| Outcome::Error { message: "lost".into(), kind };
+        let unmet: &[&str] = &["should end as `timeout`"];
+        for (outcome, found) in [
+            (error(Some(ErrorKind::Timeout)), &[][..]),
+            (error(Some(ErrorKind::Unknown)), unmet),
+            (error(None), &[]),
+            (Outcome::Result("real".into()), unmet),
+        ] {
+            let mut story = Story::stdio().with("[[step]]\ndo = 'call'\nends = 'timeout'\neveryone = true");
+            let call = story.call("echo", None);
+            story.answer(call, outcome).assert_finds(Check::Expect, found);
+        }
+    }
+
+    #[test]
+    fn a_step_sees_just_the_tools_that_it_names_in_any_order() {
+        for (seen, found) in [(&["a", "b"][..], &[][..]), (&["a"], &["should see [a, b]"])] {
+            let mut story = Story::stdio().ours().with("[[step]]\ndo = 'tools'\nsees = ['b', 'a']");
+            let look = story.ask(Asked { op: Verb::Tools, step: Some(0), ..Asked::default() });
+            story.answer(look, Outcome::Tools(seen.iter().map(|name| name.to_string()).collect()));
+            story.assert_finds(Check::Expect, found);
+        }
+    }
+
+    #[test]
+    fn a_state_that_has_not_come_is_missed_only_once_the_run_is_complete() {
+        let mut story =
+            Story::stdio().ours().with("[[expect]]\ncount = 'runs'\nbefore = 'parked'\nat_most = 1");
+        story.state("backoff").at(Target::Second).state("parked").assert_finds(Check::Expect, &[]);
+        story.end().assert_finds(Check::Expect, &["should become parked, and never did"]);
+    }
+
+    #[test]
+    fn a_state_is_not_expected_of_a_run_that_ended_before_its_instant() {
+        let mut story = Story::stdio().ours().with("[[expect]]\nstate = 'parked'\nat = '10s'");
+        story.wait(10_000).end().assert_finds(Check::Expect, &[]);
+    }
+
+    #[test]
+    fn a_window_includes_both_of_its_ends_and_a_bound_its_number() {
+        for (bound, found) in [
+            ("at_most = 3", &[][..]),
+            ("at_most = 2", &["at most 2"]),
+            ("at_least = 3", &[]),
+            ("at_least = 4", &["at least 4"]),
+        ] {
+            let expect = format!("[[expect]]\ncount = 'attempts'\nfrom = '2s'\nuntil = '4s'\n{bound}");
+            let mut story = Story::stdio().ours().with(&expect);
+            (0..5).for_each(|_| _ = story.wait(1_000).refuse());
+            story.assert_finds(Check::Expect, found);
+        }
+    }
+
+    #[test]
+    fn each_spawn_is_an_attempt_but_quick_knocks_over_http_are_one() {
+        for (story, attempts) in [(Story::stdio(), 2), (Story::http(), 1)] {
+            let mut story =
+                story.ours().with(&format!("[[expect]]\ncount = 'attempts'\nexactly = {attempts}"));
+            story.refuse().refuse().end().assert_finds(Check::Expect, &[]);
+        }
+    }
+
+    #[test]
+    fn a_count_takes_only_what_it_names_at_its_own_server() {
+        for (keys, count) in [
+            ("count = 'requests'", 5),
+            ("count = 'requests'\nmethod = 'tools/call'", 3),
+            ("count = 'requests'\nverb = 'GET'", 1),
+            ("count = 'runs'", 3),
+            ("count = 'runs'\ntool = 'charge'", 0),
+            ("count = 'successes'", 2),
+            ("count = 'failures'", 1),
+        ] {
+            let mut story = Story::http()
+                .ours()
+                .with(&format!("[[step]]\ndo = 'call'\n[[expect]]\n{keys}\nexactly = {count}"));
+            let (first, second, third) =
+                (story.call("echo", None), story.call("echo", None), story.call("echo", None));
+            let probe = story.probe();
+            story.succeed(first).succeed(second).fail(third).succeed(probe).list(&["echo"]).get(None);
+            story.receive(json!(null), json!({"verb": "GET", "oauth": "metadata"}));
+            let elsewhere = story.at(Target::Second).call("echo", None);
+            story.succeed(elsewhere).end().assert_finds(Check::Expect, &[]);
         }
     }
 }

@@ -191,3 +191,19 @@ fn apply(check: Check, judge: Judge, run: &Run<'_>) -> (Coverage, Vec<Finding>) 
     let coverage = judge(run, &mut findings);
     (coverage, findings.found)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_is_reported_once_and_its_repeats_are_counted() {
+        let mut findings = Findings { check: Check::Protocol, found: Vec::new() };
+        for (rule, message) in [("a", "first"), ("b", "other"), ("a", "second")] {
+            findings.add(rule, Level::Must, message, []);
+        }
+        let kept: Vec<_> =
+            findings.found.iter().map(|found| (found.message.as_str(), found.repeats)).collect();
+        assert_eq!(kept, [("first", 1), ("other", 0)]);
+    }
+}

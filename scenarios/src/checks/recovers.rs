@@ -53,6 +53,8 @@ fn needs_login(run: &Run<'_>, target: Target) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::super::{Check, Coverage, story::*};
 
     fn outage_then_calls(mut story: Story, last_succeeds: bool) -> Story {
@@ -106,6 +108,18 @@ mod tests {
                 Story::http().with(&format!("server.oauth = {{}}\n[[fault]]\ndo.mutate = '{fault}'"));
             let request = story.connect().fault(None).get(None);
             story.status(request, 401, None);
+            outage_then_calls(story, false).assert_finds(Check::Recovers, found);
+        }
+    }
+
+    #[test]
+    fn a_request_for_a_token_does_not_hide_that_the_server_wants_a_login() {
+        for (status, found) in [(401, &[][..]), (503, &["no call succeeded"])] {
+            let mut story = Story::http().with("server.oauth = {}\n[[fault]]\ndo.mutate = 'revoke-tokens'");
+            let request = story.connect().fault(None).get(None);
+            story
+                .status(request, status, None)
+                .receive(json!(null), json!({"verb": "POST", "oauth": "token"}));
             outage_then_calls(story, false).assert_finds(Check::Recovers, found);
         }
     }

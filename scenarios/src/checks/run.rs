@@ -349,3 +349,82 @@ impl<'a> Exchange<'a> {
                 .is_some_and(|(_, sent)| sent.message.as_ref().is_some_and(|message| message.error.is_some()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::story::*;
+    use crate::scenario::Target;
+
+    #[test]
+    fn only_a_probe_of_this_server_after_the_faults_shows_survival() {
+        for (calm, scripted, server, survived) in [
+            (true, false, Target::Main, true),
+            (false, false, Target::Main, false),
+            (true, true, Target::Main, false),
+            (true, false, Target::Second, false),
+        ] {
+            let mut story = Story::stdio().with("[[step]]\ndo = 'call'");
+            if calm {
+                story.recovery();
+            }
+            let call = if scripted { story.at(server).call("echo", None) } else { story.at(server).probe() };
+            assert_eq!(story.succeed(call).run().survived(Target::Main), survived);
+        }
+    }
+
+    #[test]
+    fn each_server_has_its_own_events_and_fresh_starts() {
+        let mut story = Story::http();
+        story.state("connecting").state("serving").at(Target::Second).state("connecting").spawn(1);
+        let run = story.run();
+        assert_eq!(run.server_events(Target::Main, 0).count(), 0);
+        assert!(run.fresh_starts(Target::Main).eq([0]) && run.fresh_starts(Target::Second).eq([2, 4]));
+    }
+
+    #[test]
+    fn the_likely_cause_is_the_latest_fault() {
+        let mut story = Story::stdio();
+        story.refuse().fault(None).fault(None).refuse();
+        assert_eq!([1, 2, 3].map(|at| story.run().cause_of(at)), [None, Some(1), Some(2)]);
+    }
+
+    #[test]
+    fn the_network_is_sound_with_brief_latency_at_most_and_always_to_the_second_server() {
+        let latency = |time| format!("[[network]]\ndo = 'latency'\nlatency = '{time}'");
+        for (scenario, sound) in
+            [(latency("100ms"), true), (latency("101ms"), false), (PARTITION.into(), false)]
+        {
+            let story = Story::http().with(&scenario);
+            assert_eq!(
+                [Target::Main, Target::Second].map(|to| story.run().is_network_sound(to)),
+                [sound, true]
+            );
+        }
+    }
+
+    #[test]
+    fn a_request_is_served_by_a_whole_result_that_its_stream_or_a_later_one_delivers() {
+        let result: Passage = |story| _ = story.reply(1, json!({"id": 1}));
+        let cut: Passage = |story| _ = story.cut(1);
+        let complete: Passage = |story| {
+            _ = story.server(json!({"type": "stream-ended", "exchange": 1, "by": "server", "complete": true}))
+        };
+        let error: Passage = |story| _ = story.reply(1, json!({"id": 1, "error": -32603}));
+        let damaged: Passage =
+            |story| _ = story.server(json!({"type": "sent", "answers": 1, "message": {}, "damaged": true}));
+        for (passages, served) in [
+            ([result, complete], true),
+            ([cut, result], true),
+            ([result, cut], false),
+            ([error, complete], false),
+            ([damaged, complete], false),
+        ] {
+            let mut story = Story::http();
+            let request = story.request("ping");
+            passages.iter().for_each(|passage| passage(&mut story));
+            assert_eq!(story.run().exchange(Target::Main, request).unwrap().served().is_some(), served);
+        }
+    }
+}

@@ -12,6 +12,14 @@ use crate::{
     scenario::{Case, Scenario, Target, Verb},
 };
 
+/// A scenario in which the application has a client for each of two servers.
+pub(super) const POOL: &str = "second = {}\n[[step]]\ndo = 'connect'\nserver = 'second'";
+/// A scenario in which what is sent may never arrive.
+pub(super) const PARTITION: &str = "[[network]]\ndo = 'partition'";
+
+/// One passage of a story, for the rows of a table.
+pub(super) type Passage = fn(&mut Story);
+
 /// By default: another client that claims `reconnect`, and faults that are harmless.
 pub(super) struct Story {
     history: History,
@@ -19,6 +27,7 @@ pub(super) struct Story {
     ops: u64,
     exchanges: u64,
     conn: u64,
+    target: Target,
 }
 
 impl Story {
@@ -33,7 +42,14 @@ impl Story {
             scenario,
         };
         let client = Profile::new("other", "1").features([Feature::Reconnect]);
-        Self { history: History { case, client, entries: Vec::new() }, ms: 0, ops: 0, exchanges: 0, conn: 1 }
+        Self {
+            history: History { case, client, entries: Vec::new() },
+            ms: 0,
+            ops: 0,
+            exchanges: 0,
+            conn: 1,
+            target: Target::Main,
+        }
     }
 
     pub fn stdio() -> Self {
@@ -44,9 +60,17 @@ impl Story {
         Self::on(Transport::Http)
     }
 
-    pub fn stateless(mut self) -> Self {
-        self.history.case.revision = Revision::V2026_07_28;
+    pub fn sse() -> Self {
+        Self::on(Transport::Sse)
+    }
+
+    pub fn speaking(mut self, revision: Revision) -> Self {
+        self.history.case.revision = revision;
         self
+    }
+
+    pub fn stateless(self) -> Self {
+        self.speaking(Revision::V2026_07_28)
     }
 
     /// Replaces the scenario by this piece of a file.
@@ -92,9 +116,19 @@ impl Story {
         self
     }
 
-    pub fn push(&mut self, event: Event) -> &mut Self {
-        self.history.entries.push(Entry { ms: self.ms, at: Target::Main, event });
+    /// What follows happens at this server.
+    pub fn at(&mut self, target: Target) -> &mut Self {
+        self.target = target;
         self
+    }
+
+    pub fn push(&mut self, event: Event) -> &mut Self {
+        self.history.entries.push(Entry { ms: self.ms, at: self.target, event });
+        self
+    }
+
+    pub fn state(&mut self, state: &str) -> &mut Self {
+        self.push(Event::State(state.into()))
     }
 
     pub fn recovery(&mut self) -> &mut Self {
@@ -134,7 +168,7 @@ impl Story {
         self.ran(exchange).reply(exchange, json!({"id": 1})).answer(id, Outcome::Result("real".into()))
     }
 
-    fn perform(&mut self, op: Verb, outcome: Outcome) -> &mut Self {
+    pub fn perform(&mut self, op: Verb, outcome: Outcome) -> &mut Self {
         let id = self.ask(Asked { op, ..Asked::default() });
         self.answer(id, outcome)
     }
@@ -187,6 +221,10 @@ impl Story {
         exchange
     }
 
+    pub fn request(&mut self, method: &str) -> u64 {
+        self.receive(json!({"id": 1, "method": method}), json!(null))
+    }
+
     pub fn arrives(&mut self, call: u64) -> u64 {
         self.receive(json!({"method": "tools/call", "token": history::token(call)}), json!(null))
     }
@@ -222,10 +260,14 @@ impl Story {
         self.history.clone()
     }
 
-    fn judged(&self, check: Check) -> (Coverage, Vec<Finding>) {
+    pub fn run(&self) -> Run<'_> {
         let History { case, client, entries } = &self.history;
+        Run::new(case, client, entries)
+    }
+
+    fn judged(&self, check: Check) -> (Coverage, Vec<Finding>) {
         let (_, judge) = CHECKS.into_iter().find(|(known, _)| *known == check).unwrap();
-        apply(check, judge, &Run::new(case, client, entries))
+        apply(check, judge, &self.run())
     }
 
     pub fn coverage(&self, check: Check) -> Coverage {

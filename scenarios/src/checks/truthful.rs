@@ -181,8 +181,12 @@ fn lists(pages: &[&Exchange<'_>], tools: &[String]) -> bool {
 mod tests {
     use serde_json::json;
 
-    use super::super::{Check, story::*};
-    use crate::{adapter::protocol::ErrorKind, history::Outcome};
+    use super::super::{Check, Coverage, story::*};
+    use crate::{
+        adapter::protocol::ErrorKind,
+        history::{Asked, Outcome},
+        scenario::{ConfigEntry, Target, Verb},
+    };
 
     #[test]
     fn a_result_must_be_the_one_that_the_server_made() {
@@ -249,6 +253,110 @@ mod tests {
             }
             story.list(&["echo", "new"]).recovery().look(&["echo"]).wait(400_000).look(&["echo"]);
             story.assert_finds(Check::Truthful, found);
+        }
+    }
+
+    const STALE: &[&str] = &["sees [echo]"];
+    const ANNOUNCED: &str = "[[fault]]\ndo.mutate.tools.add = ['new']";
+
+    #[test]
+    fn only_a_call_or_a_look_that_succeeds_gives_it_something_to_judge() {
+        let mut story = Story::stdio();
+        let call = story.connect().call("echo", None);
+        assert_eq!(story.fail(call).coverage(Check::Truthful), Coverage::Nothing);
+        assert_eq!(story.look(&[]).coverage(Check::Truthful), Coverage::Judged);
+    }
+
+    #[test]
+    fn a_moved_entry_must_show_the_tools_of_the_server_that_it_leads_to() {
+        for (moved, found) in [(true, &["the server offers [new]"][..]), (false, &[])] {
+            let mut story = Story::stdio().with("second = {}");
+            story
+                .at(Target::Second)
+                .server(json!({"type": "tools-changed", "tools": ["new"]}))
+                .at(Target::Main);
+            let entry = if moved { ConfigEntry::Moved } else { ConfigEntry::Right };
+            story.ask(Asked { op: Verb::Reconfigure, entry, ..Asked::default() });
+            let seen = ["charge", "echo", "sleep"];
+            story
+                .recovery()
+                .look(&seen)
+                .wait(400_000)
+                .look(&seen)
+                .connect()
+                .assert_finds(Check::Truthful, found);
+        }
+    }
+
+    /// The client lists the tools, they change `gap` ms later, and the application keeps seeing the old ones.
+    fn stale(mut story: Story, gap: u64, then: impl FnOnce(&mut Story)) -> Story {
+        story.list(&["echo"]).wait(gap).fault(None);
+        then(story.server(json!({"type": "tools-changed", "tools": ["echo", "new"]})));
+        story.recovery().look(&["echo"]).wait(400_000).look(&["echo"]);
+        story
+    }
+
+    fn notify(story: &mut Story, method: &str, damaged: bool) {
+        story.server(json!({"type": "sent", "message": {"method": format!("notifications/{method}")}, "damaged": damaged}));
+    }
+
+    #[test]
+    fn a_notice_counts_unless_it_was_garbled_or_the_change_came_too_early_for_one() {
+        for (gap, method, damaged, found) in [
+            (100, "tools/list_changed", false, STALE),
+            (100, "message", false, &[]),
+            (101, "tools/list_changed", true, &[]),
+            (101, "message", true, STALE),
+        ] {
+            let story = stale(Story::stdio().with(ANNOUNCED), gap, |story| notify(story, method, damaged));
+            story.assert_finds(Check::Truthful, found);
+        }
+    }
+
+    #[test]
+    fn over_http_a_change_is_heard_only_on_a_stream_that_the_server_granted() {
+        let (get, listen) = (json!({"verb": "GET"}), json!({"method": "subscriptions/listen"}));
+        for (settings, message, http, status, found) in [
+            ("", &json!(null), &get, 200, STALE),
+            ("", &listen, &json!(null), 200, STALE),
+            ("", &json!(null), &get, 405, &[]),
+            ("", &json!(null), &json!({"verb": "GET", "oauth": "metadata"}), 200, &[]),
+            ("server.get_stream = false", &json!(null), &get, 200, &[]),
+        ] {
+            let mut story = Story::http().with(&format!("{settings}\n{ANNOUNCED}"));
+            let stream = story.receive(message.clone(), http.clone());
+            story.status(stream, status, None);
+            stale(story, 1_000, |_| {}).assert_finds(Check::Truthful, found);
+        }
+    }
+
+    #[test]
+    fn a_notice_may_be_lost_to_the_network_or_to_a_stream_that_died_in_silence() {
+        for (other, found) in [
+            ("[[fault]]\ndo.stall = {}", STALE),
+            ("[[fault]]\ndo.stall.permanent = true", &[]),
+            (PARTITION, &[]),
+        ] {
+            let story = Story::sse().with(&format!("{ANNOUNCED}\n{other}"));
+            stale(story, 1_000, |story| _ = story.server(json!({"type": "fired", "fault": 1})))
+                .assert_finds(Check::Truthful, found);
+        }
+    }
+
+    #[test]
+    fn only_a_listing_that_was_followed_to_its_end_excuses_an_old_list() {
+        for (next, found) in [(None, &[][..]), (Some("2"), &[]), (Some("3"), STALE)] {
+            let mut story = Story::stdio();
+            let first = story.request("tools/list");
+            story.reply(first, json!({"tools": ["echo"], "cursor": "2"})).request("ping");
+            let second = story.receive(json!({"method": "tools/list", "cursor": "2"}), json!(null));
+            story.reply(second, json!({"tools": [], "cursor": next}));
+            story
+                .recovery()
+                .look(&["echo"])
+                .wait(400_000)
+                .look(&["echo"])
+                .assert_finds(Check::Truthful, found);
         }
     }
 }

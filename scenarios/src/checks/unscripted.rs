@@ -254,4 +254,53 @@ mod tests {
             assert_verdict(&story, verdict, "");
         }
     }
+
+    #[test]
+    fn an_optional_fault_that_never_fired_is_a_skip_only_once_the_faults_are_over() {
+        for (method, calm, verdict) in [
+            ("ping", true, Verdict::Skip),
+            ("ping", false, Verdict::Inconclusive),
+            ("tools/list", true, Verdict::Inconclusive),
+        ] {
+            let mut story =
+                served(Check::Recovers, &format!("[[fault]]\nwhen.method = '{method}'\ndo.cut = {{}}"));
+            if calm {
+                story.push(Event::Stage(Stage::Calm));
+            }
+            assert_verdict(call(&mut story, "echo", "a"), verdict, "");
+        }
+    }
+
+    #[test]
+    fn a_listing_shows_recovery_only_where_there_are_no_tools_to_call() {
+        for (tools, verdict) in [(true, Verdict::Inconclusive), (false, Verdict::Pass)] {
+            let mut story = served(Check::Recovers, &format!("server.tools = {tools}\n{ONCE}"));
+            assert_verdict(story.fault(None).list(&[]), verdict, "");
+        }
+    }
+
+    #[test]
+    fn a_run_may_end_early_only_if_its_fault_fires_once() {
+        for (when, verdict) in [
+            ("first = 1", Verdict::Pass),
+            ("first = 2", Verdict::Inconclusive),
+            ("at = '1s', every = '1s'", Verdict::Inconclusive),
+        ] {
+            let mut story =
+                served(Check::Recovers, &format!("[[fault]]\nwhen = {{ {when} }}\ndo.cut = {{}}"));
+            assert_verdict(call(story.fault(None), "echo", "a"), verdict, "");
+        }
+    }
+
+    #[test]
+    fn a_login_may_be_the_users_first() {
+        let mut story = served(Check::Recovers, "server.oauth = {}");
+        assert_verdict(call(story.push(Event::Login {}), "echo", "a"), Verdict::Pass, "");
+    }
+
+    #[test]
+    fn a_call_that_only_reads_may_be_repeated() {
+        let mut story = served(Check::Recovers, "");
+        assert_verdict(call(call(&mut story, "echo", "a"), "echo", "a"), Verdict::Pass, "");
+    }
 }

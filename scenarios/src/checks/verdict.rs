@@ -198,6 +198,8 @@ impl<'a> Referee<'a> {
 
 #[cfg(test)]
 mod tests {
+    use mcp_fault_servers::TokioClock;
+
     use super::{super::story::*, *};
 
     const ON_PING: &str = "when.method = 'ping'\ndo.stall = {}";
@@ -249,5 +251,90 @@ mod tests {
         assert_eq!(judge(&history, Level::Practice).verdict, Verdict::Fail);
         let lenient = judge(&history, Level::Should);
         assert_eq!((lenient.verdict, lenient.findings.len()), (Verdict::Pass, 1));
+    }
+
+    #[test]
+    fn a_fault_is_optional_if_it_needs_a_stream_a_probe_or_an_idle_socket() {
+        for (fault, optional) in [
+            ("when.on = 'listen'\ndo.cut = {}", true),
+            ("when.verb = 'DELETE'\ndo.cut = {}", true),
+            ("do.inject.notify = 'progress'", true),
+            ("when.at = '1s'\ndo.cut.how = 'reset'", true),
+            ("when.delay = '1s'\ndo.cut.how = 'reset'", true),
+            ("do.cut.how = 'reset'", false),
+            ("when.at = '1s'\ndo.cut = {}", false),
+        ] {
+            assert_eq!(needs_optional_behaviour(&toml::from_str(fault).unwrap()), optional, "{fault}");
+        }
+    }
+
+    #[test]
+    fn a_fault_that_never_fired_is_a_skip_for_a_client_that_died_and_claims_no_reconnect() {
+        for (story, survives, expected) in [
+            (Story::stdio().without_reconnect(), false, Verdict::Skip),
+            (Story::stdio().without_reconnect(), true, Verdict::Inconclusive),
+            (Story::stdio(), false, Verdict::Inconclusive),
+        ] {
+            let mut story = story.with_fault(ON_CHARGE);
+            let call = story.call("echo", None);
+            story.succeed(call);
+            let mut story = if survives { working(story) } else { story };
+            assert_eq!(verdict(&mut story).0, expected);
+        }
+    }
+
+    #[test]
+    fn a_step_that_waits_for_a_state_must_happen() {
+        let mut story = working(Story::stdio().with("[[step]]\ndo = 'call'\nwhen = 'parked'"));
+        assert!(verdict(&mut story).1.contains("a step never happened"));
+        let call = story.call("echo", None);
+        assert_eq!(verdict(story.succeed(call)).0, Verdict::Pass);
+    }
+
+    #[test]
+    fn a_run_is_sound_once_it_has_ended_with_a_tool_that_ran_for_a_call_that_succeeded() {
+        let mut story = Story::stdio();
+        let call = story.call("echo", None);
+        let exchange = story.arrives(call);
+        assert!(!is_sound(&story.ran(exchange).fail(call).end().history()));
+
+        let mut story = working(Story::stdio());
+        assert!(!is_sound(&story.history()) && is_sound(&story.end().history()));
+    }
+
+    #[test]
+    fn any_answer_shows_a_working_client_only_where_no_call_can_succeed() {
+        for (scenario, sound) in
+            [("", false), ("server.tools = false", true), ("[[fault]]\ndo.mutate = 'revoke-tokens'", true)]
+        {
+            let mut story = Story::http().with(scenario);
+            assert!(!is_sound(&story.end().history()));
+            assert_eq!(is_sound(&story.list(&[]).history()), sound, "{scenario}");
+        }
+    }
+
+    #[test]
+    fn a_scenarios_own_expectation_is_reported_after_the_general_checks() {
+        let mut story = Story::stdio().ours().with("[[expect]]\ncount = 'runs'\nat_least = 1");
+        let history = story.push(Event::Crash("boom".into())).end().history();
+        let checks = judge(&history, Level::Practice).findings.into_iter().map(|finding| finding.check);
+        assert!(checks.eq([Check::Contained, Check::Expect]));
+    }
+
+    #[test]
+    fn the_referee_stops_a_failed_run_at_its_next_look_and_looks_ever_less_often() {
+        let History { case, client, .. } = Story::stdio().history();
+        let (mut referee, recorder) =
+            (Referee::new(&case, &client, Level::Practice), Recorder::new(TokioClock::default()));
+        let mut stops_at = |count| {
+            (recorder.count()..count)
+                .for_each(|_| recorder.record(Target::Main, Event::State("serving".into())));
+            referee.stops(&recorder)
+        };
+        assert!(!stops_at(8_192));
+        recorder.record(Target::Main, Event::Crash("boom".into()));
+        assert_eq!([65_535, 65_536].map(stops_at), [false, true]);
+        let reason = judge(&recorder.finish(&case, &client), Level::Must).reason;
+        assert_eq!(reason.as_deref(), Some("the run was cut short: a check has already failed"));
     }
 }

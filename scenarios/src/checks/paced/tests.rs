@@ -1,6 +1,8 @@
+use mcp_fault_servers::Revision;
 use serde_json::json;
 
-use super::super::{Check, Coverage, story::*};
+use super::super::{Check, Coverage, Level, story::*};
+use crate::{history::Outcome, scenario::Verb};
 
 fn refused_every(mut story: Story, gap_ms: u64, times: usize) -> Story {
     for _ in 0..times {
@@ -175,5 +177,115 @@ fn a_streams_retry_after_does_not_bind_the_next_session() {
         }
         story.get(None);
         story.assert_finds(Check::Paced, found);
+    }
+}
+
+#[test]
+fn a_client_that_survived_is_judged_though_it_never_had_to_try_again() {
+    let mut story = Story::stdio().without_reconnect();
+    let call = story.recovery().probe();
+    assert_eq!(story.succeed(call).coverage(Check::Paced), Coverage::Judged);
+}
+
+#[test]
+fn a_stream_may_be_reopened_for_ever_at_the_pace_of_its_retry() {
+    let too_fast: &[&str] = &["fruitless requests for a stream"];
+    for (status, gap_ms, found) in [(200, 900, &[][..]), (200, 899, too_fast), (503, 900, too_fast)] {
+        let mut story = Story::http().with("server.retry = '1s'");
+        for _ in 0..700 {
+            let get = story.get(None);
+            story.status(get, status, None).cut(get).wait(gap_ms);
+        }
+        story.assert_finds(Check::Paced, found);
+    }
+}
+
+#[test]
+fn a_resumed_stream_is_fruit_only_if_it_delivers_the_reply() {
+    let storm: &[&str] = &["fruitless requests for a stream"];
+    for (from, complete, found) in
+        [(Some("e1"), true, &[][..]), (Some("e1"), false, storm), (None, true, storm)]
+    {
+        let mut story = Story::http();
+        for _ in 0..40 {
+            let get = story.get(from);
+            story.server(
+                json!({"type": "stream-ended", "exchange": get, "by": "server", "complete": complete}),
+            );
+        }
+        story.assert_finds(Check::Paced, found);
+    }
+}
+
+#[test]
+fn neither_a_get_for_oauth_nor_the_first_of_an_attempt_retries_a_stream() {
+    let storm: &[&str] = &["fruitless requests for a stream"];
+    for (oauth, knocks, found) in [(None, false, storm), (Some("metadata"), false, &[]), (None, true, &[])] {
+        let mut story = Story::http();
+        story.request("initialize");
+        for _ in 0..40 {
+            if knocks {
+                story.request("initialize");
+            }
+            let get = story.receive(json!(null), json!({"verb": "GET", "oauth": oauth}));
+            story.status(get, 503, None).wait(200);
+        }
+        story.assert_finds(Check::Paced, found);
+    }
+}
+
+#[test]
+fn retry_after_allows_a_tenth_of_a_second_for_timers() {
+    for (wait, found) in [(1_900, &[][..]), (1_899, &["retry after 2s"])] {
+        let mut story = Story::http();
+        let first = story.request("ping");
+        story.status(first, 429, Some(2_000)).wait(wait).request("ping");
+        story.assert_finds(Check::Paced, found);
+    }
+}
+
+#[test]
+fn retry_after_is_lifted_only_by_what_asks_for_the_request_anew() {
+    let call: Passage = |story| _ = story.call("echo", None);
+    let reconnect: Passage = |story| _ = story.perform(Verb::Reconnect, Outcome::Done);
+    let new_session: Passage = |story| _ = story.spawn(2);
+    let early: &[&str] = &["retry after 2s"];
+    for (mut story, method, passage, found) in [
+        (Story::http(), "initialize", call, &[][..]),
+        (Story::http().ours(), "initialize", call, early),
+        (Story::http().ours(), "initialize", reconnect, &[]),
+        (Story::http(), "subscriptions/listen", new_session, &[]),
+        (Story::http(), "tools/list", new_session, early),
+    ] {
+        let first = story.request(method);
+        passage(story.status(first, 429, Some(2_000)).wait(1_000));
+        story.request(method);
+        story.assert_finds(Check::Paced, found);
+    }
+}
+
+#[test]
+fn a_calls_retry_after_outlasts_a_reconnect_but_not_an_edit() {
+    for (op, found) in [(Verb::Reconfigure, &[][..]), (Verb::Reconnect, &["retry after 2s"])] {
+        let mut story = Story::http();
+        let call = story.call("echo", None);
+        let first = story.arrives(call);
+        story.status(first, 429, Some(2_000)).wait(1_000).perform(op, Outcome::Done).arrives(call);
+        story.assert_finds(Check::Paced, found);
+    }
+}
+
+#[test]
+fn a_short_retry_field_allows_a_quarter_of_itself_and_is_a_must_in_one_revision() {
+    for (revision, wait, level) in [
+        (Revision::V2025_11_25, 150, None),
+        (Revision::V2025_11_25, 149, Some(Level::Must)),
+        (Revision::V2025_06_18, 149, Some(Level::Practice)),
+    ] {
+        let mut story = Story::http().speaking(revision);
+        let stream = story.get(None);
+        story.server(json!({"type": "sent", "stream": stream, "event_id": "e1", "retry_ms": 200}));
+        story.cut(stream).wait(wait).get(Some("e1"));
+        assert_eq!(story.findings(Check::Paced).first().map(|finding| finding.level), level);
     }
 }
