@@ -59,6 +59,8 @@ impl Connection {
             polite = &mut close => polite.unwrap_or(false),
             never = life => never,
         };
+        // The callers that this connection has failed hear of it first.
+        tokio::task::yield_now().await;
         if let Some(session) = self.session.take() {
             session.close(polite).await;
         }

@@ -132,8 +132,13 @@ impl Tokens {
         let (held, challenge) = self.state().may_refresh()?;
         let transport = self.setup.transport();
         let refreshed = async {
-            let mut flow =
-                Flow::discover(&self.setup, transport.clone(), challenge.as_deref(), Some(&held)).await?;
+            // Discovery worked when these tokens were issued, and a login would need it too.
+            let flow =
+                Flow::discover(&self.setup, transport.clone(), challenge.as_deref(), Some(&held)).await;
+            let mut flow = flow.map_err(|error| match error {
+                AuthError::Denied(why) => AuthError::Unavailable(why),
+                error => error,
+            })?;
             self.at_stake.send_replace(true);
             flow.refresh().await
         };

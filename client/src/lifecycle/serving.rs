@@ -19,6 +19,9 @@ const DRAIN: Duration = Duration::from_millis(500);
 /// The first pause between two lists of the tools. It doubles while changes keep coming.
 const REFRESH_PAUSE: Duration = Duration::from_millis(250);
 
+/// How long after a pause no change must come for the doubling to begin again.
+const REFRESH_LULL: Duration = Duration::from_secs(2);
+
 /// All that is known about one connection. None of it outlives the connection.
 #[derive(Debug, Clone)]
 pub(super) struct Connection {
@@ -321,7 +324,7 @@ impl Lifecycle {
 
     fn tools_changed(&mut self, now: Instant) {
         let refresh = &mut self.connection_mut().refresh;
-        if !refresh.wanted && !refresh.running && now >= refresh.not_before {
+        if !refresh.wanted && !refresh.running && now >= after(refresh.not_before, REFRESH_LULL) {
             refresh.streak = 0;
         }
         refresh.wanted = true;

@@ -73,6 +73,7 @@ impl Session {
         };
         match (discover.take_output(), refusal) {
             (Some(Ok(server)), _) => Ok(server),
+            (Some(Err(failure)), _) if failure.retry_after.is_some() => Err(failure),
             (_, refusal) => self.discover(origin).await.map_err(|failure| refusal.unwrap_or(failure)),
         }
     }

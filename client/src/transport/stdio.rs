@@ -106,7 +106,8 @@ async fn supervise(
     tokio::select! {
         biased;
         () = inbox.ended() => {}
-        () = death => {}
+        // The calls fail first, and the pipes are closed afterwards.
+        () = death => tokio::task::yield_now().await,
     }
     input.pipe.lock().await.take();
     // A child that blocks on a full pipe could not exit by itself.

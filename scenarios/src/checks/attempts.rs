@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use mcp_fault_servers::{Action, Event as ServerEvent, Transport, fault::On};
+use mcp_fault_servers::{
+    Action, Event as ServerEvent, Transport,
+    fault::{On, Stall},
+};
 
 use super::run::{Exchange, Run};
 use crate::{adapter::protocol::Feature, history::Event, scenario::Target};
@@ -24,7 +27,11 @@ pub(super) fn knocks(run: &Run<'_>, target: Target) -> Vec<usize> {
             transport != Transport::Stdio
                 && fired.conn.is_some()
                 && fault.is_some_and(|fault| {
-                    fault.when.on == On::Connect && !matches!(fault.action, Action::Mutate(_))
+                    fault.when.on == On::Connect
+                        && !matches!(
+                            fault.action,
+                            Action::Mutate(_) | Action::Stall(Stall { lasting: Some(_), .. })
+                        )
                 })
         }
         Event::Server(ServerEvent::Received(received)) => {

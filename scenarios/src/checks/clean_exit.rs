@@ -34,7 +34,7 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
         if run.is_stdio(target) {
             superseded(run, target, &lives, findings);
         }
-        watched |= while_disabled(run, target, findings);
+        watched |= run.is_network_sound(target) && while_disabled(run, target, findings);
         let client = if run.case.scenario.is_pool() { target } else { Target::Main };
         let opens_or_closes =
             |op: &&Operation<'_>| op.target == client && matches!(op.verb(), Verb::Connect | Verb::Close);
@@ -218,7 +218,7 @@ fn leftovers(run: &Run<'_>, findings: &mut Findings) {
         });
     let (Some((_, before)), Some((at, after))) = (usages.next(), usages.next_back()) else { return };
     let all_closed = run.ops().filter(|op| op.verb() == Verb::Close).all(|close| close.answer.is_some());
-    if at < shutdown || run.between(shutdown, at) < CLEAN_UP || !all_closed {
+    if run.between(shutdown, at) < CLEAN_UP || !all_closed {
         return;
     }
     let left = if after.processes > before.processes {

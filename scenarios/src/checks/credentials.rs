@@ -182,6 +182,9 @@ impl<'a> Wallet<'a> {
                     (self.good_since, self.answer_lost) = (Some(at), false);
                 }
             }
+            // A stalled request may be decided after the client has given it up and asked again.
+            (Grant::Refresh, Outcome::Reused)
+                if exchange.is_some_and(|exchange| exchange.fault.is_some()) => {}
             (Grant::Refresh, Outcome::Reused)
                 if !self.answer_lost && self.run.is_network_sound(self.target) =>
             {

@@ -36,12 +36,14 @@ pub(super) fn gave_up_on(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> 
     if let Some(call) = call_of(run, request) {
         return gave_up(run, call).is_some_and(|at| run.between(sent, at) <= CROSSING);
     }
-    // A reply to anything makes a probe needless.
-    let is_probe = matches!(request.method(), Some("ping" | "server/discover" | "tools/list"));
-    let mut replies = run.exchanges(request.target).filter_map(|other| {
-        Some(other.reply?.0).filter(|_| other.at != request.at && call_of(run, other).is_some())
-    });
-    is_probe && replies.any(|reply| are_close(run, reply, sent))
+    // A reply to a call makes a probe needless, and the answer to one opening request settles the other.
+    let is_probe = matches!(request.method(), Some("ping" | "server/discover" | "initialize" | "tools/list"));
+    let settles = |other: &Exchange<'_>| {
+        let is_rival = |reply| call_of(run, other).is_some() || reply > request.at;
+        other.at != request.at
+            && other.reply.is_some_and(|(reply, _)| are_close(run, reply, sent) && is_rival(reply))
+    };
+    is_probe && run.exchanges(request.target).any(settles)
 }
 
 /// Whether the application ended the connection, or the attempt, at about the time of entry `sent`.

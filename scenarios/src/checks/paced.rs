@@ -48,9 +48,9 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
             &attempts,
             proofs(run, target).into_iter().chain(asked),
         );
-        streams(run, target, findings);
         listings(run, target, findings);
-        if run.is_network_sound(target) {
+        if run.reads_promptly(target) {
+            streams(run, target, findings);
             retry_after(run, target, findings);
             retry_field(run, target, findings);
         }
@@ -186,7 +186,11 @@ fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
     let token = |exchange: &Exchange<'_>| {
         exchange.received.message.as_ref().and_then(|message| message.token.clone())
     };
-    for refused in run.exchanges(target) {
+    // Each answer to the server and each cancellation is about another request, so none repeats another.
+    let is_unique = |exchange: &Exchange<'_>| {
+        exchange.received.message.as_ref().is_some_and(|it| it.method.is_none() || it.cancels.is_some())
+    };
+    for refused in run.exchanges(target).filter(|exchange| !is_unique(exchange)) {
         let Some((told, wait)) = refused.retry_after() else { continue };
         let later = (refused.received.exchange + 1..).map_while(|number| run.exchange(target, number));
         let mut early = later.take_while(|later| run.between(told, later.at) + TOLERANCE < wait);

@@ -181,6 +181,7 @@ fn undisturbed(
         Event::Server(
             ServerEvent::SessionStarted { .. } | ServerEvent::Refused | ServerEvent::StdinClosed { .. },
         ) => true,
+        Event::Server(ServerEvent::Responded(responded)) => responded.status == 404,
         Event::Server(ServerEvent::Fired(fired)) => {
             faults.get(fired.fault).is_none_or(|it| !is_mild(&it.action))
         }

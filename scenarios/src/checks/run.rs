@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 use mcp_fault_servers::{
     Action, Event as ServerEvent, Transport,
     event::{Fired, Received, Responded, Sent, Side},
+    fault::Stalled,
 };
 
 use crate::{
@@ -254,6 +255,13 @@ impl<'a> Run<'a> {
         let mut faults = self.case.scenario.network.iter();
         target != Target::Main
             || faults.all(|fault| fault.kind == NetworkKind::Latency && fault.latency.is_none_or(brief))
+    }
+
+    /// Whether a request is recorded when the client sends it. One that the server does not read shows late, or never.
+    pub fn reads_promptly(&self, target: Target) -> bool {
+        let is_deaf =
+            |action: &Action| matches!(action, Action::Stall(stall) if stall.what == Stalled::Reading);
+        self.is_network_sound(target) && !self.fired(target).any(|(.., action)| is_deaf(action))
     }
 
     /// A page of this run's revision of the specification, whose name may depend on the era.

@@ -74,6 +74,12 @@ fn missed_failure(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Option<usize
     }
     // A call that is safe to repeat may wait for the reconnect, but not beyond it.
     let repeatable = !op.has_side_effects() || exchange.was_declined() || run.case.revision.is_stateless();
+    // It may have been sent again unseen, or be waiting for another server.
+    let moved =
+        run.controls().any(|edit| edit.verb() == Verb::Reconfigure && (op.asked..end).contains(&edit.asked));
+    if repeatable && (moved || !run.reads_promptly(exchange.target)) {
+        return None;
+    }
     let soon = |&knock: &usize| {
         (knock > failure || crossing::are_close(run, knock, failure))
             && knock > exchange.at

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     adapter::protocol::ErrorKind,
-    history::Outcome,
+    history::{Event, Outcome},
     scenario::{Target, Verb},
     text::length,
 };
@@ -141,10 +141,9 @@ fn could_not_know(run: &Run<'_>, server: Target, seen: &[String], at: usize) -> 
             || exchange.method() == Some("subscriptions/listen")
     };
     let always_hears = plan.transport != Transport::Http && !run.case.revision.is_stateless();
-    let can_hear = always_hears
-        || run
-            .exchanges(server)
-            .any(|exchange| listens(exchange) && !exchange.is_oauth() && !exchange.was_declined());
+    let mut streams = run.exchanges(server).filter(|exchange| listens(exchange) && !exchange.is_oauth());
+    let is_withdrawn = streams.clone().next_back().is_some_and(|last| last.status() == Some(405));
+    let can_hear = always_hears || (!is_withdrawn && streams.any(|exchange| !exchange.was_declined()));
     // A stream that has died in silence is noticed late, if ever, and a garbled notice says nothing.
     let is_wedge = |action: &Action| matches!(action, Action::Stall(stall) if stall.permanent);
     let mut notices = run
@@ -157,7 +156,14 @@ fn could_not_know(run: &Run<'_>, server: Target, seen: &[String], at: usize) -> 
     let may_be_lost = !run.is_network_sound(server)
         || run.fired(server).any(|(.., action)| is_wedge(action))
         || (notices.peek().is_some() && notices.all(|sent| sent.damaged));
-    let began_anew = run.fresh_starts(server).any(|start| (since..at).contains(&start));
+    // Where the client is given no session, it cannot tell that the server has begun one.
+    let has_sessions =
+        plan.transport != Transport::Http || (plan.settings.sessions && !run.case.revision.is_stateless());
+    let is_known = |&start: &usize| has_sessions || matches!(run.entries[start].event, Event::State(_));
+    let shook_hands =
+        run.exchanges(server).any(|it| it.method() == Some("initialize") && (since..at).contains(&it.at));
+    let began_anew =
+        shook_hands || run.fresh_starts(server).filter(is_known).any(|start| (since..at).contains(&start));
     !(began_anew || (announced && can_hear && !may_be_lost))
 }
 

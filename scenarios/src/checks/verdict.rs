@@ -185,7 +185,9 @@ impl<'a> Referee<'a> {
         // A general check says more than a scenario's own expectation, so it gets the time to fail too.
         let is_general = |finding: &Finding| finding.check != Check::Expect && finding.level >= self.fail_on;
         let reason = match judged.verdict {
-            Verdict::Fail if judged.findings.iter().any(is_general) => "a check has already failed".to_owned(),
+            Verdict::Fail if judged.findings.iter().any(is_general) => {
+                "a check has already failed".to_owned()
+            }
             _ if count >= Self::MAX_ENTRIES => {
                 format!("the history reached its limit of {} entries", Self::MAX_ENTRIES)
             }

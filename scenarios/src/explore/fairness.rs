@@ -7,7 +7,7 @@ use mcp_fault_servers::{
     fault::{Corrupt, How, Inject, Mutate, Notice, On, Phase, Stalled},
 };
 
-use crate::scenario::{DEFAULT_REVISIONS, Era, Scenario, Step, Target, Verb};
+use crate::scenario::{DEFAULT_REVISIONS, Era, NetworkKind, Scenario, Step, Target, Verb};
 
 /// A deadline that leaves a call this much time to spare is met, even if the client must first reconnect.
 const SPARE_TIME: Duration = Duration::from_secs(20);
@@ -47,12 +47,14 @@ pub(super) fn can_fire(scenario: &Scenario, fault: &Fault) -> bool {
     let ((transport, revision), server, when) = (wire(scenario), &scenario.server, &fault.when);
     // The checks must be able to tell from the file whether the client still has credentials.
     let once = when.at.is_some() && when.every.is_none();
+    // A host that is down changes its key only once it is back, which may be after the user has copied the old one.
+    let crashes = scenario.network.iter().any(|fault| fault.kind == NetworkKind::Crash);
     let has_object = match &fault.action {
         Action::Mutate(Mutate::ForgetSessions) => server.sessions,
         Action::Mutate(Mutate::LoseEvents) => server.event_ids,
         Action::Mutate(Mutate::ExpireTokens) => server.oauth.is_some(),
         Action::Mutate(Mutate::RevokeTokens) => server.oauth.is_some() && once,
-        Action::Mutate(Mutate::Bearer(_)) => server.bearer.is_some() && once,
+        Action::Mutate(Mutate::Bearer(_)) => server.bearer.is_some() && once && !crashes,
         Action::Mutate(Mutate::Tools(_)) => server.tools,
         Action::Inject(extra) => !multiplies(when, extra),
         _ => true,

@@ -27,6 +27,8 @@ pub(super) struct Simulated {
     pub start: Instant,
     pub sockets: Census,
     pub children: Census,
+    /// The tasks that we run on the client's runtime for its dials and spawns.
+    pub errands: Census,
     pub rng: Arc<Mutex<fastrand::Rng>>,
 }
 
@@ -40,11 +42,16 @@ impl Simulated {
 
     /// turmoil leaks a connection whose connect is dropped half-way, so `work` is always finished, by a task of its own.
     fn finish<T: Send + 'static>(
+        &self,
         work: impl Future<Output = io::Result<T>> + Send + 'static,
     ) -> BoxFuture<'static, io::Result<T>> {
+        let errands = self.errands.clone();
         Box::pin(async move {
-            let (done, result) = oneshot::channel();
-            tokio::spawn(async move { done.send(work.await).is_ok() });
+            let ((done, result), errand) = (oneshot::channel(), errands.enrol());
+            tokio::spawn(async move {
+                let _errand = errand;
+                done.send(work.await).is_ok()
+            });
             result.await.map_err(io::Error::other)?
         })
     }
@@ -80,7 +87,7 @@ impl Simulated {
 impl Environment for Simulated {
     fn dial(&self, host: &str, port: u16) -> BoxFuture<'static, io::Result<Box<dyn env::Socket>>> {
         let (this, server) = (self.clone(), self.server(host, false).filter(|_| port == PORT));
-        Self::finish(async move {
+        self.finish(async move {
             let server = server.ok_or(io::ErrorKind::HostUnreachable)?;
             Ok(Box::new(this.connect(&server).await?.0) as Box<dyn env::Socket>)
         })
@@ -88,7 +95,7 @@ impl Environment for Simulated {
 
     fn spawn(&self, command: &Command) -> BoxFuture<'static, io::Result<Child>> {
         let (this, server) = (self.clone(), self.server(&command.program, true));
-        Self::finish(async move { this.start_child(server.ok_or(io::ErrorKind::NotFound)?).await })
+        self.finish(async move { this.start_child(server.ok_or(io::ErrorKind::NotFound)?).await })
     }
 
     fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()> {

@@ -174,6 +174,7 @@ impl Run {
                 start: Instant::now() - host.now(),
                 sockets: Default::default(),
                 children: Default::default(),
+                errands: Default::default(),
                 rng: Arc::new(Mutex::new(fastrand::Rng::with_seed(case.seed))),
             };
             spawn_local(async move { host.serve().await });
@@ -240,7 +241,10 @@ impl World for Sim {
             processes: self.environment.children.count(),
             descriptors: self.environment.sockets.count(),
             log_lines: self.logs.lines(),
-            tasks: Some(Handle::current().metrics().num_alive_tasks() as u64),
+            tasks: Some(
+                (Handle::current().metrics().num_alive_tasks() as u64)
+                    .saturating_sub(self.environment.errands.count()),
+            ),
             ..Usage::default()
         }
     }
