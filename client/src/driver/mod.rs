@@ -94,7 +94,6 @@ pub(crate) struct Driver {
     links: BTreeMap<Epoch, Link>,
     jobs: FuturesUnordered<Abortable<BoxFuture<'static, Finished>>>,
     timer: Option<(Instant, BoxFuture<'static, ()>)>,
-    timer_is_for_calls: bool,
     /// The calls that have not ended, each with the result that awaits the machine's word.
     calls: BTreeMap<CallId, (Call, Option<Value>)>,
     starters: Vec<Option<oneshot::Sender<Result<(), Error>>>>,
@@ -126,7 +125,6 @@ impl Driver {
             links: BTreeMap::new(),
             jobs: FuturesUnordered::new(),
             timer: None,
-            timer_is_for_calls: false,
             calls: BTreeMap::new(),
             starters: Vec::new(),
             listed: Arc::default(),
@@ -174,12 +172,7 @@ impl Driver {
 
     fn arm_timer(&mut self) {
         let deadline = self.machine.deadline();
-        let armed = self.timer.as_ref().map(|(at, _)| *at);
-        // Each call moves the deadline twice. Waking once for nothing is cheaper than following it.
-        let is_early =
-            self.timer_is_for_calls && armed.is_some_and(|armed| deadline.is_none_or(|at| armed < at));
-        if deadline != armed && !is_early {
-            self.timer_is_for_calls = !self.calls.is_empty();
+        if deadline != self.timer.as_ref().map(|(at, _)| *at) {
             self.timer = deadline.map(|at| (at, self.context.env.sleep_until(at)));
         }
     }

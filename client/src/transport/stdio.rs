@@ -61,7 +61,11 @@ impl Stdio {
         let mut frame = outgoing.to_bytes();
         frame.push(b'\n');
         let ticket = outgoing.ticket;
-        let Some(mut pipe) = ticket.unless_abandoned(self.input.pipe.lock()).await else { return };
+        let pipe = match self.input.pipe.try_lock() {
+            Ok(pipe) => Some(pipe),
+            Err(_) => ticket.unless_abandoned(self.input.pipe.lock()).await,
+        };
+        let Some(mut pipe) = pipe else { return };
         let Some(pipe) = pipe.as_mut().filter(|_| ticket.begin_write()) else { return };
         // A frame that was begun is finished even if its sender gives up, or it would corrupt the next.
         let write = async {

@@ -39,7 +39,7 @@ pub(super) fn gave_up_on(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> 
     // A reply to a call makes a probe needless, and the answer to one opening request settles the other.
     let is_probe = matches!(request.method(), Some("ping" | "server/discover" | "initialize" | "tools/list"));
     let settles = |other: &Exchange<'_>| {
-        let is_rival = |reply| call_of(run, other).is_some() || reply > request.at;
+        let is_rival = |reply| call_of(run, other).is_some() || (other.at < sent && reply > request.at);
         other.at != request.at
             && other.reply.is_some_and(|(reply, _)| are_close(run, reply, sent) && is_rival(reply))
     };

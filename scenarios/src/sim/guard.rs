@@ -17,7 +17,8 @@ use std::{
 const PATIENCE_BEATS: u32 = 100;
 const BEAT: Duration = Duration::from_millis(100);
 const STACK_BYTES: usize = 16 << 20;
-const FATAL_PANIC: &str = "panic in a destructor during cleanup";
+/// Enough for one to come first in each of the lists in which tokio keeps its tasks.
+pub(super) const TRIPWIRES: usize = 16;
 
 /// How a run went wrong, other than by breaking a check.
 pub(super) enum Mishap {
@@ -77,6 +78,32 @@ fn report_end() {
     GUARD.with_borrow(|guard| guard.iter().for_each(|guard| _ = guard.send(PANIC.take())));
 }
 
+/// Must be the first thing to spawn on the client's runtime.
+///
+/// When a task panics under `tokio_unstable`, tokio drops the others in a state in which every wake-up panics too,
+/// and two in one destructor abort the process. These tasks are dropped first, and leave the thread behind.
+pub(super) fn lay_tripwires() {
+    struct Tripwire;
+
+    impl Drop for Tripwire {
+        fn drop(&mut self) {
+            if cfg!(tokio_unstable) && PANIC.with_borrow(Option::is_some) {
+                report_end();
+                loop {
+                    thread::park();
+                }
+            }
+        }
+    }
+
+    for tripwire in std::iter::repeat_with(|| Tripwire).take(TRIPWIRES) {
+        tokio::spawn(async move {
+            let _armed = tripwire;
+            std::future::pending::<()>().await;
+        });
+    }
+}
+
 /// Marks `future` as ours, so that a panic in it is not blamed on the client.
 pub(super) fn as_harness<F: Future>(future: F) -> impl Future<Output = F::Output> {
     let mut future = Box::pin(future);
@@ -112,14 +139,6 @@ fn install_hook() {
                 Mishap::ClientPanicked(message)
             };
             PANIC.with_borrow_mut(|first| _ = first.get_or_insert(mishap));
-            // Rust is about to abort the process. It takes no bad client: after one task's panic, tokio drops the
-            // others in a state in which each wake-up panics. So this thread is left behind.
-            if info.payload_as_str() == Some(FATAL_PANIC) {
-                report_end();
-                loop {
-                    thread::park();
-                }
-            }
         }));
     });
 }

@@ -167,6 +167,7 @@ impl Run {
             (self.case.clone(), self.client.clone(), self.home.clone(), self.recorder.clone());
         async move {
             runtime.get_or_init(Handle::current);
+            guard::lay_tripwires();
             let environment = Simulated {
                 host: host.clone(),
                 servers,
@@ -243,7 +244,7 @@ impl World for Sim {
             log_lines: self.logs.lines(),
             tasks: Some(
                 (Handle::current().metrics().num_alive_tasks() as u64)
-                    .saturating_sub(self.environment.errands.count()),
+                    .saturating_sub(self.environment.errands.count() + guard::TRIPWIRES as u64),
             ),
             ..Usage::default()
         }

@@ -8,7 +8,10 @@ use mcp_chaos::{
 };
 use rmcp::{RoleClient, ServiceExt, model::CallToolRequestParams, service::RunningService};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep},
+};
 
 const WELL: u8 = 0;
 const PANICS: u8 = 1;
@@ -19,15 +22,7 @@ const BLOCKS_ITS_THREAD: u8 = 5;
 const AWAITS_FOR_EVER: u8 = 6;
 const INVENTS: u8 = 7;
 const TIMES_ITS_SLEEPS: u8 = 8;
-const PANICS_WHILE_PANICKING: u8 = 9;
-
-struct Bomb;
-
-impl Drop for Bomb {
-    fn drop(&mut self) {
-        panic!("again");
-    }
-}
+const PANICS_BESIDE_WAITING_TASKS: u8 = 9;
 
 /// Plain rmcp, with a quirk that shows when a call to `charge` fails, as in `child-exit-mid-call`.
 struct Quirky<const QUIRK: u8> {
@@ -61,8 +56,17 @@ impl<const QUIRK: u8> Subject for Quirky<QUIRK> {
             _ if result.is_ok() => {}
             PANICS => panic!("on purpose"),
             PANICS_IN_A_TASK => _ = tokio::spawn(async { panic!("on purpose") }).await,
-            PANICS_WHILE_PANICKING => {
-                let _bomb = Bomb;
+            PANICS_BESIDE_WAITING_TASKS => {
+                // Dropping any one of these wakes two others.
+                for _ in 0..8 {
+                    let (one, other) = (oneshot::channel::<()>(), oneshot::channel::<()>());
+                    tokio::spawn(async move {
+                        let _senders = (one.0, other.0);
+                        std::future::pending::<()>().await;
+                    });
+                    _ = (tokio::spawn(one.1), tokio::spawn(other.1));
+                }
+                sleep(Duration::from_millis(1)).await;
                 panic!("on purpose")
             }
             YIELDS_FOR_EVER => loop {
@@ -124,7 +128,7 @@ fn timers_that_were_never_declared_fire_at_most_two_percent_late() {
 fn a_panic_fails_its_run() {
     assert_fails_alone::<PANICS>(Check::Contained, "on purpose");
     assert_fails_alone::<PANICS_IN_A_TASK>(Check::Contained, "on purpose");
-    assert_fails_alone::<PANICS_WHILE_PANICKING>(Check::Contained, "on purpose");
+    assert_fails_alone::<PANICS_BESIDE_WAITING_TASKS>(Check::Contained, "on purpose");
 }
 
 #[test]

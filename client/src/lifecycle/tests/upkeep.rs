@@ -80,8 +80,8 @@ fn a_storm_of_changes_is_listed_one_at_a_time_at_growing_pauses() {
 }
 
 #[test]
-fn the_pause_between_lists_starts_over_once_one_has_passed_without_a_change() {
-    for (quiet, pause) in [(249, 500), (250, 250)] {
+fn the_pause_between_lists_starts_over_after_a_lull() {
+    for (quiet, pause) in [(2_249, 500), (2_250, 250)] {
         let mut rig = Rig::new(exact()).stdio().proven();
         rig.report(Report::ToolsChanged);
         rig.report(Report::Refreshed(Ok(())));
