@@ -90,7 +90,7 @@ fn missed_failure(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Option<usize
     knocks.sort_unstable();
     if repeatable && knocks.iter().any(soon) {
         let last = *knocks.iter().rfind(|&&knock| knock < end)?;
-        let later = run.exchanges(exchange.target).filter(|later| (last..end).contains(&later.at));
+        let later = run.exchanges(exchange.target).filter(|later| run.time(later.at) >= run.time(last));
         // A handshake is enough only if the client then asks for nothing that it might be waiting for.
         let asked = later.filter(|later| later.received.message.as_ref().is_some_and(|it| it.id.is_some()));
         let answers = asked.take_while(|later| run.between(later.at, end) > PROMPTLY).map(Exchange::served);

@@ -60,7 +60,7 @@ fn a_handshake_ends_the_reconnect_unless_a_later_request_is_unanswered() {
         let exchange = story.arrives(call);
         story.status(exchange, 503, None).wait(1_000);
         let handshake = story.receive(json!({"id": 1, "method": "initialize"}), json!(null));
-        story.reply(handshake, json!({"id": 1}));
+        story.server(json!({"type": "session-started", "session": 2})).reply(handshake, json!({"id": 1}));
         if lists {
             story.receive(json!({"id": 2, "method": "tools/list"}), json!(null));
         }
