@@ -22,7 +22,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mcp_fault_servers::Span;
+use mcp_fault_servers::{Action, Fault, Span, Transport};
 
 pub(crate) use self::{
     built_in::{BUILT_IN, BuiltIn},
@@ -38,7 +38,7 @@ use crate::{
     adapter::protocol::Profile,
     checks::Level,
     history::History,
-    scenario::{Case, Step, Verb},
+    scenario::{Case, Ending, Step, Verb},
     text::length,
 };
 
@@ -147,6 +147,11 @@ impl Adapter {
                 "only the simulation can stage a fault of the network or the host".into(),
             ));
         }
+        if self.profile.is_ours() && needs_a_closed_port(case) {
+            return Err(Trouble::Skip(
+                "only the simulation can refuse a connection before the call is written to it".into(),
+            ));
+        }
         let takes = case.scenario.calm() + case.scenario.quiet();
         let pace = match self.mode {
             ClockMode::Skip => Pace::Skipping(attempt),
@@ -179,6 +184,15 @@ impl Adapter {
         }
         case
     }
+}
+
+/// Whether a call with side effects must outlast an outage. Live, a server that is down accepts and then resets,
+/// after which a careful client cannot send such a call again.
+fn needs_a_closed_port(case: &Case) -> bool {
+    let is_down = |fault: &Fault| matches!(fault.action, Action::Refuse | Action::Outage(_));
+    case.transport == Transport::Http
+        && case.scenario.faults.iter().any(is_down)
+        && case.scenario.steps.iter().any(|step| step.tool() == "charge" && step.ends == Some(Ending::Ok))
 }
 
 /// Our client lists the tools as it connects, and many faults wait for that. Most leave it to the application.

@@ -72,6 +72,18 @@ fn the_reference_client_passes_on_real_pipes_and_sockets() {
 }
 
 #[test]
+fn a_server_that_ignores_sigterm_outlives_its_launcher_whichever_reports_the_signal_first() {
+    let scratch = Scratch::new();
+    let selection = "launcher-hides-server --variant ignores-sigterm --seeds 10";
+    let (status, printed) = run(&scratch, &reference(), selection);
+    assert_eq!(status, 0, "{printed}");
+    assert!(
+        scratch.files("out/histories").values().all(|history| history.contains(r#""signal":"kill""#)),
+        "{printed}"
+    );
+}
+
+#[test]
 fn a_dishonest_adapter_passes_nothing() {
     for how in ["invents", "fails", "silent"] {
         let scratch = Scratch::new();

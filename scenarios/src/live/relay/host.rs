@@ -159,7 +159,9 @@ impl Family {
                     leader_runs = false;
                 }
                 exit = process.exited(), if leader_runs => {
-                    end(&mut self.server, exit).await;
+                    // A signal to the group may be reported by the server first, and spare it.
+                    let is_launchers = self.launcher.is_some() && matches!(exit, Exit::Signal(_));
+                    end(if is_launchers { &mut self.launcher } else { &mut self.server }, exit).await;
                     leader_runs = false;
                 }
             }
