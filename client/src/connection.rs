@@ -51,7 +51,9 @@ impl Connection {
                 Ok(target) => self.live(&target).await,
                 Err(failure) => failure,
             };
-            notices.report(Report::Failed(failure)).await;
+            // The request that was told to wait need not be the one whose failure ends the connection.
+            let retry_after = failure.retry_after.max(self.session.as_deref().and_then(Session::pause));
+            notices.report(Report::Failed(Failure { retry_after, ..failure })).await;
             std::future::pending().await
         };
         let polite = tokio::select! {

@@ -58,10 +58,11 @@ impl Session {
         // speaks both eras answers both requests, and is then in the era of the later one.
         let late_discovery = async {
             (&mut discover).await;
-            if !discover.as_mut().output_mut().is_some_and(|outcome| outcome.is_ok()) {
-                std::future::pending::<()>().await;
+            match discover.as_mut().output_mut() {
+                Some(Ok(_)) => self.context.sleep(patience).await,
+                _ if self.pause().is_some() => {}
+                _ => std::future::pending().await,
             }
-            self.context.sleep(patience).await;
         };
         let refusal = tokio::select! {
             biased;
@@ -71,11 +72,11 @@ impl Session {
                 outcome => return outcome,
             },
         };
-        match (discover.take_output(), refusal) {
-            (Some(Ok(server)), _) => Ok(server),
-            (Some(Err(failure)), _) if failure.retry_after.is_some() => Err(failure),
-            (_, refusal) => self.discover(origin).await.map_err(|failure| refusal.unwrap_or(failure)),
+        if let Some(Ok(server)) = discover.take_output() {
+            return Ok(server);
         }
+        let retry = self.discover(origin).await;
+        retry.map_err(|failure| refusal.filter(|_| suggests_handshake(&failure)).unwrap_or(failure))
     }
 
     async fn initialize_first(&self, origin: &Origin) -> Result<ServerPeerInfo, Failure> {
@@ -94,7 +95,7 @@ impl Session {
     }
 
     async fn discover(&self, origin: &Origin) -> Result<ServerPeerInfo, Failure> {
-        let ask = || self.ask("server/discover", Value::Null, origin);
+        let ask = || self.ask_to_open("server/discover", Value::Null, origin);
         let result = match ask().await {
             Err(failure) if offered(&failure).contains(&STATELESS) => ask().await?,
             outcome => outcome?,
@@ -115,7 +116,7 @@ impl Session {
             "capabilities": self.context.handlers.capabilities(),
             "clientInfo": self.context.identity,
         });
-        let result = self.ask("initialize", params, origin).await?;
+        let result = self.ask_to_open("initialize", params, origin).await?;
         let named = &result["protocolVersion"];
         match ProtocolVersion::deserialize(named).ok().filter(is_known_handshake) {
             Some(revision) => Ok(describe(revision, &result, &result["serverInfo"])),
@@ -124,6 +125,14 @@ impl Session {
                 format!("the server speaks revision {named}, which we do not"),
             )),
         }
+    }
+
+    /// One attempt may make several opening requests, but none once the server has asked for a pause.
+    async fn ask_to_open(&self, method: &str, params: Value, origin: &Origin) -> Result<Value, Failure> {
+        if self.pause().is_some() {
+            return Err(Failure::new(Cause::Throttled, "the server has asked for a pause (Retry-After)"));
+        }
+        self.ask(method, params, origin).await
     }
 
     pub(super) fn stateless_meta(&self) -> &RequestMetaObject {

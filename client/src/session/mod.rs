@@ -13,6 +13,7 @@ use std::{
         Arc, Mutex, OnceLock,
         atomic::{AtomicBool, AtomicIsize, Ordering::SeqCst},
     },
+    time::Duration,
 };
 
 use futures::{
@@ -124,6 +125,11 @@ impl Session {
     pub async fn lost(&self) -> Failure {
         self.inbox.ended().await;
         self.inbox.ending()
+    }
+
+    /// What is left of any `Retry-After` on this connection.
+    pub fn pause(&self) -> Option<Duration> {
+        self.transport.pause()
     }
 
     pub fn renew_sockets(&self) {

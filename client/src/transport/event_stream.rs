@@ -148,6 +148,26 @@ mod tests {
     }
 
     #[test]
+    fn random_streams_read_the_same_in_any_chunks_and_with_any_line_ending() {
+        let pieces =
+            ["data:", "data", "id:", "retry:", "event:", ":", " ", "7", "é", "\u{feff}", "\n", "\n", "\n\n"];
+        let read = |text: &str, chunk_size| {
+            decode(text, chunk_size).ok().map(|(events, position)| (events, position.last_id, position.retry))
+        };
+        let (mut rng, mut events, mut refused) = (fastrand::Rng::with_seed(1), 0, 0);
+        for _ in 0..5_000 {
+            let text: String = (0..rng.usize(..40)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
+            let whole = read(&text, usize::MAX);
+            for ending in ["\n", "\r", "\r\n"] {
+                assert_eq!(read(&text.replace('\n', ending), rng.usize(1..9)), whole, "{text:?} {ending:?}");
+            }
+            events += whole.as_ref().map_or(0, |(events, ..)| events.len());
+            refused += usize::from(whole.is_none());
+        }
+        assert!(events > 500 && refused > 500, "{events} events, {refused} refused");
+    }
+
+    #[test]
     fn the_id_of_an_unfinished_event_is_not_resumed_from() {
         let (events, position) = decode("id: 1\n\nid: 2\ndata: half", 64).unwrap();
         assert!(events.is_empty());

@@ -92,22 +92,26 @@ impl Http {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
-        let retry_after =
-            retry_after(&head.headers).map(|wait| wait.min(self.context.policy.retry_after_max));
-        if let Some(wait) = retry_after {
-            *lock(&self.quiet_until) = Some(after(Instant::now(), wait));
-        }
+        let retry_after = self.note_pause(&head.headers);
         let body = self.context.within(ERROR_BODY_TIME, net::collect(body, ERROR_BODY_BYTES)).await;
         let body = body.and_then(Result::ok).unwrap_or_default();
         Err(Failure { retry_after, ..classify(head.status, &body, exchange.in_session) })
     }
 
-    /// What is left of the server's last `Retry-After`.
+    /// Reads the `Retry-After` of a refusal. A shorter one does not end an earlier pause.
+    fn note_pause(&self, headers: &HeaderMap) -> Option<Duration> {
+        let wait = retry_after(headers)?.min(self.context.policy.retry_after_max);
+        let mut end = lock(&self.quiet_until);
+        *end = Some(after(Instant::now(), wait)).max(*end);
+        Some(wait)
+    }
+
+    /// What is left of the pause that the server has asked for.
     pub(super) fn quiet_for(&self) -> Duration {
         lock(&self.quiet_until).map_or(Duration::ZERO, |end| end - Instant::now())
     }
 
-    /// Opens a stream of events, once the server's last `Retry-After` has passed.
+    /// Opens a stream of events, once the server's pause is over.
     pub(super) async fn get_events(&self, mut exchange: Exchange<'_>) -> Result<EventStream, Failure> {
         self.context.sleep(self.quiet_for()).await;
         exchange.headers.insert(header::ACCEPT, HeaderValue::from_static(EVENTS));
@@ -151,7 +155,10 @@ impl Http {
             // The authorizer limits the rounds.
             let renewed =
                 authorizer.rejected(bearer.as_ref(), status, &head.headers, exchange.attended).await;
-            renewed.map_err(|error| auth_failure(&error, status))?;
+            renewed.map_err(|error| Failure {
+                retry_after: self.note_pause(&head.headers),
+                ..auth_failure(&error, status)
+            })?;
         }
     }
 

@@ -84,6 +84,16 @@ impl Transport {
         sent.unwrap_or_else(|| Err(Failure::new(Cause::Interrupted, "the server took no message in time")))
     }
 
+    /// What is left of the pause that the server has asked for, in answer to any request.
+    pub fn pause(&self) -> Option<Duration> {
+        let http = match self {
+            Self::Stdio(_) => return None,
+            Self::Streamable(streamable) => &streamable.http,
+            Self::Sse(sse) => &sse.http,
+        };
+        Some(http.quiet_for()).filter(|left| !left.is_zero())
+    }
+
     /// Makes later requests use new sockets.
     pub fn renew_sockets(&self) {
         match self {

@@ -165,11 +165,11 @@ impl Engine {
     pub(super) fn advance(&mut self, id: u64) {
         while let Some(exchange) = self.exchanges.get_mut(&id) {
             let (stage, scene) = (exchange.stage, exchange.scene.clone());
-            if stage < Stage::Run && exchange.tampering.overrides.iter().any(Override::replaces) {
-                return self.send_answer(id);
-            }
             if let Some(stall) = exchange.tampering.stall.take() {
                 return self.stall_exchange(id, &stall);
+            }
+            if stage < Stage::Run && exchange.tampering.overrides.iter().any(Override::replaces) {
+                return self.send_answer(id);
             }
             if stage <= Stage::Run && self.park_if_held(id, scene.conn) {
                 return;

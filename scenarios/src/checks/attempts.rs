@@ -64,7 +64,7 @@ fn opens(run: &Run<'_>, transport: Transport, exchange: &Exchange<'_>) -> bool {
 pub(super) fn attempts(run: &Run<'_>, target: Target) -> Vec<usize> {
     let mut attempts: Vec<usize> = Vec::new();
     let mut knocked = 0;
-    for knock in knocks(run, target) {
+    for &knock in run.knocks(target) {
         let continues = attempts.last().is_some_and(|&first| {
             run.between(first, knock) < ATTEMPT_LENGTH || was_connecting(run, target, first, knock)
         });

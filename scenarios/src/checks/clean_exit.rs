@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use mcp_fault_servers::{Action, Event as ServerEvent, fault::Stalled};
 
 use super::{
-    Coverage, Findings, Level, attempts,
+    Coverage, Findings, Level,
     bounds::CLEAN_UP,
     run::{Operation, Run},
 };
@@ -70,11 +70,7 @@ fn lives(run: &Run<'_>, target: Target) -> BTreeMap<u64, Life> {
             _ => {}
         }
     }
-    let stops_reading =
-        |action: &Action| matches!(action, Action::Stall(stall) if stall.what == Stalled::Reading);
-    for (at, fired, _) in
-        run.fired(target).filter(|(.., action)| !run.is_stdio(target) && stops_reading(action))
-    {
+    for (at, fired) in run.reading_stalls(target).filter(|_| !run.is_stdio(target)) {
         for (conn, life) in &mut lives {
             life.deaf |= fired.conn.map_or(life.opened < at, |hit| hit == *conn);
         }
@@ -121,7 +117,7 @@ fn while_disabled(run: &Run<'_>, target: Target, findings: &mut Findings) -> boo
             run.controls().filter(edits).find(|op| op.asked > off.asked).map_or(run.last(), |op| op.asked);
         let quiet = run.first_after(run.time(off.asked) + CLEAN_UP)..on;
         watched |= !quiet.is_empty();
-        if let Some(knock) = attempts::knocks(run, target).into_iter().find(|knock| quiet.contains(knock)) {
+        if let Some(&knock) = run.knocks(target).iter().find(|knock| quiet.contains(knock)) {
             let since = length(run.between(off.asked, knock));
             let message = format_args!("the client tried to connect {since} after its entry was disabled");
             findings.add("disabled", Level::Practice, message, [off.asked, knock]);

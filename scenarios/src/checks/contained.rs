@@ -96,7 +96,7 @@ fn was_recycled(run: &Run<'_>, target: Target, started: usize, ended: usize) -> 
 
 /// An operation that no fault touched succeeds.
 fn bystanders(run: &Run<'_>, target: Target, findings: &mut Findings) {
-    let controls: Vec<_> = run.ops().filter(|op| op.target == target && op.is_control()).collect();
+    let controls: Vec<_> = run.controls().filter(|op| op.target == target).collect();
     let waits: Vec<_> = run.exchanges(target).filter_map(|exchange| exchange.retry_after()).collect();
     for op in run.ops().filter(|op| op.target == target && matches!(op.verb(), Verb::Call | Verb::Connect)) {
         let Some((end, outcome)) = op.answer.filter(|(_, outcome)| !outcome.is_success()) else { continue };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mcp_fault_servers::{Event as ServerEvent, event::Side};
+use mcp_fault_servers::{Event as ServerEvent, Transport, event::Side};
 
 use super::run::{Exchange, Operation, Run};
 use crate::{
@@ -26,7 +26,7 @@ pub(super) fn gave_up(run: &Run<'_>, op: &Operation<'_>) -> Option<usize> {
 /// Whether the client may have left `request` before what was sent on it at entry `sent` arrived.
 pub(super) fn may_be_unread(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
     match call_of(run, request) {
-        Some(_) => gave_up_on(run, request, sent),
+        Some(call) => gave_up_by(run, call, sent),
         None => hung_up(run, request, sent),
     }
 }
@@ -34,7 +34,7 @@ pub(super) fn may_be_unread(run: &Run<'_>, request: &Exchange<'_>, sent: usize) 
 /// The same, but only where the history shows a reason. Some clients hang up on every refusal, once they have read it.
 pub(super) fn gave_up_on(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
     if let Some(call) = call_of(run, request) {
-        return gave_up(run, call).is_some_and(|at| run.between(sent, at) <= CROSSING);
+        return gave_up_by(run, call, sent);
     }
     // A reply to a call makes a probe needless, and the answer to one opening request settles the other.
     let is_probe = matches!(request.method(), Some("ping" | "server/discover" | "initialize" | "tools/list"));
@@ -53,8 +53,21 @@ pub(super) fn was_interrupted(run: &Run<'_>, sent: usize) -> bool {
     run.controls().filter_map(interruption).any(|at| are_close(run, at, sent))
 }
 
+/// Whether the server had just ended the stream that carries an HTTP+SSE session. All its requests end with it.
+pub(super) fn lost_its_stream(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
+    let is_lost = |stream: &Exchange<'_>| {
+        stream.verb() == Some("GET")
+            && stream.ended.is_some_and(|(at, by, _)| by == Side::Server && are_close(run, at, sent))
+    };
+    run.case.server(request.target).transport == Transport::Sse && run.exchanges(request.target).any(is_lost)
+}
+
 pub(super) fn are_close(run: &Run<'_>, one: usize, other: usize) -> bool {
     run.time(one).abs_diff(run.time(other)) <= CROSSING
+}
+
+fn gave_up_by(run: &Run<'_>, call: &Operation<'_>, sent: usize) -> bool {
+    gave_up(run, call).is_some_and(|at| run.between(sent, at) <= CROSSING)
 }
 
 fn call_of<'r, 'a>(run: &'r Run<'a>, request: &Exchange<'_>) -> Option<&'r Operation<'a>> {
@@ -89,6 +102,19 @@ mod tests {
             let refused = story.receive(json!({"method": "initialize"}), json!(null));
             story.status(refused, 503, Some(10_000)).wait(wait).push(Event::Cancelled { id });
             story.wait(1_000).receive(json!({"method": "initialize"}), json!(null));
+            story.assert_finds(Check::Paced, found);
+        }
+    }
+
+    #[test]
+    fn retry_after_may_cross_the_end_of_the_stream_that_is_the_session() {
+        for (mut story, gap, found) in
+            [(Story::sse(), 100, &[][..]), (Story::sse(), 101, EARLY), (Story::http(), 0, EARLY)]
+        {
+            let stream = story.get(None);
+            story.cut(stream).wait(gap);
+            let refused = story.request("tools/list");
+            story.status(refused, 429, Some(10_000)).wait(1_000).request("tools/list");
             story.assert_finds(Check::Paced, found);
         }
     }

@@ -184,7 +184,7 @@ fn occurrences(run: &Run<'_>, expectation: &Expectation, counted: Counted) -> Ve
     };
     match counted {
         // Each spawn is plain to see. Over HTTP one attempt may knock more than once.
-        Counted::Attempts if run.is_stdio(server) => attempts::knocks(run, server),
+        Counted::Attempts if run.is_stdio(server) => run.knocks(server).to_vec(),
         Counted::Attempts => attempts::attempts(run, server),
         Counted::Requests => (run.exchanges(server))
             .filter(|exchange| !exchange.is_oauth())

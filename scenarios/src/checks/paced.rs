@@ -40,7 +40,7 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
         let attempts = unprompted(run, attempts::attempts(run, target));
         retried |= !attempts.is_empty();
         // A client that is told to connect again may begin its backoff again.
-        let asked = run.ops().filter(|op| op.target == target && op.is_control()).map(|op| op.asked);
+        let asked = run.controls().filter(|op| op.target == target).map(|op| op.asked);
         fruitless(
             run,
             findings,
@@ -77,7 +77,7 @@ fn unprompted(run: &Run<'_>, events: Vec<usize>) -> Vec<usize> {
 
 /// Where the server was shown to work: it served a call or a keepalive. A handshake shows nothing.
 fn proofs(run: &Run<'_>, target: Target) -> Vec<usize> {
-    let knocks = attempts::knocks(run, target);
+    let knocks = run.knocks(target);
     let mut last_served = BTreeMap::new();
     let mut proofs = Vec::new();
     for exchange in run.exchanges(target) {
@@ -154,7 +154,7 @@ fn streams(run: &Run<'_>, target: Target, findings: &mut Findings) {
     let delivered =
         |open: &Exchange<'_>| open.resumes().is_some() && open.ended.is_some_and(|(.., complete)| complete);
     // The first request of a session is part of connecting, which has its own limits.
-    let knocks = attempts::knocks(run, target);
+    let knocks = run.knocks(target);
     let same_attempt = |pair: &[&Exchange<'_>]| {
         knocks.partition_point(|&knock| knock < pair[0].at)
             == knocks.partition_point(|&knock| knock < pair[1].at)
@@ -190,7 +190,10 @@ fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
     let is_unique = |exchange: &Exchange<'_>| {
         exchange.received.message.as_ref().is_some_and(|it| it.method.is_none() || it.cancels.is_some())
     };
-    for refused in run.exchanges(target).filter(|exchange| !is_unique(exchange)) {
+    // It asks for another token, and a request with that token is another request.
+    let is_challenge =
+        |exchange: &Exchange<'_>| exchange.status() == Some(401) && run.case.server(target).uses_oauth();
+    for refused in run.exchanges(target).filter(|exchange| !is_unique(exchange) && !is_challenge(exchange)) {
         let Some((told, wait)) = refused.retry_after() else { continue };
         let later = (refused.received.exchange + 1..).map_while(|number| run.exchange(target, number));
         let mut early = later.take_while(|later| run.between(told, later.at) + TOLERANCE < wait);
@@ -204,10 +207,11 @@ fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
         let asked_again = run
             .ops()
             .any(|op| (told..repeat.at).contains(&op.asked) && (op.is_control() || !run.client.is_ours()));
-        let unread = crossing::was_interrupted(run, told) || crossing::gave_up_on(run, refused, told);
+        let unread = crossing::was_interrupted(run, told)
+            || crossing::gave_up_on(run, refused, told)
+            || crossing::lost_its_stream(run, refused, told);
         // Another entry may have another quota.
-        let edited =
-            run.controls().any(|op| op.verb() == Verb::Reconfigure && (told..repeat.at).contains(&op.asked));
+        let edited = run.was_edited(told..repeat.at);
         // The first request for a session's stream is part of connecting, and no retry.
         let for_stream = refused.method() == Some("subscriptions/listen")
             || (refused.verb() == Some("GET") && run.case.server(target).transport == Transport::Http);

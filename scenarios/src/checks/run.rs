@@ -2,7 +2,7 @@
 //!
 //! A `usize` here is the index of an entry. Indices order events that share a millisecond.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cell::OnceCell, collections::BTreeMap, ops::Range, time::Duration};
 
 use mcp_fault_servers::{
     Action, Event as ServerEvent, Transport,
@@ -10,6 +10,7 @@ use mcp_fault_servers::{
     fault::Stalled,
 };
 
+use super::attempts;
 use crate::{
     adapter::protocol::Profile,
     history::{Asked, Entry, Event, Outcome, Stage, token_owner},
@@ -26,6 +27,8 @@ pub(super) struct Run<'a> {
     controls: Vec<u64>,
     exchanges: BTreeMap<(Target, u64), Exchange<'a>>,
     stages: Vec<(Stage, usize)>,
+    /// For the main server and the second.
+    knocks: [OnceCell<Vec<usize>>; 2],
 }
 
 /// One operation of the application.
@@ -66,6 +69,7 @@ impl<'a> Run<'a> {
             controls: Vec::new(),
             exchanges: BTreeMap::new(),
             stages: Vec::new(),
+            knocks: Default::default(),
         };
         for (at, entry) in entries.iter().enumerate() {
             run.index(at, entry);
@@ -173,6 +177,11 @@ impl<'a> Run<'a> {
         self.controls.iter().map(|id| &self.ops[id])
     }
 
+    /// Whether the application changed an entry between these two entries of the history.
+    pub fn was_edited(&self, during: Range<usize>) -> bool {
+        self.controls().any(|op| op.verb() == Verb::Reconfigure && during.contains(&op.asked))
+    }
+
     pub fn calls(&self) -> impl DoubleEndedIterator<Item = &Operation<'a>> + Clone {
         self.ops().filter(|op| op.verb() == Verb::Call)
     }
@@ -226,6 +235,18 @@ impl<'a> Run<'a> {
         })
     }
 
+    /// Each fault that made one server stop reading.
+    pub fn reading_stalls(&self, target: Target) -> impl Iterator<Item = (usize, &'a Fired)> + use<'a> {
+        self.fired(target).filter_map(|(at, fired, action)| {
+            matches!(action, Action::Stall(stall) if stall.what == Stalled::Reading).then_some((at, fired))
+        })
+    }
+
+    /// See [`attempts::knocks`].
+    pub fn knocks(&self, target: Target) -> &[usize] {
+        self.knocks[usize::from(target != Target::Main)].get_or_init(|| attempts::knocks(self, target))
+    }
+
     /// Where the client began anew with a server: a session started or, where there are none, it said so.
     pub fn fresh_starts(&self, target: Target) -> impl DoubleEndedIterator<Item = usize> + use<'a> {
         let is_start = move |(_, entry): &(usize, &Entry)| match &entry.event {
@@ -259,9 +280,7 @@ impl<'a> Run<'a> {
 
     /// Whether a request is recorded when the client sends it. One that the server does not read shows late, or never.
     pub fn reads_promptly(&self, target: Target) -> bool {
-        let is_deaf =
-            |action: &Action| matches!(action, Action::Stall(stall) if stall.what == Stalled::Reading);
-        self.is_network_sound(target) && !self.fired(target).any(|(.., action)| is_deaf(action))
+        self.is_network_sound(target) && self.reading_stalls(target).next().is_none()
     }
 
     /// A page of this run's revision of the specification, whose name may depend on the era.

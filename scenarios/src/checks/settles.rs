@@ -5,7 +5,7 @@ use std::time::Duration;
 use mcp_fault_servers::{Event as ServerEvent, Transport};
 
 use super::{
-    Coverage, Findings, Level, attempts,
+    Coverage, Findings, Level,
     bounds::{self, PROMPTLY},
     crossing,
     run::{Exchange, Operation, Run},
@@ -75,9 +75,7 @@ fn missed_failure(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Option<usize
     // A call that is safe to repeat may wait for the reconnect, but not beyond it.
     let repeatable = !op.has_side_effects() || exchange.was_declined() || run.case.revision.is_stateless();
     // It may have been sent again unseen, or be waiting for another server.
-    let moved =
-        run.controls().any(|edit| edit.verb() == Verb::Reconfigure && (op.asked..end).contains(&edit.asked));
-    if repeatable && (moved || !run.reads_promptly(exchange.target)) {
+    if repeatable && (run.was_edited(op.asked..end) || !run.reads_promptly(exchange.target)) {
         return None;
     }
     let soon = |&knock: &usize| {
@@ -85,7 +83,7 @@ fn missed_failure(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Option<usize
             && knock > exchange.at
             && run.between(failure, knock) <= RETRYING + told_to_wait
     };
-    let mut knocks = attempts::knocks(run, exchange.target);
+    let mut knocks = run.knocks(exchange.target).to_vec();
     knocks.extend(run.fresh_starts(exchange.target));
     knocks.sort_unstable();
     if repeatable && knocks.iter().any(soon) {

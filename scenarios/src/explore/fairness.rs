@@ -83,12 +83,27 @@ pub(super) fn harmless(scenario: &Scenario) -> Option<bool> {
         && network.is_empty()
         && server.session_idle.is_none();
     let patient = scenario.steps.iter().all(|step| has_time_to_spare(scenario, step));
-    match (patient, shrugged_off) {
+    match (patient, shrugged_off || is_only_busy(scenario)) {
         (true, true) => Some(true),
         // The default: the second server is untouched, and must be spared.
         (true, false) if scenario.is_pool() => None,
         _ => Some(false),
     }
+}
+
+/// Whether all that happens is one call, during which the server attends to nothing else.
+fn is_only_busy(scenario: &Scenario) -> bool {
+    let Scenario { faults, steps, network, server, .. } = scenario;
+    let ([Fault { when, action: Action::Stall(stall), .. }], [step]) = (&faults[..], &steps[..]) else {
+        return false;
+    };
+    let waits_it_out = |(busy, timeout): (Span, Span)| busy.duration() + SPARE_TIME <= timeout.duration();
+    *when == Trigger::default().method("tools/call").nth(1)
+        && *step == Step { verb: Verb::Call, at: step.at, timeout: step.timeout, ..Step::default() }
+        && stall.what == Stalled::Session
+        && stall.lasting.zip(step.timeout).is_some_and(waits_it_out)
+        && network.is_empty()
+        && server.session_idle.or(server.ping_every).is_none()
 }
 
 fn has_time_to_spare(scenario: &Scenario, step: &Step) -> bool {

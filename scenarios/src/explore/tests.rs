@@ -66,7 +66,13 @@ fn a_client_that_claims_no_transport_cannot_be_explored() {
 fn a_scenario_is_harmless_only_if_all_of_it_is() {
     let ignores_ping = "[[fault]]\nwhen.on = 'probe'\ndo.stall = {}\n";
     let fails_a_call = "[[fault]]\nwhen = { method = 'tools/call', nth = 1 }\ndo.override.error.code = 1\n";
+    let busy =
+        "[[fault]]\nwhen = { method = 'tools/call', nth = 1 }\ndo.stall = { what = 'session', for = '1m' }
+                [[step]]\ndo = 'call'\n";
     for (rest, harmless) in [
+        (format!("{busy}timeout = '80s'"), true),
+        (format!("{busy}timeout = '79s'"), false),
+        (format!("{busy}timeout = '80s'\ncancel_after = '1s'"), false),
         (ignores_ping.to_owned(), true),
         (format!("{ignores_ping}{fails_a_call}"), true),
         (format!("{fails_a_call}{fails_a_call}"), false),

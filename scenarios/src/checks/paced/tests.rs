@@ -110,6 +110,19 @@ fn a_call_is_not_repeated_before_retry_after() {
 }
 
 #[test]
+fn a_challenge_may_be_answered_with_a_new_token_at_once() {
+    for (server, status, bound) in
+        [("server.oauth = {}", 401, false), ("server.oauth = {}", 403, true), ("", 401, true)]
+    {
+        let mut story = Story::http().with(server);
+        let call = story.call("echo", None);
+        let refused = story.arrives(call);
+        story.status(refused, status, Some(10_000)).arrives(call);
+        story.assert_finds(Check::Paced, if bound { &["said to retry after 10s"] } else { &[] });
+    }
+}
+
+#[test]
 fn a_new_call_within_retry_after_is_the_applications_doing() {
     let mut story = Story::http();
     let call = story.call("echo", None);

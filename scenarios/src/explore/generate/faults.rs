@@ -43,6 +43,12 @@ pub(in crate::explore) const KINDS: &[Kind] = &[
     kind("stall headers", 2, |draw| stall(draw, Stalled::Headers)),
     kind("stall connection", 3, |draw| stall(draw, Stalled::Connection)),
     kind("stall session", 5, |draw| stall(draw, Stalled::Session)),
+    kind("busy", 1, |draw| {
+        Stall::default()
+            .what(Stalled::Session)
+            .lasting(draw.dice.pick(&[secs(20), secs(60), secs(100)]))
+            .into()
+    }),
     kind("stall for ever", 3, |_| Stall::default().what(Stalled::Session).permanent(true).into()),
     kind("stall reading", 2, |draw| stall(draw, Stalled::Reading)),
     kind("status 401 or 403", 4, |draw| status(draw, &[401, 401, 403]).into()),
@@ -204,8 +210,14 @@ impl Draw<'_> {
             Action::Stall(Stall { what: Stalled::Reply, .. }) => ("endless progress", when),
             _ => return,
         };
+        self.add_one_of(&[name], |_| when.clone());
+    }
+
+    /// Adds a fault of one of these kinds, if it fits the scenario.
+    pub(super) fn add_one_of(&mut self, names: &[&str], trigger: impl Fn(&mut Self) -> Trigger) {
+        let name = self.dice.pick(names);
         let kind = KINDS.iter().find(|kind| kind.name == name).expect("these kinds are listed");
-        self.add_fault(kind, false, |_| when.clone());
+        self.add_fault(kind, false, trigger);
     }
 
     /// Adds a fault of any kind that fires at this instant.

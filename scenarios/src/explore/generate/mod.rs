@@ -5,6 +5,7 @@
 //! rare one could matter.
 
 mod faults;
+mod focus;
 mod setup;
 mod steps;
 mod ties;
@@ -80,10 +81,17 @@ impl Generator {
             ..Scenario::default()
         };
         let mut draw = self.draw(dice, Draft { scenario, kinds: Vec::new() });
+        let fitting: Vec<_> = focus::FOCUSES.iter().filter(|focus| (focus.fits)(&draw)).collect();
+        let focus = draw.dice.sometimes(2, &fitting);
+        draw.calm = focus.map_or(draw.calm, |focus| focus.takes.max(draw.calm.min(secs(600))));
+        draw.scenario.calm = Some(draw.calm);
         draw.server();
         draw.policy();
-        draw.activities();
-        draw.faults();
+        focus.iter().for_each(|focus| (focus.draw)(&mut draw));
+        if draw.scenario.faults.is_empty() || draw.dice.one_in(2) {
+            draw.activities();
+            draw.faults();
+        }
         draw.finish()
     }
 

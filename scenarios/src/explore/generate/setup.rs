@@ -106,7 +106,7 @@ impl Draw<'_> {
         }
     }
 
-    fn set(&mut self, key: &str, span: Span) {
+    pub(super) fn set(&mut self, key: &str, span: Span) {
         self.scenario.client.insert(key.to_owned(), json!(span));
     }
 }

@@ -63,7 +63,7 @@ impl Draw<'_> {
         self.push_in_some_state(call);
     }
 
-    fn busy_caller(&mut self) {
+    pub(super) fn busy_caller(&mut self) {
         let (every, at) = (self.period(), self.instant().min(secs(10)));
         let every = every.min(self.dice.pick(&[every, every, secs(30)]));
         let call = Step { every: Some(every), count: self.dice.sometimes(8, &[3]), ..self.call(at) };

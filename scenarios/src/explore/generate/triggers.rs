@@ -12,12 +12,7 @@ impl Draw<'_> {
     pub(super) fn trigger(&mut self) -> Trigger {
         // What takes half an hour to show is a fault that meets every connection.
         if self.calm >= secs(1_800) && self.dice.one_in(3) {
-            let early = self.dice.pick(&["tools/list", "tools/list", "tools/call"]);
-            return Trigger::default().method(early).phase(self.dice.pick(&[
-                Phase::Before,
-                Phase::Sent,
-                Phase::Sent,
-            ]));
+            return self.on_every_connection();
         }
         match self.dice.between(1, 12) {
             1..=3 => Trigger::default().at(self.instant()),
@@ -29,6 +24,11 @@ impl Draw<'_> {
                 self.partway(some)
             }
         }
+    }
+
+    pub(super) fn on_every_connection(&mut self) -> Trigger {
+        let early = self.dice.pick(&["tools/list", "tools/list", "tools/call"]);
+        Trigger::default().method(early).phase(self.dice.pick(&[Phase::Before, Phase::Sent, Phase::Sent]))
     }
 
     /// A kind of request that the client is likely to make in this scenario.
@@ -55,7 +55,7 @@ impl Draw<'_> {
     }
 
     /// Narrows `when` to some of its matches, or leaves it with all.
-    fn some_of(&mut self, when: Trigger) -> Trigger {
+    pub(super) fn some_of(&mut self, when: Trigger) -> Trigger {
         match self.dice.between(1, 12) {
             1..=3 => when.nth(self.dice.pick(&[1, 1, 1, 2, 3])),
             4 => when.first(self.dice.pick(&[2, 3, 7])),
@@ -71,7 +71,7 @@ impl Draw<'_> {
     }
 
     /// How far the request gets: often up to the very instant of its reply.
-    fn partway(&mut self, when: Trigger) -> Trigger {
+    pub(super) fn partway(&mut self, when: Trigger) -> Trigger {
         match self.dice.between(1, 10) {
             1..=2 => when.phase(Phase::After),
             3..=5 => when.phase(Phase::Sent).delay(self.dice.pick(&[ms(0), ms(2), ms(100), secs(3)])),
