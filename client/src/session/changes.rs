@@ -45,7 +45,7 @@ impl Session {
             let worked = open_for.is_some_and(|time| time >= WORTHWHILE);
             let seamless = worked && outcome.is_ok();
             if let Err(failure) = outcome
-                && !self.worth_reopening(failure, ever_opened).await
+                && !self.worth_reopening(failure, ever_opened, !wanted.is_empty()).await
             {
                 break;
             }
@@ -117,7 +117,8 @@ impl Session {
         }
     }
 
-    async fn worth_reopening(&self, failure: Failure, ever_opened: bool) -> bool {
+    /// `promised` is whether the server has said that it announces changes.
+    async fn worth_reopening(&self, failure: Failure, ever_opened: bool, promised: bool) -> bool {
         let notices = &self.inbox.notices;
         match failure.cause {
             Cause::SessionLost if ever_opened => notices.report(Report::Failed(failure)).await,
@@ -128,7 +129,9 @@ impl Session {
             }
             Cause::Disconnected | Cause::Unauthorized => notices.report(Report::Doubt).await,
             _ => {
-                let unsupported = matches!(failure.status, Some(200..300 | 400 | 404..=406 | 501))
+                // A success that is no stream may be the server's home page, or a gateway that stands in for a moment.
+                let unsupported = (matches!(failure.status, Some(200..300)) && !promised)
+                    || matches!(failure.status, Some(400 | 404..=406 | 501))
                     || failure.code() == Some(ErrorCode::METHOD_NOT_FOUND);
                 return !unsupported || (ever_opened && failure.status != Some(405));
             }

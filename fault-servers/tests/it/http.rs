@@ -145,6 +145,16 @@ async fn stalls_withhold_more_or_less() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stall_delays_a_reply_that_is_replaced() {
+    let both = "do.stall = { what = 'headers', for = '1m' }\n[[fault]]\nwhen.tool = 'charge'\ndo.override.status = 429";
+    let rig = fault("", "tool = 'charge'", both).await;
+    let mut socket = rig.post(call(1, "charge")).await;
+    assert_eq!(socket.read().await, "");
+    wait(60_000).await;
+    assert_has(&socket.read().await, &["429"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_hang_up_is_noticed_while_a_reply_is_owed() {
     let rig = Rig::session("").await;
     drop(rig.post(call(1, "sleep")).await);
