@@ -106,7 +106,7 @@ impl Connection {
             session.close(false).await;
         }
         match self.open(target, !sse).await {
-            Err(failure) if matches!(failure.cause, Cause::Faulty | Cause::Rejected) => Err(refusal),
+            Err(Failure { cause: Cause::Faulty | Cause::Rejected, retry_after: None, .. }) => Err(refusal),
             outcome => outcome.inspect(|_| *lock(&target.uses_sse) = !sse),
         }
     }
@@ -139,4 +139,5 @@ fn is_wrong_transport(failure: &Failure) -> bool {
     matches!(failure.status, Some(400 | 404 | 405))
         && failure.cause != Cause::SessionLost
         && !failure.is_stateless_error()
+        && failure.retry_after.is_none()
 }

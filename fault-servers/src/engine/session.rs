@@ -164,8 +164,9 @@ impl Engine {
     /// Tells a session that the tools changed: every subscription, or else its newest stream.
     pub(super) fn announce_tools(&mut self, id: u64) {
         let stateless = self.revision.is_stateless();
-        let Some(session) =
-            self.sessions.get_mut(&id).filter(|session| stateless || session.agreed.is_some())
+        // A server without session ids cannot know whether a client has had its handshake.
+        let is_open = stateless || self.shared_session == Some(id);
+        let Some(session) = self.sessions.get_mut(&id).filter(|session| is_open || session.agreed.is_some())
         else {
             return;
         };

@@ -12,6 +12,7 @@ use mcp_fault_servers::{
 
 use super::{
     Check, Coverage, Findings, Level,
+    crossing::are_close,
     run::{Exchange, Run},
 };
 use crate::{
@@ -100,7 +101,7 @@ impl<'a> Wallet<'a> {
                 let action =
                     self.run.case.server(self.target).faults.get(fired.fault).map(|fault| &fault.action);
                 let hit = fired.exchange.and_then(|exchange| self.run.exchange(self.target, exchange));
-                action.into_iter().for_each(|action| self.fault(action, hit));
+                action.into_iter().for_each(|action| self.fault(at, action, hit));
             }
             Event::Server(ServerEvent::Received(received))
                 if received.http.as_ref().is_some_and(|http| http.oauth == Some(OAuthEndpoint::Token)) =>
@@ -124,14 +125,14 @@ impl<'a> Wallet<'a> {
         (self.answer_lost, self.good_since, self.trusted_since) = (true, None, None);
     }
 
-    fn fault(&mut self, action: &Action, hit: Option<&Exchange<'_>>) {
+    fn fault(&mut self, at: usize, action: &Action, hit: Option<&Exchange<'_>>) {
         let hit_oauth = hit.is_some_and(Exchange::is_oauth);
         // A fault that comes before the grant is decided spends no token.
         let spares_token = hit.is_some_and(|hit| !self.was_granted(hit));
         match action {
             Action::Mutate(Mutate::RevokeTokens) => self.good_since = None,
             // A refresh that brings a token which the server then refuses looks like a revocation.
-            Action::Mutate(Mutate::ExpireTokens) if !self.rounds.is_empty() => self.good_since = None,
+            Action::Mutate(Mutate::ExpireTokens) if self.is_untried(at) => self.good_since = None,
             Action::Mutate(_) | Action::Refuse => {}
             // The client was told, if falsely, that its credentials are no good.
             Action::Override(reply)
@@ -150,6 +151,11 @@ impl<'a> Wallet<'a> {
             // Anything else may take a token's answer down with it.
             _ => self.lose_answer(),
         }
+    }
+
+    /// Whether the client may not yet have seen its latest token work. A refusal can overtake an earlier success.
+    fn is_untried(&self, at: usize) -> bool {
+        !self.rounds.is_empty() || self.trusted_since.is_some_and(|issued| are_close(self.run, issued, at))
     }
 
     fn was_granted(&self, exchange: &Exchange<'_>) -> bool {

@@ -81,7 +81,10 @@ fn proofs(run: &Run<'_>, target: Target) -> Vec<usize> {
     let mut last_served = BTreeMap::new();
     let mut proofs = Vec::new();
     for exchange in run.exchanges(target) {
-        let (Some(method), Some(served)) = (exchange.method(), exchange.served()) else { continue };
+        // A lenient client makes use of a damaged result.
+        let served =
+            exchange.served().or(exchange.result().filter(|(_, sent)| sent.damaged).map(|(at, _)| at));
+        let (Some(method), Some(served)) = (exchange.method(), served) else { continue };
         let knock = knocks.partition_point(|&knock| knock <= exchange.at);
         let is_repeat = exchange.cursor().is_none() && last_served.insert(method, knock) == Some(knock);
         if matches!(method, "tools/call" | "ping")

@@ -360,12 +360,16 @@ impl<'a> Exchange<'a> {
         Some((at, Duration::from_millis(responded.retry_after_ms.filter(|_| responded.status >= 300)?)))
     }
 
+    /// Its reply, unless that is an error.
+    pub fn result(&self) -> Option<(usize, &'a Sent)> {
+        self.reply.filter(|(_, sent)| sent.message.as_ref().is_some_and(|message| message.error.is_none()))
+    }
+
     /// Where it got a whole reply that is no error.
     pub fn served(&self) -> Option<usize> {
-        let (at, sent) = self.reply?;
-        let is_result = sent.message.as_ref().is_some_and(|message| message.error.is_none());
+        let (at, sent) = self.result()?;
         let delivered = self.ended.is_none_or(|(ended, _, complete)| complete || ended < at);
-        (is_result && delivered && !sent.damaged).then_some(at)
+        (delivered && !sent.damaged).then_some(at)
     }
 
     /// Whether the server said that it turned the request down, truthfully or not.

@@ -54,7 +54,9 @@ fn an_outage_is_no_reason_for_a_login_but_a_refusal_is() {
 
 #[test]
 fn an_expiry_is_no_reason_for_a_login_unless_the_new_token_never_worked() {
-    for (worked, findings) in [(true, &["refresh token was good"][..]), (false, &[])] {
+    for (worked, age, findings) in
+        [(true, 101, &["refresh token was good"][..]), (true, 100, &[]), (false, 101, &[])]
+    {
         let mut story = logged_in("do.mutate = 'expire-tokens'");
         let call = story.call("echo", None);
         story.refresh("granted");
@@ -62,7 +64,7 @@ fn an_expiry_is_no_reason_for_a_login_unless_the_new_token_never_worked() {
             let exchange = story.arrives(call);
             story.status(exchange, 200, None);
         }
-        story.fault(None).login().assert_finds(Credentials, findings);
+        story.wait(age).fault(None).login().assert_finds(Credentials, findings);
     }
 }
 

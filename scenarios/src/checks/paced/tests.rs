@@ -48,6 +48,19 @@ fn a_served_call_is_fruit_and_a_handshake_is_not() {
 }
 
 #[test]
+fn a_damaged_result_may_be_fruit_and_a_damaged_error_is_not() {
+    for (message, found) in [(json!({}), &[][..]), (json!({"error": 1}), &["fruitless attempts"])] {
+        let mut story = Story::stdio();
+        for conn in 1..300 {
+            let ping = story.spawn(conn).request("ping");
+            story.server(json!({"type": "sent", "answers": ping, "message": message, "damaged": true}));
+            story.exit(conn).wait(5_000);
+        }
+        story.assert_finds(Check::Paced, found);
+    }
+}
+
+#[test]
 fn only_another_client_may_connect_at_its_callers_pace() {
     for (mut story, found) in [(Story::stdio(), &[][..]), (Story::stdio().ours(), &["fruitless attempts"])] {
         for _ in 0..300 {

@@ -26,7 +26,7 @@ const fn focus(fits: fn(&Draw<'_>) -> bool, seconds: u64, draw: fn(&mut Draw<'_>
     Focus { fits, takes: secs(seconds), draw }
 }
 
-pub(super) const FOCUSES: [Focus; 9] = [
+pub(super) const FOCUSES: [Focus; 10] = [
     focus(|draw| draw.client.honours.contains("keepalive_ms"), 120, |draw| draw.keepalive()),
     focus(|draw| draw.is_remote() && draw.client.claims(Feature::Oauth), 60, |draw| draw.renewal()),
     focus(|draw| draw.is_remote() && draw.client.claims(Feature::Oauth), 240, |draw| draw.lockout()),
@@ -39,6 +39,7 @@ pub(super) const FOCUSES: [Focus; 9] = [
     focus(|_| true, 120, |draw| draw.hung_call()),
     focus(|draw| !draw.is_remote(), 20, |draw| draw.dying_child()),
     focus(|_| true, 20, |draw| draw.noise()),
+    focus(|draw| draw.client.is_ours(), 20, |draw| draw.haste()),
     focus(|_| true, 1_500, |draw| draw.flapping()),
 ];
 
@@ -185,6 +186,20 @@ impl Draw<'_> {
         if self.dice.one_in(2) {
             self.busy_caller();
         }
+    }
+
+    /// A connection is wanted again sooner than the rate limit allows.
+    fn haste(&mut self) {
+        self.strict_rate_limit();
+        if self.is_remote() || self.dice.one_in(3) {
+            self.abandoned_start();
+        } else {
+            let limit = self.dice.pick(&["idle_limit", "lifetime_limit"]);
+            self.set(limit, secs(1).max(ms(self.calm.as_millis() / 200)));
+        }
+        let verb = self.dice.pick(&[Verb::Call, Verb::Call, Verb::Close]);
+        let at = secs(self.dice.between(2, 4));
+        self.scenario.steps.push(step(verb, at));
     }
 
     fn any_request(&mut self) -> Trigger {

@@ -87,10 +87,8 @@ impl Draw<'_> {
             let (key, options) = self.dice.pick(&policies.each_ref());
             self.scenario.client.insert((*key).to_owned(), self.dice.pick(options));
         }
-        // Only a strict rate limit ever delays an attempt.
         if self.dice.one_in(8) {
-            self.scenario.client.insert("attempt_burst".to_owned(), json!(1));
-            self.set("attempt_interval", secs(5));
+            self.strict_rate_limit();
         }
         if self.transport == Transport::Stdio {
             // A scenario's `keepalive` turns it on for stdio too.
@@ -104,6 +102,12 @@ impl Draw<'_> {
                 }
             }
         }
+    }
+
+    /// Only such a one ever delays an attempt.
+    pub(super) fn strict_rate_limit(&mut self) {
+        self.scenario.client.insert("attempt_burst".to_owned(), json!(1));
+        self.set("attempt_interval", secs(5));
     }
 
     pub(super) fn set(&mut self, key: &str, span: Span) {

@@ -107,7 +107,7 @@ impl Draw<'_> {
     }
 
     /// The application gives up on its first `connect`, and may call all the same.
-    fn abandoned_start(&mut self) {
+    pub(super) fn abandoned_start(&mut self) {
         let patience = self.dice.pick(&[ms(1), ms(4), ms(500), secs(2)]);
         let connect = Step { cancel_after: Some(patience), ..step(Verb::Connect, Span::ZERO) };
         self.scenario.steps.insert(0, connect);
