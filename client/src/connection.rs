@@ -107,6 +107,9 @@ impl Connection {
         }
         match self.open(target, !sse).await {
             Err(Failure { cause: Cause::Faulty | Cause::Rejected, retry_after: None, .. }) => Err(refusal),
+            Err(failure) => {
+                Err(Failure { retry_after: failure.retry_after.max(refusal.retry_after), ..failure })
+            }
             outcome => outcome.inspect(|_| *lock(&target.uses_sse) = !sse),
         }
     }
@@ -139,5 +142,4 @@ fn is_wrong_transport(failure: &Failure) -> bool {
     matches!(failure.status, Some(400 | 404 | 405))
         && failure.cause != Cause::SessionLost
         && !failure.is_stateless_error()
-        && failure.retry_after.is_none()
 }

@@ -21,6 +21,8 @@ use crate::{
 
 /// A shorter value would match ordinary words.
 const MIN_BYTES: usize = 6;
+/// Some hosts put the key in the URL's path. A segment this long with a digit in it is taken for one.
+const KEY_IN_PATH_BYTES: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Secrets(Mutex<Known>);
@@ -123,7 +125,11 @@ impl Found {
 
     fn url(&mut self, url: &Url, is_secret: fn(&str) -> bool) {
         let query = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
-        for value in query.filter(|(name, _)| is_secret(name)).map(|(_, value)| value).chain(url.password()) {
+        let values = query.filter(|(name, _)| is_secret(name)).map(|(_, value)| value);
+        let is_key =
+            |segment: &&str| segment.len() >= KEY_IN_PATH_BYTES && segment.contains(char::is_numeric);
+        let keys = url.path().split('/').filter(|_| matches!(url.scheme(), "http" | "https")).filter(is_key);
+        for value in values.chain(keys).chain(url.password()) {
             self.0.extend([value.to_owned(), percent_decode_str(value).decode_utf8_lossy().into_owned()]);
         }
     }
@@ -161,5 +167,14 @@ mod tests {
             .header("X-Api-Key", "hunter3")
             .header("X-Team", "visible");
         assert_eq!(masked(&entry, "hunter1 bWU6aHVudGVyMQ== hunter2 hunter3 visible"), "* * * * visible");
+    }
+
+    #[test]
+    fn a_key_in_a_urls_path_is_a_secret_and_the_rest_of_the_path_is_not() {
+        let path = "/version2/hunter1hunter2hu/streamable-endpoint";
+        let url = format!("https://host{path}");
+        for entry in [ServerConfig::http(&url), ServerConfig::stdio("proxy", [&url])] {
+            assert_eq!(masked(&entry, path), "/version2/*/streamable-endpoint");
+        }
     }
 }

@@ -5,6 +5,7 @@ mod browser;
 mod catalogue;
 mod install;
 mod lint;
+mod mutants;
 mod peers;
 mod scoreboard;
 mod shell;
@@ -23,6 +24,7 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("catalogue", "write docs/catalogue.md, or with --check fail if it is stale", catalogue::run),
     ("chaos", "build, then run the scenarios: mcp-chaos run ARGS --out target/chaos", chaos),
     ("lint", "lint and type-check the Python, the JavaScript and the preloaded clock", lint::run),
+    ("mutants", "count the mutants that exploring finds: [SEED]...", mutants::run),
     ("peers", "run the client against real servers and the conformance suite", peers::run),
     ("scoreboard", "run the corpus against the pinned clients: [CLIENT]... or --quick", scoreboard::run),
 ];

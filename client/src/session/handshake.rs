@@ -1,6 +1,9 @@
 //! Opening a session: `server/discover` or `initialize`, whichever the server speaks.
 
-use std::{pin::pin, sync::Arc};
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use futures::future::maybe_done;
 use rmcp::model::{
@@ -58,11 +61,13 @@ impl Session {
         // speaks both eras answers both requests, and is then in the era of the later one.
         let late_discovery = async {
             (&mut discover).await;
-            match discover.as_mut().output_mut() {
-                Some(Ok(_)) => self.context.sleep(patience).await,
-                _ if self.pause().is_some() => {}
-                _ => std::future::pending().await,
+            // If the connect timeout ended the attempt, nobody would hear of a pause.
+            if discover.as_mut().output_mut().is_some_and(|outcome| outcome.is_err())
+                && self.pause().is_none()
+            {
+                std::future::pending::<()>().await;
             }
+            self.context.sleep(patience).await;
         };
         let refusal = tokio::select! {
             biased;
@@ -95,7 +100,14 @@ impl Session {
     }
 
     async fn discover(&self, origin: &Origin) -> Result<ServerPeerInfo, Failure> {
-        let ask = || self.ask_to_open("server/discover", Value::Null, origin);
+        // It is the only request that one attempt may repeat. The others go ahead even in a pause, or a server
+        // that puts `Retry-After` on every refusal could never be reached.
+        let ask = || async {
+            if self.discovering.swap(true, Relaxed) && self.pause().is_some() {
+                return Err(Failure::new(Cause::Throttled, "the server has asked for a pause (Retry-After)"));
+            }
+            self.ask("server/discover", Value::Null, origin).await
+        };
         let result = match ask().await {
             Err(failure) if offered(&failure).contains(&STATELESS) => ask().await?,
             outcome => outcome?,
@@ -116,7 +128,7 @@ impl Session {
             "capabilities": self.context.handlers.capabilities(),
             "clientInfo": self.context.identity,
         });
-        let result = self.ask_to_open("initialize", params, origin).await?;
+        let result = self.ask("initialize", params, origin).await?;
         let named = &result["protocolVersion"];
         match ProtocolVersion::deserialize(named).ok().filter(is_known_handshake) {
             Some(revision) => Ok(describe(revision, &result, &result["serverInfo"])),
@@ -125,14 +137,6 @@ impl Session {
                 format!("the server speaks revision {named}, which we do not"),
             )),
         }
-    }
-
-    /// One attempt may make several opening requests, but none once the server has asked for a pause.
-    async fn ask_to_open(&self, method: &str, params: Value, origin: &Origin) -> Result<Value, Failure> {
-        if self.pause().is_some() {
-            return Err(Failure::new(Cause::Throttled, "the server has asked for a pause (Retry-After)"));
-        }
-        self.ask(method, params, origin).await
     }
 
     pub(super) fn stateless_meta(&self) -> &RequestMetaObject {

@@ -54,6 +54,8 @@ pub(crate) struct Session {
     service: Mutex<Option<RunningService<RoleClient, Responder>>>,
     /// Set by the handshake.
     server: OnceLock<Arc<ServerPeerInfo>>,
+    /// Whether the handshake has sent a `server/discover`.
+    discovering: AtomicBool,
     /// The `_meta` of every stateless request.
     stateless_meta: OnceLock<RequestMetaObject>,
     tools: Mutex<Arc<[Tool]>>,
@@ -85,6 +87,7 @@ impl Session {
             queued,
             service: Some(service).into(),
             server: OnceLock::new(),
+            discovering: AtomicBool::default(),
             stateless_meta: OnceLock::new(),
             tools: Mutex::default(),
             listed: AtomicBool::default(),

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use mcp_fault_servers::Event as ServerEvent;
+use mcp_fault_servers::{Action, Event as ServerEvent, event::Fired, fault::Stalled};
 
 use super::{
-    Coverage, Findings, Level,
+    Coverage, Findings, Level, crossing,
     run::{Operation, Run},
 };
 use crate::{
@@ -44,6 +44,9 @@ fn new_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
             Event::Asked(asked) if !matches!(asked.op, Verb::Call | Verb::Tools) => {
                 (working, in_session_since) = (None, usize::MAX)
             }
+            Event::Answered { id, .. } if run.op(*id).is_some_and(|op| ran_out_of_patience(run, op)) => {
+                (working, in_session_since) = (None, usize::MAX)
+            }
             Event::Network { .. } | Event::Server(ServerEvent::Fired(_)) => provoked = true,
             Event::Server(ServerEvent::Received(received)) if at > in_session_since => {
                 let exchange = run.exchange(target, received.exchange);
@@ -77,6 +80,17 @@ fn new_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
             _ => {}
         }
     }
+}
+
+/// Whether a call met the client's own deadline while the whole session was silent. It then looks dead.
+fn ran_out_of_patience(run: &Run<'_>, op: &Operation<'_>) -> bool {
+    let silences = |(_, fired, action): (usize, &Fired, &Action)| {
+        matches!(action, Action::Stall(stall) if stall.what == Stalled::Session)
+            && run.arrivals(op).any(|arrival| fired.exchange == Some(arrival.received.exchange))
+    };
+    !run.client.honours.contains("timeout_ms")
+        && crossing::gave_up(run, op).is_some_and(|at| run.between(op.asked, at) >= SHORTEST_DEFAULT_TIMEOUT)
+        && run.fired(op.target).any(silences)
 }
 
 /// Whether the scenario's own policy ends a child that lives from entry `started` to entry `ended`.
@@ -146,6 +160,7 @@ fn has_own_reason(run: &Run<'_>, op: &Operation<'_>) -> bool {
 mod tests {
     use super::super::{Check, story::*};
     use crate::{
+        adapter::protocol::ErrorKind,
         history::{Asked, Event, Outcome},
         scenario::Verb,
     };
@@ -167,6 +182,24 @@ mod tests {
     #[test]
     fn a_harmless_fault_must_not_restart_the_server() {
         respawned(Story::stdio(), |_| {}).assert_finds(Check::Contained, &["restarted a healthy server"]);
+    }
+
+    #[test]
+    fn a_client_may_leave_a_silent_session_once_its_own_deadline_has_passed() {
+        for (what, waited, kind, found) in [
+            ("session", 30_000, ErrorKind::Timeout, &[][..]),
+            ("session", 29_999, ErrorKind::Timeout, &["restarted"]),
+            ("session", 30_000, ErrorKind::Unknown, &["restarted"]),
+            ("reply", 30_000, ErrorKind::Timeout, &["restarted"]),
+        ] {
+            let story = respawned(Story::stdio().with_fault(&format!("do.stall.what = '{what}'")), |story| {
+                let call = story.call("echo", Some(180_000));
+                let exchange = story.arrives(call);
+                let error = Outcome::Error { message: "no reply".into(), kind: Some(kind) };
+                story.fault(Some(exchange)).wait(waited).answer(call, error);
+            });
+            story.assert_finds(Check::Contained, found);
+        }
     }
 
     #[test]

@@ -5,11 +5,7 @@ use std::time::Duration;
 use mcp_fault_servers::{Event as ServerEvent, Transport, event::Side};
 
 use super::run::{Exchange, Operation, Run};
-use crate::{
-    adapter::protocol::ErrorKind,
-    history::{Outcome, token_owner},
-    scenario::Verb,
-};
+use crate::{adapter::protocol::ErrorKind, history::Outcome, scenario::Verb};
 
 /// Two things that are this close may have crossed.
 const CROSSING: Duration = Duration::from_millis(100);
@@ -25,7 +21,7 @@ pub(super) fn gave_up(run: &Run<'_>, op: &Operation<'_>) -> Option<usize> {
 
 /// Whether the client may have left `request` before what was sent on it at entry `sent` arrived.
 pub(super) fn may_be_unread(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
-    match call_of(run, request) {
+    match run.call_of(request) {
         Some(call) => gave_up_by(run, call, sent),
         None => hung_up(run, request, sent),
     }
@@ -33,13 +29,13 @@ pub(super) fn may_be_unread(run: &Run<'_>, request: &Exchange<'_>, sent: usize) 
 
 /// The same, but only where the history shows a reason. Some clients hang up on every refusal, once they have read it.
 pub(super) fn gave_up_on(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
-    if let Some(call) = call_of(run, request) {
+    if let Some(call) = run.call_of(request) {
         return gave_up_by(run, call, sent);
     }
     // A reply to a call makes a probe needless, and the answer to one opening request settles the other.
     let is_probe = matches!(request.method(), Some("ping" | "server/discover" | "initialize" | "tools/list"));
     let settles = |other: &Exchange<'_>| {
-        let is_rival = |reply| call_of(run, other).is_some() || (other.at < sent && reply > request.at);
+        let is_rival = |reply| run.call_of(other).is_some() || (other.at < sent && reply > request.at);
         other.at != request.at
             && other.reply.is_some_and(|(reply, _)| are_close(run, reply, sent) && is_rival(reply))
     };
@@ -55,11 +51,13 @@ pub(super) fn was_interrupted(run: &Run<'_>, sent: usize) -> bool {
 
 /// Whether the server had just ended the stream that carries an HTTP+SSE session. All its requests end with it.
 pub(super) fn lost_its_stream(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
-    let is_lost = |stream: &Exchange<'_>| {
-        stream.verb() == Some("GET")
-            && stream.ended.is_some_and(|(at, by, _)| by == Side::Server && are_close(run, at, sent))
-    };
-    run.case.server(request.target).transport == Transport::Sse && run.exchanges(request.target).any(is_lost)
+    let is_stream =
+        |get: &&Exchange<'_>| get.verb() == Some("GET") && !get.is_oauth() && get.at <= request.at;
+    let stream = || run.exchanges(request.target).rfind(is_stream).filter(|stream| stream.at != request.at);
+    run.case.server(request.target).transport == Transport::Sse
+        && stream()
+            .and_then(|it| it.ended)
+            .is_some_and(|(at, by, _)| by == Side::Server && are_close(run, at, sent))
 }
 
 pub(super) fn are_close(run: &Run<'_>, one: usize, other: usize) -> bool {
@@ -68,10 +66,6 @@ pub(super) fn are_close(run: &Run<'_>, one: usize, other: usize) -> bool {
 
 fn gave_up_by(run: &Run<'_>, call: &Operation<'_>, sent: usize) -> bool {
     gave_up(run, call).is_some_and(|at| run.between(sent, at) <= CROSSING)
-}
-
-fn call_of<'r, 'a>(run: &'r Run<'a>, request: &Exchange<'_>) -> Option<&'r Operation<'a>> {
-    run.op(token_owner(request.received.message.as_ref()?.token.as_deref()?)?)
 }
 
 fn hung_up(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
@@ -117,6 +111,15 @@ mod tests {
             story.status(refused, 429, Some(10_000)).wait(1_000).request("tools/list");
             story.assert_finds(Check::Paced, found);
         }
+    }
+
+    #[test]
+    fn the_end_of_one_sessions_stream_does_not_excuse_the_next() {
+        let mut story = Story::sse();
+        let stream = story.get(None);
+        let refused = story.cut(stream).get(None);
+        story.status(refused, 429, Some(10_000)).wait(1_000).get(None);
+        story.assert_finds(Check::Paced, EARLY);
     }
 
     #[test]

@@ -2,11 +2,15 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use mcp_fault_servers::{Event as ServerEvent, Revision, Transport, event::Side};
+use mcp_fault_servers::{
+    Action, Event as ServerEvent, Revision, Transport,
+    event::{Outcome, Side},
+    fault::Corrupt,
+};
 
 use super::{
     Coverage, Findings, Level, attempts, crossing,
-    run::{Exchange, Run},
+    run::{Exchange, Operation, Run},
 };
 use crate::{
     adapter::protocol::Feature,
@@ -33,6 +37,8 @@ const MOST_PAGES: usize = 2_000;
 const LASTING_STREAM: Duration = Duration::from_secs(5);
 /// Allows for a request that was already on its way, and for timers that round down.
 const TOLERANCE: Duration = Duration::from_millis(100);
+/// A request may arrive this long after it was given its token.
+const UNDER_WAY: Duration = Duration::from_secs(1);
 
 pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
     let mut retried = false;
@@ -81,9 +87,7 @@ fn proofs(run: &Run<'_>, target: Target) -> Vec<usize> {
     let mut last_served = BTreeMap::new();
     let mut proofs = Vec::new();
     for exchange in run.exchanges(target) {
-        // A lenient client makes use of a damaged result.
-        let served =
-            exchange.served().or(exchange.result().filter(|(_, sent)| sent.damaged).map(|(at, _)| at));
+        let served = exchange.served().or_else(|| usable_though_damaged(run, exchange));
         let (Some(method), Some(served)) = (exchange.method(), served) else { continue };
         let knock = knocks.partition_point(|&knock| knock <= exchange.at);
         let is_repeat = exchange.cursor().is_none() && last_served.insert(method, knock) == Some(knock);
@@ -94,6 +98,17 @@ fn proofs(run: &Run<'_>, target: Target) -> Vec<usize> {
         }
     }
     proofs
+}
+
+/// Where a request got a damaged result of which a lenient client may have made use. Only of a call is it known.
+fn usable_though_damaged(run: &Run<'_>, exchange: &Exchange<'_>) -> Option<usize> {
+    let (at, _) = exchange.result().filter(|(_, sent)| sent.damaged)?;
+    let mut since = run.server_events(exchange.target, exchange.at).take_while(|(index, _)| *index < at);
+    let truncates = |(_, event): (usize, &ServerEvent)| {
+        matches!(event, ServerEvent::Fired(fired) if fired.exchange == Some(exchange.received.exchange)
+            && run.action(exchange.target, fired) == Some(&Action::Corrupt(Corrupt::Truncated)))
+    };
+    run.call_of(exchange).map_or_else(|| !since.any(truncates), Operation::succeeded).then_some(at)
 }
 
 /// Applies the limits to each streak of `tries` that no `fruit` interrupts.
@@ -193,10 +208,7 @@ fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
     let is_unique = |exchange: &Exchange<'_>| {
         exchange.received.message.as_ref().is_some_and(|it| it.method.is_none() || it.cancels.is_some())
     };
-    // It asks for another token, and a request with that token is another request.
-    let is_challenge =
-        |exchange: &Exchange<'_>| exchange.status() == Some(401) && run.case.server(target).uses_oauth();
-    for refused in run.exchanges(target).filter(|exchange| !is_unique(exchange) && !is_challenge(exchange)) {
+    for refused in run.exchanges(target).filter(|exchange| !is_unique(exchange)) {
         let Some((told, wait)) = refused.retry_after() else { continue };
         let later = (refused.received.exchange + 1..).map_while(|number| run.exchange(target, number));
         let mut early = later.take_while(|later| run.between(told, later.at) + TOLERANCE < wait);
@@ -219,7 +231,12 @@ fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
         let for_stream = refused.method() == Some("subscriptions/listen")
             || (refused.verb() == Some("GET") && run.case.server(target).transport == Transport::Http);
         let anew = for_stream && run.fresh_starts(target).any(|start| (told..repeat.at).contains(&start));
-        if !unread && !edited && !anew && (token(repeat).is_some() || !asked_again) {
+        if !unread
+            && !edited
+            && !anew
+            && !answers_challenge(run, refused, repeat)
+            && (token(repeat).is_some() || !asked_again)
+        {
             let message = format_args!(
                 "the server said to retry after {}, and the client did after {}",
                 length(wait),
@@ -228,6 +245,18 @@ fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
             findings.add("retry-after", Level::Practice, message, [refused.at, told, repeat.at]);
         }
     }
+}
+
+/// A 401 asks for other credentials, and a request that may have them is no repeat.
+fn answers_challenge(run: &Run<'_>, refused: &Exchange<'_>, repeat: &Exchange<'_>) -> bool {
+    let auth = |exchange: &Exchange<'_>| exchange.received.http.as_ref()?.auth;
+    let set_out = run.first_after(run.time(refused.at).saturating_sub(UNDER_WAY));
+    let mut meanwhile =
+        run.server_events(refused.target, set_out.min(refused.at)).take_while(|(at, _)| *at < repeat.at);
+    refused.status() == Some(401)
+        && (auth(refused) != auth(repeat)
+            || meanwhile
+                .any(|(_, event)| matches!(event, ServerEvent::Grant { outcome: Outcome::Granted, .. })))
 }
 
 /// A stream that carried a `retry` field is not resumed before that time has passed.

@@ -208,6 +208,16 @@ impl<'a> Run<'a> {
         self.exchanges.get(&(target, number))
     }
 
+    /// The call of which a request is an arrival.
+    pub fn call_of(&self, request: &Exchange<'_>) -> Option<&Operation<'a>> {
+        self.op(token_owner(request.received.message.as_ref()?.token.as_deref()?)?)
+    }
+
+    /// What a fault that fired at this server does.
+    pub fn action(&self, target: Target, fired: &Fired) -> Option<&'a Action> {
+        Some(&self.case.server(target).faults.get(fired.fault)?.action)
+    }
+
     /// Each arrival of a call at a server.
     pub fn arrivals(&self, op: &Operation<'a>) -> impl DoubleEndedIterator<Item = &Exchange<'a>> + Clone {
         op.exchanges.iter().map(|key| &self.exchanges[key])

@@ -339,4 +339,17 @@ mod tests {
         let reason = judge(&recorder.finish(&case, &client), Level::Must).reason;
         assert_eq!(reason.as_deref(), Some("the run was cut short: a check has already failed"));
     }
+
+    #[test]
+    fn the_referee_stops_a_sound_run_at_the_limit_of_a_history() {
+        let History { case, client, .. } = Story::stdio().history();
+        let (mut referee, recorder) =
+            (Referee::new(&case, &client, Level::Practice), Recorder::new(TokioClock::default()));
+        let stopped_at = (1..3_000_000).find(|_| {
+            recorder.record(Target::Main, Event::State(String::new()));
+            referee.stops(&recorder)
+        });
+        assert_eq!(stopped_at, Some(2_000_000));
+        assert!(matches!(&recorder.entries()[2_000_000].event, Event::Stopped(why) if why.contains("limit")));
+    }
 }

@@ -2,8 +2,11 @@
 
 use std::{fs, io::Write, path::PathBuf};
 
+use mcp_fault_servers::Fault;
+
 use super::{Exit, Outcome, client::run_command, console::Console};
 use crate::{
+    history::terse,
     report::terminal::{GOOD, status},
     scenario::{LoadError, Matrix, Scenario, ScenarioFile, corpus},
     text::{plural, printable},
@@ -56,6 +59,7 @@ pub(super) fn validate(args: &ValidateArgs) -> Outcome {
         for path in files {
             match ScenarioFile::read(&path) {
                 Ok(file) => {
+                    note_idle_faults(&file);
                     let runs = plural(Matrix::default().cases(&file.name, &file.scenario, 0).len(), "run");
                     Console::line(status(GOOD, "Valid", printable(&format!("{} ({runs})", path.display()))));
                 }
@@ -67,6 +71,18 @@ pub(super) fn validate(args: &ValidateArgs) -> Outcome {
         }
     }
     Ok(exit)
+}
+
+/// Says which faults of a file can never fire.
+pub(super) fn note_idle_faults(file: &ScenarioFile) {
+    for Fault { when, action, .. } in file.scenario.idle_faults() {
+        Console::note(printable(&format!(
+            "{}: `{}` when `{}` fits none of its transports and revisions, so every run leaves it out",
+            file.selector(),
+            terse(action),
+            terse(when),
+        )));
+    }
 }
 
 pub(super) fn schema() -> Outcome {

@@ -84,6 +84,7 @@ enum Histories {
 
 pub(super) fn run(args: &Args) -> Outcome {
     let files = corpus::select(&args.scenarios)?;
+    files.iter().filter(|file| file.path.is_some()).for_each(super::author::note_idle_faults);
     let baseline = args.baseline.as_deref().map(Baseline::read).transpose()?;
     interrupt::watch();
     let runner = args.client.runner()?;

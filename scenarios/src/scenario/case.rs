@@ -95,6 +95,26 @@ fn allows<T: PartialEq>(filter: &[T], value: &T) -> bool {
     filter.is_empty() || filter.contains(value)
 }
 
+impl Scenario {
+    /// The faults that every run leaves out, on any revision. Such a scenario tests less than it says.
+    pub fn idle_faults(&self) -> Vec<&Fault> {
+        let cases = Matrix { revisions: Revision::ALL.to_vec(), ..Matrix::default() }.cases("", self, 0);
+        let of_second = self.second.iter().flat_map(|second| &second.faults);
+        let of_variants = self
+            .variants
+            .iter()
+            .flat_map(|it| it.faults.iter().map(|fault| (Target::Main, Some(&it.name), fault)));
+        let faults = (self.faults.iter().map(|fault| (Target::Main, None, fault)))
+            .chain(of_second.map(|fault| (Target::Second, None, fault)))
+            .chain(of_variants);
+        let is_idle = |&(target, variant, fault): &(Target, Option<&String>, &Fault)| {
+            let mut cases = cases.iter().filter(|case| variant.is_none() || variant == case.variant.as_ref());
+            !cases.any(|case| case.server(target).faults.contains(fault))
+        };
+        faults.filter(is_idle).map(|(.., fault)| fault).collect()
+    }
+}
+
 fn fault_count(scenario: &Scenario) -> usize {
     scenario.faults.len() + scenario.network.len() + scenario.second.as_ref().map_or(0, |s| s.faults.len())
 }

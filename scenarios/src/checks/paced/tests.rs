@@ -48,15 +48,26 @@ fn a_served_call_is_fruit_and_a_handshake_is_not() {
 }
 
 #[test]
-fn a_damaged_result_may_be_fruit_and_a_damaged_error_is_not() {
-    for (message, found) in [(json!({}), &[][..]), (json!({"error": 1}), &["fruitless attempts"])] {
-        let mut story = Story::stdio();
+fn a_damaged_result_is_fruit_unless_it_cannot_have_been_used() {
+    for (is_call, error, damage, is_fruit) in [
+        (false, None, "invalid-utf8", true),
+        (false, None, "truncated", false),
+        (false, Some(1), "invalid-utf8", false),
+        (true, None, "invalid-utf8", false),
+    ] {
+        let mut story = Story::stdio().ours().with_fault(&format!("do.corrupt = '{damage}'"));
         for conn in 1..300 {
-            let ping = story.spawn(conn).request("ping");
-            story.server(json!({"type": "sent", "answers": ping, "message": message, "damaged": true}));
-            story.exit(conn).wait(5_000);
+            let call = is_call.then(|| story.call("echo", None));
+            story.spawn(conn);
+            let request = match call {
+                Some(call) => story.arrives(call),
+                None => story.request("ping"),
+            };
+            let sent =
+                json!({"type": "sent", "answers": request, "message": {"error": error}, "damaged": true});
+            story.fault(Some(request)).server(sent).exit(conn).wait(5_000);
         }
-        story.assert_finds(Check::Paced, found);
+        story.assert_finds(Check::Paced, if is_fruit { &[] } else { &["fruitless attempts"] });
     }
 }
 
@@ -123,14 +134,15 @@ fn a_call_is_not_repeated_before_retry_after() {
 }
 
 #[test]
-fn a_challenge_may_be_answered_with_a_new_token_at_once() {
-    for (server, status, bound) in
-        [("server.oauth = {}", 401, false), ("server.oauth = {}", 403, true), ("", 401, true)]
-    {
-        let mut story = Story::http().with(server);
+fn a_challenge_may_be_answered_at_once_but_only_with_a_new_token() {
+    for (status, outcome, bound) in [(401, "granted", false), (401, "reused", true), (403, "granted", true)] {
+        let mut story = Story::http().with("server.oauth = {}");
         let call = story.call("echo", None);
         let refused = story.arrives(call);
-        story.status(refused, status, Some(10_000)).arrives(call);
+        story.status(refused, status, Some(10_000));
+        story
+            .server(json!({"type": "grant", "exchange": 9, "grant": "refresh", "outcome": outcome}))
+            .arrives(call);
         story.assert_finds(Check::Paced, if bound { &["said to retry after 10s"] } else { &[] });
     }
 }

@@ -233,3 +233,14 @@ fn a_held_call_has_twenty_seconds_once_the_server_is_back() {
         story.assert_finds(Check::Settles, found);
     }
 }
+
+#[test]
+fn a_request_of_the_last_twenty_seconds_is_too_late_to_excuse_a_held_call() {
+    for (wait, found) in [(20_000, MISSED), (20_001, &[])] {
+        let story = held(Story::http(), "echo", wait, |story, call| {
+            let handshake = story.status(call, 500, None).request("initialize");
+            story.reply(handshake, json!({"id": 1})).wait(5_000).request("tools/list");
+        });
+        story.assert_finds(Check::Settles, found);
+    }
+}

@@ -106,6 +106,14 @@ fn a_fault_is_left_out_where_it_cannot_fire() {
 }
 
 #[test]
+fn every_fault_of_a_built_in_scenario_is_part_of_some_run() {
+    let files = corpus::built_in().unwrap();
+    let idle: Vec<_> =
+        files.iter().filter(|file| !file.scenario.idle_faults().is_empty()).map(|file| &file.name).collect();
+    assert!(idle.is_empty(), "{idle:?}");
+}
+
+#[test]
 fn every_built_in_scenario_survives_being_written_out() {
     for file in corpus::built_in().unwrap() {
         assert_eq!(load(toml::to_string(&file.scenario).unwrap()).unwrap(), file.scenario, "{}", file.name);
