@@ -10,6 +10,8 @@ const fn secs(seconds: u64) -> Duration {
 
 /// The longest that an operation may take when the client honours no deadline for it.
 pub(crate) const CEILING: Duration = secs(360);
+/// How long one login may add to that.
+pub(crate) const LOGIN: Duration = secs(600);
 /// How far past its deadline a call may end.
 const LATENESS: Duration = secs(3);
 /// The same for other clients, which may first spend a few seconds on telling the server.

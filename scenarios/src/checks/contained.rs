@@ -41,12 +41,7 @@ fn new_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
         run.entries[..run.scripted_end()].iter().enumerate().filter(|(_, entry)| entry.at == target)
     {
         match &entry.event {
-            Event::Asked(asked) if !matches!(asked.op, Verb::Call | Verb::Tools) => {
-                (working, in_session_since) = (None, usize::MAX)
-            }
-            Event::Answered { id, .. } if run.op(*id).is_some_and(|op| ran_out_of_patience(run, op)) => {
-                (working, in_session_since) = (None, usize::MAX)
-            }
+            event if excuses_new_session(run, event) => (working, in_session_since) = (None, usize::MAX),
             Event::Network { .. } | Event::Server(ServerEvent::Fired(_)) => provoked = true,
             Event::Server(ServerEvent::Received(received)) if at > in_session_since => {
                 let exchange = run.exchange(target, received.exchange);
@@ -79,6 +74,15 @@ fn new_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
             }
             _ => {}
         }
+    }
+}
+
+fn excuses_new_session(run: &Run<'_>, event: &Event) -> bool {
+    match event {
+        Event::Asked(asked) => !matches!(asked.op, Verb::Call | Verb::Tools),
+        Event::Cancelled { id } => run.op(*id).is_some_and(Operation::is_control),
+        Event::Answered { id, .. } => run.op(*id).is_some_and(|op| ran_out_of_patience(run, op)),
+        _ => false,
     }
 }
 
@@ -198,6 +202,16 @@ mod tests {
                 let error = Outcome::Error { message: "no reply".into(), kind: Some(kind) };
                 story.fault(Some(exchange)).wait(waited).answer(call, error);
             });
+            story.assert_finds(Check::Contained, found);
+        }
+    }
+
+    #[test]
+    fn a_cancelled_connect_may_take_its_session_with_it_and_a_cancelled_call_may_not() {
+        for (op, found) in [(Verb::Connect, &[][..]), (Verb::Call, &["restarted"])] {
+            let mut story = Story::stdio();
+            let id = story.ask(Asked { op, ..Asked::default() });
+            story.spawn(1).list(&["echo"]).fault(None).push(Event::Cancelled { id }).spawn(2);
             story.assert_finds(Check::Contained, found);
         }
     }

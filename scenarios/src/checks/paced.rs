@@ -216,7 +216,9 @@ fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
             later.at > told
                 && (later.verb(), later.method(), later.is_oauth())
                     == (refused.verb(), refused.method(), refused.is_oauth())
-                && token(later) == token(refused)
+                && (token(later), later.resumes()) == (token(refused), refused.resumes())
+                && (later.verb() != Some("DELETE")
+                    || later.received.session.is_some_and(|it| Some(it) == refused.received.session))
         };
         let Some(repeat) = early.find(is_repeat) else { continue };
         let asked_again = run

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mcp_fault_servers::{Event as ServerEvent, Transport};
+use mcp_fault_servers::{Event as ServerEvent, Transport, event::Grant};
 
 use super::{
     Coverage, Findings, Level,
@@ -10,7 +10,7 @@ use super::{
     crossing,
     run::{Exchange, Operation, Run},
 };
-use crate::{scenario::Verb, text::length};
+use crate::{history::Event, scenario::Verb, text::length};
 
 /// A client that tries the server again this soon after a failure may be holding the call to send it again.
 const RETRYING: Duration = Duration::from_secs(75);
@@ -49,7 +49,7 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
             let what = if Some(close) == op.cancelled { "it was cancelled" } else { "the client closed" };
             let message = format_args!("{op} {fate} {} after {what}", length(run.between(close, end)));
             findings.add("abandoned", Level::Practice, message, trail().chain([close]));
-        } else if took > allowed {
+        } else if took > allowed && (allowed < bounds::CEILING || took > allowed + in_logins(run, op, end)) {
             let message = format_args!("{op} {fate} after {}; it may take {}", length(took), length(allowed));
             let evidence = trail().chain(run.cause_of(end));
             if allowed >= bounds::CEILING && op.verb() != Verb::Close {
@@ -61,6 +61,19 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
         }
     }
     Coverage::of(run.ops().any(|op| op.step.is_some()))
+}
+
+/// How long the operation waited for its user to log in.
+fn in_logins(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Duration {
+    let is_login = |at: usize| matches!(run.entries[at].event, Event::Login {});
+    let is_done = |at: usize| {
+        matches!(run.entries[at].event, Event::Server(ServerEvent::Grant { grant: Grant::Authorize, .. }))
+    };
+    let turns =
+        (op.asked..end).filter(|&at| run.entries[at].at == op.target && (is_login(at) || is_done(at)));
+    let turns: Vec<_> = turns.chain([end]).collect();
+    let logins = turns.windows(2).filter(|pair| is_login(pair[0]));
+    logins.map(|pair| run.between(pair[0], pair[1]).min(bounds::LOGIN)).sum()
 }
 
 /// The failure of the call's last arrival, if the call then stayed open with nothing being done about it.

@@ -327,3 +327,20 @@ fn a_short_retry_field_allows_a_quarter_of_itself_and_is_a_must_in_one_revision(
         assert_eq!(story.findings(Check::Paced).first().map(|finding| finding.level), level);
     }
 }
+
+#[test]
+fn resuming_another_stream_or_ending_another_session_repeats_nothing() {
+    let resume = |id: &str| json!({"http": {"verb": "GET", "last_event_id": id}});
+    let goodbye = |session: u64| json!({"http": {"verb": "DELETE"}, "session": session});
+    for (first, other) in [(resume("a"), resume("b")), (goodbye(1), goodbye(2))] {
+        for (second, found) in [(&first, &["said to retry after 10s"][..]), (&other, &[])] {
+            let mut story = Story::http();
+            for (exchange, request) in [(1, &first), (2, second)] {
+                let mut received = request.clone();
+                (received["type"], received["exchange"]) = (json!("received"), json!(exchange));
+                story.server(received).status(exchange, 429, Some(10_000)).wait(1_000);
+            }
+            story.assert_finds(Check::Paced, found);
+        }
+    }
+}

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::super::{Check, Level, story::*};
 use crate::{
-    history::{Asked, Outcome},
+    history::{Asked, Event, Outcome},
     scenario::Verb,
 };
 
@@ -242,5 +242,23 @@ fn a_request_of_the_last_twenty_seconds_is_too_late_to_excuse_a_held_call() {
             story.reply(handshake, json!({"id": 1})).wait(5_000).request("tools/list");
         });
         story.assert_finds(Check::Settles, found);
+    }
+}
+
+#[test]
+fn up_to_ten_minutes_in_a_login_do_not_count_unless_there_is_a_deadline() {
+    for (timeout_ms, logs_in, open, is_late) in [
+        (None, false, 960_000, false),
+        (None, false, 960_001, true),
+        (None, true, 360_001, true),
+        (Some(10_000), false, 20_001, true),
+    ] {
+        let mut story = Story::http().honouring_timeouts();
+        story.call("echo", timeout_ms);
+        story.push(Event::Login {});
+        if logs_in {
+            story.server(json!({"type": "grant", "exchange": 1, "grant": "authorize", "outcome": "granted"}));
+        }
+        story.wait(open).end().assert_finds(Check::Settles, if is_late { &["was still open"] } else { &[] });
     }
 }
