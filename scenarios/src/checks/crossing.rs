@@ -21,23 +21,29 @@ pub(super) fn gave_up(run: &Run<'_>, op: &Operation<'_>) -> Option<usize> {
 
 /// Whether the client may have left `request` before what was sent on it at entry `sent` arrived.
 pub(super) fn may_be_unread(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
-    match run.call_of(request) {
-        Some(call) => gave_up_by(run, call, sent),
-        None => hung_up(run, request, sent),
-    }
+    gave_up_on(run, request, sent)
+        || was_interrupted(run, sent)
+        || (run.call_of(request).is_none() && hung_up(run, request, sent))
 }
 
 /// The same, but only where the history shows a reason. Some clients hang up on every refusal, once they have read it.
 pub(super) fn gave_up_on(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
     if let Some(call) = run.call_of(request) {
-        return gave_up_by(run, call, sent);
+        return gave_up(run, call).is_some_and(|at| run.between(sent, at) <= CROSSING);
     }
-    // A reply to a call makes a probe needless, and the answer to one opening request settles the other.
+    // An answer to a call makes a probe needless, and so does the loss of its session. The answer to one opening
+    // request settles the other.
     let is_probe = matches!(request.method(), Some("ping" | "server/discover" | "initialize" | "tools/list"));
     let settles = |other: &Exchange<'_>| {
-        let is_rival = |reply| run.call_of(other).is_some() || (other.at < sent && reply > request.at);
+        let refusal = other.responded.filter(|(_, responded)| responded.status >= 400).map(|(at, _)| at);
+        let ends_session = other.status() == Some(404)
+            && other.method() != Some("server/discover")
+            && matches!(request.method(), Some("ping" | "tools/list"));
+        let is_rival =
+            |answer| run.call_of(other).is_some() || ends_session || (other.at < sent && answer > request.at);
+        let answer = other.reply.map(|(at, _)| at).or(refusal);
         other.at != request.at
-            && other.reply.is_some_and(|(reply, _)| are_close(run, reply, sent) && is_rival(reply))
+            && answer.is_some_and(|answer| are_close(run, answer, sent) && is_rival(answer))
     };
     is_probe && run.exchanges(request.target).any(settles)
 }
@@ -64,10 +70,6 @@ pub(super) fn are_close(run: &Run<'_>, one: usize, other: usize) -> bool {
     run.time(one).abs_diff(run.time(other)) <= CROSSING
 }
 
-fn gave_up_by(run: &Run<'_>, call: &Operation<'_>, sent: usize) -> bool {
-    gave_up(run, call).is_some_and(|at| run.between(sent, at) <= CROSSING)
-}
-
 fn hung_up(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
     let mut soon = run
         .server_events(request.target, request.at)
@@ -83,7 +85,7 @@ mod tests {
     use crate::{
         adapter::protocol::ErrorKind,
         history::{Asked, Event, Outcome},
-        scenario::Verb,
+        scenario::{Target, Verb},
     };
 
     const EARLY: &[&str] = &["the server said to retry after 10s"];
@@ -135,6 +137,48 @@ mod tests {
             story.server(json!({"type": "closed", "conn": 1, "by": "client"}));
             story.wait(1_000).receive(json!({"method": "ping"}), json!(null));
             story.assert_finds(Check::Paced, found);
+        }
+    }
+
+    #[test]
+    fn what_is_sent_on_a_request_may_go_unread_for_any_of_these_reasons() {
+        fn refuse(story: &mut Story, request: u64, status: u16) {
+            story.status(request, status, None);
+        }
+        let reasons: [(Passage, bool); 6] = [
+            (
+                |story| {
+                    let call = story.arrives(1);
+                    refuse(story, call, 403)
+                },
+                true,
+            ),
+            (
+                |story| {
+                    let stream = story.get(None);
+                    refuse(story, stream, 404)
+                },
+                true,
+            ),
+            (
+                |story| {
+                    let stream = story.get(None);
+                    refuse(story, stream, 405)
+                },
+                false,
+            ),
+            (|story| _ = story.perform(Verb::Reconfigure, Outcome::Done), true),
+            (|story| _ = story.succeed(1), true),
+            (|_| {}, false),
+        ];
+        for (reason, is_excused) in reasons {
+            let mut story = Story::http();
+            assert_eq!(story.call("echo", None), 1);
+            reason(&mut story);
+            let probe = story.request("ping");
+            let run = story.status(probe, 404, None).run();
+            let probe = run.exchange(Target::Main, probe).unwrap();
+            assert_eq!(super::may_be_unread(&run, probe, run.last()), is_excused);
         }
     }
 

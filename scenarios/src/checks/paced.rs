@@ -81,21 +81,25 @@ fn unprompted(run: &Run<'_>, events: Vec<usize>) -> Vec<usize> {
     events.into_iter().filter(|&event| !is_prompted(event)).collect()
 }
 
-/// Where the server was shown to work: it served a call or a keepalive. A handshake shows nothing.
+/// Where the server was shown to work: it served a call or answered a keepalive. A handshake shows nothing.
 fn proofs(run: &Run<'_>, target: Target) -> Vec<usize> {
     let knocks = run.knocks(target);
     let mut last_served = BTreeMap::new();
     let mut proofs = Vec::new();
     for exchange in run.exchanges(target) {
-        let served = exchange.served().or_else(|| usable_though_damaged(run, exchange));
-        let (Some(method), Some(served)) = (exchange.method(), served) else { continue };
+        let Some(method) = exchange.method() else { continue };
         let knock = knocks.partition_point(|&knock| knock <= exchange.at);
-        let is_repeat = exchange.cursor().is_none() && last_served.insert(method, knock) == Some(knock);
-        if matches!(method, "tools/call" | "ping")
-            || (is_repeat && matches!(method, "tools/list" | "server/discover"))
-        {
-            proofs.push(served);
+        let is_repeat = exchange.cursor().is_none() && last_served.get(method) == Some(&knock);
+        let is_probe = method == "ping" || (is_repeat && matches!(method, "tools/list" | "server/discover"));
+        let served = exchange.served().or_else(|| usable_though_damaged(run, exchange));
+        if served.is_some() && exchange.cursor().is_none() {
+            last_served.insert(method, knock);
         }
+        // A server that does not know the probe shows by saying so that it is there.
+        let error = exchange.reply.filter(|(_, sent)| !sent.damaged && exchange.result().is_none());
+        let answered =
+            error.filter(|_| exchange.status().is_none_or(|status| status < 300)).map(|(at, _)| at);
+        proofs.extend(if is_probe { served.or(answered) } else { served.filter(|_| method == "tools/call") });
     }
     proofs
 }

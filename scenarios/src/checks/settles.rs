@@ -10,7 +10,12 @@ use super::{
     crossing,
     run::{Exchange, Operation, Run},
 };
-use crate::{history::Event, scenario::Verb, text::length};
+use crate::{
+    adapter::protocol::Feature,
+    history::Event,
+    scenario::{Target, Verb},
+    text::length,
+};
 
 /// A client that tries the server again this soon after a failure may be holding the call to send it again.
 const RETRYING: Duration = Duration::from_secs(75);
@@ -80,8 +85,8 @@ fn in_logins(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Duration {
 fn missed_failure(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Option<usize> {
     let exchange = run.arrivals(op).last()?;
     let failure = visible_failure(run, exchange).filter(|&failure| failure < end)?;
-    let told_to_wait = exchange.retry_after().map(|(_, wait)| wait).unwrap_or_default();
     let idle_since = resumed_until(run, exchange, failure, end)?;
+    let told_to_wait = pause_after(run, exchange.target, idle_since);
     if run.between(idle_since, end) <= PROMPTLY + told_to_wait + retry_field(run, exchange) {
         return None;
     }
@@ -108,7 +113,19 @@ fn missed_failure(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Option<usize
         let is_back = answers.last().flatten().is_some_and(|back| run.between(back, end) > PROMPTLY);
         return is_back.then_some(failure);
     }
-    Some(failure)
+    // A close hides whether the client was about to reconnect.
+    let mut closes = run.controls().filter(|close| close.verb() == Verb::Close && close.target == op.target);
+    let is_cut_short = run.client.claims(Feature::Reconnect) && closes.any(|close| soon(&close.asked));
+    (!repeatable || !is_cut_short).then_some(failure)
+}
+
+/// How far beyond entry `at` a `Retry-After` reaches. A client may take one for the whole server.
+fn pause_after(run: &Run<'_>, target: Target, at: usize) -> Duration {
+    let pauses = run.exchanges(target).filter_map(Exchange::retry_after);
+    let ends = pauses
+        .filter(|&(told, _)| run.between(at, told) <= PROMPTLY)
+        .map(|(told, wait)| run.time(told) + wait);
+    ends.max().unwrap_or_default().saturating_sub(run.time(at))
 }
 
 /// Where the client was shown that this request would get no reply.
@@ -144,16 +161,15 @@ fn visible_failure(run: &Run<'_>, exchange: &Exchange<'_>) -> Option<usize> {
     }
 }
 
-/// The end of the client's tries to resume the stream. `None` if the last one was still open.
+/// The end of the client's tries to resume a stream. `None` if one was still open.
 fn resumed_until(run: &Run<'_>, exchange: &Exchange<'_>, failure: usize, end: usize) -> Option<usize> {
     let mut resumes = run
         .exchanges(exchange.target)
         .filter(|get| get.resumes().is_some() && (failure..end).contains(&get.at));
-    match resumes.next_back() {
-        None => Some(failure),
-        Some(get) if get.status().is_some_and(|status| status >= 400) => Some(get.at),
-        Some(get) => get.ended.map(|(at, ..)| at).filter(|&at| at < end),
-    }
+    resumes.try_fold(failure, |latest, get| match get.status() {
+        Some(400..) => Some(latest.max(get.at)),
+        _ => get.ended.map(|(at, ..)| at).filter(|&at| at < end).map(|at| latest.max(at)),
+    })
 }
 
 fn retry_field(run: &Run<'_>, exchange: &Exchange<'_>) -> Duration {

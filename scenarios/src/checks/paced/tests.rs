@@ -344,3 +344,17 @@ fn resuming_another_stream_or_ending_another_session_repeats_nothing() {
         }
     }
 }
+
+#[test]
+fn an_error_is_fruit_only_as_the_servers_own_answer_to_a_probe() {
+    for (method, status, is_fruit) in
+        [("ping", 200, true), ("ping", 404, false), ("tools/call", 200, false), ("tools/list", 200, false)]
+    {
+        let mut story = Story::http();
+        for _ in 0..300 {
+            let request = story.refuse().request(method);
+            story.status(request, status, None).reply(request, json!({"id": 1, "error": -32601})).wait(5_000);
+        }
+        story.assert_finds(Check::Paced, if is_fruit { &[] } else { &["fruitless attempts"] });
+    }
+}

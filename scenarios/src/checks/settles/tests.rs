@@ -262,3 +262,39 @@ fn up_to_ten_minutes_in_a_login_do_not_count_unless_there_is_a_deadline() {
         story.wait(open).end().assert_finds(Check::Settles, if is_late { &["was still open"] } else { &[] });
     }
 }
+
+#[test]
+fn a_resumption_that_is_still_open_counts_whatever_becomes_of_a_later_one() {
+    let story = held(Story::http(), "charge", 60_000, |story, call| {
+        story.cut(call).get(Some("e1"));
+        let other = story.get(Some("e2"));
+        story.cut(other);
+    });
+    story.assert_finds(Check::Settles, &[]);
+}
+
+#[test]
+fn a_retry_after_on_another_request_extends_the_time_if_it_comes_soon() {
+    for (told_after, wait, found) in
+        [(20_000, 65_000, &[][..]), (20_000, 65_001, MISSED), (20_001, 1, MISSED)]
+    {
+        let story = held(Story::http(), "charge", wait, |story, call| {
+            let ping = story.cut(call).wait(told_after).request("ping");
+            story.status(ping, 429, Some(45_000));
+        });
+        story.assert_finds(Check::Settles, found);
+    }
+}
+
+#[test]
+fn a_repeatable_call_may_have_been_waiting_for_a_reconnect_that_a_close_forestalled() {
+    for (story, tool, closes_after, found) in [
+        (Story::stdio(), "echo", 75_000, &[][..]),
+        (Story::stdio(), "echo", 75_001, MISSED),
+        (Story::stdio(), "charge", 30_000, MISSED),
+        (Story::stdio().without_reconnect(), "echo", 30_000, MISSED),
+    ] {
+        let story = held(story, tool, 0, |story, _| _ = story.exit(1).wait(closes_after).close());
+        story.assert_finds(Check::Settles, found);
+    }
+}
