@@ -71,7 +71,7 @@ fn a_fault_that_no_run_has_is_pointed_out() {
     let faults = "fault = [{ when.at = '1s', do.cut = {} }, { when.method = 'ping', do.stall = {} }]";
     for (era, is_idle) in [("stateless", true), ("handshake", false)] {
         let head = "format = 1\nabout = 'A test.'\ncheck = 'recovers'\nclient.keepalive = '5s'";
-        scratch.write("ping.toml", &format!("{head}\nera = '{era}'\n{faults}"));
+        scratch.write("ping.toml", format!("{head}\nera = '{era}'\n{faults}"));
         for command in ["validate ping.toml", "run ping.toml"] {
             let notes = scratch.chaos(command, 0).stderr;
             assert_eq!(notes.contains("ping.toml: `stall` when `method=ping` fits none"), is_idle, "{notes}");
