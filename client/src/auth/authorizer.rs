@@ -91,6 +91,7 @@ impl Authorizer {
         if status == StatusCode::FORBIDDEN && !parameters.is_insufficient_scope() {
             return Err(AuthError::Denied(format!("the server answered {status}")));
         }
+        tokens.state().refused();
         while tokens.state().bearer.as_ref() == sent {
             let need = if parameters.is_insufficient_scope() {
                 tokens.state().may_step_up(parameters.scope.as_deref().unwrap_or_default(), interactive)?;
@@ -112,6 +113,11 @@ impl Authorizer {
     /// Reports that the server took a request.
     pub fn accepted(&self) {
         self.0.tokens.state().accepted();
+    }
+
+    /// Reports that the server turned an opening request down, which it may do before it looks at the token.
+    pub fn perhaps_accepted(&self) {
+        self.0.tokens.state().perhaps_accepted();
     }
 
     /// Whether a person is being taken through a login, which may outlast the connect timeout.

@@ -20,6 +20,8 @@ use crate::context::lock;
 const MAX_FRUITLESS: u32 = 3;
 /// After that, one more is fetched this often, in case the server has been mended.
 const FRUITLESS_PAUSE: Duration = Duration::from_secs(600);
+/// A token that seemed to get past, and was not refused for this long, has worked.
+const UNREFUSED: Duration = Duration::from_secs(20);
 /// The pause after a failed refresh doubles between these.
 const RETRY_FIRST: Duration = Duration::from_millis(250);
 const RETRY_MAX: Duration = Duration::from_secs(60);
@@ -60,6 +62,8 @@ pub(super) struct State {
     fruitless: u32,
     fruitless_login: bool,
     fetched_at: Option<Instant>,
+    /// Since when the token seems to get past, although the server has taken no request.
+    unrefused_since: Option<Instant>,
     setback: Option<Setback>,
     pub logging_in: bool,
 }
@@ -220,7 +224,17 @@ impl Tokens {
 
 impl State {
     pub fn accepted(&mut self) {
-        (self.fruitless, self.fruitless_login) = (0, false);
+        (self.fruitless, self.fruitless_login, self.unrefused_since) = (0, false, None);
+    }
+
+    pub fn perhaps_accepted(&mut self) {
+        self.unrefused_since.get_or_insert_with(Instant::now);
+    }
+
+    pub fn refused(&mut self) {
+        if self.unrefused_since.take().is_some_and(|since| since.elapsed() >= UNREFUSED) {
+            self.accepted();
+        }
     }
 
     pub fn needs_upkeep(&self) -> bool {

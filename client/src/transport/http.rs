@@ -145,7 +145,9 @@ impl Http {
             }
             if !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
                 // Any other refusal is of the request, so the token got past. A gateway's error shows nothing.
-                if !status.is_server_error() {
+                if !status.is_success() && !status.is_server_error() && !self.admitted.load(Relaxed) {
+                    authorizer.perhaps_accepted();
+                } else if !status.is_server_error() {
                     authorizer.accepted();
                 }
                 return Ok(response);

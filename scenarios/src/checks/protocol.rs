@@ -49,11 +49,16 @@ fn lost_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
     if plan.transport != Transport::Http || run.case.revision.is_stateless() || !plan.settings.sessions {
         return;
     }
+    // A request that the server was not reading may have been sent long before it shows.
+    let was_unread = |request: &Exchange<'_>| {
+        run.reading_stalls(target)
+            .any(|(at, fired)| at < request.at && fired.conn == Some(request.received.conn))
+    };
     let mut told = BTreeMap::new();
     for request in run.exchanges(target).filter(|it| it.method().is_some()) {
         let Some(session) = request.received.session else { continue };
         let is_late = |&&at: &&usize| request_id(request).is_some() && run.between(at, request.at) > GRACE;
-        if let Some(&at) = told.get(&session).filter(is_late) {
+        if let Some(&at) = told.get(&session).filter(is_late).filter(|_| !was_unread(request)) {
             let message = format_args!(
                 "the client still used its session {} after a 404 said that it was gone",
                 length(run.between(at, request.at))

@@ -236,3 +236,15 @@ fn a_fault_excuses_silence_only_while_it_may_block_the_way() {
             .assert_finds(Protocol, if_meanwhile);
     }
 }
+
+#[test]
+fn a_request_on_a_socket_that_was_not_read_may_be_older_than_the_404() {
+    for (conn, expected) in [(0, &[][..]), (7, &["still used its session"])] {
+        let mut story = Story::http().with_fault("do.stall.what = 'reading'");
+        let ping = json!({"id": 1, "method": "ping"});
+        let refused =
+            in_session(story.server(json!({"type": "fired", "conn": conn})), 1, "POST", ping.clone());
+        in_session(story.status(refused, 404, None).wait(60_000), 1, "POST", ping);
+        story.assert_finds(Protocol, expected);
+    }
+}
