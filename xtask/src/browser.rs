@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::{install, shell};
 
 pub fn run(_: &[String]) -> Result<ExitCode> {
-    let packages = install::npm("typescript", &shell::root().join("peers/typescript"))?;
+    let packages = install::npm("typescript", &shell::root().join("xtask/peers/typescript"))?;
     // An import is resolved from its file's folder, so the test runs beside the packages.
     let test = packages.join("report.test.mjs");
     fs::copy(shell::root().join("scenarios/tests/browser/report.test.mjs"), &test)?;

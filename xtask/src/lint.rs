@@ -33,7 +33,7 @@ fn preloaded_clock() -> Result<()> {
 }
 
 fn python() -> Result<()> {
-    let python = install::python("linters", &shell::root().join("peers/linters/requirements.txt"))?;
+    let python = install::python("linters", &shell::root().join("xtask/peers/linters/requirements.txt"))?;
     let files = sources(shell::root(), "py")?;
     let cache = format!("--cache-dir={}", shell::target_dir().join("lint/mypy").display());
     let linters: [&[&str]; 3] = [
@@ -47,7 +47,7 @@ fn python() -> Result<()> {
 }
 
 fn javascript() -> Result<()> {
-    let packages = install::npm("typescript", &shell::root().join("peers/typescript"))?;
+    let packages = install::npm("typescript", &shell::root().join("xtask/peers/typescript"))?;
     let program = |name| packages.join("node_modules/.bin").join(name);
     let scripts = [sources(shell::root(), "mjs")?, sources(shell::root(), "js")?].concat();
     shell::run(Command::new(program("oxlint")).arg("--deny-warnings").args(&scripts))?;

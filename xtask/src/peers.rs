@@ -34,7 +34,7 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
 }
 
 fn source(name: &str) -> PathBuf {
-    shell::root().join("peers").join(name)
+    shell::root().join("xtask/peers").join(name)
 }
 
 struct Peers {

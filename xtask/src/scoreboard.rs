@@ -31,7 +31,7 @@ struct Client {
     only: &'static [&'static str],
 }
 
-/// Where its version is pinned. Paths are under `peers/`.
+/// Where its version is pinned. Paths are under `xtask/peers/`.
 enum Pins {
     Python(&'static str),
     Npm(&'static str),
@@ -64,7 +64,7 @@ const QUICK_SCENARIOS: &[&str] = &["healthy-control", "launcher-hides-server", "
 const INTRODUCTION: &str = "\
 # Scoreboard
 
-`cargo xtask scoreboard` writes this page. It installs the clients pinned under `peers/` and runs the whole corpus
+`cargo xtask scoreboard` writes this page. It installs the clients pinned under `xtask/peers/` and runs the whole corpus
 against each (five scenarios against the older hermes-agent), with idle time skipped. [Why they fail](client-findings.md) traces the failures to their causes.
 
 | Cell | Meaning |
@@ -136,12 +136,12 @@ pub fn python_environments(adapter: &str) -> Result<Vec<PathBuf>> {
 
 impl Client {
     fn python_environment(&self, requirements: &str) -> Result<PathBuf> {
-        let python = install::python(self.name, &shell::root().join("peers").join(requirements))?;
+        let python = install::python(self.name, &shell::root().join("xtask/peers").join(requirements))?;
         Ok(python.ancestors().nth(2).context("no virtual environment")?.to_owned())
     }
 
     fn run(&self, binary: &Path, scenarios: &[&str], out: &Path) -> Result<()> {
-        let (mut command, peers) = (Command::new(binary), shell::root().join("peers"));
+        let (mut command, peers) = (Command::new(binary), shell::root().join("xtask/peers"));
         match self.pins {
             Pins::Cargo => &mut command,
             Pins::Python(file) => command.env("VIRTUAL_ENV", self.python_environment(file)?),
