@@ -1,5 +1,5 @@
-//! Compiles the preloaded clock, which the binary embeds. Where that cannot be done it embeds an empty file,
-//! and live runs keep real time.
+//! Compiles the preloaded clock, which the binary embeds. Where that cannot be done it embeds an
+//! empty file, and live runs keep real time.
 
 use std::{env, ffi::OsString, fs, path::Path, process::Command};
 
@@ -13,7 +13,9 @@ fn main() {
         && ["x86_64", "aarch64"].iter().any(|arch| var("CARGO_CFG_TARGET_ARCH") == *arch);
     if supported && let Err(cause) = compile(&library) {
         fs::write(&library, []).expect("OUT_DIR is writable");
-        println!("cargo::warning=live runs will not skip idle time: the preloaded clock did not build");
+        println!(
+            "cargo::warning=live runs will not skip idle time: the preloaded clock did not build"
+        );
         cause.lines().for_each(|line| println!("cargo::warning={line}"));
     }
 }
@@ -28,7 +30,11 @@ fn compile(library: &Path) -> Result<(), String> {
         rustc.arg(format!("-Clinker={linker}"));
     }
     let output = rustc.output().map_err(|error| error.to_string())?;
-    if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into_owned()) }
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(String::from_utf8_lossy(&output.stderr).into_owned())
+    }
 }
 
 fn var(name: &str) -> OsString {

@@ -1,6 +1,8 @@
-//! A fault server in a process of its own: `bench-server stdio|http REVISION`. It ends with its input.
+//! A fault server in a process of its own: `bench-server stdio|http REVISION`. It ends with its
+//! input.
 //!
-//! It never answers `charge`, and it tells its process id as the name of a tool, `pid-N`. Over HTTP it prints its URL.
+//! It never answers `charge`, and it tells its process id as the name of a tool, `pid-N`. Over HTTP
+//! it prints its URL.
 
 use std::{env, io, os::fd::AsFd, process};
 
@@ -19,7 +21,8 @@ async fn main() -> Result<()> {
         .settings(Settings::default().extra_tools(vec![format!("pid-{}", process::id())]))
         .fault(Fault::new(Trigger::default().tool("charge"), Stall::default()))
         .build()?;
-    // tokio's own stdin and stdout go through other threads. A slow server would flatter every ratio.
+    // tokio's own stdin and stdout go through other threads. A slow server would flatter every
+    // ratio.
     let mut stdin = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
     if transport == Transport::Stdio {
         let stdout = pipe::Sender::from_owned_fd(io::stdout().as_fd().try_clone_to_owned()?)?;

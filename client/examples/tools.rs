@@ -1,4 +1,5 @@
-//! Starts the servers of an `mcpServers` file and lists their tools: `cargo run --example tools -- mcp.json`
+//! Starts the servers of an `mcpServers` file and lists their tools:
+//! `cargo run --example tools -- mcp.json`
 
 use mcp_resilient_client::{Client, Pool};
 

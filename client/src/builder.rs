@@ -104,7 +104,9 @@ impl Builder {
         let context = Context { name, policy, env, identity, handlers, http, seams, log };
         let (commands, receiver) = mpsc::unbounded_channel();
         tokio::spawn(
-            Driver::new(context, view.clone(), Box::new(source), oauth, receiver).run().in_current_span(),
+            Driver::new(context, view.clone(), Box::new(source), oauth, receiver)
+                .run()
+                .in_current_span(),
         );
         Client::new(commands, view)
     }
@@ -112,8 +114,13 @@ impl Builder {
     /// Makes a client and [starts](Client::start) it.
     ///
     /// # Errors
-    /// If the start fails. The client is then dropped; [`build`](Self::build) one to let it keep trying.
-    pub async fn connect(&self, name: impl Into<String>, source: impl Source) -> Result<Client, Error> {
+    /// If the start fails. The client is then dropped; [`build`](Self::build) one to let it keep
+    /// trying.
+    pub async fn connect(
+        &self,
+        name: impl Into<String>,
+        source: impl Source,
+    ) -> Result<Client, Error> {
         let client = self.build(name, source);
         client.start().await?;
         Ok(client)

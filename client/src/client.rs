@@ -10,8 +10,8 @@ use std::{
 };
 
 use rmcp::model::{
-    CallToolResult, GetPromptResult, ProgressNotificationParam, Prompt, ReadResourceResult, Resource,
-    ResourceTemplate, Tool,
+    CallToolResult, GetPromptResult, ProgressNotificationParam, Prompt, ReadResourceResult,
+    Resource, ResourceTemplate, Tool,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -55,7 +55,8 @@ impl Client {
         &self.0.view.name
     }
 
-    /// Connects, and returns once the tools are listed. Dropping the future gives up a first connection.
+    /// Connects, and returns once the tools are listed. Dropping the future gives up a first
+    /// connection.
     ///
     /// A call on an idle client starts it too.
     ///
@@ -66,7 +67,8 @@ impl Client {
         self.ask(Command::Start(Some(waiter)), outcome, Command::AbandonStart).await
     }
 
-    /// Starts without waiting. [`status`](Self::status) and [`events`](Self::events) tell how it goes.
+    /// Starts without waiting. [`status`](Self::status) and [`events`](Self::events) tell how it
+    /// goes.
     pub fn start_in_background(&self) {
         self.tell(Command::Start(None));
     }
@@ -79,7 +81,8 @@ impl Client {
     /// Calls a tool. `arguments` is an object, or null for none.
     ///
     /// # Errors
-    /// The error says whether the tool may have run. A tool's own failure is a result with `is_error` set.
+    /// The error says whether the tool may have run. A tool's own failure is a result with
+    /// `is_error` set.
     pub async fn call_tool(&self, name: &str, arguments: Value) -> Result<CallToolResult, Error> {
         self.call_tool_with(name, arguments, CallOptions::default()).await
     }
@@ -94,7 +97,11 @@ impl Client {
         arguments: Value,
         options: CallOptions,
     ) -> Result<CallToolResult, Error> {
-        self.request(Request::Call { method: "tools/call", params: named(name, arguments)? }, options).await
+        self.request(
+            Request::Call { method: "tools/call", params: named(name, arguments)? },
+            options,
+        )
+        .await
     }
 
     /// Lists all resources. A server that offers none is not asked.
@@ -141,8 +148,8 @@ impl Client {
 
     /// Replaces the connection, or revives a parked server, with the entry as it is now.
     ///
-    /// Calls in flight fail at once, unless they are safe to send again. Later calls wait for the new
-    /// connection. If the source has disabled the server, its last entry is used all the same.
+    /// Calls in flight fail at once, unless they are safe to send again. Later calls wait for the
+    /// new connection. If the source has disabled the server, its last entry is used all the same.
     pub fn reconnect(&self) {
         self.tell(Command::Reconnect(None));
     }
@@ -164,7 +171,8 @@ impl Client {
 
     /// Fails all calls and releases the child or the session, for all clones and for good.
     ///
-    /// It takes no longer than [`Policy::shutdown_timeout`](crate::Policy#structfield.shutdown_timeout).
+    /// It takes no longer than
+    /// [`Policy::shutdown_timeout`](crate::Policy#structfield.shutdown_timeout).
     pub async fn close(&self) {
         self.close_in_background();
         self.0.commands.closed().await;
@@ -174,13 +182,22 @@ impl Client {
         self.tell(Command::Close);
     }
 
-    async fn request<T: DeserializeOwned>(&self, request: Request, options: CallOptions) -> Result<T, Error> {
+    async fn request<T: DeserializeOwned>(
+        &self,
+        request: Request,
+        options: CallOptions,
+    ) -> Result<T, Error> {
         let id = CallId(self.0.next_call.fetch_add(1, Ordering::Relaxed));
         let (reply, result) = oneshot::channel();
         let call = Command::Call(id, Call { request: Arc::new(request), options, reply });
-        serde_json::from_value(self.ask(call, result, Command::Cancel(id)).await?).map_err(|error| {
-            Error::new(ErrorKind::Unknown, printable(&format!("the server's result is malformed: {error}")))
-        })
+        serde_json::from_value(self.ask(call, result, Command::Cancel(id)).await?).map_err(
+            |error| {
+                Error::new(
+                    ErrorKind::Unknown,
+                    printable(&format!("the server's result is malformed: {error}")),
+                )
+            },
+        )
     }
 
     /// Sends `command` and waits for its answer. If the future is dropped first, sends `undo`.
@@ -206,7 +223,10 @@ impl Client {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").field("name", &self.name()).field("state", &self.status().state).finish()
+        f.debug_struct("Client")
+            .field("name", &self.name())
+            .field("state", &self.status().state)
+            .finish()
     }
 }
 
@@ -263,7 +283,8 @@ impl CallOptions {
         Self { allow_resend, ..self }
     }
 
-    /// Sets a function that is given the call's progress. It runs on the connection's reader, so it must be quick.
+    /// Sets a function that is given the call's progress. It runs on the connection's reader, so it
+    /// must be quick.
     pub fn on_progress(
         self,
         on_progress: impl Fn(ProgressNotificationParam) + Send + Sync + 'static,

@@ -1,4 +1,5 @@
-//! The task of one connection: open a transport, shake hands, keep it running, and close it when told.
+//! The task of one connection: open a transport, shake hands, keep it running, and close it when
+//! told.
 
 use std::{
     pin::pin,
@@ -44,15 +45,21 @@ pub(crate) struct Connection {
 
 impl Connection {
     /// `close` says when to close, and whether politely.
-    pub async fn run(mut self, target: Result<Arc<Target>, Failure>, mut close: oneshot::Receiver<bool>) {
+    pub async fn run(
+        mut self,
+        target: Result<Arc<Target>, Failure>,
+        mut close: oneshot::Receiver<bool>,
+    ) {
         let notices = self.notices.clone();
         let life = async {
             let failure = match target {
                 Ok(target) => self.live(&target).await,
                 Err(failure) => failure,
             };
-            // The request that was told to wait need not be the one whose failure ends the connection.
-            let retry_after = failure.retry_after.max(self.session.as_deref().and_then(Session::pause));
+            // The request that was told to wait need not be the one whose failure ends the
+            // connection.
+            let retry_after =
+                failure.retry_after.max(self.session.as_deref().and_then(Session::pause));
             notices.report(Report::Failed(Failure { retry_after, ..failure })).await;
             std::future::pending().await
         };
@@ -94,7 +101,8 @@ impl Connection {
 
     async fn establish(&mut self, target: &Target) -> Result<Arc<Session>, Failure> {
         let Endpoint::Http(HttpEndpoint { kind: HttpKind::Auto, .. }) = &target.endpoint else {
-            let sse = matches!(&target.endpoint, Endpoint::Http(http) if http.kind == HttpKind::Sse);
+            let sse =
+                matches!(&target.endpoint, Endpoint::Http(http) if http.kind == HttpKind::Sse);
             return self.open(target, sse).await;
         };
         let sse = *lock(&target.uses_sse);
@@ -106,10 +114,13 @@ impl Connection {
             session.close(false).await;
         }
         match self.open(target, !sse).await {
-            Err(Failure { cause: Cause::Faulty | Cause::Rejected, retry_after: None, .. }) => Err(refusal),
-            Err(failure) => {
-                Err(Failure { retry_after: failure.retry_after.max(refusal.retry_after), ..failure })
+            Err(Failure { cause: Cause::Faulty | Cause::Rejected, retry_after: None, .. }) => {
+                Err(refusal)
             }
+            Err(failure) => Err(Failure {
+                retry_after: failure.retry_after.max(refusal.retry_after),
+                ..failure
+            }),
             outcome => outcome.inspect(|_| *lock(&target.uses_sse) = !sse),
         }
     }
@@ -120,7 +131,9 @@ impl Connection {
             Http::new(self.context.clone(), endpoint.clone(), target.authorizer.clone())
         };
         let transport = match &target.endpoint {
-            Endpoint::Stdio(command) => Transport::Stdio(Stdio::open(command, inbox.clone()).await?.into()),
+            Endpoint::Stdio(command) => {
+                Transport::Stdio(Stdio::open(command, inbox.clone()).await?.into())
+            }
             Endpoint::Http(endpoint) if sse => Transport::Sse(
                 Sse::open(http(endpoint), inbox.clone(), self.origin.is_attended()).await?.into(),
             ),
@@ -137,7 +150,8 @@ impl Connection {
     }
 }
 
-/// Whether the server refuses the opening request of one HTTP transport as a server of the other would.
+/// Whether the server refuses the opening request of one HTTP transport as a server of the other
+/// would.
 fn is_wrong_transport(failure: &Failure) -> bool {
     matches!(failure.status, Some(400 | 404 | 405))
         && failure.cause != Cause::SessionLost

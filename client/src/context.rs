@@ -46,7 +46,8 @@ impl Context {
     }
 }
 
-/// Locks a mutex whose data is valid between any two statements, so that a panic elsewhere cannot spoil it.
+/// Locks a mutex whose data is valid between any two statements, so that a panic elsewhere cannot
+/// spoil it.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -15,10 +15,12 @@ pub trait Environment: Send + Sync + 'static {
     /// Opens a TCP connection. TLS and proxies are layered on top by the client.
     fn dial(&self, host: &str, port: u16) -> BoxFuture<'static, io::Result<Box<dyn Socket>>>;
 
-    /// Starts a child in a process group of its own. `NotFound` and `PermissionDenied` are permanent errors.
+    /// Starts a child in a process group of its own. `NotFound` and `PermissionDenied` are
+    /// permanent errors.
     fn spawn(&self, command: &Command) -> BoxFuture<'static, io::Result<Child>>;
 
-    /// Resolves at `deadline`. The client has no other timer, so a simulation can skip the time between them.
+    /// Resolves at `deadline`. The client has no other timer, so a simulation can skip the time
+    /// between them.
     fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()>;
 
     /// A seed for jitter.

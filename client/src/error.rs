@@ -33,7 +33,8 @@ impl ErrorKind {
     }
 }
 
-/// A failed start or request. A tool's own failure is not one: that is a result with `is_error` set.
+/// A failed start or request. A tool's own failure is not one: that is a result with `is_error`
+/// set.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Error {
     kind: ErrorKind,
@@ -55,7 +56,8 @@ impl Error {
         self.kind
     }
 
-    /// Whether the server may have acted on the request, so that sending it again could repeat a side effect.
+    /// Whether the server may have acted on the request, so that sending it again could repeat a
+    /// side effect.
     pub fn may_have_run(&self) -> bool {
         self.may_have_run
     }

@@ -29,8 +29,8 @@ pub enum State {
     Closing,
     /// Waiting for the next attempt. Calls wait.
     Backoff,
-    /// The retries are spent or the error is permanent. The tools are withdrawn and calls fail at once,
-    /// but the client still tries now and then.
+    /// The retries are spent or the error is permanent. The tools are withdrawn and calls fail at
+    /// once, but the client still tries now and then.
     Parked,
     /// The child was closed by an idle or lifetime limit. The next call starts it again.
     Dormant,

@@ -63,7 +63,14 @@ impl Failure {
     /// A failure that makes no promise about its request.
     pub fn new(cause: Cause, message: impl fmt::Display) -> Self {
         let message = printable(&message.to_string()).into();
-        Self { cause, delivery: Delivery::Unknown, message, retry_after: None, status: None, rpc: None }
+        Self {
+            cause,
+            delivery: Delivery::Unknown,
+            message,
+            retry_after: None,
+            status: None,
+            rpc: None,
+        }
     }
 
     /// The same failure, for a request that got this far.
@@ -76,11 +83,8 @@ impl Failure {
     pub(crate) fn rejected(error: ErrorData) -> Self {
         let unrun = matches!(error.code.0, -32700 | -32602..=-32600 | -32022..=-32020 | -32002);
         let message = format!("the server answered with error {}: {}", error.code.0, error.message);
-        Self { rpc: Some(Arc::new(error)), ..Self::new(Cause::Rejected, message) }.delivery(if unrun {
-            Delivery::Refused
-        } else {
-            Delivery::Unknown
-        })
+        Self { rpc: Some(Arc::new(error)), ..Self::new(Cause::Rejected, message) }
+            .delivery(if unrun { Delivery::Refused } else { Delivery::Unknown })
     }
 
     pub(crate) fn code(&self) -> Option<ErrorCode> {

@@ -1,25 +1,29 @@
 //! The application's answers to a server's own requests.
 
-#![expect(deprecated, reason = "2026-07-28 deprecates sampling and roots, but servers still ask for them")]
+#![expect(
+    deprecated,
+    reason = "2026-07-28 deprecates sampling and roots, but servers still ask for them"
+)]
 
 use std::{fmt, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use rmcp::model::{
-    ClientCapabilities, CreateMessageRequestParams, CreateMessageResult, ElicitRequestParams, ElicitResult,
-    ErrorCode, ErrorData, Root,
+    ClientCapabilities, CreateMessageRequestParams, CreateMessageResult, ElicitRequestParams,
+    ElicitResult, ErrorCode, ErrorData, Root,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::Policy;
 
-type Handler = Arc<dyn Fn(&str, Value) -> BoxFuture<'static, Result<Value, ErrorData>> + Send + Sync>;
+type Handler =
+    Arc<dyn Fn(&str, Value) -> BoxFuture<'static, Result<Value, ErrorData>> + Send + Sync>;
 
 /// Handlers for sampling, elicitation and roots. A server is offered only those that are set.
 ///
-/// Each is given the server's name. Its future is dropped if the server cancels or the connection ends.
-/// [`Policy`] can switch each off for one server.
+/// Each is given the server's name. Its future is dropped if the server cancels or the connection
+/// ends. [`Policy`] can switch each off for one server.
 #[derive(Clone, Default)]
 pub struct Handlers {
     sampling: Option<Handler>,
@@ -40,7 +44,8 @@ impl Handlers {
         Self { sampling: Some(erase(handler)), ..self }
     }
 
-    /// Answers `elicitation/create`, as a form or a URL. Fields left out of an accepted form get their defaults.
+    /// Answers `elicitation/create`, as a form or a URL. Fields left out of an accepted form get
+    /// their defaults.
     #[must_use]
     pub fn elicitation<F>(
         self,
@@ -58,8 +63,9 @@ impl Handlers {
     where
         F: Future<Output = Result<Vec<Root>, ErrorData>> + Send + 'static,
     {
-        let listed =
-            move |server: &str, _: Value| handler(server).map(|roots| Ok(json!({ "roots": roots? })));
+        let listed = move |server: &str, _: Value| {
+            handler(server).map(|roots| Ok(json!({ "roots": roots? })))
+        };
         Self { roots: Some(erase(listed)), ..self }
     }
 
@@ -90,8 +96,13 @@ impl Handlers {
             "roots/list" => &self.roots,
             _ => &None,
         };
-        let missing =
-            || ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "this client does not offer that method", None);
+        let missing = || {
+            ErrorData::new(
+                ErrorCode::METHOD_NOT_FOUND,
+                "this client does not offer that method",
+                None,
+            )
+        };
         let mut answer = handler.as_ref().ok_or_else(missing)?(server, params.clone()).await?;
         fill_defaults(&mut answer, &params["requestedSchema"]);
         Ok(answer)
@@ -113,14 +124,17 @@ where
     Arc::new(move |server, params| {
         let answer = serde_json::from_value(params).map(|params| handler(server, params));
         Box::pin(async move {
-            let answer = answer.map_err(|error| ErrorData::invalid_params(error.to_string(), None))?.await?;
-            serde_json::to_value(answer).map_err(|error| ErrorData::internal_error(error.to_string(), None))
+            let answer =
+                answer.map_err(|error| ErrorData::invalid_params(error.to_string(), None))?.await?;
+            serde_json::to_value(answer)
+                .map_err(|error| ErrorData::internal_error(error.to_string(), None))
         })
     })
 }
 
 fn fill_defaults(answer: &mut Value, schema: &Value) {
-    let Some(fields) = schema["properties"].as_object().filter(|_| answer["action"] == "accept") else {
+    let Some(fields) = schema["properties"].as_object().filter(|_| answer["action"] == "accept")
+    else {
         return;
     };
     for (name, field) in fields {
@@ -142,7 +156,8 @@ mod tests {
 
     fn accepting() -> Handlers {
         Handlers::default().elicitation(|_, _| async {
-            Ok(ElicitResult::new(ElicitationAction::Accept).with_content(json!({ "name": "given" })))
+            Ok(ElicitResult::new(ElicitationAction::Accept)
+                .with_content(json!({ "name": "given" })))
         })
     }
 
@@ -164,6 +179,9 @@ mod tests {
         assert!(accepting().capabilities().elicitation.is_some());
         let handlers = accepting().allowed_by(&Policy::default().elicitation(false));
         assert_eq!(json!(handlers.capabilities()), json!({}));
-        assert_eq!(handlers.answer("s", &form()).await.unwrap_err().code, ErrorCode::METHOD_NOT_FOUND);
+        assert_eq!(
+            handlers.answer("s", &form()).await.unwrap_err().code,
+            ErrorCode::METHOD_NOT_FOUND
+        );
     }
 }

@@ -1,8 +1,9 @@
 //! An MCP client that outlives its servers' crashes, hangs and lost sessions.
 //!
-//! A [`Client`] looks after one server, over stdio or HTTP. It reconnects at a bounded pace, ends every
-//! wait, and never repeats a call that may have had a side effect. A [`Policy`] holds all of its numbers.
-//! A [`Pool`] puts many clients behind one catalogue of tools, and loads them from the usual `mcpServers` files.
+//! A [`Client`] looks after one server, over stdio or HTTP. It reconnects at a bounded pace, ends
+//! every wait, and never repeats a call that may have had a side effect. A [`Policy`] holds all of
+//! its numbers. A [`Pool`] puts many clients behind one catalogue of tools, and loads them from the
+//! usual `mcpServers` files.
 //!
 //! ```no_run
 //! use mcp_resilient_client::{Client, config::ServerConfig};

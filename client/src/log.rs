@@ -12,7 +12,8 @@ use crate::{Policy, State, Status, context::lock, pace::RateLimit, secrets::Secr
 
 const MAX_CHARS: usize = 2000;
 
-/// Foreign text, cut to length, with control characters spelt out so that it cannot steer a terminal.
+/// Foreign text, cut to length, with control characters spelt out so that it cannot steer a
+/// terminal.
 pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::new();
     let mut chars = text.chars();
@@ -84,7 +85,14 @@ impl Journal {
         *self = Self { proven: true, ..Self::default() };
     }
 
-    pub fn transition(&mut self, server: &str, from: State, to: State, reason: &Arc<str>, status: &Status) {
+    pub fn transition(
+        &mut self,
+        server: &str,
+        from: State,
+        to: State,
+        reason: &Arc<str>,
+        status: &Status,
+    ) {
         let was_proven = from == State::Serving && mem::take(&mut self.proven);
         match to {
             State::Closing if was_proven && status.last_error.is_some() => {
@@ -94,7 +102,8 @@ impl Journal {
                 warn!(server, "parked: {reason}");
             }
             State::Serving
-                if self.parked_for.is_some() && !mem::replace(&mut self.revival_announced, true) =>
+                if self.parked_for.is_some()
+                    && !mem::replace(&mut self.revival_announced, true) =>
             {
                 warn!(server, "revived");
             }
@@ -125,8 +134,10 @@ mod tests {
         let env = [("API_KEY", "hunter2!"), ("DATA_DIR", "/srv/data")]
             .map(|(name, value)| (name.into(), value.into()));
         let log = ServerLog::new("files".into(), &Policy::default());
-        log.secrets
-            .learn_entry(&Endpoint::Stdio(crate::env::Command { env: env.into(), ..Default::default() }));
+        log.secrets.learn_entry(&Endpoint::Stdio(crate::env::Command {
+            env: env.into(),
+            ..Default::default()
+        }));
         log.write(Level::ERROR, "stderr", "hunter2! does not open /srv/data");
         assert!(logs_contain("[redacted] does not open /srv/data"));
     }

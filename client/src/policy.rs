@@ -18,13 +18,15 @@ pub enum Era {
     Stateless,
 }
 
-/// Declares each setting once: its field, its default, its builder method and its spelling in files.
+/// Declares each setting once: its field, its default, its builder method and its spelling in
+/// files.
 macro_rules! settings {
     ($($(#[doc = $doc:literal])+ $name:ident: $type:ty = $default:expr $(, as $with:literal)?;)+) => {
         /// Timeouts, retry budgets and limits.
         ///
-        /// It deserializes from a map of the settings to change, with durations such as `"250ms"` or
-        /// `"1m 30s"`. An unknown key is an error. Durations above ten years are read as ten years.
+        /// It deserializes from a map of the settings to change, with durations such as `"250ms"`
+        /// or `"1m 30s"`. An unknown key is an error. Durations above ten years are read as ten
+        /// years.
         ///
         /// ```
         /// # use std::time::Duration;
@@ -61,7 +63,8 @@ const fn secs(seconds: u64) -> Duration {
 }
 
 settings! {
-    /// The wait after the first failure. It doubles with each further one. Default 1 s, at least 1 ms.
+    /// The wait after the first failure. It doubles with each further one. Default 1 s, at least 1
+    /// ms.
     backoff: Duration = secs(1), as "human";
     /// The longest wait before parking. Default 60 s.
     backoff_max: Duration = secs(60), as "human";
@@ -71,9 +74,11 @@ settings! {
     first_retries: u32 = 3;
     /// Retries before parking, afterwards. Default 5.
     retries: u32 = 5;
-    /// The longest wait between a parked server's probes, and the wait after a permanent error. Default 300 s.
+    /// The longest wait between a parked server's probes, and the wait after a permanent error.
+    /// Default 300 s.
     parked_max: Duration = secs(300), as "human";
-    /// How many connection attempts may follow each other at once, whatever their cause. Default 10.
+    /// How many connection attempts may follow each other at once, whatever their cause. Default
+    /// 10.
     attempt_burst: u32 = 10;
     /// The time between attempts once the burst is spent. Default 1 s; zero lifts the limit.
     attempt_interval: Duration = secs(1), as "human";
@@ -86,8 +91,9 @@ settings! {
     stdio_keepalive: bool = false;
     /// The time to answer a keepalive. Default 30 s.
     keepalive_timeout: Duration = secs(30), as "human";
-    /// The age at which an HTTP notification stream is replaced, at the server's next answer. Probes travel on
-    /// other sockets, so they cannot tell a dead stream from a quiet one. Default 30 min.
+    /// The age at which an HTTP notification stream is replaced, at the server's next answer.
+    /// Probes travel on other sockets, so they cannot tell a dead stream from a quiet one. Default
+    /// 30 min.
     stream_lifetime: Duration = secs(1800), as "human";
     /// The time that a suspect connection has to answer its check. Default 5 s.
     check_timeout: Duration = secs(5), as "human";
@@ -98,7 +104,8 @@ settings! {
     login_timeout: Duration = secs(600), as "human";
     /// Which revisions to speak. Default: whichever the server does.
     era: Era = Era::Auto;
-    /// How long `server/discover` may go unanswered before `initialize` is tried as well. Default 3 s.
+    /// How long `server/discover` may go unanswered before `initialize` is tried as well. Default 3
+    /// s.
     discover_timeout: Duration = secs(3), as "human";
     /// The time after which a close is forced. A child gets a fifth of it to exit after its input
     /// closes, and another fifth after SIGTERM. Default 10 s.
@@ -106,7 +113,8 @@ settings! {
 
     /// The timeout of a call that sets none, time in the queue included. Default 300 s.
     call_timeout: Duration = secs(300), as "human";
-    /// The age up to which progress restarts a call's timeout, for calls that allow it. Default 1 h.
+    /// The age up to which progress restarts a call's timeout, for calls that allow it. Default 1
+    /// h.
     call_ceiling: Duration = secs(3600), as "human";
     /// How often a call that reached the server is sent again, where that is safe. Default 2.
     resends: u32 = 2;
@@ -119,7 +127,8 @@ settings! {
     /// How long an open breaker fails calls at once. Default 60 s.
     breaker_cooldown: Duration = secs(60), as "human";
 
-    /// Closes a stdio child that has had no call for this long; the next call starts it again. Default: never.
+    /// Closes a stdio child that has had no call for this long; the next call starts it again.
+    /// Default: never.
     idle_limit: Option<Duration> = None, as "human::optional";
     /// Closes a stdio child of this age as soon as no call is in flight. Default: never.
     lifetime_limit: Option<Duration> = None, as "human::optional";
@@ -172,21 +181,29 @@ mod human {
     }
 
     fn parse<E: Error>(text: &str) -> Result<Duration, E> {
-        humantime::parse_duration(text)
-            .map_err(|error| E::custom(format!("{text:?} is not a duration such as \"5s\": {error}")))
+        humantime::parse_duration(text).map_err(|error| {
+            E::custom(format!("{text:?} is not a duration such as \"5s\": {error}"))
+        })
     }
 
     pub mod optional {
         use super::{Deserialize, Deserializer, Duration, Serializer, parse};
 
-        pub fn serialize<S: Serializer>(value: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+        pub fn serialize<S: Serializer>(
+            value: &Option<Duration>,
+            serializer: S,
+        ) -> Result<S::Ok, S::Error> {
             match value {
-                Some(value) => serializer.serialize_some(&humantime::format_duration(*value).to_string()),
+                Some(value) => {
+                    serializer.serialize_some(&humantime::format_duration(*value).to_string())
+                }
                 None => serializer.serialize_none(),
             }
         }
 
-        pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+        pub fn deserialize<'de, D: Deserializer<'de>>(
+            deserializer: D,
+        ) -> Result<Option<Duration>, D::Error> {
             Option::<String>::deserialize(deserializer)?.as_deref().map(parse).transpose()
         }
     }
@@ -200,8 +217,10 @@ mod tests {
 
     #[test]
     fn a_map_changes_only_the_settings_that_it_names() {
-        let policy: Policy = from_value(json!({"keepalive": "1m 30s", "idle_limit": "250ms"})).unwrap();
-        let expected = Policy::default().keepalive(secs(90)).idle_limit(Some(Duration::from_millis(250)));
+        let policy: Policy =
+            from_value(json!({"keepalive": "1m 30s", "idle_limit": "250ms"})).unwrap();
+        let expected =
+            Policy::default().keepalive(secs(90)).idle_limit(Some(Duration::from_millis(250)));
         assert_eq!(policy, expected);
         assert_eq!(from_value::<Policy>(to_value(&policy).unwrap()).unwrap(), expected);
     }

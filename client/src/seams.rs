@@ -10,7 +10,9 @@ use http::{Request, Response};
 
 pub use crate::{
     failure::{Cause, Delivery, Failure},
-    lifecycle::{CallId, Epoch, Input, Lifecycle, Machine, Order, Output, Probe, Report, TRANSITIONS},
+    lifecycle::{
+        CallId, Epoch, Input, Lifecycle, Machine, Order, Output, Probe, Report, TRANSITIONS,
+    },
     transport::Outgoing,
 };
 
@@ -25,7 +27,8 @@ pub type HttpResponse = Response<BoxStream<'static, io::Result<Bytes>>>;
 
 /// Wraps the JSON-RPC messages of one connection.
 pub trait MessageLayer: Send + Sync {
-    /// Sends a message. Over Streamable HTTP a request's future lasts until its reply has been received.
+    /// Sends a message. Over Streamable HTTP a request's future lasts until its reply has been
+    /// received.
     fn send(&self, outgoing: Outgoing, next: Next<Outgoing, ()>) -> Sending<()> {
         next(outgoing)
     }
@@ -63,19 +66,28 @@ pub struct Seams {
 impl Seams {
     /// Wraps the lifecycle machine.
     #[must_use]
-    pub fn machine<M: Machine>(self, wrap: impl Fn(Lifecycle) -> M + Send + Sync + 'static) -> Self {
+    pub fn machine<M: Machine>(
+        self,
+        wrap: impl Fn(Lifecycle) -> M + Send + Sync + 'static,
+    ) -> Self {
         Self { machine: Some(Arc::new(move |machine| Box::new(wrap(machine)))), ..self }
     }
 
     /// Gives each connection a message layer.
     #[must_use]
-    pub fn messages<L: MessageLayer + 'static>(self, make: impl Fn() -> L + Send + Sync + 'static) -> Self {
+    pub fn messages<L: MessageLayer + 'static>(
+        self,
+        make: impl Fn() -> L + Send + Sync + 'static,
+    ) -> Self {
         Self { messages: Some(Arc::new(move || Arc::new(make()))), ..self }
     }
 
     /// Gives each connection an HTTP layer.
     #[must_use]
-    pub fn http<L: HttpLayer + 'static>(self, make: impl Fn() -> L + Send + Sync + 'static) -> Self {
+    pub fn http<L: HttpLayer + 'static>(
+        self,
+        make: impl Fn() -> L + Send + Sync + 'static,
+    ) -> Self {
         Self { http: Some(Arc::new(move || Arc::new(make()))), ..self }
     }
 

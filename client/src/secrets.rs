@@ -21,7 +21,8 @@ use crate::{
 
 /// A shorter value would match ordinary words.
 const MIN_BYTES: usize = 6;
-/// Some hosts put the key in the URL's path. A segment this long with a digit in it is taken for one.
+/// Some hosts put the key in the URL's path. A segment this long with a digit in it is taken for
+/// one.
 const KEY_IN_PATH_BYTES: usize = 16;
 
 #[derive(Default)]
@@ -56,7 +57,8 @@ impl Secrets {
 
     pub fn mask(&self, text: &str) -> String {
         let known = lock(&self.0);
-        let secrets = known.tokens.iter().chain(&known.of_entry).filter(|secret| secret.len() >= MIN_BYTES);
+        let secrets =
+            known.tokens.iter().chain(&known.of_entry).filter(|secret| secret.len() >= MIN_BYTES);
         secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
     }
 
@@ -72,7 +74,9 @@ impl Secrets {
         match value {
             Value::String(text) => *text = self.mask(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item)),
-            Value::Object(members) => members.values_mut().for_each(|member| self.mask_json(member)),
+            Value::Object(members) => {
+                members.values_mut().for_each(|member| self.mask_json(member))
+            }
             _ => {}
         }
     }
@@ -93,7 +97,8 @@ impl Found {
                 self.setting(flag, arg);
             }
             // As in `--token=x`, `API_KEY=x` and `Authorization: x`.
-            let pair = arg.split_once(['=', ':']).inspect(|(name, value)| self.setting(name, value));
+            let pair =
+                arg.split_once(['=', ':']).inspect(|(name, value)| self.setting(name, value));
             flag = if arg.starts_with('-') && pair.is_none() { arg } else { "" };
         }
     }
@@ -124,20 +129,31 @@ impl Found {
     }
 
     fn url(&mut self, url: &Url, is_secret: fn(&str) -> bool) {
-        let query = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+        let query =
+            url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
         let values = query.filter(|(name, _)| is_secret(name)).map(|(_, value)| value);
-        let is_key =
-            |segment: &&str| segment.len() >= KEY_IN_PATH_BYTES && segment.contains(char::is_numeric);
-        let keys = url.path().split('/').filter(|_| matches!(url.scheme(), "http" | "https")).filter(is_key);
+        let is_key = |segment: &&str| {
+            segment.len() >= KEY_IN_PATH_BYTES && segment.contains(char::is_numeric)
+        };
+        let keys = url
+            .path()
+            .split('/')
+            .filter(|_| matches!(url.scheme(), "http" | "https"))
+            .filter(is_key);
         for value in values.chain(keys).chain(url.password()) {
-            self.0.extend([value.to_owned(), percent_decode_str(value).decode_utf8_lossy().into_owned()]);
+            self.0.extend([
+                value.to_owned(),
+                percent_decode_str(value).decode_utf8_lossy().into_owned(),
+            ]);
         }
     }
 }
 
 fn is_credential(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    ["auth", "cookie", "credential", "key", "pass", "secret", "token"].iter().any(|word| name.contains(word))
+    ["auth", "cookie", "credential", "key", "pass", "secret", "token"]
+        .iter()
+        .any(|word| name.contains(word))
 }
 
 #[cfg(test)]
@@ -153,7 +169,8 @@ mod tests {
 
     #[test]
     fn a_childs_secrets_are_found_in_its_arguments_and_variables() {
-        let args = ["--token", "hunter1", "--api-key=hunter2", "visible", "pg://me:hunter%403@db/orders"];
+        let args =
+            ["--token", "hunter1", "--api-key=hunter2", "visible", "pg://me:hunter%403@db/orders"];
         let entry = ServerConfig::stdio("server", args)
             .env("PRIVATE_KEY", "hunter4\nhunter5")
             .env("LONGER_KEY", "hunter1-and-more");
@@ -166,7 +183,10 @@ mod tests {
         let entry = ServerConfig::http("http://me:hunter1@host/mcp?k=hunter2")
             .header("X-Api-Key", "hunter3")
             .header("X-Team", "visible");
-        assert_eq!(masked(&entry, "hunter1 bWU6aHVudGVyMQ== hunter2 hunter3 visible"), "* * * * visible");
+        assert_eq!(
+            masked(&entry, "hunter1 bWU6aHVudGVyMQ== hunter2 hunter3 visible"),
+            "* * * * visible"
+        );
     }
 
     #[test]

@@ -1,4 +1,5 @@
-//! The whole client against a scripted child, for what the fault servers do not offer or cannot see.
+//! The whole client against a scripted child, for what the fault servers do not offer or cannot
+//! see.
 
 #![expect(deprecated, reason = "roots are deprecated, but servers still ask for them")]
 
@@ -112,7 +113,9 @@ impl Environment for Stage {
 
     fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()> {
         let record = self.1.clone();
-        tokio::time::sleep_until(deadline).map(move |()| _ = record.timers_fired.fetch_add(1, SeqCst)).boxed()
+        tokio::time::sleep_until(deadline)
+            .map(move |()| _ = record.timers_fired.fetch_add(1, SeqCst))
+            .boxed()
     }
 
     fn seed(&self) -> u64 {
@@ -154,7 +157,9 @@ async fn a_subscriber_sees_every_state_and_a_bad_tool_hides_only_itself() {
     client.close().await;
     let describe = |event| match event {
         Event::StateChanged { to, .. } => to.to_string(),
-        Event::ToolsChanged { added, removed } => format!("+{} -{}", added.join(" "), removed.join(" ")),
+        Event::ToolsChanged { added, removed } => {
+            format!("+{} -{}", added.join(" "), removed.join(" "))
+        }
         other => format!("{other:?}"),
     };
     let seen: Vec<_> = events.map(describe).collect().await;
@@ -186,7 +191,8 @@ async fn dropping_the_last_handle_or_the_start_releases_the_child() {
 async fn an_idle_client_wakes_only_for_its_keepalives() {
     for (stdio_keepalive, wake_ups) in [(false, 0), (true, 20)] {
         let (builder, record) = stage(|_| None);
-        let client = builder.policy(Policy::default().stdio_keepalive(stdio_keepalive)).build("s", entry());
+        let client =
+            builder.policy(Policy::default().stdio_keepalive(stdio_keepalive)).build("s", entry());
         client.call_tool("bare", Value::Null).await.unwrap();
         sleep(Duration::from_secs(3601)).await;
         assert_eq!(record.timers_fired.load(SeqCst), wake_ups);
@@ -203,7 +209,8 @@ async fn progress_and_log_messages_arrive_before_the_result() {
         Some([vec![progress, log], usual(request)?].concat())
     });
     let (sender, seen) = std::sync::mpsc::channel();
-    let options = CallOptions::default().on_progress(move |progress| sender.send(progress.progress).unwrap());
+    let options =
+        CallOptions::default().on_progress(move |progress| sender.send(progress.progress).unwrap());
     builder.build("files", entry()).call_tool_with("bare", Value::Null, options).await.unwrap();
     assert_eq!(seen.try_recv(), Ok(1.0));
     assert!(logs_contain(r#"disk\nfull server="files""#));
@@ -224,7 +231,10 @@ async fn a_server_request_reaches_its_handler_and_an_unoffered_one_is_refused() 
         record.last(|it| it["method"] == "initialize")["params"]["capabilities"],
         json!({ "roots": {} })
     );
-    assert_eq!(record.last(|it| it["id"] == "roots/list")["result"]["roots"][0]["uri"], "file:///files");
+    assert_eq!(
+        record.last(|it| it["id"] == "roots/list")["result"]["roots"][0]["uri"],
+        "file:///files"
+    );
     assert_eq!(record.last(|it| it["id"] == "sampling/createMessage")["error"]["code"], -32601);
 }
 
@@ -235,7 +245,8 @@ async fn a_stateless_call_supplies_input_for_a_bounded_number_of_rounds() {
             reply(request, json!({ "supportedVersions": ["2026-07-28"], "capabilities": {} }))
         }
         "tools/call"
-            if request["params"]["name"] == "greedy" || request["params"]["requestState"].is_null() =>
+            if request["params"]["name"] == "greedy"
+                || request["params"]["requestState"].is_null() =>
         {
             let form = json!({ "message": "?", "requestedSchema": { "type": "object", "properties": {} } });
             let wanted = json!({ "q": { "method": "elicitation/create", "params": form } });
@@ -246,24 +257,38 @@ async fn a_stateless_call_supplies_input_for_a_bounded_number_of_rounds() {
         }
         _ => None,
     });
-    let handlers =
-        Handlers::default().elicitation(|_, _| async { Ok(ElicitResult::new(ElicitationAction::Decline)) });
+    let handlers = Handlers::default()
+        .elicitation(|_, _| async { Ok(ElicitResult::new(ElicitationAction::Decline)) });
     let client = builder.handlers(handlers).build("s", entry());
     client.call_tool("modest", Value::Null).await.unwrap();
-    assert_eq!(record.last(|_| true)["params"]["inputResponses"], json!({ "q": { "action": "decline" } }));
-    assert!(client.call_tool("greedy", Value::Null).await.unwrap_err().to_string().contains("max_rounds"));
+    assert_eq!(
+        record.last(|_| true)["params"]["inputResponses"],
+        json!({ "q": { "action": "decline" } })
+    );
+    assert!(
+        client
+            .call_tool("greedy", Value::Null)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("max_rounds")
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn resources_are_listed_across_pages_and_unoffered_prompts_are_not_asked_for() {
-    let (builder, record) =
-        stage(|request| match (request["method"].as_str()?, request["params"]["cursor"].as_str()) {
-            ("resources/list", None) => {
-                reply(request, json!({ "resources": [{ "uri": "a:1", "name": "1" }], "nextCursor": "2" }))
+    let (builder, record) = stage(|request| {
+        match (request["method"].as_str()?, request["params"]["cursor"].as_str()) {
+            ("resources/list", None) => reply(
+                request,
+                json!({ "resources": [{ "uri": "a:1", "name": "1" }], "nextCursor": "2" }),
+            ),
+            ("resources/list", _) => {
+                reply(request, json!({ "resources": [{ "uri": "a:2", "name": "2" }] }))
             }
-            ("resources/list", _) => reply(request, json!({ "resources": [{ "uri": "a:2", "name": "2" }] })),
             _ => None,
-        });
+        }
+    });
     let client = builder.build("s", entry());
     assert_eq!(client.resources().await.unwrap().len(), 2);
     assert!(client.prompts().await.unwrap().is_empty());
@@ -275,7 +300,8 @@ async fn resources_are_listed_across_pages_and_unoffered_prompts_are_not_asked_f
 async fn an_entry_with_a_url_and_a_command_warns_once_and_uses_the_url() {
     let (builder, record) = stage(|_| None);
     let both: ServerConfig =
-        serde_json::from_value(json!({ "command": "child", "url": "http://localhost/mcp" })).unwrap();
+        serde_json::from_value(json!({ "command": "child", "url": "http://localhost/mcp" }))
+            .unwrap();
     builder.connect("s", both).await.unwrap_err();
     assert!(lock(&record.exits).is_empty());
     logs_assert(|lines| {

@@ -5,12 +5,14 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 
-/// Where a server gets its time. Every timer goes through it, so a simulation can see each deadline.
+/// Where a server gets its time. Every timer goes through it, so a simulation can see each
+/// deadline.
 pub trait Clock: Send + Sync + 'static {
     /// The time since the run began. It never goes back.
     fn now(&self) -> Duration;
 
-    /// Resolves once [`now`](Self::now) has reached `deadline`. Dropping the future withdraws the deadline.
+    /// Resolves once [`now`](Self::now) has reached `deadline`. Dropping the future withdraws the
+    /// deadline.
     fn sleep_until(&self, deadline: Duration) -> BoxFuture<'static, ()>;
 }
 

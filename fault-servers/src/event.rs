@@ -1,8 +1,8 @@
 //! What a server saw and did, in enough detail to judge a client from it.
 //!
-//! Connections, sessions and exchanges are each numbered from 1, in the order in which they began. A
-//! connection is a socket or a stdio process with its descendants. An exchange is one message or HTTP
-//! request from the client, with all that answers it. No event holds a credential.
+//! Connections, sessions and exchanges are each numbered from 1, in the order in which they began.
+//! A connection is a socket or a stdio process with its descendants. An exchange is one message or
+//! HTTP request from the client, with all that answers it. No event holds a credential.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -352,7 +352,8 @@ pub struct Fired {
     pub token: Option<String>,
 }
 
-/// A short stand-in for a result's text: the text itself up to 80 bytes, else its length and a hash.
+/// A short stand-in for a result's text: the text itself up to 80 bytes, else its length and a
+/// hash.
 pub fn digest(text: &str) -> String {
     use sha2::{Digest, Sha256};
 

@@ -1,11 +1,13 @@
 //! MCP servers that misbehave on a script.
 //!
-//! A [`FaultServer`] is a strict, correct server for stdio, Streamable HTTP and HTTP+SSE, in every revision
-//! from 2024-11-05 to 2026-07-28. A [`Fault`] makes it go wrong at a chosen moment, and [`Event`]s tell
-//! what your client did about it. It offers the tools `echo` (returns `text`), `sleep` (waits `ms`) and
-//! `charge` (has a side effect), and its [ledger](FaultServer::ledger) counts runs by their `token` argument.
+//! A [`FaultServer`] is a strict, correct server for stdio, Streamable HTTP and HTTP+SSE, in every
+//! revision from 2024-11-05 to 2026-07-28. A [`Fault`] makes it go wrong at a chosen moment, and
+//! [`Event`]s tell what your client did about it. It offers the tools `echo` (returns `text`),
+//! `sleep` (waits `ms`) and `charge` (has a side effect), and its [ledger](FaultServer::ledger)
+//! counts runs by their `token` argument.
 //!
-//! Here the server dies after a charge has run and before it replies. The client under test is rmcp's.
+//! Here the server dies after a charge has run and before it replies. The client under test is
+//! rmcp's.
 //!
 //! ```
 //! use mcp_fault_servers::fault::{Cut, Phase};
@@ -47,7 +49,8 @@ pub use fault::{Action, Fault, Invalid, Trigger};
 pub use oauth::Tokens;
 pub use protocol::{Revision, Transport};
 pub use server::{
-    Builder, Connection, Exit, FaultServer, Hangup, Listening, Process, Refused, Signal, SignalTarget, Stdio,
+    Builder, Connection, Exit, FaultServer, Hangup, Listening, Process, Refused, Signal,
+    SignalTarget, Stdio,
 };
 pub use settings::{OAuthSettings, Replies, Settings};
 pub use span::Span;

@@ -77,8 +77,11 @@ impl Authority {
         if self.bearer.is_none() && self.oauth.is_none() {
             return None;
         }
-        let credentials = request.headers.get("authorization").and_then(|value| value.split_once(' '));
-        let Some((_, token)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+        let credentials =
+            request.headers.get("authorization").and_then(|value| value.split_once(' '));
+        let Some((_, token)) =
+            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        else {
             return Some(Auth::Missing);
         };
         Some(match self.access.get(token) {
@@ -141,7 +144,9 @@ impl Authority {
 
     pub fn serve(&mut self, endpoint: OAuthEndpoint, request: &Request, now: Duration) -> Decision {
         let (grant, decided) = match (endpoint, request.verb.as_str()) {
-            (OAuthEndpoint::Metadata, "GET") => return (Reply::document(200, &metadata(request)), None),
+            (OAuthEndpoint::Metadata, "GET") => {
+                return (Reply::document(200, &metadata(request)), None);
+            }
             (OAuthEndpoint::Register, "POST") => (Grant::Register, register(request)),
             (OAuthEndpoint::Authorize, "GET") => (Grant::Authorize, self.authorize(request)),
             (OAuthEndpoint::Token, "POST") => {
@@ -153,7 +158,8 @@ impl Authority {
         match decided {
             Ok(reply) => (reply, Some((grant, Outcome::Granted))),
             Err(outcome) => {
-                let error = if outcome == Outcome::Malformed { "invalid_request" } else { "invalid_grant" };
+                let error =
+                    if outcome == Outcome::Malformed { "invalid_request" } else { "invalid_grant" };
                 (Reply::document(400, &json!({"error": error})), Some((grant, outcome)))
             }
         }
@@ -195,7 +201,8 @@ impl Authority {
     fn redeem_code(&mut self, form: &[u8]) -> Result<(), Outcome> {
         let required = |key| form_value(form, key).ok_or(Outcome::Malformed);
         let code = self.codes.get_mut(&required("code")?).ok_or(Outcome::Unknown)?;
-        let proven = URL_SAFE_NO_PAD.encode(Sha256::digest(required("code_verifier")?)) == code.challenge;
+        let proven =
+            URL_SAFE_NO_PAD.encode(Sha256::digest(required("code_verifier")?)) == code.challenge;
         if !proven || form_value(form, "redirect_uri").is_some_and(|uri| uri != code.redirect_uri) {
             return Err(Outcome::Malformed);
         }
@@ -231,7 +238,8 @@ fn metadata(request: &Request) -> Value {
 }
 
 fn register(request: &Request) -> Result<Reply, Outcome> {
-    let mut client: Value = serde_json::from_slice(&request.body).map_err(|_| Outcome::Malformed)?;
+    let mut client: Value =
+        serde_json::from_slice(&request.body).map_err(|_| Outcome::Malformed)?;
     client["redirect_uris"].as_array().ok_or(Outcome::Malformed)?;
     client["client_id"] = CLIENT_ID.into();
     client["token_endpoint_auth_method"] = "none".into();

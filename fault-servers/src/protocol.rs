@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::Invalid;
 
 /// How a client reaches a server.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Transport {
@@ -46,7 +48,9 @@ impl Transport {
 }
 
 /// A revision of the specification. Later ones compare greater.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[non_exhaustive]
 pub enum Revision {
     /// The first revision: stdio and HTTP+SSE.
@@ -68,8 +72,13 @@ pub enum Revision {
 
 impl Revision {
     /// Every revision, oldest first.
-    pub const ALL: &[Self] =
-        &[Self::V2024_11_05, Self::V2025_03_26, Self::V2025_06_18, Self::V2025_11_25, Self::V2026_07_28];
+    pub const ALL: &[Self] = &[
+        Self::V2024_11_05,
+        Self::V2025_03_26,
+        Self::V2025_06_18,
+        Self::V2025_11_25,
+        Self::V2026_07_28,
+    ];
 
     /// The date that names it on the wire.
     pub const fn as_str(self) -> &'static str {
@@ -103,7 +112,11 @@ macro_rules! named {
             fn from_str(text: &str) -> Result<Self, Invalid> {
                 Self::ALL.iter().copied().find(|known| known.as_str() == text).ok_or_else(|| {
                     let known: Vec<_> = Self::ALL.iter().map(|known| known.as_str()).collect();
-                    Invalid::new(format!("unknown {} {text:?}: expected one of {}", $noun, known.join(", ")))
+                    Invalid::new(format!(
+                        "unknown {} {text:?}: expected one of {}",
+                        $noun,
+                        known.join(", ")
+                    ))
                 })
             }
         }

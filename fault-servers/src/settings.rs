@@ -9,7 +9,8 @@ use crate::fault::{ensure, limits};
 use crate::setters::{is_default, is_on, on};
 use crate::{Invalid, Span, tools};
 
-/// How the server behaves when no fault fires. A setting that means nothing on a transport is ignored there.
+/// How the server behaves when no fault fires. A setting that means nothing on a transport is
+/// ignored there.
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -44,7 +45,8 @@ pub struct Settings {
     /// Tools per page of `tools/list`. By default there is one page.
     #[serde(default, skip_serializing_if = "is_default")]
     pub page_size: Option<usize>,
-    /// Handshake revisions: the server pings this often, and drops a client that has not answered by the next.
+    /// Handshake revisions: the server pings this often, and drops a client that has not answered
+    /// by the next.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ping_every: Option<Span>,
     /// Stdio: how long a new process takes before it reads its input.
@@ -100,9 +102,16 @@ impl Settings {
     /// Refuses settings that contradict each other or pass a limit.
     pub fn validate(&self) -> Result<(), Invalid> {
         ensure(self.page_size != Some(0), "`page_size` must be at least 1")?;
-        ensure(self.bearer.is_none() || self.oauth.is_none(), "choose one of `bearer` and `oauth`")?;
+        ensure(
+            self.bearer.is_none() || self.oauth.is_none(),
+            "choose one of `bearer` and `oauth`",
+        )?;
         ensure(self.sessions || !self.event_ids, "`event_ids` needs `sessions`")?;
-        limits::at_most("extra_tools", self.extra_tools.len(), limits::TOOLS - tools::BUILT_IN.len())?;
+        limits::at_most(
+            "extra_tools",
+            self.extra_tools.len(),
+            limits::TOOLS - tools::BUILT_IN.len(),
+        )?;
         limits::period("heartbeat", self.heartbeat)?;
         limits::period("ping_every", self.ping_every)?;
         limits::period("session_idle", self.session_idle)
@@ -112,7 +121,8 @@ impl Settings {
 impl fmt::Debug for Settings {
     /// Shows what differs from the defaults, without the bearer token.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = Self { bearer: self.bearer.as_ref().map(|_| "<hidden>".into()), ..self.clone() };
+        let shown =
+            Self { bearer: self.bearer.as_ref().map(|_| "<hidden>".into()), ..self.clone() };
         write!(f, "Settings {}", serde_json::to_string(&shown).map_err(|_| fmt::Error)?)
     }
 }
@@ -139,7 +149,8 @@ pub struct OAuthSettings {
     /// Whether a refresh token works only once (the default).
     #[serde(skip_serializing_if = "is_on")]
     pub rotate: bool,
-    /// Whether token replies state `expires_in` (the default). Without it only a 401 reveals expiry.
+    /// Whether token replies state `expires_in` (the default). Without it only a 401 reveals
+    /// expiry.
     #[serde(skip_serializing_if = "is_on")]
     pub expires_in: bool,
 }

@@ -62,7 +62,8 @@ impl FromStr for Span {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let refuse = |why: &dyn fmt::Display| Invalid::new(format!("{text:?} is not a duration: {why}"));
+        let refuse =
+            |why: &dyn fmt::Display| Invalid::new(format!("{text:?} is not a duration: {why}"));
         let duration = humantime::parse_duration(text.trim()).map_err(|error| {
             refuse(&format_args!("{error}; write it like \"250ms\", \"1m 30s\" or \"63h\""))
         })?;

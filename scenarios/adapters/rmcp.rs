@@ -1,11 +1,13 @@
-//! An mcp-chaos adapter for plain rmcp. It needs the crates http, serde_json and tokio, and rmcp with `client`,
-//! `transport-child-process` and `transport-streamable-http-client-reqwest`.
+//! An mcp-chaos adapter for plain rmcp. It needs the crates http, serde_json and tokio, and rmcp
+//! with `client`, `transport-child-process` and `transport-streamable-http-client-reqwest`.
 
 use std::{collections::HashMap, error::Error, sync::Arc, time::Duration};
 
 use rmcp::{
     RoleClient,
-    model::{CallToolRequest, CancelledNotificationParam, ProtocolVersion, RequestId, ServerResult},
+    model::{
+        CallToolRequest, CancelledNotificationParam, ProtocolVersion, RequestId, ServerResult,
+    },
     service::{ClientLifecycleMode, ClientServiceExt, PeerRequestOptions, RunningService},
     transport::{
         StreamableHttpClientTransport, TokioChildProcess,
@@ -40,7 +42,9 @@ pub async fn main() -> Fallible<()> {
         tokio::spawn(async move {
             match perform(&request, &state).await {
                 Ok(value) => println!("{}", json!({"id": request["id"], "ok": value})),
-                Err(error) => println!("{}", json!({"id": request["id"], "error": error.to_string()})),
+                Err(error) => {
+                    println!("{}", json!({"id": request["id"], "error": error.to_string()}))
+                }
             }
         });
     }
@@ -49,7 +53,13 @@ pub async fn main() -> Fallible<()> {
 
 async fn perform(request: &Value, state: &Mutex<State>) -> Fallible<Value> {
     let peer = async || {
-        state.lock().await.service.as_ref().map(|service| service.peer().clone()).ok_or("not connected")
+        state
+            .lock()
+            .await
+            .service
+            .as_ref()
+            .map(|service| service.peer().clone())
+            .ok_or("not connected")
     };
     match request["op"].as_str() {
         Some("connect") => {
@@ -59,14 +69,23 @@ async fn perform(request: &Value, state: &Mutex<State>) -> Fallible<Value> {
             state.lock().await.service = Some(service);
         }
         Some("tools") => {
-            return Ok(peer().await?.list_all_tools().await?.iter().map(|tool| json!(tool.name)).collect());
+            return Ok(peer()
+                .await?
+                .list_all_tools()
+                .await?
+                .iter()
+                .map(|tool| json!(tool.name))
+                .collect());
         }
         Some("call") => {
-            let params = from_value(json!({"name": request["tool"], "arguments": request["arguments"]}))?;
+            let params =
+                from_value(json!({"name": request["tool"], "arguments": request["arguments"]}))?;
             let mut options = PeerRequestOptions::no_options();
             options.timeout = request["timeout_ms"].as_u64().map(Duration::from_millis);
-            let call =
-                peer().await?.send_cancellable_request(CallToolRequest::new(params).into(), options).await?;
+            let call = peer()
+                .await?
+                .send_cancellable_request(CallToolRequest::new(params).into(), options)
+                .await?;
             state.lock().await.calls.insert(request["id"].clone(), call.id.clone());
             let result = call.await_response().await;
             state.lock().await.calls.remove(&request["id"]);
@@ -94,7 +113,8 @@ async fn perform(request: &Value, state: &Mutex<State>) -> Fallible<Value> {
 
 async fn connect(server: Value) -> Fallible<Service> {
     let strings = |key: &str| {
-        from_value::<Option<HashMap<String, String>>>(server[key].clone()).map(Option::unwrap_or_default)
+        from_value::<Option<HashMap<String, String>>>(server[key].clone())
+            .map(Option::unwrap_or_default)
     };
     let mode = ClientLifecycleMode::Auto {
         preferred_versions: vec![ProtocolVersion::V_2026_07_28],
@@ -104,7 +124,10 @@ async fn connect(server: Value) -> Fallible<Service> {
         let headers: http::HeaderMap = TryFrom::try_from(&strings("headers")?)?;
         let headers = headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
         let config = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers);
-        return Ok(().serve_with_lifecycle(StreamableHttpClientTransport::from_config(config), mode).await?);
+        return Ok(
+            ().serve_with_lifecycle(StreamableHttpClientTransport::from_config(config), mode)
+                .await?,
+        );
     }
     let mut command =
         tokio::process::Command::new(server["command"].as_str().ok_or("the entry has no command")?);

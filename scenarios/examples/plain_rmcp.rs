@@ -33,8 +33,9 @@ impl Subject for PlainRmcp {
     }
 
     async fn call(&self, call: Call) -> Result<Value, BoxError> {
-        let request =
-            CallToolRequest::new(CallToolRequestParams::new(call.tool).with_arguments(call.arguments));
+        let request = CallToolRequest::new(
+            CallToolRequestParams::new(call.tool).with_arguments(call.arguments),
+        );
         let mut options = PeerRequestOptions::no_options();
         options.timeout = call.timeout;
         let pending = self.peer.send_cancellable_request(request.into(), options).await?;
@@ -50,8 +51,10 @@ impl Subject for PlainRmcp {
 }
 
 fn main() -> Result<(), mcp_chaos::Error> {
-    let results =
-        Suite::new().scenario("healthy-control").scenario("child-exit-mid-call").run::<PlainRmcp>()?;
+    let results = Suite::new()
+        .scenario("healthy-control")
+        .scenario("child-exit-mid-call")
+        .run::<PlainRmcp>()?;
     println!("{results}");
     results.assert_passed();
     Ok(())

@@ -52,8 +52,8 @@ impl Clock {
         (nanos > 0).then(|| self.0.now.load(SeqCst).saturating_add(nanos))
     }
 
-    /// The deadline of a wait until the time `nanos`. A condition variable does not say which clock it
-    /// uses, but the two origins lie decades apart.
+    /// The deadline of a wait until the time `nanos`. A condition variable does not say which clock
+    /// it uses, but the two origins lie decades apart.
     pub fn at(self, nanos: u64) -> u64 {
         let realtime = self.0.realtime_origin.load(SeqCst);
         nanos.saturating_sub(if nanos > realtime / 2 {
@@ -67,11 +67,16 @@ impl Clock {
         deadline.saturating_sub(self.0.now.load(SeqCst))
     }
 
-    /// Runs a real wait so that it times out at the virtual `deadline`, or gives `None` if no slot is free.
+    /// Runs a real wait so that it times out at the virtual `deadline`, or gives `None` if no slot
+    /// is free.
     ///
-    /// `real` gets a limit that is far away or zero. An alarm that comes just before the thread blocks is
-    /// missed, so the harness repeats it for as long as the slot is overdue.
-    pub fn wait<R: Copy + Into<i64>>(self, deadline: u64, real: impl Fn(*const Timespec) -> R) -> Option<R> {
+    /// `real` gets a limit that is far away or zero. An alarm that comes just before the thread
+    /// blocks is missed, so the harness repeats it for as long as the slot is overdue.
+    pub fn wait<R: Copy + Into<i64>>(
+        self,
+        deadline: u64,
+        real: impl Fn(*const Timespec) -> R,
+    ) -> Option<R> {
         if self.left(deadline) > 0 {
             // Each time, because runtimes reset handlers and masks as they please.
             sys::handle_and_unblock(ALARM_SIGNAL, on_alarm);

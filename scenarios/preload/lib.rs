@@ -1,8 +1,10 @@
-//! The clock that the harness preloads into a subject. `build.rs` compiles it for 64-bit Linux with glibc.
+//! The clock that the harness preloads into a subject. `build.rs` compiles it for 64-bit Linux with
+//! glibc.
 //!
-//! The subject reads the time from a [`page::Page`] that the harness moves. A timed wait publishes its
-//! deadline there and then waits without a limit; when the harness has moved the clock past the deadline,
-//! it sends the thread a signal. The CPU clocks are left alone, and so is a process that finds no page.
+//! The subject reads the time from a [`page::Page`] that the harness moves. A timed wait publishes
+//! its deadline there and then waits without a limit; when the harness has moved the clock past the
+//! deadline, it sends the thread a signal. The CPU clocks are left alone, and so is a process that
+//! finds no page.
 //!
 //! Every function here has the contract of the C function that it replaces.
 
@@ -28,7 +30,8 @@ fn panic(_: &core::panic::PanicInfo) -> ! {
     sys::abort()
 }
 
-/// Exports functions in place of libc's. A body that gives `None` leaves the call to libc, which `$real` names.
+/// Exports functions in place of libc's. A body that gives `None` leaves the call to libc, which
+/// `$real` names.
 macro_rules! replace {
     ($(fn $name:ident($($arg:ident: $type:ty),*) -> $ret:ty = |$clock:ident, $real:pat_param| $body:expr;)*) => {$(
         #[unsafe(no_mangle)]
@@ -39,7 +42,8 @@ macro_rules! replace {
                 unsafe { core::mem::transmute::<Opaque, unsafe extern "C" fn($($type),*) -> $ret>(NEXT.get())($($arg),*) }
             };
             let $real = real;
-            // SAFETY: the caller passes the pointers that the C function demands, and a body uses no others.
+            // SAFETY: the caller passes the pointers that the C function demands, and a body uses
+            // no others.
             #[allow(unused_unsafe)]
             Clock::get().and_then(|$clock| unsafe { $body }).unwrap_or_else(|| real($($arg),*))
         }
@@ -119,14 +123,15 @@ replace! {
     fn sem_clockwait(semaphore: Opaque, id: c_int, time: *const Timespec) -> c_int = |clock, real| {
         clock.wait(clock.at(time.as_ref()?.nanos()?), |limit| real(semaphore, id, limit))
     };
-    // These two never report a signal. They go back to waiting, with the limit that the alarm has made zero.
+    // These two never report a signal. They go back to waiting, with the limit that the alarm has
+    // made zero.
     fn pthread_cond_clockwait(condition: Opaque, mutex: Opaque, id: c_int, time: *const Timespec) -> c_int =
         |clock, real| clock.wait(clock.at(time.as_ref()?.nanos()?), |limit| real(condition, mutex, id, limit));
     fn pthread_cond_timedwait(condition: Opaque, mutex: Opaque, time: *const Timespec) -> c_int =
         |clock, real| clock.wait(clock.at(time.as_ref()?.nanos()?), |limit| real(condition, mutex, limit));
 
-    // Rust's locks, channels and parked threads wait this way. On the supported processors a variadic call
-    // passes its integers as a fixed one does.
+    // Rust's locks, channels and parked threads wait this way. On the supported processors a
+    // variadic call passes its integers as a fixed one does.
     fn syscall(number: c_long, a: c_long, b: c_long, c: c_long, d: c_long, e: c_long, f: c_long) -> c_long = |clock, real| {
         let time = || (d as *const Timespec).as_ref()?.nanos();
         let deadline = match (number, b & sys::FUTEX_COMMAND) {
@@ -143,7 +148,8 @@ fn pause(clock: Clock, deadline: u64, left: Option<&mut Timespec>) -> Option<c_i
     static POLL: sys::Next = sys::Next::new("poll\0");
     // SAFETY: this is libc's `poll`, given no files, and `wait` passes a valid limit.
     let outcome = clock.wait(deadline, |limit| unsafe {
-        let poll: unsafe extern "C" fn(Opaque, c_ulong, c_int) -> c_int = core::mem::transmute(POLL.get());
+        let poll: unsafe extern "C" fn(Opaque, c_ulong, c_int) -> c_int =
+            core::mem::transmute(POLL.get());
         poll(null_mut(), 0, to_millis(limit))
     })?;
     if let Some(left) = left.filter(|_| outcome < 0 && errno() == EINTR) {

@@ -1,4 +1,5 @@
-//! The memory that the harness shares with every process of one subject. Both sides compile this file.
+//! The memory that the harness shares with every process of one subject. Both sides compile this
+//! file.
 
 use core::sync::atomic::{AtomicI32, AtomicI64, AtomicU64};
 
@@ -8,7 +9,8 @@ pub(crate) const VARIABLE: &core::ffi::CStr = c"MCP_CHAOS_CLOCK";
 /// Ends a wait whose deadline has come. This is SIGURG, which harms nobody if it arrives late.
 pub(crate) const ALARM_SIGNAL: i32 = 23;
 
-/// The subject's clock, and the deadline of each thread that is waiting on it. All zeros is a valid page.
+/// The subject's clock, and the deadline of each thread that is waiting on it. All zeros is a valid
+/// page.
 #[repr(C)]
 pub(crate) struct Page {
     /// Virtual nanoseconds since the page was made. It stands still unless somebody moves it.
@@ -27,7 +29,8 @@ pub(crate) struct Page {
 pub(crate) struct Slot {
     /// The waiting thread, or zero when the slot is free.
     pub thread: AtomicI32,
-    /// When the wait ends, on the scale of [`Page::now`]. Zero while the slot is being filled or emptied.
+    /// When the wait ends, on the scale of [`Page::now`]. Zero while the slot is being filled or
+    /// emptied.
     pub deadline: AtomicU64,
     /// The `timespec` that the real wait is given: the far future, until the alarm makes it zero.
     pub timeout: [AtomicI64; 2],

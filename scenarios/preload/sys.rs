@@ -29,8 +29,14 @@ unsafe extern "C" {
     fn close(file: c_int) -> c_int;
     fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
     fn getenv(name: *const c_char) -> *const c_char;
-    fn mmap(at: *mut c_void, size: usize, access: c_int, flags: c_int, file: c_int, from: i64)
-    -> *mut c_void;
+    fn mmap(
+        at: *mut c_void,
+        size: usize,
+        access: c_int,
+        flags: c_int,
+        file: c_int,
+        from: i64,
+    ) -> *mut c_void;
     fn open(path: *const c_char, flags: c_int, ...) -> c_int;
     fn signal(number: c_int, handler: extern "C" fn(c_int)) -> usize;
     fn sigprocmask(how: c_int, set: *const SigSet, old: *mut SigSet) -> c_int;
@@ -70,7 +76,12 @@ impl Timeval {
 
 /// `None` for a negative time, which is libc's to refuse.
 fn total_nanos(seconds: i64, nanos: i64) -> Option<u64> {
-    Some(u64::try_from(seconds).ok()?.saturating_mul(SECOND).saturating_add(u64::try_from(nanos).ok()?))
+    Some(
+        u64::try_from(seconds)
+            .ok()?
+            .saturating_mul(SECOND)
+            .saturating_add(u64::try_from(nanos).ok()?),
+    )
 }
 
 #[repr(C)]
@@ -122,7 +133,8 @@ pub(crate) fn map_file_named_by(variable: &CStr, size: usize) -> Option<*mut c_v
     const O_RDWR_CLOEXEC: c_int = 0o2_000_002;
     const PROT_READ_WRITE: c_int = 3;
     const MAP_SHARED: c_int = 1;
-    // SAFETY: both strings are C strings, the kernel picks the address, and the descriptor is our own.
+    // SAFETY: both strings are C strings, the kernel picks the address, and the descriptor is our
+    // own.
     unsafe {
         let path = getenv(variable.as_ptr());
         let file = if path.is_null() { -1 } else { open(path, O_RDWR_CLOEXEC) };

@@ -1,4 +1,5 @@
-//! Ctrl-C. The first asks every run to stop, so that what finished is still reported; a second ends the process.
+//! Ctrl-C. The first asks every run to stop, so that what finished is still reported; a second ends
+//! the process.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},
@@ -16,7 +17,9 @@ pub(crate) fn is_requested() -> bool {
 
 /// Takes over the signals that ask a process to end. If that fails, they keep their usual effect.
 pub(crate) fn watch() {
-    let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_io().build() else { return };
+    let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_io().build() else {
+        return;
+    };
     let Ok(mut signals) = runtime.block_on(async { Signals::new() }) else { return };
     thread::spawn(move || {
         runtime.block_on(async {

@@ -1,7 +1,8 @@
 //! The resilience test for MCP clients: days of server faults, replayed in milliseconds.
 //!
-//! Most people use the `mcp-chaos` command. This library is for a client written in Rust: implement [`Subject`], and
-//! a [`Suite`] runs it through the same scenarios and checks from `cargo test`, on a simulated network and clock.
+//! Most people use the `mcp-chaos` command. This library is for a client written in Rust: implement
+//! [`Subject`], and a [`Suite`] runs it through the same scenarios and checks from `cargo test`, on
+//! a simulated network and clock.
 //!
 //! ```no_run
 //! # fn test<MyClient: mcp_chaos::Subject>() -> Result<(), mcp_chaos::Error> {
@@ -10,7 +11,8 @@
 //! # }
 //! ```
 //!
-//! `examples/plain_rmcp.rs` is a whole `Subject`. For exact replay of ties, build with `--cfg tokio_unstable`.
+//! `examples/plain_rmcp.rs` is a whole `Subject`. For exact replay of ties, build with
+//! `--cfg tokio_unstable`.
 
 mod adapter;
 mod checks;

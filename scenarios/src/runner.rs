@@ -69,14 +69,18 @@ impl Runner {
             return Judged::not_run(Verdict::Skip, reason);
         }
         match &self.client {
-            Client::Simulated(client) => {
-                self.judge(sim::run(case, client, sim::Options { skip: self.skip, fail_on: self.fail_on }))
+            Client::Simulated(client) => self.judge(sim::run(
+                case,
+                client,
+                sim::Options { skip: self.skip, fail_on: self.fail_on },
+            )),
+            Client::Live(adapter) => {
+                confirmed(|attempt| match adapter.run(case, self.fail_on, attempt) {
+                    Ok(history) => self.judge(history),
+                    Err(Trouble::Skip(reason)) => Judged::not_run(Verdict::Skip, reason),
+                    Err(Trouble::Broken(reason)) => Judged::not_run(Verdict::Inconclusive, reason),
+                })
             }
-            Client::Live(adapter) => confirmed(|attempt| match adapter.run(case, self.fail_on, attempt) {
-                Ok(history) => self.judge(history),
-                Err(Trouble::Skip(reason)) => Judged::not_run(Verdict::Skip, reason),
-                Err(Trouble::Broken(reason)) => Judged::not_run(Verdict::Inconclusive, reason),
-            }),
         }
     }
 
@@ -85,7 +89,8 @@ impl Runner {
     }
 }
 
-/// Real processes do not repeat exactly, so a live failure stands only if two of three runs show it.
+/// Real processes do not repeat exactly, so a live failure stands only if two of three runs show
+/// it.
 fn confirmed(mut run: impl FnMut(Attempt) -> Judged) -> Judged {
     let failed = |judged: &Judged| judged.judgement.verdict == Verdict::Fail;
     let first = run(Attempt::First);
@@ -130,7 +135,8 @@ pub(crate) fn all_cores() -> NonZeroUsize {
     thread::available_parallelism().unwrap_or(NonZeroUsize::MIN)
 }
 
-/// Does `work` on each item, `jobs` at a time, and hands each result and its item's index to `done` on this thread.
+/// Does `work` on each item, `jobs` at a time, and hands each result and its item's index to `done`
+/// on this thread.
 ///
 /// After an interrupt no item is begun, and the results of those under way are dropped.
 pub(crate) fn in_parallel<T, R: Send>(
@@ -141,8 +147,13 @@ pub(crate) fn in_parallel<T, R: Send>(
 ) {
     let workers = jobs.get().min(items.size_hint().1.unwrap_or(usize::MAX));
     let items = Mutex::new(items.enumerate());
-    let next =
-        || items.lock().unwrap_or_else(PoisonError::into_inner).next().filter(|_| !interrupt::is_requested());
+    let next = || {
+        items
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .next()
+            .filter(|_| !interrupt::is_requested())
+    };
     let (sender, results) = mpsc::channel();
     thread::scope(|scope| {
         for _ in 0..workers {
@@ -166,7 +177,8 @@ mod tests {
     use super::*;
     use crate::checks::Check::{self, Paced, Settles};
 
-    /// What runs that fail these checks, one after another, come to, and how many of them were made.
+    /// What runs that fail these checks, one after another, come to, and how many of them were
+    /// made.
     fn outcome(runs: &[&[Check]]) -> (Verdict, Vec<(Check, Level)>, usize) {
         let mut made = 0;
         let Judged { judgement, .. } = confirmed(|_| {
@@ -203,7 +215,10 @@ mod tests {
 
     #[test]
     fn a_failure_that_does_not_repeat_is_only_a_warning() {
-        assert_eq!(outcome(&[&[Settles], &[], &[]]), (Verdict::Pass, vec![(Settles, Level::Warning)], 3));
+        assert_eq!(
+            outcome(&[&[Settles], &[], &[]]),
+            (Verdict::Pass, vec![(Settles, Level::Warning)], 3)
+        );
     }
 
     #[test]

@@ -25,11 +25,13 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A client under test, connected to one server. [`Suite::run`](crate::Suite::run) drives it.
 ///
-/// It runs on a simulated tokio runtime. It may spawn tasks and use `tokio::time`, and it reaches the server only
-/// through [`Server::spawn`] or [`Server::dial`]: real sockets, processes and threads are outside the simulation.
-/// Operations overlap, and a cancelled one is dropped. Like an adapter, it should add no retry or timeout of its own.
+/// It runs on a simulated tokio runtime. It may spawn tasks and use `tokio::time`, and it reaches
+/// the server only through [`Server::spawn`] or [`Server::dial`]: real sockets, processes and
+/// threads are outside the simulation. Operations overlap, and a cancelled one is dropped. Like an
+/// adapter, it should add no retry or timeout of its own.
 pub trait Subject: Sized + Send + Sync + 'static {
-    /// The client's name, and what it claims. `states`, `control`, `pool`, `policy` and `oauth` need an adapter.
+    /// The client's name, and what it claims. `states`, `control`, `pool`, `policy` and `oauth`
+    /// need an adapter.
     fn profile() -> Profile;
 
     /// Starts the client. If the application closes it meanwhile, this is dropped.
@@ -102,7 +104,10 @@ impl Server {
     pub async fn dial(&self) -> io::Result<Box<dyn Socket>> {
         let url = url::Url::parse(self.url().unwrap_or_default()).map_err(io::Error::other)?;
         self.environment
-            .dial(url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default())
+            .dial(
+                url.host_str().unwrap_or_default(),
+                url.port_or_known_default().unwrap_or_default(),
+            )
             .await
     }
 }
@@ -119,9 +124,9 @@ impl<S> Hosted<S> {
 impl<S: Subject> Inhabitant for Hosted<S> {
     fn profile(&self) -> Profile {
         let mut profile = S::profile();
-        profile
-            .features
-            .retain(|feature| !["states", "control", "pool", "policy", "oauth"].contains(&feature.as_str()));
+        profile.features.retain(|feature| {
+            !["states", "control", "pool", "policy", "oauth"].contains(&feature.as_str())
+        });
         profile
     }
 

@@ -18,7 +18,8 @@ use crate::{
     subject::Hosted,
 };
 
-/// A choice of scenarios to run a [`Subject`] through. By default, the whole built-in corpus with one seed.
+/// A choice of scenarios to run a [`Subject`] through. By default, the whole built-in corpus with
+/// one seed.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Suite {
@@ -49,7 +50,8 @@ impl Suite {
         Self::default()
     }
 
-    /// Adds a built-in scenario, theme or tag, or a file or folder of your own. Only what is added runs.
+    /// Adds a built-in scenario, theme or tag, or a file or folder of your own. Only what is added
+    /// runs.
     pub fn scenario(mut self, name_or_path: impl Into<PathBuf>) -> Self {
         self.selectors.push(name_or_path.into());
         self
@@ -72,7 +74,8 @@ impl Suite {
         Self { seeds: seeds.into_iter().collect(), ..self }
     }
 
-    /// The least serious level of finding that fails a run. By default [`Level::Practice`]; a warning never fails.
+    /// The least serious level of finding that fails a run. By default [`Level::Practice`]; a
+    /// warning never fails.
     pub fn fail_on(self, level: Level) -> Self {
         Self { fail_on: level.max(Level::Practice), ..self }
     }
@@ -90,7 +93,8 @@ impl Suite {
     /// Makes the runs, on all cores. It blocks, and needs no runtime.
     ///
     /// # Errors
-    /// If a file cannot be read or written, or nothing is selected. A failing client is not an error.
+    /// If a file cannot be read or written, or nothing is selected. A failing client is not an
+    /// error.
     pub fn run<S: Subject>(&self) -> Result<Results, Error> {
         let started = Instant::now();
         let files = corpus::select(&self.selectors).map_err(|error| Error(error.to_string()))?;
@@ -112,7 +116,8 @@ impl Suite {
         let work = |case: &Case| {
             let judged = runner.run(case);
             let mut run = RunRecord::new(case, &judged, replay(case));
-            run.known = baseline.as_ref().is_some_and(|baseline| baseline.excuses(&run, self.fail_on));
+            run.known =
+                baseline.as_ref().is_some_and(|baseline| baseline.excuses(&run, self.fail_on));
             out.iter().for_each(|out| out.keep_timeline(case, &run, &judged));
             run.history = out
                 .as_ref()
@@ -124,7 +129,8 @@ impl Suite {
         let mut runs = Vec::new();
         in_parallel(cases.iter(), all_cores(), work, |index, run| runs.push((index, run)));
         runs.sort_by_key(|(index, _)| *index);
-        let runs = runs.into_iter().map(|(_, run)| run).collect::<Result<_, String>>().map_err(Error)?;
+        let runs =
+            runs.into_iter().map(|(_, run)| run).collect::<Result<_, String>>().map_err(Error)?;
 
         let mut report = Report::new(&S::profile(), runs);
         report.stale = baseline.map(|baseline| baseline.stale(&report.runs)).unwrap_or_default();
@@ -156,10 +162,12 @@ impl Results {
 
     /// The scenario and the check of each finding above a warning, in the runs that failed.
     pub fn failures(&self) -> impl Iterator<Item = (&str, Check)> {
-        self.report.runs.iter().filter(|run| run.verdict == Verdict::Fail && !run.known).flat_map(|run| {
-            let findings = run.findings.iter().filter(|finding| finding.level > Level::Warning);
-            findings.map(|finding| (run.scenario.as_str(), finding.check))
-        })
+        self.report.runs.iter().filter(|run| run.verdict == Verdict::Fail && !run.known).flat_map(
+            |run| {
+                let findings = run.findings.iter().filter(|finding| finding.level > Level::Warning);
+                findings.map(|finding| (run.scenario.as_str(), finding.check))
+            },
+        )
     }
 
     /// # Panics
@@ -174,10 +182,12 @@ impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let runs = &self.report.runs;
         let width = runs.iter().map(|run| run.scenario.chars().count()).max().unwrap_or(0);
-        let lines =
-            runs.chunk_by(|a, b| a.scenario == b.scenario).map(|runs| terminal::scenario_line(runs, width));
-        let parts: Vec<_> =
-            lines.chain([terminal::details(runs), terminal::summary(&self.report, self.elapsed)]).collect();
+        let lines = runs
+            .chunk_by(|a, b| a.scenario == b.scenario)
+            .map(|runs| terminal::scenario_line(runs, width));
+        let parts: Vec<_> = lines
+            .chain([terminal::details(runs), terminal::summary(&self.report, self.elapsed)])
+            .collect();
         anstream::adapter::strip_str(&parts.join("\n")).fmt(f)
     }
 }

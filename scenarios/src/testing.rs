@@ -30,7 +30,12 @@ pub(crate) fn damage(input: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
         let replacement = match rng.u8(..3) {
             0 => Vec::new(),
             1 => SHARP[rng.usize(..SHARP.len())].to_vec(),
-            _ => input.iter().skip(rng.usize(..=input.len())).take(rng.usize(..24)).copied().collect(),
+            _ => input
+                .iter()
+                .skip(rng.usize(..=input.len()))
+                .take(rng.usize(..24))
+                .copied()
+                .collect(),
         };
         bytes.splice(start..end, replacement);
     }

@@ -6,20 +6,27 @@ use std::{fmt::Write, time::Duration};
 pub(crate) fn decode(bytes: &[u8], limit: usize) -> Result<String, String> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = rest.as_chunks();
-        let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok().filter(|_| odd.is_empty()).ok_or("it starts as UTF-16, but is not valid UTF-16".to_owned())
+        let text =
+            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
+        text.ok()
+            .filter(|_| odd.is_empty())
+            .ok_or("it starts as UTF-16, but is not valid UTF-16".to_owned())
     };
     match bytes {
-        _ if bytes.len() > limit => Err(format!("it is larger than the limit of {} KiB", limit / 1024)),
+        _ if bytes.len() > limit => {
+            Err(format!("it is larger than the limit of {} KiB", limit / 1024))
+        }
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
         [0, _, ..] | [_, 0, ..] => {
             Err("it looks like UTF-16 with no byte-order mark; save it as UTF-8".into())
         }
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).map(str::to_owned).map_err(|error| {
-            let line = rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-            format!("line {line} is not valid UTF-8; save the file as UTF-8")
-        }),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
+            str::from_utf8(rest).map(str::to_owned).map_err(|error| {
+                let line = rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
+                format!("line {line} is not valid UTF-8; save the file as UTF-8")
+            })
+        }
     }
 }
 
@@ -97,7 +104,8 @@ mod tests {
 
     #[test]
     fn times_read_naturally() {
-        let lengths = [250, 1_550, 2_000, 150_000, 226_800_000].map(|ms| length(Duration::from_millis(ms)));
+        let lengths =
+            [250, 1_550, 2_000, 150_000, 226_800_000].map(|ms| length(Duration::from_millis(ms)));
         assert_eq!(lengths, ["250ms", "1.5s", "2s", "2m 30s", "63h"]);
         assert_eq!(instant(Duration::from_millis(3_725_250)), "1:02:05.250");
     }

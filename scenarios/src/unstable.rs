@@ -31,8 +31,10 @@ pub struct Trial(Case);
 impl Trial {
     /// The first run of a scenario file's text.
     pub fn parse(text: &str, transport: Transport, revision: Revision) -> Result<Self, Error> {
-        let file = ScenarioFile::parse(Path::new("trial.toml"), text.as_bytes()).map_err(Error::new)?;
-        let matrix = Matrix { transports: vec![transport], revisions: vec![revision], ..Matrix::default() };
+        let file =
+            ScenarioFile::parse(Path::new("trial.toml"), text.as_bytes()).map_err(Error::new)?;
+        let matrix =
+            Matrix { transports: vec![transport], revisions: vec![revision], ..Matrix::default() };
         Self::all(&matrix, &file).next().ok_or_else(|| Error::new("the scenario has no such run"))
     }
 
@@ -43,7 +45,10 @@ impl Trial {
     }
 
     fn all(matrix: &Matrix, file: &ScenarioFile) -> impl Iterator<Item = Self> + use<> {
-        matrix.cases(&file.name, &file.scenario, file.scenario.first_seed(None)).into_iter().map(Self)
+        matrix
+            .cases(&file.name, &file.scenario, file.scenario.first_seed(None))
+            .into_iter()
+            .map(Self)
     }
 
     /// Whether it runs this scenario in this way.
@@ -58,8 +63,11 @@ impl Trial {
 
     /// Simulates and judges it.
     pub fn run(&self, mode: Mode) -> Record {
-        let client =
-            if mode == Mode::FixedPark { Reference::mutated(&FIXED_PARK) } else { Reference::default() };
+        let client = if mode == Mode::FixedPark {
+            Reference::mutated(&FIXED_PARK)
+        } else {
+            Reference::default()
+        };
         let client: Arc<dyn Inhabitant> = Arc::new(client);
         Record::judge(sim::run(
             &self.0,
@@ -113,7 +121,8 @@ impl Record {
 
     /// How many sessions began.
     pub fn sessions(&self) -> usize {
-        self.times(|event| matches!(event, Event::Server(ServerEvent::SessionStarted { .. }))).count()
+        self.times(|event| matches!(event, Event::Server(ServerEvent::SessionStarted { .. })))
+            .count()
     }
 
     /// How many dials and spawns were refused.

@@ -1,7 +1,8 @@
-//! `cargo xtask bench`: runs the benchmarks in release, and writes their figures into `docs/benchmarks.md`.
+//! `cargo xtask bench`: runs the benchmarks in release, and writes their figures into
+//! `docs/benchmarks.md`.
 //!
-//! With a name it runs the benchmarks that contain it, and only prints. With `--once` it runs each once in the
-//! profile that the tests use, to show that they work.
+//! With a name it runs the benchmarks that contain it, and only prints. With `--once` it runs each
+//! once in the profile that the tests use, to show that they work.
 
 use std::{
     env, fs,
@@ -58,16 +59,19 @@ fn publish(out: &Path) -> Result<()> {
 /// Replaces what stands between `<!-- NAME -->` and the next `<!-- end -->`.
 fn fill(page: &mut String, name: &str, text: &str) -> Result<()> {
     let marker = format!("<!-- {name} -->");
-    let start = page.find(&marker).with_context(|| format!("{PAGE} has no {marker}"))? + marker.len();
-    let length =
-        page[start..].find("<!-- end -->").with_context(|| format!("{marker} has no end in {PAGE}"))?;
+    let start =
+        page.find(&marker).with_context(|| format!("{PAGE} has no {marker}"))? + marker.len();
+    let length = page[start..]
+        .find("<!-- end -->")
+        .with_context(|| format!("{marker} has no end in {PAGE}"))?;
     page.replace_range(start..start + length, &format!("\n\n{}\n\n", text.trim_end()));
     Ok(())
 }
 
 fn machine() -> Result<String> {
     let processors = fs::read_to_string("/proc/cpuinfo")?;
-    let model = processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let model =
+        processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     let model = model.map_or(env::consts::ARCH, |(_, model)| model);
     let load = fs::read_to_string("/proc/loadavg")?;
     let load = load.split(' ').nth(1).context("/proc/loadavg is empty")?;

@@ -15,6 +15,9 @@ pub fn run(_: &[String]) -> Result<ExitCode> {
     let test = packages.join("report.test.mjs");
     fs::copy(shell::root().join("scenarios/tests/browser/report.test.mjs"), &test)?;
     shell::exit_code(
-        Command::new("node").arg(test).current_dir(shell::root()).env("MCP_CHAOS", shell::build_binary()?),
+        Command::new("node")
+            .arg(test)
+            .current_dir(shell::root())
+            .env("MCP_CHAOS", shell::build_binary()?),
     )
 }

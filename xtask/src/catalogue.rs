@@ -21,7 +21,11 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         _ => bail!("usage: cargo xtask catalogue [--check]"),
     };
     let list = Command::new(shell::build_binary()?).args(["list", "--json"]).output()?;
-    ensure!(list.status.success(), "`mcp-chaos list` failed: {}", String::from_utf8_lossy(&list.stderr));
+    ensure!(
+        list.status.success(),
+        "`mcp-chaos list` failed: {}",
+        String::from_utf8_lossy(&list.stderr)
+    );
     let page = render(&serde_json::from_slice::<Vec<Value>>(&list.stdout)?)?;
     let path = shell::root().join(PAGE);
     if !only_check {
@@ -35,7 +39,8 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
 
 fn render(scenarios: &[Value]) -> Result<String> {
     let themes: Vec<_> = scenarios.chunk_by(|a, b| a["theme"] == b["theme"]).collect();
-    let sources: BTreeSet<_> = scenarios.iter().flat_map(|scenario| words(&scenario["sources"])).collect();
+    let sources: BTreeSet<_> =
+        scenarios.iter().flat_map(|scenario| words(&scenario["sources"])).collect();
     let mut page = format!(
         "# Scenario catalogue\n\n\
          <!-- Written by `cargo xtask catalogue` from scenarios/corpus/. -->\n\n\
@@ -45,7 +50,8 @@ fn render(scenarios: &[Value]) -> Result<String> {
         scenarios.len(),
         sources.len(),
     );
-    let link = |theme: &&[Value]| format!("[{0}](#{0}) ({1})", word(&theme[0]["theme"]), theme.len());
+    let link =
+        |theme: &&[Value]| format!("[{0}](#{0}) ({1})", word(&theme[0]["theme"]), theme.len());
     writeln!(page, "{}", themes.iter().map(link).collect::<Vec<_>>().join(" · "))?;
     for theme in themes {
         writeln!(page, "\n## {}\n", word(&theme[0]["theme"]))?;
@@ -56,12 +62,15 @@ fn render(scenarios: &[Value]) -> Result<String> {
 }
 
 fn row(scenario: &Value) -> String {
-    let [name, theme, about, main] = ["name", "theme", "about", "check"].map(|key| word(&scenario[key]));
+    let [name, theme, about, main] =
+        ["name", "theme", "about", "check"].map(|key| word(&scenario[key]));
     let transports = words(&scenario["transports"]).collect::<Vec<_>>().join(", ");
     let kills = scenario["kill_checks"].as_object().into_iter().flat_map(|kills| kills.values());
     let others: BTreeSet<_> = kills.map(word).filter(|check| *check != main).collect();
-    let checks: Vec<_> = [main].into_iter().chain(others).map(|check| format!("`{check}`")).collect();
-    let sources: Vec<_> = words(&scenario["sources"]).map(|url| format!("[{}]({url})", cite(url))).collect();
+    let checks: Vec<_> =
+        [main].into_iter().chain(others).map(|check| format!("`{check}`")).collect();
+    let sources: Vec<_> =
+        words(&scenario["sources"]).map(|url| format!("[{}]({url})", cite(url))).collect();
     format!(
         "| [`{name}`](../scenarios/corpus/{theme}/{name}.toml)<br>{transports} | {} | {} | {} |",
         about.replace('|', "\\|"),
@@ -70,7 +79,8 @@ fn row(scenario: &Value) -> String {
     )
 }
 
-/// A short name for a page: `python-sdk#812` for a thread on GitHub, and otherwise the last part of its address.
+/// A short name for a page: `python-sdk#812` for a thread on GitHub, and otherwise the last part of
+/// its address.
 fn cite(url: &str) -> String {
     let address = url.split(['#', '?']).next().unwrap_or(url);
     match address.trim_end_matches('/').split('/').skip(2).collect::<Vec<_>>()[..] {

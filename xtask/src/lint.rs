@@ -29,11 +29,17 @@ fn preloaded_clock() -> Result<()> {
         "--emit=metadata",
         "--out-dir",
     ];
-    shell::run(Command::new("clippy-driver").arg(&source).args(flags).arg(shell::target_dir().join("lint")))
+    shell::run(
+        Command::new("clippy-driver")
+            .arg(&source)
+            .args(flags)
+            .arg(shell::target_dir().join("lint")),
+    )
 }
 
 fn python() -> Result<()> {
-    let python = install::python("linters", &shell::root().join("xtask/peers/linters/requirements.txt"))?;
+    let python =
+        install::python("linters", &shell::root().join("xtask/peers/linters/requirements.txt"))?;
     let files = sources(shell::root(), "py")?;
     let cache = format!("--cache-dir={}", shell::target_dir().join("lint/mypy").display());
     let linters: [&[&str]; 3] = [
@@ -42,7 +48,9 @@ fn python() -> Result<()> {
         &["mypy", "--strict", &cache],
     ];
     linters.into_iter().try_for_each(|linter| {
-        shell::run(Command::new(&python).current_dir(shell::root()).arg("-m").args(linter).args(&files))
+        shell::run(
+            Command::new(&python).current_dir(shell::root()).arg("-m").args(linter).args(&files),
+        )
     })
 }
 
@@ -59,8 +67,7 @@ fn javascript() -> Result<()> {
         fs::copy(script, &copy)?;
         tsc.arg(copy);
     }
-    let options =
-        "--noEmit --allowJs --checkJs --strict --skipLibCheck --module nodenext --target es2023 --types node";
+    let options = "--noEmit --allowJs --checkJs --strict --skipLibCheck --module nodenext --target es2023 --types node";
     shell::run(tsc.current_dir(&packages).args(options.split(' ')))
 }
 
@@ -69,8 +76,9 @@ fn sources(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
-        let is_ours =
-            !(name.as_encoded_bytes().starts_with(b".") || name == "target" || name == "node_modules");
+        let is_ours = !(name.as_encoded_bytes().starts_with(b".")
+            || name == "target"
+            || name == "node_modules");
         if path.is_dir() && is_ours && !path.join("pyvenv.cfg").exists() {
             found.extend(sources(&path, extension)?);
         } else if path.extension().is_some_and(|found| found == extension) {

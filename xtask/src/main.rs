@@ -26,12 +26,17 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("lint", "lint and type-check the Python, the JavaScript and the preloaded clock", lint::run),
     ("mutants", "count the mutants that exploring finds: [SEED]...", mutants::run),
     ("peers", "run the client against real servers and the conformance suite", peers::run),
-    ("scoreboard", "run the corpus against the pinned clients: [CLIENT]... or --quick", scoreboard::run),
+    (
+        "scoreboard",
+        "run the corpus against the pinned clients: [CLIENT]... or --quick",
+        scoreboard::run,
+    ),
 ];
 
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
-    let Some((_, _, task)) = TASKS.iter().find(|(name, ..)| args.first().is_some_and(|arg| arg == name))
+    let Some((_, _, task)) =
+        TASKS.iter().find(|(name, ..)| args.first().is_some_and(|arg| arg == name))
     else {
         eprintln!("Usage: cargo xtask TASK [ARGS]\n");
         for (name, purpose, _) in TASKS {

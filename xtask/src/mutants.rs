@@ -1,4 +1,5 @@
-//! `cargo xtask mutants [SEED]...`: how many of the mutants exploring finds. It fails below nine in ten.
+//! `cargo xtask mutants [SEED]...`: how many of the mutants exploring finds. It fails below nine in
+//! ten.
 
 use std::{
     fs,
@@ -19,7 +20,8 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
     let seeds: Vec<u64> =
         if args.is_empty() { vec![1] } else { args.iter().map(parse).collect::<Result<_>>()? };
     let binary = shell::build_binary()?;
-    let clients = String::from_utf8(Command::new(&binary).args(["list", "--clients"]).output()?.stdout)?;
+    let clients =
+        String::from_utf8(Command::new(&binary).args(["list", "--clients"]).output()?.stdout)?;
     let names = clients.lines().filter_map(|line| line.split_whitespace().next());
     let mutants: Vec<_> = names.filter(|name| name.starts_with("mutant:")).collect();
     ensure!(!mutants.is_empty(), "`mcp-chaos list --clients` names no mutant");
@@ -28,7 +30,8 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
     for seed in seeds {
         let mut runs = Vec::new();
         for mutant in &mutants {
-            let out = shell::target_dir().join(format!("mutants/{seed}/{}", mutant.replace(':', "-")));
+            let out =
+                shell::target_dir().join(format!("mutants/{seed}/{}", mutant.replace(':', "-")));
             match hunt(&binary, mutant, seed, &out)? {
                 Ok(run) => runs.push(run),
                 Err(why) => println!("seed {seed}: {mutant}: {why}"),
@@ -36,7 +39,11 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         }
         runs.sort_unstable();
         let median = runs.get(runs.len() / 2).copied().unwrap_or_default();
-        println!("seed {seed}: {} of {} found, half of them by run {median}", runs.len(), mutants.len());
+        println!(
+            "seed {seed}: {} of {} found, half of them by run {median}",
+            runs.len(),
+            mutants.len()
+        );
         enough &= runs.len() * 10 >= mutants.len() * 9;
     }
     Ok(if enough { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -50,12 +57,18 @@ fn hunt(binary: &Path, mutant: &str, seed: u64, out: &Path) -> Result<Result<u64
     let fails = |args: &[&str], path: &Path| -> Result<bool> {
         let output = Command::new(binary).args(args).arg(path).output()?;
         let code = output.status.code();
-        ensure!(matches!(code, Some(0 | 1 | 3)), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
+        ensure!(
+            matches!(code, Some(0 | 1 | 3)),
+            "{args:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         Ok(code == Some(1))
     };
     let seed = seed.to_string();
-    if !fails(&["explore", "--client", mutant, "--seed", &seed, "--runs", RUNS, "--fail-fast", "--out"], out)?
-    {
+    if !fails(
+        &["explore", "--client", mutant, "--seed", &seed, "--runs", RUNS, "--fail-fast", "--out"],
+        out,
+    )? {
         return Ok(Err("not found"));
     }
     let file = fs::read_dir(out.join("found"))?.next().context("a failure left no file")??.path();

@@ -1,4 +1,5 @@
-//! `cargo xtask peers`: the client against servers that we did not write, and against the official conformance suite.
+//! `cargo xtask peers`: the client against servers that we did not write, and against the official
+//! conformance suite.
 
 use std::{
     fs,
@@ -10,15 +11,20 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::{install, shell};
 
-/// Each pass of the conformance suite: its package, and the revision that it is told to test. Untold, it runs every scenario.
-const PASSES: [(&str, Option<&str>); 3] = [("stable", None), ("alpha", None), ("alpha", Some("2026-07-28"))];
-/// The suite starts all its scenarios at once, and some of them measure time. A failure is confirmed alone, this often.
+/// Each pass of the conformance suite: its package, and the revision that it is told to test.
+/// Untold, it runs every scenario.
+const PASSES: [(&str, Option<&str>); 3] =
+    [("stable", None), ("alpha", None), ("alpha", Some("2026-07-28"))];
+/// The suite starts all its scenarios at once, and some of them measure time. A failure is
+/// confirmed alone, this often.
 const CONFIRMATIONS: usize = 3;
 
 pub fn run(args: &[String]) -> Result<ExitCode> {
     let (servers, conformance) = match args {
         [] => (true, true),
-        [part] if part == "servers" || part == "conformance" => (part == "servers", part == "conformance"),
+        [part] if part == "servers" || part == "conformance" => {
+            (part == "servers", part == "conformance")
+        }
         _ => bail!("usage: cargo xtask peers [servers|conformance]"),
     };
     let peers = Peers {
@@ -60,8 +66,11 @@ impl Peers {
             .arg(node.get_program())
             .args(node.get_args())
             .status()?;
-        let python =
-            Command::new(&self.client).arg("python").arg(python).arg(source("python/server.py")).status()?;
+        let python = Command::new(&self.client)
+            .arg("python")
+            .arg(python)
+            .arg(source("python/server.py"))
+            .status()?;
         Ok(everything.success() && python.success())
     }
 
@@ -74,25 +83,32 @@ impl Peers {
         }
         let output = self.suite(suite, revision, &out).args(["--suite", "all"]).output()?;
         let summary = String::from_utf8_lossy(&output.stdout);
-        let verdicts: Vec<_> =
-            summary.lines().skip_while(|line| !line.contains("SUITE SUMMARY")).filter_map(verdict).collect();
+        let verdicts: Vec<_> = summary
+            .lines()
+            .skip_while(|line| !line.contains("SUITE SUMMARY"))
+            .filter_map(verdict)
+            .collect();
         ensure!(
             !verdicts.is_empty(),
             "the suite gave no summary: {}",
             String::from_utf8_lossy(&output.stderr)
         );
 
-        let baseline =
-            fs::read_to_string(source("conformance-baseline.txt")).context("cannot read the baseline")?;
+        let baseline = fs::read_to_string(source("conformance-baseline.txt"))
+            .context("cannot read the baseline")?;
         let (mut known, mut surprises) = (0, 0);
         for &(scenario, passed) in &verdicts {
-            let is_known = baseline.lines().any(|line| line.starts_with(&format!("{suite} {scenario}: ")));
+            let is_known =
+                baseline.lines().any(|line| line.starts_with(&format!("{suite} {scenario}: ")));
             let passes_alone = |_| {
-                let alone = self.suite(suite, revision, &out).args(["--scenario", scenario]).output();
+                let alone =
+                    self.suite(suite, revision, &out).args(["--scenario", scenario]).output();
                 alone.is_ok_and(|alone| {
                     let said = [alone.stdout, alone.stderr].concat();
                     let said = String::from_utf8_lossy(&said);
-                    alone.status.success() && said.contains("Passed: ") && !said.contains("Passed: 0/")
+                    alone.status.success()
+                        && said.contains("Passed: ")
+                        && !said.contains("Passed: 0/")
                 })
             };
             match (passed, is_known) {
@@ -124,14 +140,22 @@ impl Peers {
         let mut node = self.node(&format!("conformance-{suite}"));
         // The suite splits its command at spaces, so the program is named from its own folder.
         node.current_dir(self.client.parent().unwrap_or(&self.client));
-        node.args(["client", "--command", "./mcp-peers conformance", "--timeout", "60000", "--output-dir"])
-            .arg(out);
+        node.args([
+            "client",
+            "--command",
+            "./mcp-peers conformance",
+            "--timeout",
+            "60000",
+            "--output-dir",
+        ])
+        .arg(out);
         node.args(revision.into_iter().flat_map(|revision| ["--spec-version", revision]));
         node
     }
 }
 
-/// Reads a summary line such as `✓ initialize: 2 passed, 0 failed`. A scenario that checked nothing has not passed.
+/// Reads a summary line such as `✓ initialize: 2 passed, 0 failed`. A scenario that checked nothing
+/// has not passed.
 fn verdict(line: &str) -> Option<(&str, bool)> {
     let (mark, rest) = line.split_once(' ').filter(|(mark, _)| matches!(*mark, "✓" | "✗"))?;
     let (scenario, counts) = rest.split_once(": ")?;

@@ -1,8 +1,9 @@
-//! `cargo xtask scoreboard`: runs the corpus against pinned clients, and writes `docs/scoreboard.md`.
+//! `cargo xtask scoreboard`: runs the corpus against pinned clients, and writes
+//! `docs/scoreboard.md`.
 //!
-//! With client names it runs only those, and takes the others' last reports. With `--quick` it runs a few
-//! scenarios against two clients, and fails if a verdict differs from the page's. `MCP_CHAOS` names a binary to
-//! use in place of a fresh build.
+//! With client names it runs only those, and takes the others' last reports. With `--quick` it runs
+//! a few scenarios against two clients, and fails if a verdict differs from the page's. `MCP_CHAOS`
+//! names a binary to use in place of a fresh build.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -79,7 +80,8 @@ Most SDKs leave reconnecting to the application, so they skip what a client that
 ";
 
 pub fn run(args: &[String]) -> Result<ExitCode> {
-    let binary = env::var_os("MCP_CHAOS").map_or_else(shell::build_binary, |binary| Ok(binary.into()))?;
+    let binary =
+        env::var_os("MCP_CHAOS").map_or_else(shell::build_binary, |binary| Ok(binary.into()))?;
     if args == ["--quick"] {
         return quick(&binary);
     }
@@ -92,7 +94,10 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
     let mut reports = Vec::new();
     for client in CLIENTS {
         let out = shell::target_dir().join("scoreboard").join(client.name);
-        if args.is_empty() || args.iter().any(|arg| arg == client.name) || !out.join("report.json").exists() {
+        if args.is_empty()
+            || args.iter().any(|arg| arg == client.name)
+            || !out.join("report.json").exists()
+        {
             client.run(&binary, client.only, &out)?;
         }
         reports.push(Report::read(&out)?);
@@ -125,7 +130,8 @@ fn quick(binary: &Path) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Installs each pinned Python client that this adapter drives, and returns their virtual environments.
+/// Installs each pinned Python client that this adapter drives, and returns their virtual
+/// environments.
 pub fn python_environments(adapter: &str) -> Result<Vec<PathBuf>> {
     let install = |client: &Client| match client.pins {
         Pins::Python(file) if client.adapter == adapter => Some(client.python_environment(file)),
@@ -136,7 +142,8 @@ pub fn python_environments(adapter: &str) -> Result<Vec<PathBuf>> {
 
 impl Client {
     fn python_environment(&self, requirements: &str) -> Result<PathBuf> {
-        let python = install::python(self.name, &shell::root().join("xtask/peers").join(requirements))?;
+        let python =
+            install::python(self.name, &shell::root().join("xtask/peers").join(requirements))?;
         Ok(python.ancestors().nth(2).context("no virtual environment")?.to_owned())
     }
 
@@ -151,7 +158,11 @@ impl Client {
         command.arg("run").args(scenarios).args(["--client", self.adapter, "--out"]).arg(out);
         let status = command.stdout(Stdio::null()).status()?;
         // Failed and inconclusive runs are results.
-        ensure!(matches!(status.code(), Some(0 | 1 | 3)), "the run of {} ended with {status}", self.name);
+        ensure!(
+            matches!(status.code(), Some(0 | 1 | 3)),
+            "the run of {} ended with {status}",
+            self.name
+        );
         Ok(())
     }
 }
@@ -185,7 +196,9 @@ impl Report {
             }
         }
         let failures: Vec<_> = (transports.into_iter())
-            .map(|((level, check), on)| format!("{level} `{check}` ({})", Vec::from_iter(on).join(", ")))
+            .map(|((level, check), on)| {
+                format!("{level} `{check}` ({})", Vec::from_iter(on).join(", "))
+            })
             .collect();
         let any = |verdict: &str| runs.iter().any(|run| run["verdict"] == verdict);
         match () {

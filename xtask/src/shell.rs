@@ -23,12 +23,12 @@ pub fn target_dir() -> PathBuf {
 pub fn cargo(args: &[&str]) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(root()).args(args);
-    // `cargo run` describes xtask in these. Build scripts that watch them would run again on every switch.
+    // `cargo run` describes xtask in these. Build scripts that watch them would run again on every
+    // switch.
     for (name, _) in env::vars_os() {
-        if name
-            .to_str()
-            .is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-        {
+        if name.to_str().is_some_and(|name| {
+            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+        }) {
             command.env_remove(name);
         }
     }
@@ -37,20 +37,23 @@ pub fn cargo(args: &[&str]) -> Command {
 
 /// Builds `mcp-chaos` and returns its path.
 pub fn build_binary() -> Result<PathBuf> {
-    // Selecting what `cargo test --workspace` selects gives the same features, so the two share one build.
+    // Selecting what `cargo test --workspace` selects gives the same features, so the two share one
+    // build.
     run(&mut cargo(&["build", "--workspace", "--bins", "--examples"]))?;
     Ok(target_dir().join("debug").join(format!("mcp-chaos{}", env::consts::EXE_SUFFIX)))
 }
 
 /// Runs a command that must succeed.
 pub fn run(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
+    let status =
+        command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
     ensure!(status.success(), "{:?} ended with {status}", command.get_program());
     Ok(())
 }
 
 /// Runs a command whose exit status becomes ours.
 pub fn exit_code(command: &mut Command) -> Result<ExitCode> {
-    let status = command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
+    let status =
+        command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
     Ok(ExitCode::from(status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(1)))
 }

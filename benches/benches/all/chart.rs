@@ -9,8 +9,13 @@ const TOP: f64 = 44.0;
 const BOTTOM: f64 = 290.0;
 const PLOT_WIDTH: f64 = 350.0;
 /// A colour and a dash pattern for each series. The colours stay apart for colour-blind readers.
-const PENS: [(&str, &str); 5] =
-    [("#0072b2", "none"), ("#0072b2", "2 4"), ("#777777", "8 4"), ("#e69f00", "none"), ("#cc4400", "none")];
+const PENS: [(&str, &str); 5] = [
+    ("#0072b2", "none"),
+    ("#0072b2", "2 4"),
+    ("#777777", "8 4"),
+    ("#e69f00", "none"),
+    ("#cc4400", "none"),
+];
 
 /// The line above the lag's scale, for a client that does not come back.
 const NEVER: f64 = 4.0;
@@ -27,7 +32,10 @@ pub fn draw(all: &[Series]) -> String {
     let lag = Panel {
         title: "From the server's return to the first successful call",
         left: 66.0,
-        grid: (-2..).zip(["10 ms", "100 ms", "1 s", "10 s", "100 s", "1,000 s", "never"]).map(line).collect(),
+        grid: (-2..)
+            .zip(["10 ms", "100 ms", "1 s", "10 s", "100 s", "1,000 s", "never"])
+            .map(line)
+            .collect(),
         height: |outcome| outcome.lag.map_or(NEVER, |lag| lag.as_secs_f64().log10().max(-2.0)),
     };
     let most = all.iter().flat_map(|series| &series.outcomes).map(|outcome| outcome.attempts).max();
@@ -43,7 +51,8 @@ pub fn draw(all: &[Series]) -> String {
             "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {WIDTH} {HEIGHT}' role='img' \
              font-family='system-ui, sans-serif' font-size='12' fill='#222'>"
         ),
-        "<title>Recovery lag and connection attempts against the length of the outage</title>".to_owned(),
+        "<title>Recovery lag and connection attempts against the length of the outage</title>"
+            .to_owned(),
         "<rect width='100%' height='100%' fill='#fff'/>".to_owned(),
     ];
     for panel in [lag, attempts] {
@@ -64,7 +73,9 @@ pub fn draw(all: &[Series]) -> String {
 impl Panel {
     fn x(&self, outage_ms: u64) -> f64 {
         let [(_, shortest), .., (_, longest)] = OUTAGES;
-        self.left + PLOT_WIDTH * (outage_ms as f64 / shortest as f64).log(longest as f64 / shortest as f64)
+        self.left
+            + PLOT_WIDTH
+                * (outage_ms as f64 / shortest as f64).log(longest as f64 / shortest as f64)
     }
 
     fn y(&self, height: f64) -> f64 {
@@ -75,7 +86,10 @@ impl Panel {
     fn axes(&self) -> Vec<String> {
         let (left, middle) = (self.left, self.left + PLOT_WIDTH / 2.0);
         let mut parts = vec![
-            format!("<g font-weight='600' font-size='13'>{}</g>", text(middle, 22.0, "middle", self.title)),
+            format!(
+                "<g font-weight='600' font-size='13'>{}</g>",
+                text(middle, 22.0, "middle", self.title)
+            ),
             text(middle, BOTTOM + 38.0, "middle", "Length of the outage"),
         ];
         for (height, label) in &self.grid {

@@ -89,22 +89,29 @@ pub struct Plain {
 impl Contender for Plain {
     async fn connect(address: &Address) -> Result<Self> {
         let mode = if address.revision.is_stateless() {
-            ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] }
+            ClientLifecycleMode::Discover {
+                preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+            }
         } else {
             ClientLifecycleMode::Initialize
         };
         let service = match &address.url {
             Some(url) => {
-                // By default rmcp opens a socket for each request and makes 16 at a time, which is easier to beat.
+                // By default rmcp opens a socket for each request and makes 16 at a time, which is
+                // easier to beat.
                 let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                     .max_concurrent_requests(CONCURRENCY);
                 let http = reqwest::Client::builder().no_proxy().build()?;
-                ().serve_with_lifecycle(StreamableHttpClientTransport::with_client(http, config), mode)
-                    .await?
+                ().serve_with_lifecycle(
+                    StreamableHttpClientTransport::with_client(http, config),
+                    mode,
+                )
+                .await?
             }
             None => {
                 let mut command = tokio::process::Command::new(SERVER);
-                // cargo's library path would slow this child's start, and the reference client does not pass it on.
+                // cargo's library path would slow this child's start, and the reference client does
+                // not pass it on.
                 command.args(address.args()).env_clear();
                 ().serve_with_lifecycle(TokioChildProcess::new(command)?, mode).await?
             }
@@ -113,7 +120,10 @@ impl Contender for Plain {
     }
 
     async fn call(&self, tool: &'static str, arguments: Value) -> Result<CallToolResult> {
-        Ok(self.service.call_tool(CallToolRequestParams::new(tool).with_arguments(object(arguments))).await?)
+        Ok(self
+            .service
+            .call_tool(CallToolRequestParams::new(tool).with_arguments(object(arguments)))
+            .await?)
     }
 
     fn tools(&self) -> Vec<Tool> {

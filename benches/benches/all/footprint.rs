@@ -43,7 +43,8 @@ pub fn serve() -> Option<Result<()>> {
             Some(("simulation", hours)) => (simulation::flap, hours.parse()?),
             _ => bail!("{JOB} names no job: {job}"),
         };
-        // The smallest job pages the code in, which would otherwise count as memory and flatter the ratio.
+        // The smallest job pages the code in, which would otherwise count as memory and flatter the
+        // ratio.
         work(1)?;
         let before = peak_kibibytes()?;
         let (cpu, count) = cpu_time(|| work(size))?;

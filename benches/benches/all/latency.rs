@@ -64,13 +64,21 @@ fn reconnect(bench: &mut Bench, what: &str, mishap: Mishap, revision: Revision) 
             (Transport::Http, Some(Fault::new(charge.phase(Phase::Sent), Mutate::ForgetSessions)))
         }
     };
-    let (ours, theirs) = (Rig::new(transport, revision, fault)?, Rig::new(transport, revision, None)?);
+    let (ours, theirs) =
+        (Rig::new(transport, revision, fault)?, Rig::new(transport, revision, None)?);
     let client: Client = ours.connect()?;
-    let samples =
-        bench.turns(&name, || ours.run(ours.recover(&client, mishap)), || theirs.run(theirs.start_afresh()));
+    let samples = bench.turns(
+        &name,
+        || ours.run(ours.recover(&client, mishap)),
+        || theirs.run(theirs.start_afresh()),
+    );
     let measure = format!("Reconnect, {what}, {revision}");
     bench.table.ratio(&measure, samples.each_ref().map(Samples::median), Target::AtMost(1.25));
-    bench.table.ratio("&emsp;p99", samples.each_ref().map(|samples| samples.percentile(99)), Target::None);
+    bench.table.ratio(
+        "&emsp;p99",
+        samples.each_ref().map(|samples| samples.percentile(99)),
+        Target::None,
+    );
     ours.run(Contender::close(client))
 }
 
@@ -97,7 +105,8 @@ fn healthy(bench: &mut Bench, transport: Transport, revision: Revision) -> Resul
         if !bench.wants(&name) {
             continue;
         }
-        let (ours, theirs) = (Rig::new(transport, revision, None)?, Rig::new(transport, revision, None)?);
+        let (ours, theirs) =
+            (Rig::new(transport, revision, None)?, Rig::new(transport, revision, None)?);
         let (client, plain): (Client, Plain) = (ours.connect()?, theirs.connect()?);
         let samples = bench.turns(
             &name,
@@ -106,9 +115,14 @@ fn healthy(bench: &mut Bench, transport: Transport, revision: Revision) -> Resul
         );
         let times = samples.each_ref().map(Samples::median);
         if callers == 1 {
-            bench.table.ratio(&format!("Healthy call, {transport}, {revision}"), times, Target::AtMost(1.1));
+            bench.table.ratio(
+                &format!("Healthy call, {transport}, {revision}"),
+                times,
+                Target::AtMost(1.1),
+            );
         } else {
-            let rates = times.map(|time| Amount::Of((callers * each) as f64 / time.as_secs_f64(), "calls/s"));
+            let rates = times
+                .map(|time| Amount::Of((callers * each) as f64 / time.as_secs_f64(), "calls/s"));
             bench.table.ratio(&format!("&emsp;{callers} at a time"), rates, Target::AtLeast(0.9));
         }
         ours.run(Contender::close(client))?;
@@ -129,9 +143,11 @@ async fn calls(client: &impl Contender, callers: usize, each: usize) -> Result<D
     Ok(start.elapsed())
 }
 
-/// One contender's own runtime and server, so that its background work never falls into the other's samples.
+/// One contender's own runtime and server, so that its background work never falls into the other's
+/// samples.
 ///
-/// An HTTP server shares the runtime's one thread. No sample then waits for another thread to be scheduled.
+/// An HTTP server shares the runtime's one thread. No sample then waits for another thread to be
+/// scheduled.
 struct Rig {
     address: Address,
     /// When the server gave a sign of its fault: a reset, or a 404.
@@ -150,10 +166,14 @@ impl Rig {
             Event::Responded(response) if response.status == 404 => _ = sign.send(Instant::now()),
             _ => {}
         };
-        let server =
-            FaultServer::builder(transport).revision(revision).faults(fault).observer(observer).build()?;
-        let listening =
-            (transport == Transport::Http).then(|| runtime.block_on(server.listen())).transpose()?;
+        let server = FaultServer::builder(transport)
+            .revision(revision)
+            .faults(fault)
+            .observer(observer)
+            .build()?;
+        let listening = (transport == Transport::Http)
+            .then(|| runtime.block_on(server.listen()))
+            .transpose()?;
         let address = Address { url: listening.as_ref().map(Listening::url), revision };
         Ok(Self { address, signs, _listening: listening, runtime })
     }
@@ -177,14 +197,18 @@ impl Rig {
             death = Some(kill(client.child()?)?);
         } else {
             let was_reset = client.call("charge", json!({})).await.is_err();
-            ensure!(was_reset == (mishap == Mishap::ConnectionReset), "the fault did not go as planned");
+            ensure!(
+                was_reset == (mishap == Mishap::ConnectionReset),
+                "the fault did not go as planned"
+            );
         }
         client.echo().await?;
         let answered = Instant::now();
         Ok(answered - self.signs.try_iter().min().or(death).context("the fault gave no sign")?)
     }
 
-    /// What an application on plain rmcp does after any fault. Closing the old connection is not counted.
+    /// What an application on plain rmcp does after any fault. Closing the old connection is not
+    /// counted.
     async fn start_afresh(&self) -> Result<Duration> {
         settle().await;
         let start = Instant::now();
@@ -219,9 +243,12 @@ async fn settle() {
     tokio::time::sleep(Duration::from_micros(1)).await;
 }
 
-/// Blocks the runtime until the child is dead, and returns that moment. Reaping is left to the client.
+/// Blocks the runtime until the child is dead, and returns that moment. Reaping is left to the
+/// client.
 fn kill(child: Pid) -> Result<Instant> {
     kill_process(child, Signal::KILL)?;
-    rustix::io::retry_on_intr(|| waitid(WaitId::Pid(child), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT))?;
+    rustix::io::retry_on_intr(|| {
+        waitid(WaitId::Pid(child), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
+    })?;
     Ok(Instant::now())
 }

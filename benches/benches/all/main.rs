@@ -1,7 +1,8 @@
-//! Every benchmark, on Linux. `cargo xtask bench` runs this, and `docs/benchmarks.md` has the method.
+//! Every benchmark, on Linux. `cargo xtask bench` runs this, and `docs/benchmarks.md` has the
+//! method.
 //!
-//! The first argument, if any, picks benchmarks by a part of their name; the others are criterion's. Without
-//! `--bench`, which `cargo bench` adds, each runs once on a small input.
+//! The first argument, if any, picks benchmarks by a part of their name; the others are
+//! criterion's. Without `--bench`, which `cargo bench` adds, each runs once on a small input.
 
 mod chart;
 mod clients;
@@ -25,7 +26,8 @@ fn main() -> Result<()> {
         return outcome;
     }
     let mut bench = Bench::from_args();
-    // These go first: once any runtime has been paused, tokio's clock is slower to read in the whole process.
+    // These go first: once any runtime has been paused, tokio's clock is slower to read in the
+    // whole process.
     latency::measure(&mut bench)?;
     pool::measure(&mut bench)?;
     simulation::measure(&mut bench)?;

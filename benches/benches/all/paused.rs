@@ -1,4 +1,5 @@
-//! The limit for any simulation: the same client and server on one paused runtime, joined by pipes in memory.
+//! The limit for any simulation: the same client and server on one paused runtime, joined by pipes
+//! in memory.
 //!
 //! There is no network, latency, history or check.
 
@@ -49,34 +50,41 @@ pub fn verify(calls: usize, sessions: usize) -> Result<()> {
 }
 
 pub fn exchange(transport: Transport, revision: Revision) -> Result<()> {
-    runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?.block_on(async {
-        let (started, sessions) = std::sync::mpsc::channel();
-        let server = FaultServer::builder(transport)
-            .revision(revision)
-            .fault(Fault::new(Trigger::default().every(Span::from_secs(CUT_EVERY_SECS)), Cut::default()))
-            .observer(move |event| {
-                _ = matches!(event, Event::SessionStarted { .. }).then(|| started.send(()))
-            })
-            .build()?;
-        let timers = server.clone();
-        tokio::spawn(async move { timers.run().await });
+    runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?.block_on(
+        async {
+            let (started, sessions) = std::sync::mpsc::channel();
+            let server = FaultServer::builder(transport)
+                .revision(revision)
+                .fault(Fault::new(
+                    Trigger::default().every(Span::from_secs(CUT_EVERY_SECS)),
+                    Cut::default(),
+                ))
+                .observer(move |event| {
+                    _ = matches!(event, Event::SessionStarted { .. }).then(|| started.send(()))
+                })
+                .build()?;
+            let timers = server.clone();
+            tokio::spawn(async move { timers.run().await });
 
-        let entry = match transport {
-            Transport::Stdio => ServerConfig::stdio("server", [""; 0]),
-            _ => ServerConfig::http(format!("http://server{}", FaultServer::PATH)),
-        };
-        let start = Instant::now();
-        let client =
-            Client::builder().environment(Arc::new(InMemory(server))).connect("bench", entry).await?;
-        let mut calls = 0;
-        for second in (0..=LENGTH_SECS).step_by(CALL_EVERY_SECS as usize) {
-            sleep_until(start + Duration::from_secs(second)).await;
-            client.echo().await?;
-            calls += 1;
-        }
-        Client::close(&client).await;
-        verify(calls, sessions.try_iter().count())
-    })
+            let entry = match transport {
+                Transport::Stdio => ServerConfig::stdio("server", [""; 0]),
+                _ => ServerConfig::http(format!("http://server{}", FaultServer::PATH)),
+            };
+            let start = Instant::now();
+            let client = Client::builder()
+                .environment(Arc::new(InMemory(server)))
+                .connect("bench", entry)
+                .await?;
+            let mut calls = 0;
+            for second in (0..=LENGTH_SECS).step_by(CALL_EVERY_SECS as usize) {
+                sleep_until(start + Duration::from_secs(second)).await;
+                client.echo().await?;
+                calls += 1;
+            }
+            Client::close(&client).await;
+            verify(calls, sessions.try_iter().count())
+        },
+    )
 }
 
 struct InMemory(FaultServer);

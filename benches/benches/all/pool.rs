@@ -36,8 +36,8 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
     let rounds = bench.rounds("pool", || {
         Ok([Job::Pool { servers }.measure()?, Job::Pool { servers: servers / 10 }.measure()?])
     })?;
-    let memory =
-        [0, 1].map(|side| Samples::from_iter(rounds.iter().map(|round| round[side].kibibytes)).median());
+    let memory = [0, 1]
+        .map(|side| Samples::from_iter(rounds.iter().map(|round| round[side].kibibytes)).median());
     let measure = "Pool of 1,000 idle servers against 100, memory";
     bench.table.ratio(measure, memory.map(Amount::Kibibytes), Target::AtMost(11.0));
     let wakeups = rounds.iter().map(|[large, _]| large.count).max().unwrap_or_default();
@@ -50,7 +50,8 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-/// Connects a pool to an HTTP server in another process. Returns how often a task wakes before the first keepalive.
+/// Connects a pool to an HTTP server in another process. Returns how often a task wakes before the
+/// first keepalive.
 pub fn idle(servers: u64) -> Result<u64> {
     runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut server = Command::new(SERVER)
@@ -62,7 +63,8 @@ pub fn idle(servers: u64) -> Result<u64> {
         let url = lines.next_line().await?.context("the server did not start")?;
 
         let (start, pool) = (Instant::now(), Pool::new(Client::builder()));
-        // One at a time, so that the peak is what idle servers hold and not what a thousand handshakes do.
+        // One at a time, so that the peak is what idle servers hold and not what a thousand
+        // handshakes do.
         for number in 0..servers {
             pool.insert(format!("server{number}"), ServerConfig::http(&url)).start().await?;
         }
@@ -71,8 +73,12 @@ pub fn idle(servers: u64) -> Result<u64> {
 
         time::pause();
         let Policy { keepalive, jitter, .. } = Policy::default();
-        let wakeups = wakeups_during(keepalive.mul_f64(1.0 - jitter) - start.elapsed() - SETTLED).await?;
-        ensure!(wakeups_during(keepalive).await? >= servers, "the count misses even the keepalives");
+        let wakeups =
+            wakeups_during(keepalive.mul_f64(1.0 - jitter) - start.elapsed() - SETTLED).await?;
+        ensure!(
+            wakeups_during(keepalive).await? >= servers,
+            "the count misses even the keepalives"
+        );
         Ok(wakeups)
     })
 }

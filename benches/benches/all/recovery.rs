@@ -1,4 +1,5 @@
-//! Recovery as a user feels it, in virtual time: how long after an outage a call succeeds, and at what cost to the server.
+//! Recovery as a user feels it, in virtual time: how long after an outage a call succeeds, and at
+//! what cost to the server.
 
 use std::{
     env, fs,
@@ -63,18 +64,22 @@ pub fn measure(bench: &Bench) -> Result<Vec<Series>> {
         return Ok(Vec::new());
     }
     println!("recovery");
-    let (outages, seeds) = if bench.is_measuring() { (&OUTAGES[..], SEEDS) } else { (&OUTAGES[..2], 1) };
+    let (outages, seeds) =
+        if bench.is_measuring() { (&OUTAGES[..], SEEDS) } else { (&OUTAGES[..2], 1) };
     let mut all = Vec::new();
     for (name, mode, caller) in [
         ("Default policy", Mode::Skip, Caller::Steady),
         ("Default policy, no calls meanwhile", Mode::Skip, Caller::Returning),
         ("Fixed 300 s park", Mode::FixedPark, Caller::Steady),
     ] {
-        let outcomes = outages.iter().map(|&(_, outage_ms)| simulated(outage_ms, caller, mode, seeds));
+        let outcomes =
+            outages.iter().map(|&(_, outage_ms)| simulated(outage_ms, caller, mode, seeds));
         all.push(Series { name: name.to_owned(), outcomes: outcomes.collect::<Result<_>>()? });
     }
-    // `cargo xtask bench` names the binary, and each Python environment that holds a release of hermes-agent.
-    if let (Some(binary), Some(environments)) = (env::var_os("BENCH_MCP_CHAOS"), env::var_os("BENCH_HERMES"))
+    // `cargo xtask bench` names the binary, and each Python environment that holds a release of
+    // hermes-agent.
+    if let (Some(binary), Some(environments)) =
+        (env::var_os("BENCH_MCP_CHAOS"), env::var_os("BENCH_HERMES"))
     {
         for environment in env::split_paths(&environments) {
             all.push(hermes(Path::new(&binary), &environment)?);
@@ -111,7 +116,10 @@ fn outcome(run: &Record, outage_ms: u64) -> Result<Outcome> {
         "no call worked at first"
     );
     let back = Duration::from_millis(START_MS + outage_ms);
-    Ok(Outcome { lag: run.successes().find_map(|at| at.checked_sub(back)), attempts: run.refusals() })
+    Ok(Outcome {
+        lag: run.successes().find_map(|at| at.checked_sub(back)),
+        attempts: run.refusals(),
+    })
 }
 
 /// The median lag and the median attempts.
@@ -119,8 +127,11 @@ fn simulated(outage_ms: u64, caller: Caller, mode: Mode, seeds: u64) -> Result<O
     let trial = Trial::parse(&scenario(outage_ms, caller), Transport::Http, REVISION)?;
     let runs = (1..=seeds).map(|seed| outcome(&trial.seeded(seed).run(mode), outage_ms));
     let runs = runs.collect::<Result<Vec<_>>>()?;
-    let lags =
-        runs.iter().map(|run| run.lag).collect::<Option<Samples>>().context("a seed never recovered")?;
+    let lags = runs
+        .iter()
+        .map(|run| run.lag)
+        .collect::<Option<Samples>>()
+        .context("a seed never recovered")?;
     Ok(Outcome {
         lag: Some(lags.median()),
         attempts: Samples::from_iter(runs.iter().map(|run| run.attempts)).median(),
@@ -138,7 +149,8 @@ fn hermes(binary: &Path, environment: &Path) -> Result<Series> {
         fs::write(folder.path().join(&file), scenario(outage_ms, Caller::Steady))?;
         command.arg(file);
     }
-    // A run that fails may be stopped early, and is repeated. Only a breach of the specification should do that here.
+    // A run that fails may be stopped early, and is repeated. Only a breach of the specification
+    // should do that here.
     command.args([
         "--client=hermes",
         "--transport=http",
@@ -153,8 +165,10 @@ fn hermes(binary: &Path, environment: &Path) -> Result<Series> {
     let history = |outage_ms| -> PathBuf {
         folder.path().join(format!("histories/{outage_ms}.http.{REVISION}.1.jsonl"))
     };
-    let runs = OUTAGES.iter().map(|&(_, ms)| Record::read(&history(ms))).collect::<Result<Vec<_>, _>>()?;
-    let outcomes = runs.iter().zip(OUTAGES).map(|(run, (_, ms))| outcome(run, ms)).collect::<Result<_>>()?;
+    let runs =
+        OUTAGES.iter().map(|&(_, ms)| Record::read(&history(ms))).collect::<Result<Vec<_>, _>>()?;
+    let outcomes =
+        runs.iter().zip(OUTAGES).map(|(run, (_, ms))| outcome(run, ms)).collect::<Result<_>>()?;
     Ok(Series { name: format!("hermes-agent {}", runs[0].client_version()), outcomes })
 }
 
@@ -166,7 +180,10 @@ pub fn table(all: &[Series]) -> String {
             Some(lag) => format!("{} ({attempts})", Amount::Time(*lag)),
             None => format!("never ({attempts})"),
         };
-        table += &format!("| {name} | {} |\n", outcomes.iter().map(cell).collect::<Vec<_>>().join(" | "));
+        table += &format!(
+            "| {name} | {} |\n",
+            outcomes.iter().map(cell).collect::<Vec<_>>().join(" | ")
+        );
     }
     table
 }

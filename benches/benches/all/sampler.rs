@@ -1,4 +1,5 @@
-//! Samples a subject and its baseline in turns, so that whatever else the machine does slows both alike.
+//! Samples a subject and its baseline in turns, so that whatever else the machine does slows both
+//! alike.
 
 use std::{env, time::Duration};
 
@@ -43,7 +44,8 @@ impl Bench {
         name.contains(&self.filter)
     }
 
-    /// Lets criterion decide how many turns to take. It reports on the subject, and compares it with its last run.
+    /// Lets criterion decide how many turns to take. It reports on the subject, and compares it
+    /// with its last run.
     pub fn turns(
         &mut self,
         name: &str,
@@ -94,7 +96,8 @@ impl<T: Copy> Samples<T> {
     }
 }
 
-/// The processor time that all threads spend while `work` runs. Unlike real time, it leaves out other programs.
+/// The processor time that all threads spend while `work` runs. Unlike real time, it leaves out
+/// other programs.
 pub fn cpu_time<T>(work: impl FnOnce() -> Result<T>) -> Result<(Duration, T)> {
     let now = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
     let before = now()?;

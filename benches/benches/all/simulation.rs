@@ -35,8 +35,9 @@ fn idle_days(bench: &mut Bench) -> Result<()> {
     }
     let idle = |calm| trial(&format!("check = 'contained'\ncalm = '{calm}'"), Transport::Http);
     let (long, short) = (idle("63h")?, idle("1s")?);
-    let hourly =
-        |trial, mode| timed(trial, mode).map(|(cpu, run)| cpu.div_f64(run.length().as_secs_f64() / 3600.0));
+    let hourly = |trial, mode| {
+        timed(trial, mode).map(|(cpu, run)| cpu.div_f64(run.length().as_secs_f64() / 3600.0))
+    };
     let samples = bench.turns(name, || hourly(&long, Mode::Skip), || hourly(&short, Mode::Tick));
     let speeds = samples.map(|cpu| Amount::Of(3600.0 / cpu.median().as_secs_f64(), "s/s"));
     bench.table.ratio(
@@ -53,7 +54,8 @@ fn skipping(bench: &mut Bench) -> Result<()> {
         return Ok(());
     }
     let scenario = if bench.is_measuring() { "parked-self-probe" } else { "healthy-control" };
-    let trial = Trial::corpus()?.into_iter().find(|trial| trial.is(scenario, Transport::Http, REVISION));
+    let trial =
+        Trial::corpus()?.into_iter().find(|trial| trial.is(scenario, Transport::Http, REVISION));
     let trial = trial.with_context(|| format!("the corpus has no {scenario}"))?;
     let rounds = bench.rounds(name, || {
         let ((skipping, skipped), (ticking, ticked)) =
@@ -76,7 +78,8 @@ fn ten_minutes(bench: &mut Bench, transport: Transport) -> Result<()> {
         let (cpu, run) = timed(&trial, Mode::Skip)?;
         paused::verify(run.successes().count(), run.sessions()).map(|()| cpu)
     };
-    let samples = bench.turns(&name, simulated, || Ok(cpu_time(|| paused::exchange(transport, REVISION))?.0));
+    let samples =
+        bench.turns(&name, simulated, || Ok(cpu_time(|| paused::exchange(transport, REVISION))?.0));
     let measure = format!("Ten minutes with five reconnects against a paused runtime, {transport}");
     bench.table.ratio(&measure, samples.each_ref().map(Samples::median), Target::AtMost(4.0));
     Ok(())
@@ -92,8 +95,13 @@ fn scaling(bench: &mut Bench) -> Result<()> {
         Ok([Job::Simulation { hours }.measure()?, Job::Simulation { hours: hours / 10 }.measure()?])
     })?;
     let times: Vec<_> = rounds.iter().map(|round| round.each_ref().map(|run| run.cpu)).collect();
-    let sizes: Vec<_> = rounds.iter().map(|round| round.each_ref().map(|run| run.kibibytes)).collect();
-    bench.table.ratio("630 hours of flapping against 63, time", medians(&times), Target::AtMost(11.0));
+    let sizes: Vec<_> =
+        rounds.iter().map(|round| round.each_ref().map(|run| run.kibibytes)).collect();
+    bench.table.ratio(
+        "630 hours of flapping against 63, time",
+        medians(&times),
+        Target::AtMost(11.0),
+    );
     bench.table.ratio("&emsp;memory", medians(&sizes).map(Amount::Kibibytes), Target::AtMost(11.0));
     Ok(())
 }
@@ -101,7 +109,8 @@ fn scaling(bench: &mut Bench) -> Result<()> {
 /// Simulates a server that drops each session after its handshake. Returns how many there were.
 pub fn flap(hours: u64) -> Result<u64> {
     let fault = "{ when = { method = 'tools/list', phase = 'sent' }, do.cut = {} }";
-    let trial = trial(&format!("check = 'paced'\ncalm = '{hours}h'\nfault = [{fault}]"), Transport::Stdio)?;
+    let trial =
+        trial(&format!("check = 'paced'\ncalm = '{hours}h'\nfault = [{fault}]"), Transport::Stdio)?;
     Ok(timed(&trial, Mode::Skip)?.1.sessions() as u64)
 }
 
@@ -113,7 +122,12 @@ fn corpus(bench: &mut Bench) -> Result<()> {
     let most = if bench.is_measuring() { usize::MAX } else { 3 };
     let rounds = bench.rounds(name, || {
         cpu_time(|| {
-            Ok(Trial::corpus()?.iter().take(most).map(|trial| trial.run(Mode::Skip)).map(drop).count())
+            Ok(Trial::corpus()?
+                .iter()
+                .take(most)
+                .map(|trial| trial.run(Mode::Skip))
+                .map(drop)
+                .count())
         })
     })?;
     let measure = format!("Whole corpus, {} runs, one core", rounds[0].1);

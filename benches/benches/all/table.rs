@@ -68,12 +68,24 @@ pub struct Table {
 
 impl Table {
     /// Adds a row whose target is for the ratio of `subject` to `baseline`.
-    pub fn ratio<A: Into<Amount>>(&mut self, measure: &str, [subject, baseline]: [A; 2], target: Target) {
+    pub fn ratio<A: Into<Amount>>(
+        &mut self,
+        measure: &str,
+        [subject, baseline]: [A; 2],
+        target: Target,
+    ) {
         let (subject, baseline) = (subject.into(), baseline.into());
         let ratio = subject.value() / baseline.value();
         let [goal, outcome] = judge(ratio, target, "x");
         let ratio = format!("{}x", rounded(ratio));
-        self.rows.push([measure.to_owned(), subject.to_string(), baseline.to_string(), ratio, goal, outcome]);
+        self.rows.push([
+            measure.to_owned(),
+            subject.to_string(),
+            baseline.to_string(),
+            ratio,
+            goal,
+            outcome,
+        ]);
     }
 
     /// Adds a row that has no baseline. `unit` is the target's.

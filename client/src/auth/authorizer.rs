@@ -21,7 +21,8 @@ use crate::{
     context::{Context, lock},
 };
 
-/// Supplies one server's bearer token. Keep it across reconnects: dropping the last clone ends a renewal under way.
+/// Supplies one server's bearer token. Keep it across reconnects: dropping the last clone ends a
+/// renewal under way.
 #[derive(Clone)]
 pub(crate) struct Authorizer(Arc<Shared>);
 
@@ -30,8 +31,8 @@ pub(super) struct Shared {
     renewal: Mutex<Renewal>,
 }
 
-/// The one refresh or login under way. It has a task, because a refresh token that was spent by a request whose
-/// answer nobody reads is lost.
+/// The one refresh or login under way. It has a task, because a refresh token that was spent by a
+/// request whose answer nobody reads is lost.
 #[derive(Default)]
 struct Renewal {
     task: JoinSet<()>,
@@ -40,7 +41,11 @@ struct Renewal {
 
 impl Authorizer {
     /// `None` if OAuth is not for this endpoint.
-    pub fn for_endpoint(endpoint: &HttpEndpoint, oauth: Option<&OAuth>, context: &Context) -> Option<Self> {
+    pub fn for_endpoint(
+        endpoint: &HttpEndpoint,
+        oauth: Option<&OAuth>,
+        context: &Context,
+    ) -> Option<Self> {
         let oauth = oauth.filter(|_| !endpoint.headers.contains_key(header::AUTHORIZATION))?;
         let config = endpoint.oauth.clone().unwrap_or_default();
         let mut in_use = lock(&oauth.in_use);
@@ -66,12 +71,14 @@ impl Authorizer {
     /// The `Authorization` value for the next request, if there is a token.
     pub async fn bearer(&self) -> Result<Option<HeaderValue>, AuthError> {
         let tokens = &self.0.tokens;
-        let upkeep = if tokens.state().needs_upkeep() { self.renew(Need::Upkeep).await.1 } else { Ok(()) };
+        let upkeep =
+            if tokens.state().needs_upkeep() { self.renew(Need::Upkeep).await.1 } else { Ok(()) };
         // Whether an old token still serves is for the server to say.
         tokens.state().bearer.clone().map_or(upkeep.map(|()| None), |bearer| Ok(Some(bearer)))
     }
 
-    /// Reports a 401 or 403 to a request that carried `sent`. `Ok` means: send it again, with a new [`bearer`](Self::bearer).
+    /// Reports a 401 or 403 to a request that carried `sent`. `Ok` means: send it again, with a new
+    /// [`bearer`](Self::bearer).
     ///
     /// Only if `interactive` may a person be asked to log in.
     pub async fn rejected(
@@ -82,8 +89,10 @@ impl Authorizer {
         interactive: bool,
     ) -> Outcome {
         let tokens = &self.0.tokens;
-        let challenges =
-            headers.get_all(header::WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
+        let challenges = headers
+            .get_all(header::WWW_AUTHENTICATE)
+            .iter()
+            .filter_map(|value| value.to_str().ok());
         let challenge = challenges.collect::<Vec<_>>().join(", ");
         // rmcp would log the server's URL, which may hold a key.
         let parse = || WWWAuthenticateParams::parse(&challenge, &tokens.setup.server);
@@ -94,7 +103,9 @@ impl Authorizer {
         tokens.state().refused();
         while tokens.state().bearer.as_ref() == sent {
             let need = if parameters.is_insufficient_scope() {
-                tokens.state().may_step_up(parameters.scope.as_deref().unwrap_or_default(), interactive)?;
+                tokens
+                    .state()
+                    .may_step_up(parameters.scope.as_deref().unwrap_or_default(), interactive)?;
                 Need::MoreScope
             } else {
                 Need::Refused { interactive }
@@ -115,7 +126,8 @@ impl Authorizer {
         self.0.tokens.state().accepted();
     }
 
-    /// Reports that the server turned an opening request down, which it may do before it looks at the token.
+    /// Reports that the server turned an opening request down, which it may do before it looks at
+    /// the token.
     pub fn perhaps_accepted(&self) {
         self.0.tokens.state().perhaps_accepted();
     }
@@ -141,11 +153,15 @@ impl Authorizer {
         let tokens = self.0.tokens.clone();
         let (done, outcome) = futures::channel::oneshot::channel();
         renewal.task = JoinSet::new();
-        renewal.task.spawn(async move { drop(done.send(tokens.renew(need).await)) }.in_current_span());
+        renewal
+            .task
+            .spawn(async move { drop(done.send(tokens.renew(need).await)) }.in_current_span());
         let lost = |_| Err(AuthError::Unavailable("the token store panicked".into()));
         renewal
             .outcome
-            .insert(outcome.map(move |outcome| (need, outcome.unwrap_or_else(lost))).boxed().shared())
+            .insert(
+                outcome.map(move |outcome| (need, outcome.unwrap_or_else(lost))).boxed().shared(),
+            )
             .clone()
     }
 }

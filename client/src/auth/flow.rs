@@ -1,13 +1,15 @@
 //! The OAuth exchanges themselves, which rmcp speaks: discovery, then a refresh or a login.
 //!
-//! rmcp gets a scratch store, so that neither its wall clock nor its clean-ups touch the real credentials.
+//! rmcp gets a scratch store, so that neither its wall clock nor its clean-ups touch the real
+//! credentials.
 
 use std::{sync::Arc, time::Duration};
 
 use oauth2::{AccessToken, RefreshToken, TokenResponse, basic::BasicTokenType};
 use rmcp::transport::auth::{
     AuthError as RmcpError, AuthorizationCallback, AuthorizationManager, AuthorizationMetadata,
-    CredentialStore, InMemoryCredentialStore, OAuthClientConfig, OAuthTokenResponse, StoredCredentials,
+    CredentialStore, InMemoryCredentialStore, OAuthClientConfig, OAuthTokenResponse,
+    StoredCredentials,
 };
 use tokio::time::Instant;
 use tracing::{Dispatch, instrument::WithSubscriber};
@@ -56,19 +58,27 @@ impl<'a> Flow<'a> {
         challenge: Option<&str>,
         held: Option<&'a Credentials>,
     ) -> Result<Self, AuthError> {
-        let manager =
-            AuthorizationManager::new_with_oauth_http_client(setup.server.clone(), transport.clone())
-                .await
-                .map_err(|_| AuthError::Denied("OAuth cannot use the server's URL".into()))?;
-        let mut flow = Self { setup, held, transport, manager, metadata: AuthorizationMetadata::default() };
+        let manager = AuthorizationManager::new_with_oauth_http_client(
+            setup.server.clone(),
+            transport.clone(),
+        )
+        .await
+        .map_err(|_| AuthError::Denied("OAuth cannot use the server's URL".into()))?;
+        let mut flow =
+            Self { setup, held, transport, manager, metadata: AuthorizationMetadata::default() };
         // rmcp would log the server's URL, which may hold a key.
-        let found =
-            flow.manager.resolve_metadata_from_challenge(challenge).with_subscriber(Dispatch::none()).await;
+        let found = flow
+            .manager
+            .resolve_metadata_from_challenge(challenge)
+            .with_subscriber(Dispatch::none())
+            .await;
         let found = found.map_err(|error| flow.explain("OAuth discovery", &error))?;
         flow.manager.set_metadata(found.metadata.clone());
         flow.metadata = found.metadata;
         if !found.source.is_discovered() && flow.issuer_changed() {
-            return Err(AuthError::Unavailable("the server's OAuth metadata has gone missing".into()));
+            return Err(AuthError::Unavailable(
+                "the server's OAuth metadata has gone missing".into(),
+            ));
         }
         Ok(flow)
     }
@@ -77,8 +87,11 @@ impl<'a> Flow<'a> {
     pub async fn refresh(&mut self) -> Result<Option<Grant>, AuthError> {
         let Some(held) = self.held.filter(|_| !self.issuer_changed()) else { return Ok(None) };
         let client = self.known_client(held, self.setup.server.as_str());
-        let mut tokens =
-            OAuthTokenResponse::new(AccessToken::new(String::new()), BasicTokenType::Bearer, <_>::default());
+        let mut tokens = OAuthTokenResponse::new(
+            AccessToken::new(String::new()),
+            BasicTokenType::Bearer,
+            <_>::default(),
+        );
         tokens.set_refresh_token(held.refresh_token.clone().map(RefreshToken::new));
         let stored = StoredCredentials::new(held.client_id.clone(), Some(tokens), Vec::new(), None)
             .with_issuer(Some(self.issuer().to_owned()));
@@ -91,7 +104,9 @@ impl<'a> Flow<'a> {
         };
         match refreshed.await {
             Ok(tokens) => Ok(Some(self.grant(client, held.scopes.clone(), &tokens))),
-            Err(RmcpError::TokenRefreshRejected(_)) if self.transport.last().outage.is_none() => Ok(None),
+            Err(RmcpError::TokenRefreshRejected(_)) if self.transport.last().outage.is_none() => {
+                Ok(None)
+            }
             Err(error) => Err(self.explain("the token refresh", &error)),
         }
     }
@@ -154,17 +169,23 @@ impl<'a> Flow<'a> {
             client.client_secret.clone_from(&config.client_secret);
             return Ok(client);
         }
-        let takes_urls = self.metadata.additional_fields.get("client_id_metadata_document_supported");
-        if let Some(url) = config.client_metadata_url.as_ref().filter(|_| takes_urls == Some(&true.into())) {
+        let takes_urls =
+            self.metadata.additional_fields.get("client_id_metadata_document_supported");
+        if let Some(url) =
+            config.client_metadata_url.as_ref().filter(|_| takes_urls == Some(&true.into()))
+        {
             return Ok(OAuthClientConfig::new(url, redirect));
         }
-        // A server that has forgotten our tokens may have forgotten the registration too, and could tell only the browser.
+        // A server that has forgotten our tokens may have forgotten the registration too, and could
+        // tell only the browser.
         let can_register = self.metadata.registration_endpoint.is_some();
         match self.held.filter(|_| !self.issuer_changed()) {
             Some(held) if step_up || !can_register => Ok(self.known_client(held, redirect)),
             _ if can_register => {
-                let registered =
-                    self.manager.register_client(&self.setup.oauth.client_name, redirect, scopes).await;
+                let registered = self
+                    .manager
+                    .register_client(&self.setup.oauth.client_name, redirect, scopes)
+                    .await;
                 registered.map_err(|error| self.explain("the client's registration", &error))
             }
             _ => Err(AuthError::Denied(
@@ -175,16 +196,23 @@ impl<'a> Flow<'a> {
 
     fn known_client(&self, held: &Credentials, redirect: &str) -> OAuthClientConfig {
         let config = &self.setup.config;
-        let configured =
-            config.client_secret.clone().filter(|_| config.client_id.as_ref() == Some(&held.client_id));
+        let configured = config
+            .client_secret
+            .clone()
+            .filter(|_| config.client_id.as_ref() == Some(&held.client_id));
         let mut client = OAuthClientConfig::new(&held.client_id, redirect);
         client.client_secret = configured.or_else(|| held.client_secret.clone());
         client
     }
 
-    async fn visit(&self, hook: &dyn Login, page: &str) -> Result<AuthorizationCallback, AuthError> {
-        let failed =
-            |why: &str| AuthError::LoginNeeded(format!("the login did not finish ({})", self.tidy(why)));
+    async fn visit(
+        &self,
+        hook: &dyn Login,
+        page: &str,
+    ) -> Result<AuthorizationCallback, AuthError> {
+        let failed = |why: &str| {
+            AuthError::LoginNeeded(format!("the login did not finish ({})", self.tidy(why)))
+        };
         // Hooks hand the URL to the desktop, which would run whatever another scheme names.
         if !(page.starts_with("https://")
             || page.starts_with("http://") && self.setup.server.scheme() == "http")
@@ -198,17 +226,24 @@ impl<'a> Flow<'a> {
         };
         AuthorizationCallback::from_redirect_url(&back).map_err(|_| {
             let url = Url::parse(&back).ok();
-            let refusal = url.as_ref().and_then(|url| url.query_pairs().find(|(key, _)| key == "error"));
+            let refusal =
+                url.as_ref().and_then(|url| url.query_pairs().find(|(key, _)| key == "error"));
             failed(refusal.as_ref().map_or("no code came back", |(_, why)| why))
         })
     }
 
-    fn grant(&self, client: OAuthClientConfig, scopes: Vec<String>, tokens: &OAuthTokenResponse) -> Grant {
-        let mut credentials =
-            Credentials::new(client.client_id, tokens.access_token().secret()).issuer(self.issuer());
+    fn grant(
+        &self,
+        client: OAuthClientConfig,
+        scopes: Vec<String>,
+        tokens: &OAuthTokenResponse,
+    ) -> Grant {
+        let mut credentials = Credentials::new(client.client_id, tokens.access_token().secret())
+            .issuer(self.issuer());
         // A secret from the entry stays in the entry.
-        credentials.client_secret =
-            client.client_secret.filter(|secret| Some(secret) != self.setup.config.client_secret.as_ref());
+        credentials.client_secret = client
+            .client_secret
+            .filter(|secret| Some(secret) != self.setup.config.client_secret.as_ref());
         credentials.refresh_token = tokens.refresh_token().map(|token| token.secret().clone());
         credentials.scopes = scopes;
         Grant { credentials, lifetime: tokens.expires_in() }
@@ -220,7 +255,8 @@ impl<'a> Flow<'a> {
 
     fn issuer_changed(&self) -> bool {
         let held = self.held.and_then(|held| held.issuer.as_deref());
-        // Tokens that were fetched while the metadata was missing are bound to the endpoint that gave them.
+        // Tokens that were fetched while the metadata was missing are bound to the endpoint that
+        // gave them.
         held.is_some_and(|held| {
             held.trim_end_matches('/') != self.issuer().trim_end_matches('/')
                 && held != self.metadata.token_endpoint
@@ -245,10 +281,14 @@ impl<'a> Flow<'a> {
         AuthError::Denied(format!("{step} failed: {cause}"))
     }
 
-    /// Another party's words, made fit for a log: short, on one line, and without the secrets that they may echo.
+    /// Another party's words, made fit for a log: short, on one line, and without the secrets that
+    /// they may echo.
     fn tidy(&self, text: &str) -> String {
-        let secrets =
-            self.held.into_iter().flat_map(Credentials::secrets).chain(&self.setup.config.client_secret);
+        let secrets = self
+            .held
+            .into_iter()
+            .flat_map(Credentials::secrets)
+            .chain(&self.setup.config.client_secret);
         let text = secrets
             .filter(|secret| !secret.is_empty())
             .fold(text.to_owned(), |text, secret| text.replace(secret, "***"));

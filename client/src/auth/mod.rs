@@ -1,10 +1,11 @@
 //! OAuth for HTTP servers.
 //!
-//! Give a client an [`OAuth`], and it answers a 401 by refreshing its token or, if a person is there, by a login.
-//! An entry that sets its own `Authorization` header is left alone.
+//! Give a client an [`OAuth`], and it answers a 401 by refreshing its token or, if a person is
+//! there, by a login. An entry that sets its own `Authorization` header is left alone.
 //!
-//! However many calls are waiting, there is one refresh or login at a time, and it goes on if they give up.
-//! The client only ever replaces stored credentials with newer ones: no failure removes them.
+//! However many calls are waiting, there is one refresh or login at a time, and it goes on if they
+//! give up. The client only ever replaces stored credentials with newer ones: no failure removes
+//! them.
 
 mod authorizer;
 mod flow;
@@ -22,7 +23,8 @@ pub(crate) use authorizer::Authorizer;
 use futures::future::BoxFuture;
 pub use store::{Credentials, MemoryStore, TokenStore};
 
-/// Where tokens are kept and how a person logs in. Clients that are given clones of one value share their tokens.
+/// Where tokens are kept and how a person logs in. Clients that are given clones of one value share
+/// their tokens.
 ///
 /// By default tokens are kept in memory, and nobody can log in.
 #[derive(Clone)]
@@ -71,15 +73,20 @@ impl fmt::Debug for OAuth {
     }
 }
 
-/// Takes a person through a login, usually in a browser. A parked client's self-probe never calls it.
+/// Takes a person through a login, usually in a browser. A parked client's self-probe never calls
+/// it.
 pub trait Login: Send + Sync + 'static {
     /// Where the authorization server sends the browser afterwards.
     fn redirect_uri(&self) -> String;
 
-    /// Shows the page at `url` for the MCP server at `server`, and resolves with the whole URL that the browser was
-    /// sent back to, or with the reason why not. The future is dropped after the policy's
-    /// `login_timeout`.
-    fn authorize<'a>(&'a self, server: &'a str, url: &'a str) -> BoxFuture<'a, Result<String, String>>;
+    /// Shows the page at `url` for the MCP server at `server`, and resolves with the whole URL that
+    /// the browser was sent back to, or with the reason why not. The future is dropped after the
+    /// policy's `login_timeout`.
+    fn authorize<'a>(
+        &'a self,
+        server: &'a str,
+        url: &'a str,
+    ) -> BoxFuture<'a, Result<String, String>>;
 }
 
 /// Why there is no token to try.
@@ -88,7 +95,9 @@ pub(crate) enum AuthError {
     /// The authorization server or the store is out of order. The credentials may still be good.
     #[error("cannot authorize just now: {0}")]
     Unavailable(String),
-    #[error("{0}: log in by reconnecting with a login hook set, or put new credentials in the token store")]
+    #[error(
+        "{0}: log in by reconnecting with a login hook set, or put new credentials in the token store"
+    )]
     LoginNeeded(String),
     #[error("{0}")]
     Denied(String),

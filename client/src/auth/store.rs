@@ -18,13 +18,20 @@ pub trait TokenStore: Send + Sync + 'static {
     /// The credentials for `server`, if there are any.
     fn load<'a>(&'a self, server: &'a str) -> BoxFuture<'a, io::Result<Option<Credentials>>>;
 
-    /// Replaces the credentials for `server`. If this fails, the client logs it and goes on with the new ones.
-    fn save<'a>(&'a self, server: &'a str, credentials: &'a Credentials) -> BoxFuture<'a, io::Result<()>>;
+    /// Replaces the credentials for `server`. If this fails, the client logs it and goes on with
+    /// the new ones.
+    fn save<'a>(
+        &'a self,
+        server: &'a str,
+        credentials: &'a Credentials,
+    ) -> BoxFuture<'a, io::Result<()>>;
 }
 
-/// A client's identity and tokens for one server. `Debug` leaves out the secrets, and `Serialize` does not.
+/// A client's identity and tokens for one server. `Debug` leaves out the secrets, and `Serialize`
+/// does not.
 ///
-/// There is no expiry time: a loaded token is used until the server refuses it, which no wrong clock can upset.
+/// There is no expiry time: a loaded token is used until the server refuses it, which no wrong
+/// clock can upset.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credentials {
     format: Format,
@@ -71,8 +78,8 @@ impl Credentials {
         Self { client_secret: Some(secret.into()), ..self }
     }
 
-    /// Names the authorization server that issued them. Otherwise it is taken to be the one that the server names
-    /// at the first refresh.
+    /// Names the authorization server that issued them. Otherwise it is taken to be the one that
+    /// the server names at the first refresh.
     #[must_use]
     pub fn issuer(self, issuer: impl Into<String>) -> Self {
         Self { issuer: Some(issuer.into()), ..self }
@@ -111,7 +118,11 @@ impl TokenStore for MemoryStore {
         Box::pin(async move { Ok(lock(&self.0).get(server).cloned()) })
     }
 
-    fn save<'a>(&'a self, server: &'a str, credentials: &'a Credentials) -> BoxFuture<'a, io::Result<()>> {
+    fn save<'a>(
+        &'a self,
+        server: &'a str,
+        credentials: &'a Credentials,
+    ) -> BoxFuture<'a, io::Result<()>> {
         self.insert(server, credentials.clone());
         Box::pin(async { Ok(()) })
     }

@@ -58,7 +58,8 @@ pub(super) struct State {
     stored: Option<Option<Credentials>>,
     /// The server's latest `WWW-Authenticate`, where discovery starts.
     pub challenge: Option<String>,
-    /// Tokens fetched because of a refusal since the server last took one, and whether one came from a login.
+    /// Tokens fetched because of a refusal since the server last took one, and whether one came
+    /// from a login.
     fruitless: u32,
     fruitless_login: bool,
     fetched_at: Option<Instant>,
@@ -101,14 +102,17 @@ impl Tokens {
             Need::Refused { interactive } => match self.replace_refused(interactive).await {
                 Ok(grant) => grant,
                 // Another process may have spent the refresh token first.
-                Err(_) if self.adopt_stored().await == Ok(true) => return self.state().may_try_adopted(),
+                Err(_) if self.adopt_stored().await == Ok(true) => {
+                    return self.state().may_try_adopted();
+                }
                 Err(error) => return Err(error),
             },
             Need::MoreScope => {
                 self.state().may_fetch()?;
                 let hook = self.setup.oauth.login.as_deref();
-                let hook =
-                    hook.ok_or_else(|| AuthError::LoginNeeded("the token has too little scope".into()))?;
+                let hook = hook.ok_or_else(|| {
+                    AuthError::LoginNeeded("the token has too little scope".into())
+                })?;
                 self.login(hook, true).await?
             }
         };
@@ -120,7 +124,12 @@ impl Tokens {
 
     async fn replace_refused(&self, interactive: bool) -> Result<Grant, AuthError> {
         self.state().may_fetch()?;
-        let hook = self.setup.oauth.login.as_deref().filter(|_| interactive && !self.state().fruitless_login);
+        let hook = self
+            .setup
+            .oauth
+            .login
+            .as_deref()
+            .filter(|_| interactive && !self.state().fruitless_login);
         let last_chance = self.state().fruitless + 1 >= MAX_FRUITLESS;
         match hook {
             Some(hook) if last_chance => self.login(hook, false).await,
@@ -138,7 +147,8 @@ impl Tokens {
         let refreshed = async {
             // Discovery worked when these tokens were issued, and a login would need it too.
             let flow =
-                Flow::discover(&self.setup, transport.clone(), challenge.as_deref(), Some(&held)).await;
+                Flow::discover(&self.setup, transport.clone(), challenge.as_deref(), Some(&held))
+                    .await;
             let mut flow = flow.map_err(|error| match error {
                 AuthError::Denied(why) => AuthError::Unavailable(why),
                 error => error,
@@ -168,7 +178,11 @@ impl Tokens {
     async fn login(&self, hook: &dyn Login, step_up: bool) -> Result<Grant, AuthError> {
         let (held, challenge) = {
             let state = self.state();
-            state.setback.iter().filter(|it| it.error.is_transient()).try_for_each(Setback::is_over)?;
+            state
+                .setback
+                .iter()
+                .filter(|it| it.error.is_transient())
+                .try_for_each(Setback::is_over)?;
             (state.held.clone(), state.challenge.clone())
         };
         let transport = self.setup.transport();
@@ -177,7 +191,9 @@ impl Tokens {
                 state.set_back(error.clone(), Some(wait));
             }
         };
-        let flow = Flow::discover(&self.setup, transport.clone(), challenge.as_deref(), held.as_ref()).await;
+        let flow =
+            Flow::discover(&self.setup, transport.clone(), challenge.as_deref(), held.as_ref())
+                .await;
         let mut flow = flow.inspect_err(|error| set_back(&mut self.state(), error))?;
         self.state().logging_in = true;
         let grant = AssertUnwindSafe(flow.login(hook, step_up)).catch_unwind().await;
@@ -189,7 +205,8 @@ impl Tokens {
         Ok(grant)
     }
 
-    /// Takes over credentials that somebody else has put in the store, and says whether there were any.
+    /// Takes over credentials that somebody else has put in the store, and says whether there were
+    /// any.
     async fn adopt_stored(&self) -> Result<bool, AuthError> {
         let loaded = self.setup.oauth.store.load(self.setup.server.as_str()).await;
         let mut state = self.state();
@@ -197,7 +214,9 @@ impl Tokens {
             Ok(loaded) => loaded,
             Err(_) if state.held.is_some() => return Ok(false),
             Err(error) => {
-                return Err(AuthError::Unavailable(format!("the token store cannot be read: {error}")));
+                return Err(AuthError::Unavailable(format!(
+                    "the token store cannot be read: {error}"
+                )));
             }
         };
         if state.stored.replace(loaded.clone()).as_ref() == Some(&loaded) {
@@ -242,30 +261,35 @@ impl State {
     }
 
     fn hold(&mut self, Grant { credentials, lifetime }: Grant) -> Outcome {
-        let mut bearer =
-            HeaderValue::try_from(format!("Bearer {}", credentials.access_token)).map_err(|_| {
-                AuthError::Denied("the access token has a character that HTTP does not allow".into())
+        let mut bearer = HeaderValue::try_from(format!("Bearer {}", credentials.access_token))
+            .map_err(|_| {
+                AuthError::Denied(
+                    "the access token has a character that HTTP does not allow".into(),
+                )
             })?;
         bearer.set_sensitive(true);
         self.bearer = Some(bearer);
         // Some servers write 0 for a token that never expires.
-        let lifetime = lifetime.filter(|lifetime| !lifetime.is_zero() && credentials.refresh_token.is_some());
-        self.refresh_at =
-            lifetime.and_then(|life| Instant::now().checked_add(life - (life / 10).min(EXPIRY_MARGIN_MAX)));
+        let lifetime =
+            lifetime.filter(|lifetime| !lifetime.is_zero() && credentials.refresh_token.is_some());
+        self.refresh_at = lifetime
+            .and_then(|life| Instant::now().checked_add(life - (life / 10).min(EXPIRY_MARGIN_MAX)));
         self.held = Some(credentials);
         self.setback = None;
         Ok(())
     }
 
     fn may_fetch(&self) -> Outcome {
-        if self.fruitless >= MAX_FRUITLESS && self.fetched_at.is_some_and(|at| at.elapsed() < FRUITLESS_PAUSE)
+        if self.fruitless >= MAX_FRUITLESS
+            && self.fetched_at.is_some_and(|at| at.elapsed() < FRUITLESS_PAUSE)
         {
             return Err(AuthError::Denied("the server refuses even newly issued tokens".into()));
         }
         Ok(())
     }
 
-    /// New credentials get a try even when we have stopped fetching, but a store that never runs out of them does not.
+    /// New credentials get a try even when we have stopped fetching, but a store that never runs
+    /// out of them does not.
     fn may_try_adopted(&mut self) -> Outcome {
         self.fruitless += 1;
         if self.fruitless > 2 * MAX_FRUITLESS {
@@ -285,18 +309,25 @@ impl State {
     }
 
     pub fn may_step_up(&self, wanted: &str, interactive: bool) -> Outcome {
-        let asked = |scope| self.held.iter().flat_map(|held| &held.scopes).any(|asked| asked == scope);
-        let wants =
-            format!("the server wants the scope \"{}\"", wanted.chars().take(200).collect::<String>());
+        let asked =
+            |scope| self.held.iter().flat_map(|held| &held.scopes).any(|asked| asked == scope);
+        let wants = format!(
+            "the server wants the scope \"{}\"",
+            wanted.chars().take(200).collect::<String>()
+        );
         if wanted.split_whitespace().all(asked) {
-            return Err(AuthError::Denied(format!("{wants}, which the last login asked for in vain")));
+            return Err(AuthError::Denied(format!(
+                "{wants}, which the last login asked for in vain"
+            )));
         }
         if interactive { Ok(()) } else { Err(AuthError::LoginNeeded(wants)) }
     }
 
     fn set_back(&mut self, error: AuthError, retry_after: Option<Duration>) {
-        let pause = self.setback.as_ref().map_or(RETRY_FIRST, |last| (last.pause * 2).min(RETRY_MAX));
-        let until = Instant::now() + pause.max(retry_after.unwrap_or_default().min(RETRY_AFTER_MAX));
+        let pause =
+            self.setback.as_ref().map_or(RETRY_FIRST, |last| (last.pause * 2).min(RETRY_MAX));
+        let until =
+            Instant::now() + pause.max(retry_after.unwrap_or_default().min(RETRY_AFTER_MAX));
         self.setback = Some(Setback { error, pause, until });
     }
 }

@@ -37,7 +37,12 @@ pub(super) struct Last {
 
 impl Transport {
     pub fn new(env: Arc<dyn Environment>, options: &HttpOptions, https_only: bool) -> Self {
-        Self { http: HttpClient::new(env.clone(), options), env, https_only, last: Mutex::default() }
+        Self {
+            http: HttpClient::new(env.clone(), options),
+            env,
+            https_only,
+            last: Mutex::default(),
+        }
     }
 
     pub fn last(&self) -> Last {
@@ -49,9 +54,12 @@ impl Transport {
             return Err("an https server names an authorization endpoint on plain http".into());
         }
         let exchange = async {
-            let response = self.http.send_direct(&request).await.map_err(|error| error.to_string())?;
+            let response =
+                self.http.send_direct(&request).await.map_err(|error| error.to_string())?;
             let (head, body) = response.into_parts();
-            let body = crate::net::collect(body, MAX_BODY_BYTES).await.map_err(|error| error.to_string())?;
+            let body = crate::net::collect(body, MAX_BODY_BYTES)
+                .await
+                .map_err(|error| error.to_string())?;
             Ok(Response::from_parts(head, body.into()))
         };
         tokio::select! {
@@ -70,9 +78,10 @@ impl OAuthHttpClient for Transport {
             let is_post = request.request.method() == http::Method::POST;
             let outcome = self.fetch(request.request.map(Bytes::from)).await;
             *lock(&self.last) = match &outcome {
-                Ok(response) => {
-                    Last { outage: outage(response, is_post), retry_after: retry_after(response.headers()) }
-                }
+                Ok(response) => Last {
+                    outage: outage(response, is_post),
+                    retry_after: retry_after(response.headers()),
+                },
                 Err(cause) => Last { outage: Some(cause.clone()), retry_after: None },
             };
             Ok(outcome?)
@@ -80,7 +89,8 @@ impl OAuthHttpClient for Transport {
     }
 }
 
-/// An authorization server refuses in JSON. Any other failure comes from something in front of it, or from its being down.
+/// An authorization server refuses in JSON. Any other failure comes from something in front of it,
+/// or from its being down.
 fn outage(response: &Response<Vec<u8>>, is_post: bool) -> Option<String> {
     let status = response.status();
     let json = serde_json::from_slice::<serde_json::Value>(response.body()).ok();
@@ -94,7 +104,10 @@ fn outage(response: &Response<Vec<u8>>, is_post: bool) -> Option<String> {
     }
     let is_json = json.is_some();
     let is_verdict = status.is_success()
-        || matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        || matches!(
+            status,
+            StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
+        );
     let body = if is_json { "" } else { ", not in JSON" };
     (!is_json || !is_verdict).then(|| format!("the authorization server answered {status}{body}"))
 }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// How to reach one server: an entry of the usual `mcpServers` map.
 ///
-/// Every text may refer to variables as `${VAR}`, `${env:VAR}` or `${VAR:-default}`; `$${` stands for a plain `${`.
-/// `Debug` leaves out whatever may be a secret, and `Serialize` does not.
+/// Every text may refer to variables as `${VAR}`, `${env:VAR}` or `${VAR:-default}`; `$${` stands
+/// for a plain `${`. `Debug` leaves out whatever may be a secret, and `Serialize` does not.
 ///
 /// ```
 /// use mcp_resilient_client::config::ServerConfig;
@@ -63,7 +63,10 @@ impl ServerConfig {
     };
 
     /// A server that runs as a child process.
-    pub fn stdio(command: impl Into<String>, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub fn stdio(
+        command: impl Into<String>,
+        args: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
         Self {
             command: Some(command.into()),
             args: args.into_iter().map(Into::into).collect(),
@@ -136,7 +139,8 @@ impl fmt::Debug for ServerConfig {
     }
 }
 
-/// The `oauth` part of an entry. By default the client registers itself and asks for the scopes that the server names.
+/// The `oauth` part of an entry. By default the client registers itself and asks for the scopes
+/// that the server names.
 #[derive(Clone, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct OAuthConfig {
@@ -165,7 +169,8 @@ impl OAuthConfig {
         self
     }
 
-    /// The URL of the client's metadata document, for authorization servers that take one as the client id.
+    /// The URL of the client's metadata document, for authorization servers that take one as the
+    /// client id.
     #[must_use]
     pub fn client_metadata_url(mut self, url: impl Into<String>) -> Self {
         self.client_metadata_url = Some(url.into());

@@ -1,6 +1,7 @@
 //! `${VAR}` references.
 
-/// Replaces each reference in `text`, or says which one has no value. Values are not expanded again.
+/// Replaces each reference in `text`, or says which one has no value. Values are not expanded
+/// again.
 pub(super) fn expand(text: &str, var: &dyn Fn(&str) -> Option<String>) -> Result<String, String> {
     let mut out = String::with_capacity(text.len());
     let mut rest = text;
@@ -31,7 +32,11 @@ fn value_of(reference: &str, var: &dyn Fn(&str) -> Option<String>) -> Result<Str
         "userHome" => var("HOME").or_else(|| var("USERPROFILE")),
         "pathSeparator" | "/" => Some(std::path::MAIN_SEPARATOR.into()),
         _ if is_name(name) => var(name),
-        _ => return Err("has a `${...}` that names no variable: write `$${` for a plain `${`".into()),
+        _ => {
+            return Err(
+                "has a `${...}` that names no variable: write `$${` for a plain `${`".into()
+            );
+        }
     };
     match (value, default) {
         (Some(value), Some(default)) if value.is_empty() => Ok(default.to_owned()),
@@ -41,7 +46,8 @@ fn value_of(reference: &str, var: &dyn Fn(&str) -> Option<String>) -> Result<Str
     }
 }
 
-/// Editors' own references, such as `input:api-key`, count: an application's `Environment` may know them.
+/// Editors' own references, such as `input:api-key`, count: an application's `Environment` may know
+/// them.
 fn is_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:".contains(c))
@@ -51,7 +57,9 @@ fn is_name(name: &str) -> bool {
 mod tests {
     fn expand(text: &str) -> Result<String, String> {
         let vars = [("A", "1"), ("EMPTY", ""), ("TRICK", "${A}"), ("HOME", "/home/é")];
-        super::expand(text, &|name| vars.iter().find(|var| var.0 == name).map(|var| var.1.to_owned()))
+        super::expand(text, &|name| {
+            vars.iter().find(|var| var.0 == name).map(|var| var.1.to_owned())
+        })
     }
 
     #[test]

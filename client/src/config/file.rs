@@ -17,8 +17,9 @@ const MAX_SERVERS: usize = 10_000;
 
 /// The servers in a config file of Claude Desktop, Claude Code, Cursor or VS Code.
 ///
-/// The list is under `mcpServers`, `servers` or `mcp.servers`. The file may have comments and trailing commas, and be
-/// in UTF-8 or UTF-16, of at most 16 MiB, 512 levels and 10,000 servers. A bad entry does not keep the others from loading.
+/// The list is under `mcpServers`, `servers` or `mcp.servers`. The file may have comments and
+/// trailing commas, and be in UTF-8 or UTF-16, of at most 16 MiB, 512 levels and 10,000 servers. A
+/// bad entry does not keep the others from loading.
 #[derive(Clone, Debug)]
 pub struct ConfigFile {
     entries: BTreeMap<String, Result<ServerConfig, FileError>>,
@@ -28,21 +29,30 @@ impl ConfigFile {
     /// Reads and parses a file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, FileError> {
         let path = path.as_ref();
-        Self::parse(path, &read_limited(path).map_err(|error| FileError::new(path, error.to_string()))?)
+        Self::parse(
+            path,
+            &read_limited(path).map_err(|error| FileError::new(path, error.to_string()))?,
+        )
     }
 
     /// Parses a file's contents. `path` is for errors, and for `${workspaceFolder}`.
     pub fn parse(path: impl AsRef<Path>, bytes: &[u8]) -> Result<Self, FileError> {
         let path = path.as_ref();
         if bytes.len() as u64 > MAX_BYTES {
-            return Err(FileError::new(path, format!("the file is larger than {} MiB", MAX_BYTES >> 20)));
+            return Err(FileError::new(
+                path,
+                format!("the file is larger than {} MiB", MAX_BYTES >> 20),
+            ));
         }
         let text = jsonc::decode(bytes).map_err(|cause| FileError::new(path, cause))?;
         let mut places = Places { text: &text, offset: 0, line: 1, column: 1 };
-        let mut error =
-            |offset, cause| FileError { place: Some(places.at(offset)), ..FileError::new(path, cause) };
-        let list =
-            jsonc::parse(&text).and_then(server_list).map_err(|(offset, cause)| error(offset, cause))?;
+        let mut error = |offset, cause| FileError {
+            place: Some(places.at(offset)),
+            ..FileError::new(path, cause)
+        };
+        let list = jsonc::parse(&text)
+            .and_then(server_list)
+            .map_err(|(offset, cause)| error(offset, cause))?;
 
         let workspace = workspace_folder(path);
         let mut entries = BTreeMap::new();
@@ -53,8 +63,10 @@ impl ConfigFile {
             } else {
                 entry(value, workspace.as_deref())
             };
-            let entry =
-                entry.map_err(|cause| FileError { server: Some(name.clone()), ..error(range.start, cause) });
+            let entry = entry.map_err(|cause| FileError {
+                server: Some(name.clone()),
+                ..error(range.start, cause)
+            });
             entries.insert(name, entry);
         }
         Ok(Self { entries })
@@ -103,19 +115,22 @@ fn server_list(root: Object<'_>) -> Result<Vec<ObjectProp<'_>>, jsonc::Error> {
         };
         entries.get_or_insert_default().extend(object.properties);
     }
-    let entries =
-        entries.ok_or((root.range.start, "there is no `mcpServers` or `servers` object".to_owned()))?;
+    let entries = entries
+        .ok_or((root.range.start, "there is no `mcpServers` or `servers` object".to_owned()))?;
     match entries.get(MAX_SERVERS) {
-        Some(extra) => Err((extra.range.start, format!("there are more than {MAX_SERVERS} servers"))),
+        Some(extra) => {
+            Err((extra.range.start, format!("there are more than {MAX_SERVERS} servers")))
+        }
         None => Ok(entries),
     }
 }
 
 fn entry(value: Value<'_>, workspace: Option<&str>) -> Result<ServerConfig, String> {
-    let mut config =
-        ServerConfig::try_from(serde_json::Value::from(value)).map_err(|error| error.to_string())?;
+    let mut config = ServerConfig::try_from(serde_json::Value::from(value))
+        .map_err(|error| error.to_string())?;
     if let Some(folder) = workspace {
-        let texts = config.command.iter_mut().chain(&mut config.args).chain(config.env.values_mut());
+        let texts =
+            config.command.iter_mut().chain(&mut config.args).chain(config.env.values_mut());
         for text in texts.chain(&mut config.cwd) {
             *text = text.replace("${workspaceFolder}", folder);
         }
@@ -126,8 +141,9 @@ fn entry(value: Value<'_>, workspace: Option<&str>) -> Result<ServerConfig, Stri
 /// The folder that holds the file's `.vscode` or `.cursor` folder, escaped for an entry.
 fn workspace_folder(path: &Path) -> Option<String> {
     let path = std::path::absolute(path).ok()?;
-    let settings =
-        path.parent().filter(|folder| folder.ends_with(".vscode") || folder.ends_with(".cursor"))?;
+    let settings = path
+        .parent()
+        .filter(|folder| folder.ends_with(".vscode") || folder.ends_with(".cursor"))?;
     Some(settings.parent()?.to_str()?.replace("${", "$${"))
 }
 
@@ -202,7 +218,8 @@ impl FileEntry {
 
 impl Source for FileEntry {
     fn load(&self) -> Entry {
-        match ConfigFile::read(&self.path).and_then(|mut file| file.entries.remove(&self.server).transpose())
+        match ConfigFile::read(&self.path)
+            .and_then(|mut file| file.entries.remove(&self.server).transpose())
         {
             Ok(Some(config)) => config.load(),
             Ok(None) => Entry::Disabled,
@@ -243,8 +260,9 @@ mod tests {
 
     #[test]
     fn encodings_and_line_ends_make_no_difference() {
-        let utf16 =
-            |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+        let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| {
+            text.encode_utf16().flat_map(bytes).collect::<Vec<_>>()
+        };
         let marked = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
         for bytes in [
             utf16(&marked, u16::to_le_bytes),
@@ -266,7 +284,8 @@ mod tests {
             format!(r#"{{"inputs": [], "servers": {list}}}"#),
             format!(r#"{{"mcp": {{"servers": {list}}}}}"#),
         ] {
-            let file = ConfigFile::parse(workspace.join(".vscode/mcp.json"), text.as_bytes()).unwrap();
+            let file =
+                ConfigFile::parse(workspace.join(".vscode/mcp.json"), text.as_bytes()).unwrap();
             assert_eq!(file.servers().next().unwrap().1.command, expected.command);
         }
     }
@@ -316,8 +335,8 @@ mod tests {
     #[test]
     fn mutated_files_are_loaded_or_refused_but_never_panic() {
         let pieces = [
-            "{", "}", "[", "]", "\"", "'", "\\", "\\u", "\\ud800", "/*", "//", ",", ":", "é", "\0", "-",
-            "1e", "\n",
+            "{", "}", "[", "]", "\"", "'", "\\", "\\u", "\\ud800", "/*", "//", ",", ":", "é", "\0",
+            "-", "1e", "\n",
         ];
         let mut rng = fastrand::Rng::with_seed(1);
         let mut loaded = 0;
@@ -325,11 +344,15 @@ mod tests {
             let mut bytes = SAMPLE.as_bytes().to_vec();
             for _ in 0..rng.usize(1..4) {
                 let at = rng.usize(..=bytes.len());
-                let end =
-                    if rng.u8(..20) == 0 { bytes.len() } else { (at + rng.usize(..4)).min(bytes.len()) };
+                let end = if rng.u8(..20) == 0 {
+                    bytes.len()
+                } else {
+                    (at + rng.usize(..4)).min(bytes.len())
+                };
                 let noise = [rng.u8(..)];
-                let piece =
-                    pieces.get(rng.usize(..=pieces.len())).map_or(&noise[..], |piece| piece.as_bytes());
+                let piece = pieces
+                    .get(rng.usize(..=pieces.len()))
+                    .map_or(&noise[..], |piece| piece.as_bytes());
                 bytes.splice(at..end, piece.iter().copied());
             }
             match parse(&bytes) {

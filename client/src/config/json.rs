@@ -1,7 +1,7 @@
 //! Reading an entry from JSON, in the spellings that editors and agents use.
 //!
-//! This is not derived, because serde's messages quote the offending value. Unknown keys are ignored:
-//! the files belong to other programs, which keep settings of their own in them.
+//! This is not derived, because serde's messages quote the offending value. Unknown keys are
+//! ignored: the files belong to other programs, which keep settings of their own in them.
 
 use std::collections::BTreeMap;
 
@@ -33,7 +33,10 @@ impl TryFrom<Value> for ServerConfig {
             return Ok(config);
         }
         if map.get("envFile").is_some_and(|file| !file.is_null()) {
-            return Err(ConfigError::at("envFile", "is not supported: name the variables in `env`"));
+            return Err(ConfigError::at(
+                "envFile",
+                "is not supported: name the variables in `env`",
+            ));
         }
         match (config.kind, &config.command, &config.url) {
             (_, None, None) => Err(ConfigError::new("an entry needs a `command` or a `url`")),
@@ -73,12 +76,18 @@ struct Fields<'a> {
 
 impl Fields<'_> {
     /// Reads the first of a key's spellings that is present and not null.
-    fn read<T>(&self, spellings: &[&str], read: fn(&Value) -> Read<T>) -> Result<Option<T>, ConfigError> {
+    fn read<T>(
+        &self,
+        spellings: &[&str],
+        read: fn(&Value) -> Read<T>,
+    ) -> Result<Option<T>, ConfigError> {
         let present = |key| Some((key, self.map.get(key).filter(|value| !value.is_null())?));
-        let Some((key, value)) = spellings.iter().copied().find_map(present) else { return Ok(None) };
-        read(value)
-            .map(Some)
-            .map_err(|wanted| ConfigError::at(&format!("{}{key}", self.prefix), format!("must be {wanted}")))
+        let Some((key, value)) = spellings.iter().copied().find_map(present) else {
+            return Ok(None);
+        };
+        read(value).map(Some).map_err(|wanted| {
+            ConfigError::at(&format!("{}{key}", self.prefix), format!("must be {wanted}"))
+        })
     }
 }
 
@@ -135,18 +144,29 @@ mod tests {
     fn other_programs_spellings_mean_the_same() {
         let read = |value| ServerConfig::try_from(value).unwrap();
         let plain = read(json!({"type": "http", "url": "http://a"}));
-        assert_eq!(read(json!({"transport": "streamable-http", "serverUrl": "http://a", "trust": 1})), plain);
-        assert_eq!(read(json!({"type": "streamableHttp", "httpUrl": "http://a", "command": ""})), plain);
         assert_eq!(
-            read(json!({"command": "a", "args": [80], "env": {"ON": true, "OFF": null}, "enabled": false})),
+            read(json!({"transport": "streamable-http", "serverUrl": "http://a", "trust": 1})),
+            plain
+        );
+        assert_eq!(
+            read(json!({"type": "streamableHttp", "httpUrl": "http://a", "command": ""})),
+            plain
+        );
+        assert_eq!(
+            read(
+                json!({"command": "a", "args": [80], "env": {"ON": true, "OFF": null}, "enabled": false})
+            ),
             ServerConfig::stdio("a", ["80"]).env("ON", "true").disabled(true)
         );
     }
 
     #[test]
     fn an_entry_survives_a_round_trip() {
-        let oauth =
-            OAuthConfig::default().client_id("a").client_secret("b").client_metadata_url("c").scopes(["d"]);
+        let oauth = OAuthConfig::default()
+            .client_id("a")
+            .client_secret("b")
+            .client_metadata_url("c")
+            .scopes(["d"]);
         let remote = ServerConfig::sse("http://a").header("K", "v").oauth(oauth).disabled(true);
         for config in [remote, ServerConfig::stdio("a", ["b"]).env("K", "v").cwd("/tmp")] {
             assert_eq!(ServerConfig::try_from(json!(config)), Ok(config));
@@ -161,7 +181,10 @@ mod tests {
                 "`headers` must be an object whose values are strings",
             ),
             (json!({"command": "a", "args": "hunter2"}), "`args` must be a list of strings"),
-            (json!({"url": "u", "oauth": {"clientSecret": 1234}}), "`oauth.clientSecret` must be a string"),
+            (
+                json!({"url": "u", "oauth": {"clientSecret": 1234}}),
+                "`oauth.clientSecret` must be a string",
+            ),
             (json!({"url": "u", "type": "ws"}), "`type` must be \"stdio\", \"http\" or \"sse\""),
             (json!({"url": "u", "type": "stdio"}), "`type` is stdio, but there is no `command`"),
             (json!({"comand": "a"}), "an entry needs a `command` or a `url`"),

@@ -24,7 +24,10 @@ pub trait Source: Send + Sync + 'static {
 /// What a [`Source`] holds for a server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[expect(clippy::large_enum_variant, reason = "made once per attempt, and nearly always the large one")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "made once per attempt, and nearly always the large one"
+)]
 pub enum Entry {
     /// The server should run.
     Enabled(ServerConfig),
@@ -46,7 +49,8 @@ impl<S: Source + ?Sized> Source for Arc<S> {
     }
 }
 
-/// What is wrong with an entry. It names keys and variables but never quotes a value, which may be a secret.
+/// What is wrong with an entry. It names keys and variables but never quotes a value, which may be
+/// a secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigError {
     key: Option<String>,

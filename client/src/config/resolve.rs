@@ -33,7 +33,8 @@ pub(crate) enum HttpKind {
     Sse,
 }
 
-/// A URL as it may be shown: only its origin, since services put keys in paths as well as in queries.
+/// A URL as it may be shown: only its origin, since services put keys in paths as well as in
+/// queries.
 pub(crate) fn redact(url: &Url) -> String {
     url.origin().ascii_serialization()
 }
@@ -102,7 +103,10 @@ impl Resolver<'_> {
             headers.insert(header::AUTHORIZATION, secret("url", &basic)?);
         }
         if url.as_str().parse::<http::Uri>().is_err() {
-            return Err(ConfigError::at("url", "is too long, or has a character that HTTP does not allow"));
+            return Err(ConfigError::at(
+                "url",
+                "is too long, or has a character that HTTP does not allow",
+            ));
         }
         for (name, value) in &config.headers {
             let name = HeaderName::try_from(name)
@@ -128,7 +132,8 @@ impl Resolver<'_> {
         Ok(OAuthConfig {
             client_id: self.optional("oauth.clientId", &oauth.client_id)?,
             client_secret: self.optional("oauth.clientSecret", &oauth.client_secret)?,
-            client_metadata_url: self.optional("oauth.clientMetadataUrl", &oauth.client_metadata_url)?,
+            client_metadata_url: self
+                .optional("oauth.clientMetadataUrl", &oauth.client_metadata_url)?,
             scopes: self.list("oauth.scopes", &oauth.scopes)?,
         })
     }
@@ -148,7 +153,10 @@ fn take_credentials(url: &mut Url) -> Option<String> {
     }
     let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
     url.set_username("").and(url.set_password(None)).expect("an http URL has a host");
-    Some(format!("Basic {}", BASE64_STANDARD.encode(percent_decode_str(&pair).collect::<Vec<u8>>())))
+    Some(format!(
+        "Basic {}",
+        BASE64_STANDARD.encode(percent_decode_str(&pair).collect::<Vec<u8>>())
+    ))
 }
 
 #[cfg(test)]
@@ -162,7 +170,8 @@ mod tests {
 
     #[test]
     fn the_url_wins_and_its_secrets_become_sensitive_headers() {
-        let mut config = ServerConfig::http("http://me:p%40ss@host/mcp#top").header("X-Key", "${KEY}");
+        let mut config =
+            ServerConfig::http("http://me:p%40ss@host/mcp#top").header("X-Key", "${KEY}");
         config.command = Some("${UNSET}".into());
         let Ok(Endpoint::Http(endpoint)) = resolve(&config) else { panic!("not an HTTP endpoint") };
         assert!(config.has_both());
@@ -176,10 +185,16 @@ mod tests {
     fn a_bad_entry_is_explained_without_its_values() {
         let remote = || ServerConfig::http("http://host");
         for (config, message) in [
-            (ServerConfig::http("host/${KEY}"), "`url` is not a valid URL: relative URL without a base"),
+            (
+                ServerConfig::http("host/${KEY}"),
+                "`url` is not a valid URL: relative URL without a base",
+            ),
             (ServerConfig::http("ws://host"), "`url` must start with http:// or https://"),
             (remote().header("A", "${B}"), "`headers.a` refers to ${B}, which is not set"),
-            (remote().header("A", "${KEY}B: c"), "`headers.a` has a line break or another control character"),
+            (
+                remote().header("A", "${KEY}B: c"),
+                "`headers.a` has a line break or another control character",
+            ),
             (remote().header("A: hunter2", ""), "`headers` has a name that HTTP does not allow"),
             (ServerConfig::stdio("a", ["${B}"]), "`args` refers to ${B}, which is not set"),
             (ServerConfig::stdio("a", ["b"]).env("C", "\0"), "`env.C` has a NUL character"),

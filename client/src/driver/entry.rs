@@ -31,18 +31,22 @@ impl Entries {
 
     /// Whether an attempt would now go elsewhere than the latest did.
     pub fn changed(&mut self, context: &Context) -> bool {
-        self.endpoint(context, true).ok().as_ref() != self.target.as_ref().map(|target| &target.endpoint)
+        self.endpoint(context, true).ok().as_ref()
+            != self.target.as_ref().map(|target| &target.endpoint)
     }
 
     /// Where the next attempt goes. What was learnt of another endpoint is dropped.
     pub fn target(&mut self, context: &Context, requested: bool) -> Result<Arc<Target>, Failure> {
         let endpoint = self.endpoint(context, requested)?;
-        // The old target outlives the making of the new one, so that a refresh for the same URL goes on.
+        // The old target outlives the making of the new one, so that a refresh for the same URL
+        // goes on.
         let known = self.target.clone().filter(|target| target.endpoint == endpoint);
         let target = known.unwrap_or_else(|| {
             context.log.secrets.learn_entry(&endpoint);
             let authorizer = match &endpoint {
-                Endpoint::Http(http) => Authorizer::for_endpoint(http, self.oauth.as_ref(), context),
+                Endpoint::Http(http) => {
+                    Authorizer::for_endpoint(http, self.oauth.as_ref(), context)
+                }
                 Endpoint::Stdio(_) => None,
             };
             Arc::new(Target::new(endpoint, authorizer))
@@ -66,16 +70,18 @@ impl Entries {
                 &*self.last.insert(config)
             }
             Entry::Unreadable(why) => self.last.as_ref().ok_or_else(|| {
-                Failure::new(Cause::Disconnected, format!("the server's entry cannot be read: {why}"))
+                Failure::new(
+                    Cause::Disconnected,
+                    format!("the server's entry cannot be read: {why}"),
+                )
             })?,
-            Entry::Disabled => self
-                .last
-                .as_ref()
-                .filter(|_| requested)
-                .ok_or_else(|| Failure::new(Cause::Disabled, "the server's entry is disabled or gone"))?,
+            Entry::Disabled => self.last.as_ref().filter(|_| requested).ok_or_else(|| {
+                Failure::new(Cause::Disabled, "the server's entry is disabled or gone")
+            })?,
         };
-        let invalid =
-            |error| Failure::new(Cause::Permanent, format!("the server's entry is invalid: {error}"));
+        let invalid = |error| {
+            Failure::new(Cause::Permanent, format!("the server's entry is invalid: {error}"))
+        };
         config.resolve(&*context.env).map_err(invalid)
     }
 }

@@ -114,7 +114,9 @@ impl Driver {
     ) -> Self {
         let (notice_sender, notices) = mpsc::channel(16);
         Self {
-            machine: context.seams.wrap_machine(Lifecycle::new(context.policy.clone(), context.env.seed())),
+            machine: context
+                .seams
+                .wrap_machine(Lifecycle::new(context.policy.clone(), context.env.seed())),
             context: Arc::new(context),
             view,
             entries: Entries::new(source, oauth),
@@ -193,7 +195,8 @@ impl Driver {
                 self.feed(Input::Start);
             }
             Command::AbandonStart => {
-                self.starters.retain(|waiter| !waiter.as_ref().is_some_and(oneshot::Sender::is_closed));
+                self.starters
+                    .retain(|waiter| !waiter.as_ref().is_some_and(oneshot::Sender::is_closed));
                 if self.starters.is_empty() {
                     self.feed(Input::Abandon);
                 }
@@ -227,7 +230,8 @@ impl Driver {
                 self.feed(Input::From(epoch, report));
             }
             Notice::Connected(session, tools) => {
-                let Some(link) = self.links.get_mut(&epoch).filter(|link| link.close.is_some()) else {
+                let Some(link) = self.links.get_mut(&epoch).filter(|link| link.close.is_some())
+                else {
                     return;
                 };
                 let stdio = session.is_stdio();
@@ -282,14 +286,23 @@ impl Driver {
                 _ = call.reply.send(outcome.and_then(|()| result.ok_or_else(missing)));
             }
             Output::Started(outcome) => {
-                self.starters.drain(..).flatten().for_each(|waiter| _ = waiter.send(outcome.clone()));
+                self.starters
+                    .drain(..)
+                    .flatten()
+                    .for_each(|waiter| _ = waiter.send(outcome.clone()));
             }
             Output::Publish => self.view.set_tools(self.listed.clone()),
             Output::Withdraw => self.view.set_tools(Arc::default()),
             Output::Proven => self.journal.proven(),
             Output::Transition { from, to, reason } => {
                 self.closed = to == State::Closed;
-                self.journal.transition(&self.context.name, from, to, &reason, &self.machine.status());
+                self.journal.transition(
+                    &self.context.name,
+                    from,
+                    to,
+                    &reason,
+                    &self.machine.status(),
+                );
                 self.view.emit(&Event::StateChanged { from, to, reason });
             }
         }
@@ -304,9 +317,15 @@ impl Driver {
         };
         let (close, closing) = oneshot::channel();
         let mut task = JoinSet::new();
-        task.spawn(connection.run(self.entries.target(&self.context, requested), closing).in_current_span());
-        self.links
-            .insert(epoch, Link { session: None, jobs: BTreeMap::new(), close: Some(close), _task: task });
+        task.spawn(
+            connection
+                .run(self.entries.target(&self.context, requested), closing)
+                .in_current_span(),
+        );
+        self.links.insert(
+            epoch,
+            Link { session: None, jobs: BTreeMap::new(), close: Some(close), _task: task },
+        );
     }
 
     fn pass_on(&mut self, epoch: Epoch, order: Order) {
@@ -338,7 +357,8 @@ impl Driver {
         if call.reply.is_closed() {
             return;
         }
-        let (request, origin) = (call.request.clone(), Origin::Call(id, call.options.on_progress.clone()));
+        let (request, origin) =
+            (call.request.clone(), Origin::Call(id, call.options.on_progress.clone()));
         if call.options.allow_resend || request.is_repeatable(&self.listed) {
             self.machine.handle(Instant::now(), Input::Repeatable(id));
         }
@@ -351,7 +371,9 @@ impl Driver {
     where
         F: Future<Output = Result<Yield, Failure>> + Send + 'static,
     {
-        let Some(Link { session: Some(session), jobs, .. }) = self.links.get_mut(&epoch) else { return };
+        let Some(Link { session: Some(session), jobs, .. }) = self.links.get_mut(&epoch) else {
+            return;
+        };
         let work = work(session.clone()).map(move |outcome| (epoch, job, outcome));
         let (work, handle) = futures::future::abortable(work.boxed());
         jobs.insert(job, handle);

@@ -91,5 +91,9 @@ impl View {
 
 fn only_in(these: &[Tool], those: &[Tool]) -> Vec<String> {
     let those: BTreeSet<_> = those.iter().map(|tool| &tool.name).collect();
-    these.iter().filter(|tool| !those.contains(&tool.name)).map(|tool| tool.name.to_string()).collect()
+    these
+        .iter()
+        .filter(|tool| !those.contains(&tool.name))
+        .map(|tool| tool.name.to_string())
+        .collect()
 }

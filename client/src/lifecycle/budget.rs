@@ -10,7 +10,8 @@ use crate::{
     pace::{after, doubled, jittered},
 };
 
-/// How long an idle HTTP client may put off its first attempt, so that a fleet does not return in step.
+/// How long an idle HTTP client may put off its first attempt, so that a fleet does not return in
+/// step.
 const SPREAD: Duration = Duration::from_secs(1);
 
 /// What follows a close.
@@ -72,10 +73,19 @@ impl Budget {
         self.interval = None;
     }
 
-    /// Decides what follows the end of a proven connection, which is free unless the error is permanent.
-    pub(super) fn proven_drop(&mut self, now: Instant, cause: Cause, stdio: bool, policy: &Policy) -> Next {
+    /// Decides what follows the end of a proven connection, which is free unless the error is
+    /// permanent.
+    pub(super) fn proven_drop(
+        &mut self,
+        now: Instant,
+        cause: Cause,
+        stdio: bool,
+        policy: &Policy,
+    ) -> Next {
         match cause {
-            Cause::Unauthorized | Cause::Forbidden => Next::Retry(self.wake(now, policy.backoff, policy)),
+            Cause::Unauthorized | Cause::Forbidden => {
+                Next::Retry(self.wake(now, policy.backoff, policy))
+            }
             Cause::Permanent | Cause::Disabled => self.charge(now, cause, policy),
             _ if stdio || policy.jitter == 0.0 => Next::Retry(now),
             _ => Next::RetryLazily(now + jittered(SPREAD / 2, 1.0, &mut self.rng)),
@@ -101,7 +111,11 @@ impl Budget {
         } else if self.parked || self.charges > retries {
             self.park(now, doubled(policy.backoff, doublings, policy.parked_max), policy)
         } else {
-            Next::Retry(self.wake(now, doubled(policy.backoff, doublings, policy.backoff_max), policy))
+            Next::Retry(self.wake(
+                now,
+                doubled(policy.backoff, doublings, policy.backoff_max),
+                policy,
+            ))
         }
     }
 
@@ -113,7 +127,8 @@ impl Budget {
 
     fn park(&mut self, now: Instant, wait: Duration, policy: &Policy) -> Next {
         let end = self.wake(now, wait, policy);
-        // A busy caller would spend the extra attempt right after the one that failed. It does most good halfway.
+        // A busy caller would spend the extra attempt right after the one that failed. It does most
+        // good halfway.
         let busy = self.interval.is_some_and(|last| last.early_from.is_none());
         let early_from = if busy { now + (end - now) / 2 } else { after(now, policy.backoff) };
         self.interval = Some(Interval { end, early_from: Some(early_from) });

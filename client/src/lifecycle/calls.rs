@@ -19,15 +19,19 @@ impl Lifecycle {
         }
         self.calls.enqueue(id, call);
         match self.phase {
-            Phase::Idle | Phase::Closing { next: Next::Idle, .. } => self.request_attempt(now, "a call"),
+            Phase::Idle | Phase::Closing { next: Next::Idle, .. } => {
+                self.request_attempt(now, "a call")
+            }
             Phase::Dormant | Phase::Parked | Phase::Backoff { lazy: true } => {
                 self.retry(now, now, false, "a call".into());
             }
             _ => self.serve(now),
         }
         if self.calls.queued().len() > self.policy.max_queued_calls {
-            let message =
-                format!("{} calls are waiting already (max_queued_calls)", self.policy.max_queued_calls);
+            let message = format!(
+                "{} calls are waiting already (max_queued_calls)",
+                self.policy.max_queued_calls
+            );
             self.fail_call(id, Error::new(ErrorKind::NotSent, message));
         }
     }
@@ -44,16 +48,19 @@ impl Lifecycle {
             return Err(Error::new(ErrorKind::NotSent, "the call's timeout is zero"));
         }
         match self.quiet_until {
-            Some(end) if end >= call.deadline() => {
-                Err(Error::new(ErrorKind::NotSent, "the server has asked for a pause (Retry-After)")
-                    .with_retry_after(Some(end - now)))
-            }
+            Some(end) if end >= call.deadline() => Err(Error::new(
+                ErrorKind::NotSent,
+                "the server has asked for a pause (Retry-After)",
+            )
+            .with_retry_after(Some(end - now))),
             _ => Ok(()),
         }
     }
 
     fn may_probe_early(&mut self, now: Instant) -> bool {
-        !self.is_paused() && self.earliest_attempt(now) == now && self.budget.take_early_attempt(now)
+        !self.is_paused()
+            && self.earliest_attempt(now) == now
+            && self.budget.take_early_attempt(now)
     }
 
     pub(super) fn is_paused(&self) -> bool {
@@ -75,7 +82,10 @@ impl Lifecycle {
     }
 
     pub(super) fn send_queued_calls(&mut self) {
-        while self.policy.max_concurrent_calls.is_none_or(|limit| self.calls.in_flight().len() < limit)
+        while self
+            .policy
+            .max_concurrent_calls
+            .is_none_or(|limit| self.calls.in_flight().len() < limit)
             && let Some(id) = self.calls.launch()
         {
             self.order(Order::Send(id));
@@ -110,17 +120,19 @@ impl Lifecycle {
         while let Some(&id) = self.calls.in_flight().first()
             && let Some(call) = self.calls.remove(id)
         {
-            let failure = Failure::new(Cause::Disconnected, format!("the connection was closed: {reason}"));
+            let failure =
+                Failure::new(Cause::Disconnected, format!("the connection was closed: {reason}"));
             self.resend_or_fail(now, id, call, failure);
         }
     }
 
     fn resend_or_fail(&mut self, now: Instant, id: CallId, mut call: Call, failure: Failure) {
-        let might_help =
-            failure.ends_connection() || matches!(failure.cause, Cause::Throttled | Cause::Interrupted);
+        let might_help = failure.ends_connection()
+            || matches!(failure.cause, Cause::Throttled | Cause::Interrupted);
         let safe = failure.delivery != Delivery::Unknown || call.repeatable;
         let in_time = self.quiet_until.unwrap_or(now).max(now) < call.deadline();
-        // A call that finds its connection dead has cost the server nothing. The budget bounds how often.
+        // A call that finds its connection dead has cost the server nothing. The budget bounds how
+        // often.
         let free = failure.delivery == Delivery::NotSent && failure.cause == Cause::Disconnected;
         if might_help && safe && in_time && (free || call.resends < self.policy.resends) {
             call.resends += u32::from(!free);
@@ -144,9 +156,15 @@ impl Lifecycle {
                 self.call_went_wrong(now, &call, true);
                 Error::new(ErrorKind::Timeout, format!("no answer within {timeout}"))
             } else {
-                let cause =
-                    self.last_failure.as_ref().map(|failure| format!(": {failure}")).unwrap_or_default();
-                Error::new(ErrorKind::NotSent, format!("the server was not ready within {timeout}{cause}"))
+                let cause = self
+                    .last_failure
+                    .as_ref()
+                    .map(|failure| format!(": {failure}"))
+                    .unwrap_or_default();
+                Error::new(
+                    ErrorKind::NotSent,
+                    format!("the server was not ready within {timeout}{cause}"),
+                )
             };
             self.finish(id, &call, Err(error));
         }
@@ -159,11 +177,13 @@ impl Lifecycle {
         }
     }
 
-    /// Counts towards the breaker. The count outlasts the cooldown, so one more failure opens it again.
+    /// Counts towards the breaker. The count outlasts the cooldown, so one more failure opens it
+    /// again.
     fn call_went_wrong(&mut self, now: Instant, call: &Call, reply_lost: bool) {
         let Phase::Serving(connection) = &mut self.phase else { return };
         // One bad call must not open the breaker for all by being sent again.
-        connection.failed_calls = connection.failed_calls.saturating_add(u32::from(!call.may_have_run));
+        connection.failed_calls =
+            connection.failed_calls.saturating_add(u32::from(!call.may_have_run));
         connection.suspect |= reply_lost;
         if connection.failed_calls >= self.policy.breaker_threshold {
             connection.breaker_until = Some(after(now, self.policy.breaker_cooldown));
@@ -192,8 +212,8 @@ impl Lifecycle {
     }
 
     fn finish(&mut self, id: CallId, call: &Call, result: Result<(), Error>) {
-        let result =
-            result.map_err(|error| if call.may_have_run { error.after_possible_run() } else { error });
+        let result = result
+            .map_err(|error| if call.may_have_run { error.after_possible_run() } else { error });
         self.outputs.push_back(Output::Finish(id, result));
     }
 }

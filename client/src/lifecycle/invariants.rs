@@ -5,7 +5,8 @@ use crate::State::{self, Backoff, Closed, Closing, Connecting, Dormant, Idle, Pa
 
 /// Every legal change of state. Each connection that is opened leaves through `Closing`.
 ///
-/// `Idle`, `Parked` and `Dormant` lead to `Backoff` only when the rate limit or a `Retry-After` delays an attempt.
+/// `Idle`, `Parked` and `Dormant` lead to `Backoff` only when the rate limit or a `Retry-After`
+/// delays an attempt.
 pub const TRANSITIONS: &[(State, State)] = &[
     (Idle, Connecting),
     (Idle, Backoff),
@@ -45,15 +46,30 @@ impl Lifecycle {
         };
         let invariants = [
             (self.calls.is_consistent(), "each call is queued or in flight, with one deadline"),
-            (state == Serving || self.calls.in_flight().is_empty(), "calls are in flight only while serving"),
-            (!at_rest || self.calls.is_empty(), "no call waits for a connection that is not coming"),
-            (!(at_rest || state == Serving) || !self.starting, "no start waits for an outcome that is known"),
+            (
+                state == Serving || self.calls.in_flight().is_empty(),
+                "calls are in flight only while serving",
+            ),
+            (
+                !at_rest || self.calls.is_empty(),
+                "no call waits for a connection that is not coming",
+            ),
+            (
+                !(at_rest || state == Serving) || !self.starting,
+                "no start waits for an outcome that is known",
+            ),
             (
                 !self.published || !(state == Parked || self.is_shut_down()),
                 "parked or closed, there are no tools",
             ),
-            (self.published || !matches!(state, Serving | Dormant), "serving or dormant, there are tools"),
-            (needs_no_timer || self.timers.earliest().is_some(), "a state that must end has a timer"),
+            (
+                self.published || !matches!(state, Serving | Dormant),
+                "serving or dormant, there are tools",
+            ),
+            (
+                needs_no_timer || self.timers.earliest().is_some(),
+                "a state that must end has a timer",
+            ),
             (
                 !matches!(state, Idle | Dormant | Closed) || self.deadline().is_none(),
                 "at rest there is no timer",

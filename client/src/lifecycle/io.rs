@@ -87,9 +87,9 @@ impl Report {
     pub(crate) fn failure_mut(&mut self) -> Option<&mut Failure> {
         match self {
             Self::Failed(failure) => Some(failure),
-            Self::CallEnded(_, outcome) | Self::ProbeEnded(_, outcome) | Self::Refreshed(outcome) => {
-                outcome.as_mut().err()
-            }
+            Self::CallEnded(_, outcome)
+            | Self::ProbeEnded(_, outcome)
+            | Self::Refreshed(outcome) => outcome.as_mut().err(),
             _ => None,
         }
     }

@@ -35,8 +35,8 @@ use crate::{
 
 /// What the driver needs of a [`Lifecycle`], or of a wrapper around one.
 ///
-/// After each [`handle`](Self::handle), carry out every output in order. Hand in [`Input::Timeout`] once
-/// the [`deadline`](Self::deadline) has come. Time must not run backwards.
+/// After each [`handle`](Self::handle), carry out every output in order. Hand in [`Input::Timeout`]
+/// once the [`deadline`](Self::deadline) has come. Time must not run backwards.
 pub trait Machine: Send + 'static {
     /// Takes in something that happened.
     fn handle(&mut self, now: Instant, input: Input);
@@ -171,7 +171,9 @@ impl Lifecycle {
         self.starting = true;
         match self.phase {
             _ if self.is_shut_down() => self.resolve_start(Err(Error::closed())),
-            Phase::Idle | Phase::Closing { next: Next::Idle, .. } => self.request_attempt(now, "start"),
+            Phase::Idle | Phase::Closing { next: Next::Idle, .. } => {
+                self.request_attempt(now, "start")
+            }
             Phase::Serving(_) | Phase::Dormant => self.resolve_start(Ok(())),
             Phase::Parked => self.resolve_start(Err(self.parked_error(now))),
             _ => {}
@@ -195,7 +197,9 @@ impl Lifecycle {
         if changed {
             self.quiet_until = None;
         }
-        if changed || matches!(self.phase, Phase::Parked | Phase::Closing { next: Next::Park(_), .. }) {
+        if changed
+            || matches!(self.phase, Phase::Parked | Phase::Closing { next: Next::Park(_), .. })
+        {
             self.budget.clear();
         }
         if matches!(self.phase, Phase::Connecting { .. }) && !changed {
@@ -229,10 +233,13 @@ impl Lifecycle {
     fn report(&mut self, now: Instant, report: Report) {
         match (&mut self.phase, report) {
             (Phase::Connecting { since, .. }, Report::LoggingIn) => {
-                let limit = after(*since, self.policy.login_timeout.max(self.policy.connect_timeout));
+                let limit =
+                    after(*since, self.policy.login_timeout.max(self.policy.connect_timeout));
                 self.timers.set(Timer::Connect, after(now, self.policy.connect_timeout).min(limit));
             }
-            (Phase::Connecting { tools_changed, .. }, Report::ToolsChanged) => *tools_changed = true,
+            (Phase::Connecting { tools_changed, .. }, Report::ToolsChanged) => {
+                *tools_changed = true
+            }
             (&mut Phase::Connecting { tools_changed, .. }, Report::Connected { stdio }) => {
                 self.connected(now, stdio, tools_changed);
             }
@@ -272,7 +279,8 @@ impl Lifecycle {
         self.epoch.0 += 1;
         self.enter(Phase::Connecting { since: now, tools_changed: false }, reason);
         self.timers.set(Timer::Connect, after(now, self.policy.connect_timeout));
-        let requested = mem::take(&mut self.requested) || (self.starting && !self.budget.ever_connected());
+        let requested =
+            mem::take(&mut self.requested) || (self.starting && !self.budget.ever_connected());
         self.outputs.push_back(Output::Open { epoch: self.epoch, requested });
     }
 
@@ -280,7 +288,8 @@ impl Lifecycle {
         self.budget.connected();
         self.requested = false;
         self.publish();
-        let connection = Connection::new(now, stdio, mem::take(&mut self.distrust_next), tools_changed);
+        let connection =
+            Connection::new(now, stdio, mem::take(&mut self.distrust_next), tools_changed);
         self.enter(Phase::Serving(connection), "connected".into());
         self.start_serving_timers(now);
         self.resolve_start(Ok(()));
@@ -291,7 +300,8 @@ impl Lifecycle {
         self.obey_retry_after(now, &failure);
         let next = match self.connection() {
             Some(&Connection { proven: true, stdio, .. }) => {
-                self.distrust_next |= matches!(failure.cause, Cause::Unauthorized | Cause::Forbidden);
+                self.distrust_next |=
+                    matches!(failure.cause, Cause::Unauthorized | Cause::Forbidden);
                 self.budget.proven_drop(now, failure.cause, stdio, &self.policy)
             }
             _ => self.budget.charge(now, failure.cause, &self.policy),
@@ -319,7 +329,8 @@ impl Lifecycle {
 
     fn closed(&mut self, now: Instant) {
         let Phase::Closing { next, reason } = self.phase.clone() else { return };
-        let next = if next == Next::Dormant && !self.calls.is_empty() { Next::Retry(now) } else { next };
+        let next =
+            if next == Next::Dormant && !self.calls.is_empty() { Next::Retry(now) } else { next };
         if matches!(next, Next::Retry(_) | Next::RetryLazily(_)) {
             // Even a wait of no length is announced, so that observers see each retry the same way.
             self.enter(Phase::Backoff { lazy: false }, reason.clone());
@@ -367,8 +378,9 @@ impl Lifecycle {
 
     fn parked_error(&self, now: Instant) -> Error {
         let cause = self.last_failure.as_ref().map_or("", |failure| &failure.message);
-        Error::new(ErrorKind::NotSent, format!("the server is parked: {cause}"))
-            .with_retry_after(self.timers.get(Timer::Attempt).map(|at| at.saturating_duration_since(now)))
+        Error::new(ErrorKind::NotSent, format!("the server is parked: {cause}")).with_retry_after(
+            self.timers.get(Timer::Attempt).map(|at| at.saturating_duration_since(now)),
+        )
     }
 
     /// The first instant at which the rate limit and the server allow an attempt.
@@ -387,7 +399,10 @@ impl Lifecycle {
         self.timers = Timers::default();
         let to = self.state();
         if from != to {
-            debug_assert!(TRANSITIONS.contains(&(from, to)), "{from} to {to} is not a legal transition");
+            debug_assert!(
+                TRANSITIONS.contains(&(from, to)),
+                "{from} to {to} is not a legal transition"
+            );
             self.outputs.push_back(Output::Transition { from, to, reason });
         }
     }

@@ -126,7 +126,9 @@ impl Lifecycle {
         }
         if let Some(end) = connection.breaker_until.filter(|&end| now < end) {
             let message = "the breaker is open after too many failed calls in a row";
-            self.fail_queued(&Error::new(ErrorKind::NotSent, message).with_retry_after(Some(end - now)));
+            self.fail_queued(
+                &Error::new(ErrorKind::NotSent, message).with_retry_after(Some(end - now)),
+            );
         }
         self.watch_idleness(now);
         self.quiet_until.take_if(|end| *end <= now);
@@ -152,7 +154,8 @@ impl Lifecycle {
             Report::ProbeEnded(probe, outcome) => self.probe_ended(now, probe, outcome),
             Report::ToolsChanged => self.tools_changed(now),
             Report::Refreshed(outcome) => self.refreshed(now, outcome),
-            Report::Progress(_) | Report::LoggingIn | Report::Connected { .. } | Report::Closed => {}
+            Report::Progress(_) | Report::LoggingIn | Report::Connected { .. } | Report::Closed => {
+            }
         }
     }
 
@@ -160,7 +163,9 @@ impl Lifecycle {
         match timer {
             Timer::Lifetime => self.connection_mut().expired = true,
             Timer::Idle => self.leave(now, Next::Dormant, "the idle limit was reached".into()),
-            Timer::Keepalive => _ = self.connection_mut().probe_wanted.get_or_insert(Purpose::Keepalive),
+            Timer::Keepalive => {
+                _ = self.connection_mut().probe_wanted.get_or_insert(Purpose::Keepalive)
+            }
             Timer::Fallback => {
                 self.renew_sockets(now);
                 self.send_probe(Probe::List);
@@ -168,14 +173,18 @@ impl Lifecycle {
             Timer::Probe => self.probe_timed_out(now),
             Timer::Refresh => {
                 self.order(Order::AbortRefresh);
-                self.refreshed(now, Err(Failure::new(Cause::Interrupted, "listing the tools timed out")));
+                self.refreshed(
+                    now,
+                    Err(Failure::new(Cause::Interrupted, "listing the tools timed out")),
+                );
             }
             // These only wake `serve`, or belong to other states.
             Timer::Drain | Timer::Resume | Timer::Attempt | Timer::Connect | Timer::Close => {}
         }
     }
 
-    /// Notes that the connection is over. [`serve`](Self::serve) closes it once its calls have drained.
+    /// Notes that the connection is over. [`serve`](Self::serve) closes it once its calls have
+    /// drained.
     pub(super) fn drop_connection(&mut self, now: Instant, failure: Failure) {
         let connection = self.connection_mut();
         if connection.dropped.is_none() {
@@ -307,10 +316,11 @@ impl Lifecycle {
 
     fn probe_timed_out(&mut self, now: Instant) {
         let Some(Probing { purpose, behind, .. }) = self.connection_mut().probing else { return };
-        let busy =
-            behind.filter(|call| purpose == Purpose::Keepalive && self.calls.in_flight().contains(call));
+        let busy = behind
+            .filter(|call| purpose == Purpose::Keepalive && self.calls.in_flight().contains(call));
         if busy.is_some() {
-            // A server that does one thing at a time is silent too. The verdict waits for that call's end.
+            // A server that does one thing at a time is silent too. The verdict waits for that
+            // call's end.
             self.stop_probing();
             self.connection_mut().excuse = busy;
             return self.restart_keepalive(now);
@@ -318,7 +328,10 @@ impl Lifecycle {
         let timeout = humantime::format_duration(self.probe_timeout(purpose));
         self.fail(
             now,
-            Failure::new(Cause::Disconnected, format!("the server answered no probe within {timeout}")),
+            Failure::new(
+                Cause::Disconnected,
+                format!("the server answered no probe within {timeout}"),
+            ),
         );
     }
 

@@ -67,7 +67,8 @@ impl Timers {
 
     /// Stops and returns one timer that is due.
     pub(super) fn pop_due(&mut self, now: Instant) -> Option<Timer> {
-        let due = Timer::ALL.into_iter().find(|&timer| self.get(timer).is_some_and(|at| at <= now))?;
+        let due =
+            Timer::ALL.into_iter().find(|&timer| self.get(timer).is_some_and(|at| at <= now))?;
         self.stop(due);
         Some(due)
     }

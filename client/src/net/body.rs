@@ -31,7 +31,9 @@ impl Transfer {
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Bytes>>> {
         loop {
             self.connection.drive(cx);
-            match ready!(Pin::new(&mut self.incoming).poll_frame(cx)?).map(|frame| frame.into_data()) {
+            match ready!(Pin::new(&mut self.incoming).poll_frame(cx)?)
+                .map(|frame| frame.into_data())
+            {
                 Some(Ok(chunk)) => return Poll::Ready(Some(Ok(chunk))),
                 Some(Err(_trailers)) => {}
                 None => return Poll::Ready(None),
@@ -45,7 +47,8 @@ impl Body {
         Self { open: Some(Transfer { incoming, connection }), idle }
     }
 
-    /// Gives up a body that is about to end. If it has by the next request, that request reuses the connection.
+    /// Gives up a body that is about to end. If it has by the next request, that request reuses the
+    /// connection.
     pub fn release(mut self) {
         self.hand_back();
     }

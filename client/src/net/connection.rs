@@ -25,8 +25,9 @@ use crate::env::Socket;
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 
-/// How long a connection may idle and still be used. Node and uvicorn hang up after 5 s, and a request that crosses
-/// the hang-up, or enters a link that a NAT has forgotten, could not be sent again.
+/// How long a connection may idle and still be used. Node and uvicorn hang up after 5 s, and a
+/// request that crosses the hang-up, or enters a link that a NAT has forgotten, could not be sent
+/// again.
 const IDLE_DEFAULT: Duration = Duration::from_secs(4);
 /// The same, at most, when the server states its own limit.
 const IDLE_MAX: Duration = Duration::from_secs(30);
@@ -50,7 +51,11 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub async fn new(socket: Box<dyn Socket>, origin: Origin, peer: Peer) -> Result<Self, SendError> {
+    pub async fn new(
+        socket: Box<dyn Socket>,
+        origin: Origin,
+        peer: Peer,
+    ) -> Result<Self, SendError> {
         let wrote = Arc::new(AtomicBool::new(false));
         let (sender, io) = http1::handshake(TokioIo::new(Watched { socket, wrote: wrote.clone() }))
             .await
@@ -71,7 +76,10 @@ impl Connection {
         self.io.is_some() && self.sender.is_ready()
     }
 
-    pub async fn send(&mut self, request: &Request<Bytes>) -> Result<Response<Incoming>, SendError> {
+    pub async fn send(
+        &mut self,
+        request: &Request<Bytes>,
+    ) -> Result<Response<Incoming>, SendError> {
         self.wrote.store(false, Relaxed);
         let request = self.on_the_wire(request);
         let mut response = pin!(self.sender.send_request(request));
@@ -96,7 +104,8 @@ impl Connection {
         headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
         match &self.peer {
             Peer::Server => {
-                *wire.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default()
+                *wire.uri_mut() =
+                    request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default()
             }
             Peer::Proxy(Some(credentials)) => {
                 drop(headers.insert(header::PROXY_AUTHORIZATION, credentials.clone()))
@@ -132,7 +141,11 @@ impl AsyncRead for Watched {
 }
 
 impl AsyncWrite for Watched {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut self.socket).poll_write(cx, buf))?;
         self.wrote.fetch_or(written > 0, Relaxed);
         Poll::Ready(Ok(written))

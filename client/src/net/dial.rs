@@ -72,16 +72,16 @@ impl Dialer {
         if !origin.tls {
             return Connection::new(socket, origin, Peer::Proxy(proxy.basic_auth().cloned())).await;
         }
-        tunnel(&mut socket, &origin, proxy.basic_auth())
-            .await
-            .map_err(|error| SendError::unsent(format!("the proxy opened no tunnel to {origin}: {error}")))?;
+        tunnel(&mut socket, &origin, proxy.basic_auth()).await.map_err(|error| {
+            SendError::unsent(format!("the proxy opened no tunnel to {origin}: {error}"))
+        })?;
         Connection::new(self.options.secure(socket, &origin).await?, origin, Peer::Server).await
     }
 
     async fn open(&self, origin: &Origin) -> Result<Box<dyn Socket>, SendError> {
         let dialled = self.env.dial(origin.bare_host(), origin.port).await;
-        let socket =
-            dialled.map_err(|error| SendError::unsent(format!("cannot connect to {origin}: {error}")))?;
+        let socket = dialled
+            .map_err(|error| SendError::unsent(format!("cannot connect to {origin}: {error}")))?;
         if origin.tls { self.options.secure(socket, origin).await } else { Ok(socket) }
     }
 
@@ -115,7 +115,8 @@ async fn tunnel(
     socket.write_all(&request).await?;
     socket.flush().await?;
 
-    // The server is silent until our TLS hello, so nothing that follows the reply can be read here by mistake.
+    // The server is silent until our TLS hello, so nothing that follows the reply can be read here
+    // by mistake.
     let mut reply = Vec::with_capacity(256);
     while !reply.windows(4).any(|window| window == b"\r\n\r\n") {
         if socket.read_buf(&mut reply).await? == 0 || reply.len() > MAX_PROXY_REPLY_BYTES {

@@ -1,4 +1,5 @@
-//! Connections that wait for another request. They are examined when one comes, so they need no timer.
+//! Connections that wait for another request. They are examined when one comes, so they need no
+//! timer.
 
 use std::{future::poll_fn, sync::Mutex, task::Poll};
 
@@ -26,13 +27,15 @@ impl IdleSet {
         idle.push((transfer, expiry));
     }
 
-    /// Takes a connection that is fresh and that the server has not closed, discarding others on the way.
+    /// Takes a connection that is fresh and that the server has not closed, discarding others on
+    /// the way.
     pub fn take(&self, origin: &Origin) -> Option<Connection> {
         let now = Instant::now();
         let mut idle = lock(&self.0);
         idle.retain(|(_, expiry)| now < *expiry);
         loop {
-            let newest = idle.iter().rposition(|(transfer, _)| transfer.connection.origin == *origin)?;
+            let newest =
+                idle.iter().rposition(|(transfer, _)| transfer.connection.origin == *origin)?;
             let (mut transfer, _) = idle.remove(newest);
             if is_reusable(&mut transfer) {
                 return Some(transfer.connection);
@@ -41,11 +44,13 @@ impl IdleSet {
     }
 }
 
-/// Reads what arrived while nobody was looking: the end of the last body, and perhaps the server's hang-up.
+/// Reads what arrived while nobody was looking: the end of the last body, and perhaps the server's
+/// hang-up.
 fn is_reusable(transfer: &mut Transfer) -> bool {
     let look = poll_fn(|cx| {
         for _ in 0..MAX_LEFTOVER_CHUNKS {
-            // hyper reads a chunk only once it has been asked for it, so the first poll may come back empty.
+            // hyper reads a chunk only once it has been asked for it, so the first poll may come
+            // back empty.
             match transfer.poll_chunk(cx) {
                 Poll::Pending | Poll::Ready(Some(Ok(_))) => {}
                 Poll::Ready(Some(Err(_))) => break,

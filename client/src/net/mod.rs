@@ -1,7 +1,7 @@
 //! HTTP/1.1 over the [`Environment`]'s sockets: TLS, proxies, connection reuse and redirects.
 //!
-//! Nothing here spawns a task or sets a timer. A connection is driven by the request or the body that holds it,
-//! so dropping that closes the socket, and deadlines are the caller's.
+//! Nothing here spawns a task or sets a timer. A connection is driven by the request or the body
+//! that holds it, so dropping that closes the socket, and deadlines are the caller's.
 
 mod body;
 mod connection;
@@ -39,7 +39,8 @@ impl HttpClient {
         Self { dialer: Arc::new(Dialer::new(env, options.clone())), idle: Arc::default() }
     }
 
-    /// Sends a request with an absolute URI, following redirects. Resolves when the response's head is in.
+    /// Sends a request with an absolute URI, following redirects. Resolves when the response's head
+    /// is in.
     pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Body>, SendError> {
         for _ in 0..=redirect::MAX_HOPS {
             let response = self.send_direct(&request).await?;

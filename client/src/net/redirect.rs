@@ -8,7 +8,8 @@ use super::{Origin, SendError};
 
 pub(super) const MAX_HOPS: usize = 5;
 
-/// Points `request` at the redirect's target, or returns `false` if the response is one for the caller.
+/// Points `request` at the redirect's target, or returns `false` if the response is one for the
+/// caller.
 pub(super) fn follow(
     request: &mut Request<Bytes>,
     status: StatusCode,
@@ -16,17 +17,23 @@ pub(super) fn follow(
 ) -> Result<bool, SendError> {
     let repeatable = match status.as_u16() {
         307 | 308 => true,
-        // These may answer a POST that has run, and no MCP message survives being turned into a GET.
+        // These may answer a POST that has run, and no MCP message survives being turned into a
+        // GET.
         301..=303 => request.method() == Method::GET,
         _ => false,
     };
-    let Some(target) = repeatable.then(|| target(request.uri(), headers)).flatten() else { return Ok(false) };
+    let Some(target) = repeatable.then(|| target(request.uri(), headers)).flatten() else {
+        return Ok(false);
+    };
     let (from, to) = (Origin::of(request.uri())?, Origin::of(&target)?);
     if from.tls && !to.tls {
         return Err(SendError::permanent(format!("{from} redirects from https to plain http")));
     }
     if from != to {
-        let kept = request.headers().iter().filter(|(name, value)| is_public(name) && !value.is_sensitive());
+        let kept = request
+            .headers()
+            .iter()
+            .filter(|(name, value)| is_public(name) && !value.is_sensitive());
         *request.headers_mut() = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
     }
     *request.uri_mut() = target;
@@ -42,6 +49,8 @@ fn target(base: &Uri, headers: &HeaderMap) -> Option<Uri> {
 
 /// Headers that only describe the body. Any other may be a credential, whatever its name.
 fn is_public(name: &HeaderName) -> bool {
-    matches!(name.as_str(), "accept" | "content-type" | "mcp-protocol-version" | "mcp-method" | "mcp-name")
-        || name.as_str().starts_with("mcp-param-")
+    matches!(
+        name.as_str(),
+        "accept" | "content-type" | "mcp-protocol-version" | "mcp-method" | "mcp-name"
+    ) || name.as_str().starts_with("mcp-param-")
 }

@@ -10,9 +10,9 @@ pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let date = |name| httpdate::parse_http_date(text(name)?).ok();
     match text(header::RETRY_AFTER)?.trim().parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => {
-            date(header::RETRY_AFTER)?.duration_since(date(header::DATE).unwrap_or_else(SystemTime::now)).ok()
-        }
+        Err(_) => date(header::RETRY_AFTER)?
+            .duration_since(date(header::DATE).unwrap_or_else(SystemTime::now))
+            .ok(),
     }
 }
 
@@ -24,7 +24,10 @@ mod tests {
     fn retry_after_is_read_as_seconds_or_as_a_date() {
         let wait = |value: &'static str| {
             let date = (header::DATE, HeaderValue::from_static("Sun, 06 Nov 1994 08:49:37 GMT"));
-            retry_after(&HeaderMap::from_iter([(header::RETRY_AFTER, HeaderValue::from_static(value)), date]))
+            retry_after(&HeaderMap::from_iter([
+                (header::RETRY_AFTER, HeaderValue::from_static(value)),
+                date,
+            ]))
         };
         assert_eq!(wait("2"), Some(Duration::from_secs(2)));
         assert_eq!(wait("Sun, 06 Nov 1994 08:50:37 GMT"), Some(Duration::from_secs(60)));

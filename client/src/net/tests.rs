@@ -39,10 +39,16 @@ impl Network {
 
 impl Environment for Network {
     fn dial(&self, host: &str, port: u16) -> BoxFuture<'static, std::io::Result<Box<dyn Socket>>> {
-        let next =
-            self.expected.lock().unwrap().pop_front().filter(|(to, _)| *to == format!("{host}:{port}"));
-        async { Ok(Box::new(next.ok_or(std::io::ErrorKind::ConnectionRefused)?.1) as Box<dyn Socket>) }
-            .boxed()
+        let next = self
+            .expected
+            .lock()
+            .unwrap()
+            .pop_front()
+            .filter(|(to, _)| *to == format!("{host}:{port}"));
+        async {
+            Ok(Box::new(next.ok_or(std::io::ErrorKind::ConnectionRefused)?.1) as Box<dyn Socket>)
+        }
+        .boxed()
     }
 
     fn spawn(&self, _: &Command) -> BoxFuture<'static, std::io::Result<Child>> {
@@ -62,7 +68,10 @@ impl Environment for Network {
     }
 }
 
-fn setup(vars: &[(&'static str, &'static str)], options: &HttpOptions) -> (Arc<Network>, HttpClient) {
+fn setup(
+    vars: &[(&'static str, &'static str)],
+    options: &HttpOptions,
+) -> (Arc<Network>, HttpClient) {
     let network = Arc::new(Network { vars: vars.to_vec(), ..Network::default() });
     (network.clone(), HttpClient::new(network, options))
 }
@@ -73,7 +82,11 @@ fn plain() -> (Arc<Network>, HttpClient) {
 
 fn request(method: Method, url: &str) -> Request<Bytes> {
     let request = Request::builder().method(method).uri(url).header("accept", "text/plain");
-    request.header("x-key", "hunter2").header("mcp-session-id", "hunter2").body(Bytes::new()).unwrap()
+    request
+        .header("x-key", "hunter2")
+        .header("mcp-session-id", "hunter2")
+        .body(Bytes::new())
+        .unwrap()
 }
 
 async fn fetch(client: &HttpClient, method: Method, url: &str) -> Result<Bytes, SendError> {
@@ -92,7 +105,8 @@ async fn answer(socket: &mut impl Socket, reply: &str) -> String {
 
 /// A POST to `http://a/` that must arrive on this socket.
 async fn round_trip(client: &HttpClient, socket: &mut DuplexStream, reply: &str) {
-    let fetched = async { assert_eq!(fetch(client, Method::POST, "http://a/").await.unwrap(), "ok") };
+    let fetched =
+        async { assert_eq!(fetch(client, Method::POST, "http://a/").await.unwrap(), "ok") };
     join!(fetched, answer(socket, reply));
 }
 
@@ -108,7 +122,8 @@ fn redirect(status: u16, to: &str) -> String {
 async fn a_connection_is_reused_until_it_has_idled_too_long_and_closes_with_the_client() {
     let (network, client) = plain();
     let (mut first, mut second) = (network.expect("a:80"), network.expect("a:80"));
-    round_trip(&client, &mut first, &OK.replace("OK\r\n", "OK\r\nkeep-alive: timeout=20\r\n")).await;
+    round_trip(&client, &mut first, &OK.replace("OK\r\n", "OK\r\nkeep-alive: timeout=20\r\n"))
+        .await;
     advance(Duration::from_secs(18)).await;
     round_trip(&client, &mut first, OK).await;
     advance(Duration::from_secs(4)).await;
@@ -155,7 +170,8 @@ async fn a_released_stream_keeps_its_connection_and_a_dropped_one_closes_it() {
     const STREAM: &str = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\na\r\n";
     let (network, client) = plain();
     let mut socket = network.expect("a:80");
-    let (response, _) = join!(client.send(request(Method::POST, "http://a/")), answer(&mut socket, STREAM));
+    let (response, _) =
+        join!(client.send(request(Method::POST, "http://a/")), answer(&mut socket, STREAM));
     response.unwrap().into_body().release();
     socket.write_all(b"0\r\n\r\n").await.unwrap();
     let dropped = async { drop(client.send(request(Method::POST, "http://a/")).await.unwrap()) };
@@ -170,7 +186,11 @@ async fn credentials_follow_a_redirect_only_until_it_first_leaves_the_origin() {
     let servers = async {
         answer(&mut home, &redirect(307, "/next")).await;
         let same = answer(&mut home, &redirect(308, "http://a:81/x")).await;
-        (same, answer(&mut away, &redirect(307, "http://a/back")).await, answer(&mut home, OK).await)
+        (
+            same,
+            answer(&mut away, &redirect(307, "http://a/back")).await,
+            answer(&mut home, OK).await,
+        )
     };
     let (_, (same, other, back)) =
         join!(fetch(&client, Method::POST, "http://a/").map(Result::unwrap), servers);
@@ -182,7 +202,8 @@ async fn credentials_follow_a_redirect_only_until_it_first_leaves_the_origin() {
 #[tokio::test(start_paused = true)]
 async fn a_post_that_may_have_run_is_not_redirected_and_a_loop_ends() {
     let (network, client) = plain();
-    let (mut socket, see_other, again) = (network.expect("a:80"), redirect(303, "/"), redirect(307, "/"));
+    let (mut socket, see_other, again) =
+        (network.expect("a:80"), redirect(303, "/"), redirect(307, "/"));
     let (response, _) =
         join!(client.send(request(Method::POST, "http://a/")), answer(&mut socket, &see_other));
     assert_eq!(response.unwrap().status(), 303);
@@ -205,7 +226,8 @@ async fn plain_http_goes_to_the_proxy_unless_the_host_is_exempt() {
     ] {
         let (network, client) = setup(&vars, &HttpOptions::default());
         let mut socket = network.expect(address);
-        let (_, head) = join!(fetch(&client, Method::GET, url).map(Result::unwrap), answer(&mut socket, OK));
+        let (_, head) =
+            join!(fetch(&client, Method::GET, url).map(Result::unwrap), answer(&mut socket, OK));
         assert!(head.starts_with(start), "{head}");
         assert_eq!(head.contains("proxy-authorization: Basic bWU6cHc="), address == "proxy:3128");
     }
@@ -216,7 +238,10 @@ fn identity(name: &str) -> CertifiedKey<KeyPair> {
 }
 
 fn trusting(server: &CertifiedKey<KeyPair>) -> HttpOptions {
-    HttpOptions::default().without_native_roots().root_certificates(server.cert.pem().as_bytes()).unwrap()
+    HttpOptions::default()
+        .without_native_roots()
+        .root_certificates(server.cert.pem().as_bytes())
+        .unwrap()
 }
 
 /// A server that insists on this client.
@@ -226,10 +251,12 @@ fn acceptor(server: &CertifiedKey<KeyPair>, client: &CertifiedKey<KeyPair>) -> T
     let verifier =
         WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider()).build().unwrap();
     let key = PrivateKeyDer::from_pem_slice(server.signing_key.serialize_pem().as_bytes()).unwrap();
-    let config =
-        ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions().unwrap();
-    let config =
-        config.with_client_cert_verifier(verifier).with_single_cert(vec![server.cert.der().clone()], key);
+    let config = ServerConfig::builder_with_provider(tls::provider())
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let config = config
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(vec![server.cert.der().clone()], key);
     Arc::new(config.unwrap()).into()
 }
 
@@ -245,9 +272,12 @@ async fn https_is_tunnelled_shows_the_client_certificate_and_is_never_downgraded
         let mut inner = acceptor(&server, &me).accept(socket).await.unwrap();
         (connect, answer(&mut inner, &redirect(307, "http://a/")).await, inner)
     };
-    let (outcome, (connect, inner, _open)) = join!(fetch(&client, Method::GET, "https://a/mcp"), peers);
+    let (outcome, (connect, inner, _open)) =
+        join!(fetch(&client, Method::GET, "https://a/mcp"), peers);
     assert!(
-        connect.starts_with("CONNECT a:443 ") && connect.contains("bWU6cHc=") && !connect.contains("hunter2")
+        connect.starts_with("CONNECT a:443 ")
+            && connect.contains("bWU6cHc=")
+            && !connect.contains("hunter2")
     );
     assert!(inner.starts_with("GET /mcp ") && !inner.contains("proxy-authorization"), "{inner}");
     assert_eq!(outcome.unwrap_err().to_string(), "a:443 redirects from https to plain http");
@@ -269,5 +299,9 @@ fn unusable_certificates_are_refused_when_they_are_given() {
     let (one, other) = (identity("a"), identity("b"));
     assert!(HttpOptions::default().root_certificates(b"not PEM").is_err());
     let key = other.signing_key.serialize_pem();
-    assert!(HttpOptions::default().client_certificate(one.cert.pem().as_bytes(), key.as_bytes()).is_err());
+    assert!(
+        HttpOptions::default()
+            .client_certificate(one.cert.pem().as_bytes(), key.as_bytes())
+            .is_err()
+    );
 }

@@ -27,7 +27,8 @@ static NATIVE_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
     roots
 });
 
-/// Whom the client trusts over `https`, and who it says it is. By default: the system's roots, and nobody.
+/// Whom the client trusts over `https`, and who it says it is. By default: the system's roots, and
+/// nobody.
 #[derive(Clone, Default)]
 pub struct HttpOptions {
     roots: Vec<CertificateDer<'static>>,
@@ -62,7 +63,11 @@ impl HttpOptions {
     }
 
     /// Presents this certificate chain to servers that ask for one. Both arguments are PEM text.
-    pub fn client_certificate(mut self, chain: &[u8], key: &[u8]) -> Result<Self, CertificateError> {
+    pub fn client_certificate(
+        mut self,
+        chain: &[u8],
+        key: &[u8],
+    ) -> Result<Self, CertificateError> {
         // The parser's error may quote a line of the key.
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| CertificateError("no unencrypted private key in the PEM text".into()))?;
@@ -77,16 +82,16 @@ impl HttpOptions {
     }
 
     fn build(&self) -> Arc<ClientConfig> {
-        let mut roots = if self.without_native_roots { RootCertStore::empty() } else { NATIVE_ROOTS.clone() };
+        let mut roots =
+            if self.without_native_roots { RootCertStore::empty() } else { NATIVE_ROOTS.clone() };
         roots.add_parsable_certificates(self.roots.iter().cloned());
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("a provider supports TLS 1.2 or 1.3")
             .with_root_certificates(roots);
         let mut config = match &self.identity {
-            Some(identity) => {
-                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.clone())))
-            }
+            Some(identity) => builder
+                .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.clone()))),
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
@@ -98,15 +103,18 @@ impl HttpOptions {
         socket: Box<dyn Socket>,
         origin: &Origin,
     ) -> Result<Box<dyn Socket>, SendError> {
-        let name = ServerName::try_from(origin.bare_host().to_owned())
-            .map_err(|_| SendError::permanent(format!("{origin} is not a name that TLS can verify")))?;
+        let name = ServerName::try_from(origin.bare_host().to_owned()).map_err(|_| {
+            SendError::permanent(format!("{origin} is not a name that TLS can verify"))
+        })?;
         let connector = TlsConnector::from(self.built.get_or_init(|| self.build()).clone());
         match connector.connect(name, socket).await {
             Ok(stream) => Ok(Box::new(stream)),
             Err(error) if is_untrusted(&error) => {
                 Err(SendError::permanent(format!("cannot trust {origin}: {error}")))
             }
-            Err(error) => Err(SendError::unsent(format!("TLS handshake with {origin} failed: {error}"))),
+            Err(error) => {
+                Err(SendError::unsent(format!("TLS handshake with {origin} failed: {error}")))
+            }
         }
     }
 }
@@ -122,14 +130,19 @@ impl fmt::Debug for HttpOptions {
 }
 
 /// The cryptography that the application installed for the process, or else ring's.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds everywhere without CMake")]
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it builds everywhere without CMake"
+)]
 pub(super) fn provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(ring::default_provider()))
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, CertificateError> {
     match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
-        Ok(found) if found.is_empty() => Err(CertificateError("no certificate in the PEM text".into())),
+        Ok(found) if found.is_empty() => {
+            Err(CertificateError("no certificate in the PEM text".into()))
+        }
         Ok(found) => Ok(found),
         Err(_) => Err(CertificateError("a certificate in the PEM text is damaged".into())),
     }

@@ -19,8 +19,9 @@ pub struct PoolTool {
     pub tool: Tool,
 }
 
-/// A name belongs to the first server that offers it, for as long as that server is in the pool and has not listed its
-/// tools without it. So a name never passes to another server merely because its owner is down.
+/// A name belongs to the first server that offers it, for as long as that server is in the pool and
+/// has not listed its tools without it. So a name never passes to another server merely because its
+/// owner is down.
 #[derive(Default)]
 pub(super) struct Catalogue {
     /// Each server's last list that was not empty, by catalogue name.
@@ -37,7 +38,8 @@ struct Offer {
 }
 
 impl Catalogue {
-    /// Takes a server's current list. The work is in proportion to that list, whatever the size of the pool.
+    /// Takes a server's current list. The work is in proportion to that list, whatever the size of
+    /// the pool.
     pub fn publish(&mut self, server: &str, tools: &[Tool]) {
         self.snapshot = None;
         if tools.is_empty() {
@@ -52,7 +54,12 @@ impl Catalogue {
         for name in new.keys().filter(|name| !old.contains_key(*name)) {
             let claims = self.claims.entry(name.clone()).or_default();
             if let Some(owner) = claims.first() {
-                tracing::warn!(server, name, owner, "a tool is left out: another server has its name");
+                tracing::warn!(
+                    server,
+                    name,
+                    owner,
+                    "a tool is left out: another server has its name"
+                );
             }
             claims.push(server.to_owned());
         }
@@ -66,7 +73,8 @@ impl Catalogue {
         }
     }
 
-    /// The server and its own name for a tool, even a withdrawn one: its client can say why it is down.
+    /// The server and its own name for a tool, even a withdrawn one: its client can say why it is
+    /// down.
     pub fn route(&self, name: &str) -> Option<(&str, &str)> {
         let server = self.claims.get(name)?.first()?;
         Some((server, &self.offers[server].tools[name].name))
@@ -75,9 +83,15 @@ impl Catalogue {
     pub fn tools(&mut self) -> Arc<[PoolTool]> {
         let published = |(name, claims): (&String, &Vec<String>)| {
             let offer = Some(&self.offers[&claims[0]]).filter(|offer| !offer.withdrawn)?;
-            Some(PoolTool { name: name.clone(), server: claims[0].clone(), tool: offer.tools[name].clone() })
+            Some(PoolTool {
+                name: name.clone(),
+                server: claims[0].clone(),
+                tool: offer.tools[name].clone(),
+            })
         };
-        self.snapshot.get_or_insert_with(|| self.claims.iter().filter_map(published).collect()).clone()
+        self.snapshot
+            .get_or_insert_with(|| self.claims.iter().filter_map(published).collect())
+            .clone()
     }
 
     fn release(&mut self, server: &str, name: &str) {
@@ -90,7 +104,8 @@ impl Catalogue {
     }
 }
 
-/// One server's tools by catalogue name, without those that differ only in characters that the name cannot hold.
+/// One server's tools by catalogue name, without those that differ only in characters that the name
+/// cannot hold.
 fn unambiguous(server: &str, tools: &[Tool]) -> BTreeMap<String, Tool> {
     let (mut named, mut ambiguous) = (BTreeMap::new(), BTreeSet::new());
     for tool in tools {

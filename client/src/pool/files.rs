@@ -19,10 +19,12 @@ use crate::{
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 impl Pool {
-    /// Brings the servers from this file in line with it, and returns what is wrong with its bad entries.
+    /// Brings the servers from this file in line with it, and returns what is wrong with its bad
+    /// entries.
     ///
-    /// New entries start, edited ones reconnect, and deleted or disabled ones close. A server whose entry is the same,
-    /// or has gone bad, is left running. A name that came from elsewhere stays with that server.
+    /// New entries start, edited ones reconnect, and deleted or disabled ones close. A server whose
+    /// entry is the same, or has gone bad, is left running. A name that came from elsewhere stays
+    /// with that server.
     ///
     /// # Errors
     /// If the file as a whole cannot be read. Nothing changes then.
@@ -30,9 +32,11 @@ impl Pool {
         let path = path.as_ref();
         let file = ConfigFile::read(path)?;
         let mut state = self.state();
-        let from_here = |member: &Member| member.listed.as_ref().is_some_and(|(from, _)| from == path);
+        let from_here =
+            |member: &Member| member.listed.as_ref().is_some_and(|(from, _)| from == path);
 
-        let gone = state.members.iter().filter(|(name, member)| from_here(member) && !file.names(name));
+        let gone =
+            state.members.iter().filter(|(name, member)| from_here(member) && !file.names(name));
         for name in gone.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             state.dismiss(&name);
         }
@@ -69,10 +73,11 @@ impl Pool {
         let (version, outcome) = (version(&path), self.load(&path));
         let mut state = self.state();
         if state.changed.is_some() {
-            let follower = Follower { path, version, settled: false, problems: problems(outcome.clone()) };
-            state
-                .followers
-                .spawn(follower.run(Arc::downgrade(&self.0), self.0.builder.env.clone()).in_current_span());
+            let follower =
+                Follower { path, version, settled: false, problems: problems(outcome.clone()) };
+            state.followers.spawn(
+                follower.run(Arc::downgrade(&self.0), self.0.builder.env.clone()).in_current_span(),
+            );
         }
         outcome
     }
@@ -81,7 +86,8 @@ impl Pool {
 struct Follower {
     path: PathBuf,
     version: Option<(SystemTime, u64)>,
-    /// Whether the file was read once more after it last changed. Two writes can share one timestamp.
+    /// Whether the file was read once more after it last changed. Two writes can share one
+    /// timestamp.
     settled: bool,
     problems: Vec<FileError>,
 }

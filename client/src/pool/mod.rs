@@ -25,10 +25,10 @@ use crate::{
 
 /// Named servers with one catalogue of tools.
 ///
-/// Every server has a [`Client`] of its own, so a slow or broken one never delays another, and the pool adds no task
-/// or timer unless it [follows](Self::follow) a file. Clones share the servers. Dropping the last one closes them in the
-/// background, except those of which the application still holds a `Client`. Methods that add or remove servers panic
-/// outside a tokio runtime.
+/// Every server has a [`Client`] of its own, so a slow or broken one never delays another, and the
+/// pool adds no task or timer unless it [follows](Self::follow) a file. Clones share the servers.
+/// Dropping the last one closes them in the background, except those of which the application still
+/// holds a `Client`. Methods that add or remove servers panic outside a tokio runtime.
 #[derive(Clone)]
 pub struct Pool(Arc<Shared>);
 
@@ -54,7 +54,8 @@ struct Member {
 }
 
 impl Pool {
-    /// An empty pool, whose clients `builder` makes. Its [`on_event`](Builder::on_event) hears from every server.
+    /// An empty pool, whose clients `builder` makes. Its [`on_event`](Builder::on_event) hears from
+    /// every server.
     pub fn new(builder: Builder) -> Self {
         let state = State {
             members: BTreeMap::new(),
@@ -72,13 +73,19 @@ impl Pool {
     }
 
     /// Like [`insert`](Self::insert), for a server that needs a policy or handlers of its own.
-    pub fn insert_with(&self, builder: &Builder, name: impl Into<String>, source: impl Source) -> Client {
+    pub fn insert_with(
+        &self,
+        builder: &Builder,
+        name: impl Into<String>,
+        source: impl Source,
+    ) -> Client {
         let client = self.build(builder, name.into(), source);
         self.state().admit(Member { client: client.clone(), listed: None });
         client
     }
 
-    /// Withdraws a server's tools and closes it in the background. Returns whether there was one of this name.
+    /// Withdraws a server's tools and closes it in the background. Returns whether there was one of
+    /// this name.
     pub fn remove(&self, name: &str) -> bool {
         self.state().dismiss(name)
     }
@@ -93,12 +100,15 @@ impl Pool {
         self.state().members.values().map(|member| member.client.clone()).collect()
     }
 
-    /// Waits until every server has started or parked, and returns the names and errors of those that parked.
+    /// Waits until every server has started or parked, and returns the names and errors of those
+    /// that parked.
     ///
-    /// Nothing needs this: each server's tools can be used as soon as it has listed them. Dropping the future stops no server.
+    /// Nothing needs this: each server's tools can be used as soon as it has listed them. Dropping
+    /// the future stops no server.
     pub async fn ready(&self) -> Vec<(String, Error)> {
-        let started =
-            |client: Client| async move { Some((client.name().to_owned(), client.start().await.err()?)) };
+        let started = |client: Client| async move {
+            Some((client.name().to_owned(), client.start().await.err()?))
+        };
         join_all(self.clients().into_iter().map(started)).await.into_iter().flatten().collect()
     }
 
@@ -107,7 +117,8 @@ impl Pool {
         self.state().catalogue.tools()
     }
 
-    /// Yields whenever [`tools`](Self::tools) may have changed since it last did, and ends when the pool is closed.
+    /// Yields whenever [`tools`](Self::tools) may have changed since it last did, and ends when the
+    /// pool is closed.
     pub fn tool_changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
         let changes = self.state().changed.as_ref().map(watch::Sender::subscribe);
         Box::pin(stream::unfold(changes, |changes| async {
@@ -134,7 +145,8 @@ impl Pool {
         arguments: Value,
         options: CallOptions,
     ) -> Result<CallToolResult, Error> {
-        let unknown = || Error::new(ErrorKind::NotSent, format!("no server in the pool has a tool {name:?}"));
+        let unknown =
+            || Error::new(ErrorKind::NotSent, format!("no server in the pool has a tool {name:?}"));
         let (client, tool) = self.state().route(name).ok_or_else(unknown)?;
         client.call_tool_with(&tool, arguments, options).await
     }
@@ -194,7 +206,8 @@ impl State {
         self.leaving.spawn(async move { client.close().await });
     }
 
-    /// Reads the list from the member, since the event may be a late one from a client that it has replaced.
+    /// Reads the list from the member, since the event may be a late one from a client that it has
+    /// replaced.
     fn republish(&mut self, server: &str) {
         if let Some(member) = self.members.get(server) {
             self.catalogue.publish(server, &member.client.tools());

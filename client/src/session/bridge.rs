@@ -41,7 +41,9 @@ impl Bridge {
     fn prepare(&self, message: &ClientJsonRpcMessage) -> Outgoing {
         let ticket = match message {
             JsonRpcMessage::Request(request) => request.request.extensions().get::<Arc<Ticket>>(),
-            JsonRpcMessage::Notification(notification) => notification.notification.extensions().get(),
+            JsonRpcMessage::Notification(notification) => {
+                notification.notification.extensions().get()
+            }
             _ => None,
         };
         let ticket = ticket.cloned().unwrap_or_default();
@@ -67,17 +69,20 @@ impl rmcp::transport::Transport<RoleClient> for Bridge {
         let outgoing = self.prepare(&message);
         let (transport, inbox) = (self.transport.clone(), self.inbox.clone());
         async move {
-            // Answers that the server does not read count against its open requests, so they cannot pile up.
+            // Answers that the server does not read count against its open requests, so they cannot
+            // pile up.
             let permit = outgoing.method().is_none().then(|| inbox.server_requests.try_acquire());
             let Ok(_permit) = permit.transpose() else { return Ok(()) };
             let sending = async {
                 let Some(layer) = &inbox.layer else { return transport.send(outgoing).await };
-                let next = move |outgoing| -> Sending<()> { Box::pin(transport.clone().send(outgoing)) };
+                let next =
+                    move |outgoing| -> Sending<()> { Box::pin(transport.clone().send(outgoing)) };
                 layer.send(outgoing, Arc::new(next)).await
             };
             tokio::select! {
                 biased;
-                // rmcp fails the open requests itself, after it has read the replies that came before the end.
+                // rmcp fails the open requests itself, after it has read the replies that came
+                // before the end.
                 () = inbox.ended() => Ok(()),
                 outcome = sending => outcome,
             }
@@ -92,9 +97,12 @@ impl rmcp::transport::Transport<RoleClient> for Bridge {
                 () = self.inbox.ended() => self.incoming.try_recv().ok(),
             }
         });
-        // rmcp picks at random among what is ready. Letting requests go first makes the order repeatable.
-        // No waker is needed: rmcp takes the request, and then asks again.
-        poll_fn(|cx| if self.queued.load(SeqCst) > 0 { Poll::Pending } else { next.as_mut().poll(cx) }).await
+        // rmcp picks at random among what is ready. Letting requests go first makes the order
+        // repeatable. No waker is needed: rmcp takes the request, and then asks again.
+        poll_fn(
+            |cx| if self.queued.load(SeqCst) > 0 { Poll::Pending } else { next.as_mut().poll(cx) },
+        )
+        .await
     }
 
     async fn close(&mut self) -> Result<(), Failure> {
@@ -104,7 +112,9 @@ impl rmcp::transport::Transport<RoleClient> for Bridge {
 
 /// Removes the member at `path`, and the objects above it that this leaves empty.
 fn prune(value: &mut Value, path: &[&str]) {
-    let (Some(object), Some((key, rest))) = (value.as_object_mut(), path.split_first()) else { return };
+    let (Some(object), Some((key, rest))) = (value.as_object_mut(), path.split_first()) else {
+        return;
+    };
     let Some(member) = object.get_mut(*key) else { return };
     prune(member, rest);
     if rest.is_empty() || member.as_object().is_some_and(serde_json::Map::is_empty) {
@@ -122,9 +132,10 @@ impl Service<RoleClient> for Responder {
         context: RequestContext<RoleClient>,
     ) -> Result<ClientResult, ErrorData> {
         let request = json!(request);
-        let answer = context.ct.run_until_cancelled(self.0.handlers.answer(&self.0.name, &request)).await;
         let answer =
-            answer.unwrap_or_else(|| Err(ErrorData::internal_error("the request was cancelled", None)));
+            context.ct.run_until_cancelled(self.0.handlers.answer(&self.0.name, &request)).await;
+        let answer = answer
+            .unwrap_or_else(|| Err(ErrorData::internal_error("the request was cancelled", None)));
         answer.map(|result| ClientResult::CustomResult(CustomResult(result)))
     }
 

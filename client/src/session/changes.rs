@@ -57,13 +57,21 @@ impl Session {
             self.context.sleep(pause.max(self.pause_asked_for().await)).await;
         }
         if !wanted.is_empty() {
-            self.context.log.write(Level::INFO, "client", "the server refuses to send change notifications");
+            self.context.log.write(
+                Level::INFO,
+                "client",
+                "the server refuses to send change notifications",
+            );
             self.inbox.notices.send(Notice::Event(Event::NotificationsUnavailable)).await;
         }
     }
 
     /// Follows one stream to its end. Also returns for how long it was open, if it opened.
-    async fn follow_once(&self, wanted: &Filter, after_gap: bool) -> (Option<Duration>, Result<(), Failure>) {
+    async fn follow_once(
+        &self,
+        wanted: &Filter,
+        after_gap: bool,
+    ) -> (Option<Duration>, Result<(), Failure>) {
         let asked = Instant::now();
         let mut stream = pin!(async {
             tokio::select! {
@@ -100,8 +108,7 @@ impl Session {
         match &self.transport {
             Transport::Streamable(http) if self.era() == Era::Handshake => http.listen().await,
             _ => {
-                let request =
-                    json!({ "method": "subscriptions/listen", "params": { "notifications": wanted } });
+                let request = json!({ "method": "subscriptions/listen", "params": { "notifications": wanted } });
                 let request = serde_json::from_value(request).expect("this is a listen request");
                 self.request(ClientRequest::SubscriptionsListenRequest(request), Ticket::default())
                     .await
@@ -129,7 +136,8 @@ impl Session {
             }
             Cause::Disconnected | Cause::Unauthorized => notices.report(Report::Doubt).await,
             _ => {
-                // A success that is no stream may be the server's home page, or a gateway that stands in for a moment.
+                // A success that is no stream may be the server's home page, or a gateway that
+                // stands in for a moment.
                 let unsupported = (matches!(failure.status, Some(200..300)) && !promised)
                     || matches!(failure.status, Some(400 | 404..=406 | 501))
                     || failure.code() == Some(ErrorCode::METHOD_NOT_FOUND);

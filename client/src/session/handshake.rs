@@ -23,7 +23,8 @@ use crate::{
 const STATELESS: ProtocolVersion = ProtocolVersion::V_2026_07_28;
 
 impl Session {
-    /// Opens the session. `guess` is the era to try first; it is updated with what this attempt shows.
+    /// Opens the session. `guess` is the era to try first; it is updated with what this attempt
+    /// shows.
     pub async fn handshake(&self, guess: &mut Era, origin: &Origin) -> Result<(), Failure> {
         let server = match (self.context.policy.era, *guess) {
             (Era::Stateless, _) => self.discover(origin).await?,
@@ -31,7 +32,9 @@ impl Session {
             (_, Era::Handshake) => self.initialize_first(origin).await?,
             _ => self.discover_first(origin).await.inspect_err(|failure| {
                 // Some older servers exit on a request that comes before `initialize`.
-                if failure.cause == Cause::Interrupted || (self.is_stdio() && failure.ends_connection()) {
+                if failure.cause == Cause::Interrupted
+                    || (self.is_stdio() && failure.ends_connection())
+                {
                     *guess = Era::Handshake;
                 }
             })?,
@@ -53,12 +56,14 @@ impl Session {
         let mut discover = pin!(maybe_done(self.discover(origin)));
         self.context.within(patience, &mut discover).await;
         match discover.as_mut().take_output() {
-            Some(Err(failure)) if suggests_handshake(&failure) => return self.initialize_first(origin).await,
+            Some(Err(failure)) if suggests_handshake(&failure) => {
+                return self.initialize_first(origin).await;
+            }
             Some(outcome) => return outcome,
             None => {}
         }
-        // The server is either an older one that ignores the request, or slow to start. A server that
-        // speaks both eras answers both requests, and is then in the era of the later one.
+        // The server is either an older one that ignores the request, or slow to start. A server
+        // that speaks both eras answers both requests, and is then in the era of the later one.
         let late_discovery = async {
             (&mut discover).await;
             // If the connect timeout ended the attempt, nobody would hear of a pause.
@@ -89,7 +94,9 @@ impl Session {
             Err(refusal) if offered(&refusal).contains(&STATELESS) => self.discover(origin).await,
             // The server may still be one that has no handshake.
             Err(refusal) if refusal.cause == Cause::Rejected => {
-                let retry = self.context.within(self.context.policy.discover_timeout, self.discover(origin));
+                let retry = self
+                    .context
+                    .within(self.context.policy.discover_timeout, self.discover(origin));
                 retry
                     .await
                     .filter(|retry| !retry.as_ref().is_err_and(suggests_handshake))
@@ -100,11 +107,14 @@ impl Session {
     }
 
     async fn discover(&self, origin: &Origin) -> Result<ServerPeerInfo, Failure> {
-        // It is the only request that one attempt may repeat. The others go ahead even in a pause, or a server
-        // that puts `Retry-After` on every refusal could never be reached.
+        // It is the only request that one attempt may repeat. The others go ahead even in a pause,
+        // or a server that puts `Retry-After` on every refusal could never be reached.
         let ask = || async {
             if self.discovering.swap(true, Relaxed) && self.pause().is_some() {
-                return Err(Failure::new(Cause::Throttled, "the server has asked for a pause (Retry-After)"));
+                return Err(Failure::new(
+                    Cause::Throttled,
+                    "the server has asked for a pause (Retry-After)",
+                ));
             }
             self.ask("server/discover", Value::Null, origin).await
         };
@@ -112,7 +122,8 @@ impl Session {
             Err(failure) if offered(&failure).contains(&STATELESS) => ask().await?,
             outcome => outcome?,
         };
-        let supported = Vec::<ProtocolVersion>::deserialize(&result["supportedVersions"]).unwrap_or_default();
+        let supported =
+            Vec::<ProtocolVersion>::deserialize(&result["supportedVersions"]).unwrap_or_default();
         if !supported.contains(&STATELESS) {
             return Err(Failure::new(
                 Cause::Rejected,
@@ -172,19 +183,24 @@ fn is_known_handshake(revision: &ProtocolVersion) -> bool {
 
 /// The revisions that a server lists when it refuses ours.
 fn offered(failure: &Failure) -> Vec<ProtocolVersion> {
-    let error = failure.rpc.as_ref().filter(|error| error.code == ErrorCode::UNSUPPORTED_PROTOCOL_VERSION);
-    error.and_then(|error| Vec::deserialize(&error.data.as_ref()?["supported"]).ok()).unwrap_or_default()
+    let error =
+        failure.rpc.as_ref().filter(|error| error.code == ErrorCode::UNSUPPORTED_PROTOCOL_VERSION);
+    error
+        .and_then(|error| Vec::deserialize(&error.data.as_ref()?["supported"]).ok())
+        .unwrap_or_default()
 }
 
-/// Whether a failed `server/discover` may mean an older server. Those refuse it in many ways, but an
-/// outage, a quota and a missing login say nothing about the era.
+/// Whether a failed `server/discover` may mean an older server. Those refuse it in many ways, but
+/// an outage, a quota and a missing login say nothing about the era.
 fn suggests_handshake(failure: &Failure) -> bool {
     if failure.is_stateless_error() {
         return offered(failure).iter().any(is_known_handshake);
     }
     match failure.cause {
         Cause::Rejected => true,
-        Cause::Faulty => failure.retry_after.is_none() && !matches!(failure.status, Some(401 | 403 | 502..)),
+        Cause::Faulty => {
+            failure.retry_after.is_none() && !matches!(failure.status, Some(401 | 403 | 502..))
+        }
         _ => false,
     }
 }

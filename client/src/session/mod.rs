@@ -1,4 +1,5 @@
-//! The protocol on one connection. rmcp numbers the requests, matches the replies and runs the handlers.
+//! The protocol on one connection. rmcp numbers the requests, matches the replies and runs the
+//! handlers.
 //!
 //! Nothing here times a call out or repeats it: dropping a future cancels its request.
 
@@ -24,9 +25,9 @@ use http::HeaderMap;
 use rmcp::{
     Peer, RoleClient, ServiceError,
     model::{
-        CancelledNotification, CancelledNotificationParam, ClientNotification, ClientRequest, CustomRequest,
-        CustomResult, GetExtensions, NumberOrString, RequestId, RequestMetaObject, ServerJsonRpcMessage,
-        ServerPeerInfo, ServerResult, Tool,
+        CancelledNotification, CancelledNotificationParam, ClientNotification, ClientRequest,
+        CustomRequest, CustomResult, GetExtensions, NumberOrString, RequestId, RequestMetaObject,
+        ServerJsonRpcMessage, ServerPeerInfo, ServerResult, Tool,
     },
     service::{PeerRequestOptions, RunningService, serve_directly},
     transport::DynamicTransportError,
@@ -61,7 +62,8 @@ pub(crate) struct Session {
     tools: Mutex<Arc<[Tool]>>,
     /// Whether a page of any list has come.
     listed: AtomicBool,
-    /// For requests whose futures were dropped. `Drop` cannot wait, so [`Session::run`] sends these.
+    /// For requests whose futures were dropped. `Drop` cannot wait, so [`Session::run`] sends
+    /// these.
     cancel: UnboundedSender<ClientNotification>,
     cancellations: Mutex<Option<UnboundedReceiver<ClientNotification>>>,
     sockets_renewed: Notify,
@@ -75,8 +77,12 @@ impl Session {
     ) -> Self {
         let context = inbox.context.clone();
         let queued = Arc::<AtomicIsize>::default();
-        let bridge =
-            Bridge { transport: transport.clone(), inbox: inbox.clone(), incoming, queued: queued.clone() };
+        let bridge = Bridge {
+            transport: transport.clone(),
+            inbox: inbox.clone(),
+            incoming,
+            queued: queued.clone(),
+        };
         let service = serve_directly(Responder(context.clone()), bridge, None);
         let (cancel, cancellations) = unbounded();
         Self {
@@ -109,15 +115,18 @@ impl Session {
     /// Follows the server's changes and sends cancellations.
     pub async fn run(&self) -> Infallible {
         let cancellations = lock(&self.cancellations).take().expect("a session runs once");
-        let cancel = cancellations.for_each_concurrent(None, |it| self.send_cancellation(it).boxed()).boxed();
+        let cancel = cancellations
+            .for_each_concurrent(None, |it| self.send_cancellation(it).boxed())
+            .boxed();
         futures::future::join(self.follow_changes(), cancel).await;
         std::future::pending().await
     }
 
-    /// One that does not arrive costs the server some work, and us nothing. But its answer may be the only
-    /// sign that the session is gone.
+    /// One that does not arrive costs the server some work, and us nothing. But its answer may be
+    /// the only sign that the session is gone.
     async fn send_cancellation(&self, cancellation: ClientNotification) {
-        if let Err(ServiceError::TransportSend(error)) = self.peer.send_notification(cancellation).await
+        if let Err(ServiceError::TransportSend(error)) =
+            self.peer.send_notification(cancellation).await
             && let failure @ Failure { cause: Cause::SessionLost, .. } = unwrap_failure(error)
         {
             self.inbox.notices.report(Report::Failed(failure)).await;
@@ -194,8 +203,14 @@ impl Session {
         }
     }
 
-    async fn notify(&self, mut notification: ClientNotification, origin: &Origin) -> Result<(), Failure> {
-        notification.extensions_mut().insert(Arc::new(Ticket::new(origin.clone(), HeaderMap::new())));
+    async fn notify(
+        &self,
+        mut notification: ClientNotification,
+        origin: &Origin,
+    ) -> Result<(), Failure> {
+        notification
+            .extensions_mut()
+            .insert(Arc::new(Ticket::new(origin.clone(), HeaderMap::new())));
         match self.peer.send_notification(notification).await {
             Ok(()) => Ok(()),
             Err(ServiceError::TransportSend(error)) => Err(unwrap_failure(error)),
@@ -203,8 +218,8 @@ impl Session {
         }
     }
 
-    /// Whether a request that was sent is cancelled by a notification. Stateless HTTP only closes its
-    /// response, and the requests that open a connection are never cancelled.
+    /// Whether a request that was sent is cancelled by a notification. Stateless HTTP only closes
+    /// its response, and the requests that open a connection are never cancelled.
     fn cancels_by_notification(&self) -> bool {
         match self.era() {
             Era::Handshake => true,
@@ -230,13 +245,16 @@ impl Drop for Pending<'_> {
             self.session.inbox.forget_progress(token);
         }
         let Some(id) = self.id.take() else { return };
-        // rmcp forgets a request only when it sees the cancellation go by. Where the server must not
-        // see one, it gets a ticket that is withdrawn already.
+        // rmcp forgets a request only when it sees the cancellation go by. Where the server must
+        // not see one, it gets a ticket that is withdrawn already.
         let ticket = Arc::new(Ticket::default());
         if !(written && self.session.cancels_by_notification()) {
             ticket.abandon();
         }
-        let params = CancelledNotificationParam::new(Some(id), Some("the client stopped waiting".to_owned()));
+        let params = CancelledNotificationParam::new(
+            Some(id),
+            Some("the client stopped waiting".to_owned()),
+        );
         let mut notification = ClientNotification::from(CancelledNotification::new(params));
         notification.extensions_mut().insert(ticket);
         _ = self.session.cancel.unbounded_send(notification);
@@ -245,7 +263,10 @@ impl Drop for Pending<'_> {
 
 /// Recovers our transport's failure from the box in which rmcp returns it.
 fn unwrap_failure(error: DynamicTransportError) -> Failure {
-    error.error.downcast().map_or_else(|other| Failure::new(Cause::Faulty, other), |failure| *failure)
+    error
+        .error
+        .downcast()
+        .map_or_else(|other| Failure::new(Cause::Faulty, other), |failure| *failure)
 }
 
 fn custom(method: &str, params: Value) -> ClientRequest {

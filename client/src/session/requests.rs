@@ -43,11 +43,16 @@ pub(crate) struct List {
 }
 
 const TOOLS: List = List { capability: "tools", method: "tools/list", items: "tools", key: "name" };
-const PROMPTS: List = List { capability: "prompts", method: "prompts/list", items: "prompts", key: "name" };
+const PROMPTS: List =
+    List { capability: "prompts", method: "prompts/list", items: "prompts", key: "name" };
 const RESOURCES: List =
     List { capability: "resources", method: "resources/list", items: "resources", key: "uri" };
-const TEMPLATES: List =
-    List { method: "resources/templates/list", items: "resourceTemplates", key: "uriTemplate", ..RESOURCES };
+const TEMPLATES: List = List {
+    method: "resources/templates/list",
+    items: "resourceTemplates",
+    key: "uriTemplate",
+    ..RESOURCES
+};
 
 impl Request {
     pub const PROMPTS: Self = Self::List(&PROMPTS);
@@ -58,7 +63,9 @@ impl Request {
     pub fn is_repeatable(&self, tools: &[Tool]) -> bool {
         let Self::Call { method: "tools/call", params } = self else { return true };
         let hints = called(tools, params).and_then(|tool| tool.annotations.as_ref());
-        hints.is_some_and(|hints| hints.read_only_hint == Some(true) || hints.idempotent_hint == Some(true))
+        hints.is_some_and(|hints| {
+            hints.read_only_hint == Some(true) || hints.idempotent_hint == Some(true)
+        })
     }
 }
 
@@ -71,12 +78,15 @@ impl Session {
     }
 
     pub async fn probe(&self, probe: Probe) -> Result<(), Failure> {
-        let list =
-            [TOOLS, PROMPTS, RESOURCES].into_iter().find(|list| probe == Probe::List && self.offers(list));
+        let list = [TOOLS, PROMPTS, RESOURCES]
+            .into_iter()
+            .find(|list| probe == Probe::List && self.offers(list));
         let ping = if self.era() == Era::Stateless { "server/discover" } else { "ping" };
         match self.ask(list.map_or(ping, |list| list.method), Value::Null, &Origin::Upkeep).await {
             // A probe has no session of its own to talk about, so the error is about ours.
-            Err(failure) if failure.rpc.as_ref().is_some_and(|error| blames_session(&error.message)) => {
+            Err(failure)
+                if failure.rpc.as_ref().is_some_and(|error| blames_session(&error.message)) =>
+            {
                 Err(Failure { cause: Cause::SessionLost, ..failure })
             }
             outcome => outcome.map(drop),
@@ -88,11 +98,16 @@ impl Session {
         let usable = |listed: Value| {
             let name = listed["name"].to_string();
             let hide = |why| {
-                self.context.log.write(Level::WARN, "client", &format!("hiding the tool {name}: {why}"))
+                self.context.log.write(
+                    Level::WARN,
+                    "client",
+                    &format!("hiding the tool {name}: {why}"),
+                )
             };
             self.read_tool(listed).map_err(hide).ok()
         };
-        let tools: Arc<[Tool]> = self.list(&TOOLS, origin).await?.into_iter().filter_map(usable).collect();
+        let tools: Arc<[Tool]> =
+            self.list(&TOOLS, origin).await?.into_iter().filter_map(usable).collect();
         *lock(&self.tools) = tools.clone();
         Ok(tools)
     }
@@ -148,31 +163,43 @@ impl Session {
                 None | Some("complete") => break,
                 Some("input_required") if round < limit => {}
                 Some("input_required") => {
-                    let message = format!("the server asked for input more than {limit} times (max_rounds)");
+                    let message =
+                        format!("the server asked for input more than {limit} times (max_rounds)");
                     return Err(Failure::new(Cause::Rejected, message));
                 }
                 Some(other) => {
-                    return Err(Failure::new(Cause::Faulty, format!("unknown resultType `{other}`")));
+                    return Err(Failure::new(
+                        Cause::Faulty,
+                        format!("unknown resultType `{other}`"),
+                    ));
                 }
             }
             let params = Box::pin(self.supply_input(params.clone(), result, round)).await?;
             // An earlier round may have had its effects, whatever becomes of this one.
-            result =
-                self.send_call(method, params, origin).await.map_err(|it| it.delivery(Delivery::Unknown))?;
+            result = self
+                .send_call(method, params, origin)
+                .await
+                .map_err(|it| it.delivery(Delivery::Unknown))?;
         }
         Ok(result)
     }
 
-    async fn supply_input(&self, mut params: Value, mut wanted: Value, round: u32) -> Result<Value, Failure> {
+    async fn supply_input(
+        &self,
+        mut params: Value,
+        mut wanted: Value,
+        round: u32,
+    ) -> Result<Value, Failure> {
         let mut answers = Map::new();
         for (key, request) in wanted["inputRequests"].as_object().unwrap_or(&Map::new()) {
-            let answer =
-                self.context.handlers.answer(&self.context.name, request).await.map_err(|error| {
+            let answer = self.context.handlers.answer(&self.context.name, request).await.map_err(
+                |error| {
                     Failure::new(
                         Cause::Rejected,
                         format!("the server's {} failed: {}", request["method"], error.message),
                     )
-                })?;
+                },
+            )?;
             answers.insert(key.clone(), answer);
         }
         if answers.is_empty() {
@@ -186,9 +213,15 @@ impl Session {
         Ok(params)
     }
 
-    async fn send_call(&self, method: &str, params: Value, origin: &Origin) -> Result<Value, Failure> {
-        let send =
-            |params, headers| self.request(custom(method, params), Ticket::new(origin.clone(), headers));
+    async fn send_call(
+        &self,
+        method: &str,
+        params: Value,
+        origin: &Origin,
+    ) -> Result<Value, Failure> {
+        let send = |params, headers| {
+            self.request(custom(method, params), Ticket::new(origin.clone(), headers))
+        };
         if method != "tools/call" || !self.mirrors_arguments() {
             return send(params, HeaderMap::new()).await;
         }
@@ -213,7 +246,8 @@ impl Session {
 
     fn argument_headers(&self, params: &Value) -> HeaderMap {
         let tools = lock(&self.tools).clone();
-        let mirrored = called(&tools, params).and_then(|tool| Mirrored::of(&tool.input_schema).ok());
+        let mirrored =
+            called(&tools, params).and_then(|tool| Mirrored::of(&tool.input_schema).ok());
         mirrored.map(|mirrored| mirrored.headers(&params["arguments"])).unwrap_or_default()
     }
 

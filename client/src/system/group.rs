@@ -12,8 +12,11 @@ pub(super) fn spawn(command: tokio::process::Command) -> io::Result<Child> {
     os::isolate(&mut command);
     let mut child = command.spawn()?;
     let pipes = (child.stdin().take(), child.stdout().take(), child.stderr().take());
-    let group = Group { id: child.id().expect("nothing has waited for the child"), child: Some(child) };
-    let (Some(stdin), Some(stdout), Some(stderr)) = pipes else { unreachable!("the command asks for pipes") };
+    let group =
+        Group { id: child.id().expect("nothing has waited for the child"), child: Some(child) };
+    let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
+        unreachable!("the command asks for pipes")
+    };
     Ok(Child::new(stdin, stdout, stderr, Leader { group, status: None }))
 }
 
@@ -25,7 +28,8 @@ struct Leader {
 
 struct Group {
     id: u32,
-    /// `None` once the group has been seen empty. Its id may then be given to a stranger, so it is never signalled again.
+    /// `None` once the group has been seen empty. Its id may then be given to a stranger, so it is
+    /// never signalled again.
     child: Option<Box<dyn ChildWrapper>>,
 }
 
@@ -34,7 +38,8 @@ impl Process for Leader {
         Box::pin(async {
             // The wrapper's own `wait` would wait for the descendants too.
             if let (None, Some(child)) = (self.status, &mut self.group.child) {
-                self.status = Some(child.inner_mut().wait().await.ok().and_then(|status| status.code()));
+                self.status =
+                    Some(child.inner_mut().wait().await.ok().and_then(|status| status.code()));
                 self.group_alive();
             }
             self.status.flatten()
@@ -74,8 +79,8 @@ impl Drop for Group {
         let _ = child.start_kill();
         let mut is_dying = move || matches!(child.inner_mut().try_wait(), Ok(None));
         if is_dying() {
-            // tokio reaps a dropped child only while a runtime runs, and this may be the runtime's end.
-            // If no thread can be had, that is what remains.
+            // tokio reaps a dropped child only while a runtime runs, and this may be the runtime's
+            // end. If no thread can be had, that is what remains.
             let _ = thread::Builder::new().name("mcp-reaper".into()).spawn(move || {
                 let mut pause = Duration::from_micros(200);
                 while is_dying() {
@@ -110,13 +115,17 @@ mod os {
         killpg(Pid::from_raw(group.cast_signed()), None).is_ok() && !only_zombies(group)
     }
 
-    /// In a container whose first process reaps no orphans, dead descendants stay in the group for ever.
+    /// In a container whose first process reaps no orphans, dead descendants stay in the group for
+    /// ever.
     fn only_zombies(group: u32) -> bool {
-        let Some(processes) = cfg!(target_os = "linux").then(|| fs::read_dir("/proc").ok()).flatten() else {
+        let Some(processes) =
+            cfg!(target_os = "linux").then(|| fs::read_dir("/proc").ok()).flatten()
+        else {
             return false;
         };
         let group = group.to_string();
-        let mut stats = processes.filter_map(|entry| fs::read(entry.ok()?.path().join("stat")).ok());
+        let mut stats =
+            processes.filter_map(|entry| fs::read(entry.ok()?.path().join("stat")).ok());
         !stats.any(|stat| {
             // After the name come the state, the parent and the group.
             let stat = String::from_utf8_lossy(&stat);

@@ -10,10 +10,12 @@ use tokio::{net::TcpStream, time::Instant};
 
 use crate::env::{Child, Command, Environment, Socket};
 
-/// Keeps a quiet event stream alive in a NAT's table, and finds out if it has been dropped from there.
+/// Keeps a quiet event stream alive in a NAT's table, and finds out if it has been dropped from
+/// there.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(60);
 
-/// What a program needs in order to run, find its files and reach the network, on Unix and on Windows.
+/// What a program needs in order to run, find its files and reach the network, on Unix and on
+/// Windows.
 #[rustfmt::skip]
 const INHERITED: &[&str] = &[
     "PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "TZ", "LANG", "DISPLAY",
@@ -25,8 +27,8 @@ const INHERITED: &[&str] = &[
 
 /// This machine. It needs a tokio runtime with I/O and time enabled.
 ///
-/// A child gets the variables of its entry, and of the application's only the basic ones (`PATH`, `HOME`, locale,
-/// proxies and the like), so that one server's keys do not reach another.
+/// A child gets the variables of its entry, and of the application's only the basic ones (`PATH`,
+/// `HOME`, locale, proxies and the like), so that one server's keys do not reach another.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct System {
     inherit_all_vars: bool,
@@ -72,7 +74,8 @@ impl Environment for System {
         Box::pin(async move {
             let stream = TcpStream::connect(address).await?;
             stream.set_nodelay(true)?;
-            SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(TCP_KEEPALIVE))?;
+            SockRef::from(&stream)
+                .set_tcp_keepalive(&TcpKeepalive::new().with_time(TCP_KEEPALIVE))?;
             Ok(Box::new(stream) as Box<dyn Socket>)
         })
     }
@@ -80,7 +83,8 @@ impl Environment for System {
     fn spawn(&self, command: &Command) -> BoxFuture<'static, io::Result<Child>> {
         let (system, command) = (*self, command.clone());
         Box::pin(async move {
-            // Starting a program blocks the thread. The calls that the last child took with it fail first.
+            // Starting a program blocks the thread. The calls that the last child took with it fail
+            // first.
             tokio::task::yield_now().await;
             system.start(&command)
         })
@@ -108,7 +112,11 @@ mod tests {
     use super::*;
 
     fn shell(script: &str) -> Command {
-        Command { program: "sh".into(), args: vec!["-c".into(), script.into()], ..Command::default() }
+        Command {
+            program: "sh".into(),
+            args: vec!["-c".into(), script.into()],
+            ..Command::default()
+        }
     }
 
     async fn first_line(child: &mut Child) -> String {

@@ -38,7 +38,8 @@ impl EventStream {
         Self { body, chunk: Bytes::new(), decoder: Decoder { limit, ..Decoder::default() } }
     }
 
-    /// The next event, or `None` at the end. One that is too large fails with [`io::ErrorKind::FileTooLarge`].
+    /// The next event, or `None` at the end. One that is too large fails with
+    /// [`io::ErrorKind::FileTooLarge`].
     pub async fn next(&mut self, position: &mut Position) -> io::Result<Option<Event>> {
         loop {
             if let Some(event) = self.decoder.decode(&mut self.chunk, position)? {
@@ -71,8 +72,11 @@ impl Decoder {
             if mem::take(&mut self.after_carriage_return) && chunk[0] == b'\n' {
                 chunk.advance(1);
             }
-            let length = chunk.iter().position(|byte| matches!(byte, b'\r' | b'\n')).unwrap_or(chunk.len());
-            if self.data.len() + self.line.len() + length > self.limit.saturating_add("data: \n".len()) {
+            let length =
+                chunk.iter().position(|byte| matches!(byte, b'\r' | b'\n')).unwrap_or(chunk.len());
+            if self.data.len() + self.line.len() + length
+                > self.limit.saturating_add("data: \n".len())
+            {
                 let message = format!("an event is larger than the limit of {} bytes", self.limit);
                 return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
             }
@@ -100,7 +104,8 @@ impl Decoder {
             b"event" => self.name = value.to_vec(),
             b"id" => self.id = Some(value.to_vec()),
             b"retry" => {
-                position.retry = Some(Duration::from_millis(str::from_utf8(value).ok()?.parse().ok()?))
+                position.retry =
+                    Some(Duration::from_millis(str::from_utf8(value).ok()?.parse().ok()?))
             }
             b"data" => {
                 self.data.extend_from_slice(value);
@@ -125,7 +130,8 @@ mod tests {
     use super::*;
 
     fn decode(text: &str, chunk_size: usize) -> io::Result<(Vec<Bytes>, Position)> {
-        let (mut decoder, mut position) = (Decoder { limit: 20, ..Decoder::default() }, Position::default());
+        let (mut decoder, mut position) =
+            (Decoder { limit: 20, ..Decoder::default() }, Position::default());
         let mut events = Vec::new();
         for mut chunk in text.as_bytes().chunks(chunk_size).map(Bytes::copy_from_slice) {
             while let Some(event) = decoder.decode(&mut chunk, &mut position)? {
@@ -137,8 +143,7 @@ mod tests {
 
     #[test]
     fn events_are_the_same_however_they_are_split() {
-        let text =
-            "\u{feff}data: a\r\ndata:b\r\n\r\n: comment\nodd\nretry: soon\n\nretry: 500\rid: 1\rdata: c\r\r";
+        let text = "\u{feff}data: a\r\ndata:b\r\n\r\n: comment\nodd\nretry: soon\n\nretry: 500\rid: 1\rdata: c\r\r";
         for chunk_size in 1..=text.len() {
             let (events, position) = decode(text, chunk_size).unwrap();
             assert_eq!(events, ["a\nb", "c"]);
@@ -149,17 +154,26 @@ mod tests {
 
     #[test]
     fn random_streams_read_the_same_in_any_chunks_and_with_any_line_ending() {
-        let pieces =
-            ["data:", "data", "id:", "retry:", "event:", ":", " ", "7", "é", "\u{feff}", "\n", "\n", "\n\n"];
+        let pieces = [
+            "data:", "data", "id:", "retry:", "event:", ":", " ", "7", "é", "\u{feff}", "\n", "\n",
+            "\n\n",
+        ];
         let read = |text: &str, chunk_size| {
-            decode(text, chunk_size).ok().map(|(events, position)| (events, position.last_id, position.retry))
+            decode(text, chunk_size)
+                .ok()
+                .map(|(events, position)| (events, position.last_id, position.retry))
         };
         let (mut rng, mut events, mut refused) = (fastrand::Rng::with_seed(1), 0, 0);
         for _ in 0..5_000 {
-            let text: String = (0..rng.usize(..40)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
+            let text: String =
+                (0..rng.usize(..40)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
             let whole = read(&text, usize::MAX);
             for ending in ["\n", "\r", "\r\n"] {
-                assert_eq!(read(&text.replace('\n', ending), rng.usize(1..9)), whole, "{text:?} {ending:?}");
+                assert_eq!(
+                    read(&text.replace('\n', ending), rng.usize(1..9)),
+                    whole,
+                    "{text:?} {ending:?}"
+                );
             }
             events += whole.as_ref().map_or(0, |(events, ..)| events.len());
             refused += usize::from(whole.is_none());
@@ -176,7 +190,10 @@ mod tests {
 
     #[test]
     fn the_limit_applies_to_each_event_and_not_to_the_stream() {
-        assert_eq!(decode(&format!("data: {}\n\n", "x".repeat(20)).repeat(9), 7).unwrap().0.len(), 9);
+        assert_eq!(
+            decode(&format!("data: {}\n\n", "x".repeat(20)).repeat(9), 7).unwrap().0.len(),
+            9
+        );
         assert!(decode(&"x".repeat(99), 7).is_err());
         assert!(decode(&"data: x\n".repeat(99), 7).is_err());
     }

@@ -63,7 +63,11 @@ pub(super) struct Exchange<'a> {
 }
 
 impl Http {
-    pub fn new(context: Arc<Context>, endpoint: HttpEndpoint, authorizer: Option<Authorizer>) -> Self {
+    pub fn new(
+        context: Arc<Context>,
+        endpoint: HttpEndpoint,
+        authorizer: Option<Authorizer>,
+    ) -> Self {
         let client = HttpClient::new(context.env.clone(), &context.http).into();
         let layer = context.seams.http_layer();
         Self {
@@ -112,7 +116,10 @@ impl Http {
     }
 
     /// Opens a stream of events, once the server's pause is over.
-    pub(super) async fn get_events(&self, mut exchange: Exchange<'_>) -> Result<EventStream, Failure> {
+    pub(super) async fn get_events(
+        &self,
+        mut exchange: Exchange<'_>,
+    ) -> Result<EventStream, Failure> {
         self.context.sleep(self.quiet_for()).await;
         exchange.headers.insert(header::ACCEPT, HeaderValue::from_static(EVENTS));
         let response = self.send(exchange).await?;
@@ -138,14 +145,19 @@ impl Http {
             if is_opening && status.is_success() && is_web_page(&response) {
                 // It may be a login page. If there is no OAuth behind it, it is only a page.
                 let headers = HeaderMap::new();
-                match authorizer.rejected(None, StatusCode::UNAUTHORIZED, &headers, exchange.attended).await {
+                match authorizer
+                    .rejected(None, StatusCode::UNAUTHORIZED, &headers, exchange.attended)
+                    .await
+                {
                     Ok(()) => continue,
                     Err(_) => return Ok(response),
                 }
             }
             if !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-                // Any other refusal is of the request, so the token got past. A gateway's error shows nothing.
-                if !status.is_success() && !status.is_server_error() && !self.admitted.load(Relaxed) {
+                // Any other refusal is of the request, so the token got past. A gateway's error
+                // shows nothing.
+                if !status.is_success() && !status.is_server_error() && !self.admitted.load(Relaxed)
+                {
                     authorizer.perhaps_accepted();
                 } else if !status.is_server_error() {
                     authorizer.accepted();
@@ -155,8 +167,9 @@ impl Http {
             let (head, body) = response.into_parts();
             body.release();
             // The authorizer limits the rounds.
-            let renewed =
-                authorizer.rejected(bearer.as_ref(), status, &head.headers, exchange.attended).await;
+            let renewed = authorizer
+                .rejected(bearer.as_ref(), status, &head.headers, exchange.attended)
+                .await;
             renewed.map_err(|error| Failure {
                 retry_after: self.note_pause(&head.headers),
                 ..auth_failure(&error, status)
@@ -186,9 +199,9 @@ impl Http {
         };
         let next = move |request| -> Sending<HttpResponse> {
             let client = client.clone();
-            Box::pin(
-                async move { Ok(client.send(request).await.map_err(send_failure)?.map(StreamExt::boxed)) },
-            )
+            Box::pin(async move {
+                Ok(client.send(request).await.map_err(send_failure)?.map(StreamExt::boxed))
+            })
         };
         Ok(layer.send(request, Arc::new(next)).await?.map(Body::Layered))
     }

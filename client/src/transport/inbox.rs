@@ -1,7 +1,8 @@
 //! Where a connection's incoming frames are parsed and sorted.
 //!
-//! Replies and the server's requests go on to rmcp. Notifications are dealt with here, in order, since
-//! rmcp would spawn a task for each. Every queue is bounded, so a flood slows the reader down.
+//! Replies and the server's requests go on to rmcp. Notifications are dealt with here, in order,
+//! since rmcp would spawn a task for each. Every queue is bounded, so a flood slows the reader
+//! down.
 
 use std::{
     collections::BTreeMap,
@@ -10,8 +11,8 @@ use std::{
 
 use bytes::Bytes;
 use rmcp::model::{
-    CustomRequest, CustomResult, GetExtensions, RequestId, ServerJsonRpcMessage, ServerNotification,
-    ServerRequest, ServerResult, Tool,
+    CustomRequest, CustomResult, GetExtensions, RequestId, ServerJsonRpcMessage,
+    ServerNotification, ServerRequest, ServerResult, Tool,
 };
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -69,7 +70,10 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(context: Arc<Context>, notices: Notices) -> (Arc<Self>, mpsc::Receiver<ServerJsonRpcMessage>) {
+    pub fn new(
+        context: Arc<Context>,
+        notices: Notices,
+    ) -> (Arc<Self>, mpsc::Receiver<ServerJsonRpcMessage>) {
         let (messages, receiver) = mpsc::channel(16);
         let inbox = Self {
             layer: context.seams.message_layer(),
@@ -133,7 +137,8 @@ impl Inbox {
                 self.sort_call(message).await;
             } else if let Some(id) = reply_id(&message) {
                 answered |= awaited == Some(id);
-                // The session reads the envelope itself, so that a malformed reply fails its request at once.
+                // The session reads the envelope itself, so that a malformed reply fails its
+                // request at once.
                 let reply = ServerResult::CustomResult(CustomResult(message));
                 self.forward(ServerJsonRpcMessage::response(reply, RequestId::Number(id))).await;
             } else if !frame.is_empty() {
@@ -147,9 +152,15 @@ impl Inbox {
     async fn sort_call(&self, mut message: Value) {
         let params = message["params"].take();
         let method = message["method"].as_str().unwrap_or_default();
-        let Ok(id) = RequestId::deserialize(&message["id"]) else { return self.notify(method, params).await };
+        let Ok(id) = RequestId::deserialize(&message["id"]) else {
+            return self.notify(method, params).await;
+        };
         let Ok(permit) = self.server_requests.clone().try_acquire_owned() else {
-            return self.context.log.write(Level::WARN, "client", "dropped a request: too many are open");
+            return self.context.log.write(
+                Level::WARN,
+                "client",
+                "dropped a request: too many are open",
+            );
         };
         let params = Some(params).filter(Value::is_object);
         let mut request = ServerRequest::CustomRequest(CustomRequest::new(method, params));
@@ -160,13 +171,17 @@ impl Inbox {
     async fn notify(&self, method: &str, params: Value) {
         match method.strip_prefix("notifications/").unwrap_or_default() {
             "tools/list_changed" => self.notices.report(Report::ToolsChanged).await,
-            "resources/list_changed" => self.notices.send(Notice::Event(Event::ResourcesChanged)).await,
+            "resources/list_changed" => {
+                self.notices.send(Notice::Event(Event::ResourcesChanged)).await
+            }
             "prompts/list_changed" => self.notices.send(Notice::Event(Event::PromptsChanged)).await,
             "subscriptions/acknowledged" => self.subscribed.notify_one(),
             "progress" => self.progress(params).await,
             "message" => self.log(&params),
             "cancelled" => {
-                if let Ok(cancelled) = serde_json::from_value(json!({ "method": method, "params": params })) {
+                if let Ok(cancelled) =
+                    serde_json::from_value(json!({ "method": method, "params": params }))
+                {
                     let cancelled = ServerNotification::CancelledNotification(cancelled);
                     self.forward(ServerJsonRpcMessage::notification(cancelled)).await;
                 }
@@ -178,7 +193,8 @@ impl Inbox {
     async fn progress(&self, params: Value) {
         let token = number(&params["progressToken"]);
         let ticket = token.and_then(|token| lock(&self.by_progress_token).get(&token).cloned());
-        let Some(Origin::Call(call, on_progress)) = ticket.as_ref().map(|ticket| &ticket.origin) else {
+        let Some(Origin::Call(call, on_progress)) = ticket.as_ref().map(|ticket| &ticket.origin)
+        else {
             return;
         };
         if let (Some(on_progress), Ok(progress)) = (on_progress, serde_json::from_value(params)) {
@@ -217,7 +233,8 @@ fn parse(frame: &[u8]) -> Vec<Value> {
     match serde_json::from_slice(frame) {
         Ok(Value::Array(batch)) => batch,
         Ok(message) => vec![message],
-        // A reply with invalid UTF-8, or nested too deeply, can still tell us which request has failed.
+        // A reply with invalid UTF-8, or nested too deeply, can still tell us which request has
+        // failed.
         Err(error) => match serde_json::from_str(&String::from_utf8_lossy(frame)) {
             Ok(Outline { jsonrpc, id, method: None }) => {
                 vec![json!({ "jsonrpc": jsonrpc, "id": id, "unreadable": error.to_string() })]
@@ -227,9 +244,11 @@ fn parse(frame: &[u8]) -> Vec<Value> {
     }
 }
 
-/// The request that a message answers. A line of structured logging may have an `id` too, but no more.
+/// The request that a message answers. A line of structured logging may have an `id` too, but no
+/// more.
 fn reply_id(message: &Value) -> Option<i64> {
-    number(&message["id"]).filter(|_| message.get("jsonrpc").is_some() || message["result"].is_object())
+    number(&message["id"])
+        .filter(|_| message.get("jsonrpc").is_some() || message["result"].is_object())
 }
 
 /// Our ids and tokens are integers. Some servers echo them as strings or as floats.
@@ -252,22 +271,31 @@ mod tests {
     fn replies_are_matched_despite_the_usual_quirks() {
         assert_eq!(replies(br#"{"jsonrpc":"2.0","id":"7","result":{}}"#), [7]);
         assert_eq!(replies(br#"{"id":7.0,"result":{}}"#), [7]);
-        assert_eq!(replies(br#"[{"jsonrpc":"2.0","id":1,"result":{}},{"jsonrpc":"2.0","id":2}]"#), [1, 2]);
+        assert_eq!(
+            replies(br#"[{"jsonrpc":"2.0","id":1,"result":{}},{"jsonrpc":"2.0","id":2}]"#),
+            [1, 2]
+        );
     }
 
     #[test]
     fn an_unreadable_reply_still_names_its_request() {
         assert_eq!(replies(b"{\"jsonrpc\":\"2.0\",\"id\":3,\"result\":\"\xff\"}"), [3]);
-        let deep =
-            format!(r#"{{"jsonrpc":"2.0","result":{}{},"id":4}}"#, "[".repeat(99_999), "]".repeat(99_999));
+        let deep = format!(
+            r#"{{"jsonrpc":"2.0","result":{}{},"id":4}}"#,
+            "[".repeat(99_999),
+            "]".repeat(99_999)
+        );
         assert_eq!(replies(deep.as_bytes()), [4]);
     }
 
     #[test]
     fn banners_and_structured_logs_answer_nothing() {
-        for junk in
-            ["Listening...", "42", r#"{"level":"error","id":3,"error":"disk"}"#, r#"{"jsonrpc":"2.0","id":3"#]
-        {
+        for junk in [
+            "Listening...",
+            "42",
+            r#"{"level":"error","id":3,"error":"disk"}"#,
+            r#"{"jsonrpc":"2.0","id":3"#,
+        ] {
             assert!(replies(junk.as_bytes()).is_empty(), "{junk}");
         }
     }

@@ -1,7 +1,8 @@
 //! The three ways to carry JSON-RPC messages: stdio, Streamable HTTP and the older HTTP+SSE.
 //!
-//! A transport writes [`Outgoing`] messages, hands what it reads to an [`Inbox`], and classifies failures.
-//! It never reconnects and never repeats a request that may have run: those are the machine's decisions.
+//! A transport writes [`Outgoing`] messages, hands what it reads to an [`Inbox`], and classifies
+//! failures. It never reconnects and never repeats a request that may have run: those are the
+//! machine's decisions.
 
 mod event_stream;
 mod http;
@@ -74,14 +75,17 @@ impl Transport {
         if is_request {
             let outcome = ticket.unless_abandoned(&mut exchange).await;
             if outcome.is_none() && ticket.has_reply() && matches!(self, Self::Sse(_)) {
-                // The response frees the socket for the next request, and shows that the token was taken.
+                // The response frees the socket for the next request, and shows that the token was
+                // taken.
                 http.context.within(LATE_RESPONSE, exchange).await;
             }
             return outcome.unwrap_or(Ok(()));
         }
         // Nobody gives up on a notification or a response, so it needs a deadline of its own.
         let sent = http.context.within(http.context.policy.connect_timeout, exchange).await;
-        sent.unwrap_or_else(|| Err(Failure::new(Cause::Interrupted, "the server took no message in time")))
+        sent.unwrap_or_else(|| {
+            Err(Failure::new(Cause::Interrupted, "the server took no message in time"))
+        })
     }
 
     /// What is left of the pause that the server has asked for, in answer to any request.

@@ -47,24 +47,35 @@ impl<'a> Mirrored<'a> {
             .fold(arguments, |value, key| &value[key])
         {
             Value::String(text) => Some((name.clone(), encode(text))),
-            value @ (Value::Number(_) | Value::Bool(_)) => Some((name.clone(), encode(&value.to_string()))),
+            value @ (Value::Number(_) | Value::Bool(_)) => {
+                Some((name.clone(), encode(&value.to_string())))
+            }
             _ => None,
         };
         self.0.iter().filter_map(header).collect()
     }
 
     /// `path` is `None` for a schema that is not reached through `properties` alone.
-    fn visit(&mut self, schema: &'a JsonObject, path: Option<&[&'a str]>) -> Result<(), &'static str> {
+    fn visit(
+        &mut self,
+        schema: &'a JsonObject,
+        path: Option<&[&'a str]>,
+    ) -> Result<(), &'static str> {
         for (keyword, value) in schema {
             match (keyword.as_str(), value) {
                 (ANNOTATION, _) => self.0.push(annotation(schema, path)?),
                 ("default" | "const" | "enum" | "examples", _) => {}
-                ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
-                    for (name, child) in
-                        named.iter().filter_map(|(name, child)| Some((name.as_str(), child.as_object()?)))
+                (
+                    "properties" | "patternProperties" | "$defs" | "definitions",
+                    Value::Object(named),
+                ) => {
+                    for (name, child) in named
+                        .iter()
+                        .filter_map(|(name, child)| Some((name.as_str(), child.as_object()?)))
                     {
-                        let path =
-                            path.filter(|_| keyword == "properties").map(|path| [path, &[name]].concat());
+                        let path = path
+                            .filter(|_| keyword == "properties")
+                            .map(|path| [path, &[name]].concat());
                         self.visit(child, path.as_deref())?;
                     }
                 }
@@ -86,8 +97,10 @@ fn annotation<'a>(
     schema: &JsonObject,
     path: Option<&[&'a str]>,
 ) -> Result<(HeaderName, Vec<&'a str>), &'static str> {
-    let path = path.filter(|path| !path.is_empty()).ok_or("an x-mcp-header is not on a plain property")?;
-    if !matches!(schema.get("type").and_then(Value::as_str), Some("string" | "integer" | "boolean")) {
+    let path =
+        path.filter(|path| !path.is_empty()).ok_or("an x-mcp-header is not on a plain property")?;
+    if !matches!(schema.get("type").and_then(Value::as_str), Some("string" | "integer" | "boolean"))
+    {
         return Err("an x-mcp-header is not on a string, integer or boolean");
     }
     let suffix = schema[ANNOTATION].as_str().filter(|suffix| !suffix.is_empty());
@@ -100,7 +113,11 @@ fn encode(text: &str) -> HeaderValue {
     let plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
         && text.trim() == text
         && !(text.starts_with("=?base64?") && text.ends_with("?="));
-    let value = if plain { text.to_owned() } else { format!("=?base64?{}?=", BASE64_STANDARD.encode(text)) };
+    let value = if plain {
+        text.to_owned()
+    } else {
+        format!("=?base64?{}?=", BASE64_STANDARD.encode(text))
+    };
     value.try_into().expect("printable ASCII is a header value")
 }
 
@@ -126,7 +143,8 @@ mod tests {
             "b": { "properties": { "c": marked("integer", "C") } },
             "absent": marked("boolean", "D"),
         });
-        let headers = headers(&properties, &json!({ "a": "x\r\nEvil: 1", "b": { "c": 7 } })).unwrap();
+        let headers =
+            headers(&properties, &json!({ "a": "x\r\nEvil: 1", "b": { "c": 7 } })).unwrap();
         assert_eq!(headers["mcp-param-a"], "=?base64?eA0KRXZpbDogMQ==?=");
         assert_eq!(headers["mcp-param-c"], "7");
         assert_eq!(headers.len(), 2);

@@ -1,6 +1,8 @@
-//! HTTP+SSE, from 2024-11-05: one long stream carries all that the server says, and names where to POST.
+//! HTTP+SSE, from 2024-11-05: one long stream carries all that the server says, and names where to
+//! POST.
 //!
-//! The stream is the session. When it ends the connection is over, because a new stream needs a new handshake.
+//! The stream is the session. When it ends the connection is over, because a new stream needs a new
+//! handshake.
 
 use std::sync::Arc;
 
@@ -32,7 +34,8 @@ impl Sse {
         let mut stream = http.get_events(get).await?;
         let post_url = read_endpoint(&mut stream, url).await?;
         let mut reader = JoinSet::new();
-        reader.spawn(async move { inbox.end(read_messages(stream, &inbox).await) }.in_current_span());
+        reader
+            .spawn(async move { inbox.end(read_messages(stream, &inbox).await) }.in_current_span());
         Ok(Self { http, post_url, reader: reader.into() })
     }
 
@@ -61,7 +64,8 @@ async fn read_endpoint(stream: &mut EventStream, base: &Url) -> Result<Url, Fail
         stream.next(&mut Position::default()).await.map_err(|error| read_failure(&error))?
     {
         if event.name == b"endpoint" {
-            // The entry's headers and tokens go with every POST, so they must not be lured elsewhere.
+            // The entry's headers and tokens go with every POST, so they must not be lured
+            // elsewhere.
             let url = base.join(String::from_utf8_lossy(&event.data).trim()).ok();
             return url.filter(|url| url.origin() == base.origin()).ok_or_else(|| {
                 Failure::new(
@@ -80,9 +84,14 @@ async fn read_messages(mut stream: EventStream, inbox: &Inbox) -> Failure {
         match stream.next(&mut position).await {
             Ok(Some(event)) if event.is_message() => _ = inbox.deliver(event.data, None).await,
             Ok(Some(_)) => {}
-            Ok(None) => break Failure::new(Cause::Disconnected, "the server closed the event stream"),
+            Ok(None) => {
+                break Failure::new(Cause::Disconnected, "the server closed the event stream");
+            }
             Err(error) => {
-                break Failure::new(Cause::Disconnected, format!("the event stream broke: {error}"));
+                break Failure::new(
+                    Cause::Disconnected,
+                    format!("the event stream broke: {error}"),
+                );
             }
         }
     };

@@ -10,7 +10,10 @@ use std::{
 
 use futures::future::{join, join3, maybe_done};
 use tokio::{
-    io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
+    io::{
+        AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt,
+        BufReader,
+    },
     task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
@@ -24,7 +27,8 @@ use crate::{
     pace::doubled,
 };
 
-/// How long the other signs of a child's death may lag the first. A grandchild can hold the pipes open for ever.
+/// How long the other signs of a child's death may lag the first. A grandchild can hold the pipes
+/// open for ever.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
 /// How much of the child's stderr is kept for the error that reports its death.
@@ -46,17 +50,20 @@ impl Stdio {
     pub async fn open(command: &Command, inbox: Arc<Inbox>) -> Result<Self, Failure> {
         let spawned = inbox.context.env.spawn(command).await;
         let Child { stdin, stdout, stderr, process } = spawned.map_err(|error| {
-            let hopeless = matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied);
+            let hopeless =
+                matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied);
             let cause = if hopeless { Cause::Permanent } else { Cause::Disconnected };
             Failure::new(cause, format!("cannot start `{}`: {error}", command.program))
         })?;
         let input = Arc::new(Input { pipe: Some(stdin).into(), broken: CancellationToken::new() });
         let mut supervisor = JoinSet::new();
-        supervisor.spawn(supervise(process, input.clone(), stdout, stderr, inbox).in_current_span());
+        supervisor
+            .spawn(supervise(process, input.clone(), stdout, stderr, inbox).in_current_span());
         Ok(Self { input, supervisor: supervisor.into() })
     }
 
-    /// Resolves once the message is written or withdrawn. If the pipe is broken, the supervisor ends the inbox.
+    /// Resolves once the message is written or withdrawn. If the pipe is broken, the supervisor
+    /// ends the inbox.
     pub(super) async fn send(&self, outgoing: Outgoing) {
         let mut frame = outgoing.to_bytes();
         frame.push(b'\n');
@@ -67,7 +74,8 @@ impl Stdio {
         };
         let Some(mut pipe) = pipe else { return };
         let Some(pipe) = pipe.as_mut().filter(|_| ticket.begin_write()) else { return };
-        // A frame that was begun is finished even if its sender gives up, or it would corrupt the next.
+        // A frame that was begun is finished even if its sender gives up, or it would corrupt the
+        // next.
         let write = async {
             let written = pipe.write(&frame).await.inspect_err(|_| ticket.undo_write())?;
             pipe.write_all(&frame[written..]).await?;
@@ -83,7 +91,8 @@ impl Stdio {
     }
 }
 
-/// Reads both pipes for as long as the child lives, reports its death, and stops it once the inbox has ended.
+/// Reads both pipes for as long as the child lives, reports its death, and stops it once the inbox
+/// has ended.
 async fn supervise(
     mut process: Box<dyn Process>,
     input: Arc<Input>,
@@ -127,8 +136,9 @@ async fn read_messages(stdout: impl AsyncRead + Unpin, inbox: &Inbox) {
     let mut stdout = BufReader::new(stdout);
     while let Some(line) = read_line(&mut stdout, limit.saturating_add(1)).await {
         if line.len() > limit && !line.ends_with(b"\n") {
-            let message =
-                format!("the server wrote a line longer than the limit of {limit} bytes (max_frame_bytes)");
+            let message = format!(
+                "the server wrote a line longer than the limit of {limit} bytes (max_frame_bytes)"
+            );
             return inbox.end(Failure::new(Cause::Disconnected, message));
         }
         inbox.deliver(line.into(), None).await;
@@ -152,7 +162,12 @@ async fn read_log(stderr: impl AsyncRead + Unpin, context: &Context, tail: &Mute
 /// The next line, or its first `limit` bytes. `None` at the end of the pipe.
 async fn read_line(pipe: &mut (impl AsyncBufRead + Unpin), limit: usize) -> Option<Vec<u8>> {
     let mut line = Vec::new();
-    pipe.take(limit as u64).read_until(b'\n', &mut line).await.ok().filter(|&read| read > 0).map(|_| line)
+    pipe.take(limit as u64)
+        .read_until(b'\n', &mut line)
+        .await
+        .ok()
+        .filter(|&read| read > 0)
+        .map(|_| line)
 }
 
 fn obituary(exit: Option<Option<i32>>, stderr: &[u8]) -> Failure {

@@ -26,7 +26,8 @@ use crate::{
 const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 
-/// How often in a row a reply's stream is resumed without any new event, and the first pause before that.
+/// How often in a row a reply's stream is resumed without any new event, and the first pause before
+/// that.
 const FRUITLESS_RESUMES: u32 = 3;
 const RESUME_PAUSE: Duration = Duration::from_millis(250);
 
@@ -55,7 +56,10 @@ impl Streamable {
         post.body = outgoing.to_bytes().into();
         post.attended = outgoing.ticket.origin.is_attended();
         post.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
-        post.headers.insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        post.headers.insert(
+            header::ACCEPT,
+            HeaderValue::from_static("application/json, text/event-stream"),
+        );
         let stateless = routing::add_standard_headers(&mut post.headers, &outgoing.message);
         post.headers.extend(outgoing.ticket.headers.clone());
         if !outgoing.ticket.begin_write() {
@@ -63,7 +67,8 @@ impl Streamable {
         }
         let response = self.http.send(post).await?;
         if outgoing.method() == Some("initialize") {
-            lock(&self.session).extend(response.headers().get(SESSION_ID).map(|id| (SESSION_ID, id.clone())));
+            lock(&self.session)
+                .extend(response.headers().get(SESSION_ID).map(|id| (SESSION_ID, id.clone())));
         }
         let Some(id) = outgoing.request_id() else {
             response.into_body().release();
@@ -71,7 +76,9 @@ impl Streamable {
         };
         let limit = self.http.context.policy.max_frame_bytes;
         if media_type(&response) == EVENTS {
-            return self.follow_reply(EventStream::new(response.into_body(), limit), id, !stateless).await;
+            return self
+                .follow_reply(EventStream::new(response.into_body(), limit), id, !stateless)
+                .await;
         }
         // Whatever else it claims to be, it is a reply if it reads as one.
         let (head, body) = response.into_parts();
@@ -83,7 +90,12 @@ impl Streamable {
     }
 
     /// Reads a stream until the reply comes, picking it up again where the server allows.
-    async fn follow_reply(&self, stream: EventStream, id: i64, resumable: bool) -> Result<(), Failure> {
+    async fn follow_reply(
+        &self,
+        stream: EventStream,
+        id: i64,
+        resumable: bool,
+    ) -> Result<(), Failure> {
         let mut position = Position::default();
         let mut stream = Ok(stream);
         let mut fruitless = 0;
@@ -97,8 +109,10 @@ impl Streamable {
                 Err(failure) => failure,
             };
             fruitless = if position.last_id == resumed_from { fruitless + 1 } else { 0 };
-            let refused = failure.delivery == Delivery::Refused && !matches!(failure.status, Some(409 | 429));
-            if !resumable || position.last_id.is_none() || refused || fruitless >= FRUITLESS_RESUMES {
+            let refused =
+                failure.delivery == Delivery::Refused && !matches!(failure.status, Some(409 | 429));
+            if !resumable || position.last_id.is_none() || refused || fruitless >= FRUITLESS_RESUMES
+            {
                 return Err(lost_reply(&failure));
             }
             let pause = doubled(RESUME_PAUSE, fruitless, Duration::MAX);
@@ -111,9 +125,11 @@ impl Streamable {
     pub async fn listen(&self) -> Result<(), Failure> {
         let mut position = self.standalone.lock().await;
         let stream = match self.get(&position).await {
-            // The server may no longer have that event. Without it, the next try asks for nothing old.
+            // The server may no longer have that event. Without it, the next try asks for nothing
+            // old.
             Err(failure)
-                if matches!(failure.status, Some(400 | 410)) && position.last_id.take().is_some() =>
+                if matches!(failure.status, Some(400 | 410))
+                    && position.last_id.take().is_some() =>
             {
                 return Err(Failure::new(Cause::Interrupted, failure));
             }

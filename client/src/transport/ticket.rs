@@ -35,7 +35,8 @@ const WAITING: u8 = 0;
 const WRITTEN: u8 = 1;
 const WITHDRAWN: u8 = 2;
 
-/// Settles the race between writing a request and giving up on it, so that "not sent" is never a guess.
+/// Settles the race between writing a request and giving up on it, so that "not sent" is never a
+/// guess.
 #[derive(Default)]
 pub(crate) struct Ticket {
     pub origin: Origin,
@@ -63,7 +64,8 @@ impl Ticket {
 
     /// Gives up on the request. Returns whether the server may have seen it.
     pub fn abandon(&self) -> bool {
-        let written = self.state.compare_exchange(WAITING, WITHDRAWN, SeqCst, SeqCst) == Err(WRITTEN);
+        let written =
+            self.state.compare_exchange(WAITING, WITHDRAWN, SeqCst, SeqCst) == Err(WRITTEN);
         self.abandoned.cancel();
         written
     }

@@ -23,20 +23,27 @@ pub(super) fn is_web_page<B>(response: &Response<B>) -> bool {
     media_type(response).contains("html")
 }
 
-/// A success that is not MCP. A web page means that the URL is wrong, or that something stands in for the server.
+/// A success that is not MCP. A web page means that the URL is wrong, or that something stands in
+/// for the server.
 pub(super) fn wrong_type<B>(response: &Response<B>) -> Failure {
     let (status, media_type) = (response.status(), media_type(response));
     let cause = if is_web_page(response) { Cause::Permanent } else { Cause::Faulty };
-    let message =
-        format!("the server answered HTTP {status} with content type `{media_type}` and no MCP reply");
+    let message = format!(
+        "the server answered HTTP {status} with content type `{media_type}` and no MCP reply"
+    );
     Failure { status: Some(status.as_u16()), ..Failure::new(cause, message) }
 }
 
 /// A body that broke off, or outgrew the limit.
 pub(super) fn read_failure(error: &io::Error) -> Failure {
     match error.kind() {
-        io::ErrorKind::FileTooLarge => Failure::new(Cause::Faulty, format!("{error} (max_frame_bytes)")),
-        _ => Failure::new(Cause::Interrupted, format!("the connection broke during the reply: {error}")),
+        io::ErrorKind::FileTooLarge => {
+            Failure::new(Cause::Faulty, format!("{error} (max_frame_bytes)"))
+        }
+        _ => Failure::new(
+            Cause::Interrupted,
+            format!("the connection broke during the reply: {error}"),
+        ),
     }
 }
 
@@ -54,12 +61,14 @@ pub(super) fn auth_failure(error: &AuthError, status: StatusCode) -> Failure {
         StatusCode::FORBIDDEN => Cause::Forbidden,
         _ => Cause::Unauthorized,
     };
-    Failure { status: Some(status.as_u16()), ..Failure::new(cause, error) }.delivery(Delivery::Refused)
+    Failure { status: Some(status.as_u16()), ..Failure::new(cause, error) }
+        .delivery(Delivery::Refused)
 }
 
 pub(super) fn classify(status: StatusCode, body: &[u8], in_session: bool) -> Failure {
-    let error =
-        serde_json::from_slice(body).ok().and_then(|body: Value| ErrorData::deserialize(&body["error"]).ok());
+    let error = serde_json::from_slice(body)
+        .ok()
+        .and_then(|body: Value| ErrorData::deserialize(&body["error"]).ok());
     // Servers modelled on the SDKs' examples answer an unknown session with 400 instead of 404.
     let blames_session = || String::from_utf8_lossy(body).to_ascii_lowercase().contains("session");
     let (cause, advice) = match status.as_u16() {
@@ -89,7 +98,10 @@ mod tests {
         assert_eq!(cause(404, "", true), Cause::SessionLost);
         assert_eq!(cause(404, "", false), Cause::Faulty);
         assert_eq!(cause(400, "No valid session ID provided", true), Cause::SessionLost);
-        assert_eq!(cause(400, r#"{"error":{"code":-32602,"message":"bad"}}"#, true), Cause::Rejected);
+        assert_eq!(
+            cause(400, r#"{"error":{"code":-32602,"message":"bad"}}"#, true),
+            Cause::Rejected
+        );
     }
 
     #[test]

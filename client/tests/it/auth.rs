@@ -69,7 +69,11 @@ impl Login for Person {
             socket.write_all(request.as_bytes()).await.unwrap();
             socket.read_to_string(&mut response).await.unwrap();
             let mut headers = response.lines().filter_map(|line| line.split_once(": "));
-            Ok(headers.find(|(name, _)| name.eq_ignore_ascii_case("location")).unwrap().1.to_owned())
+            Ok(headers
+                .find(|(name, _)| name.eq_ignore_ascii_case("location"))
+                .unwrap()
+                .1
+                .to_owned())
         })
     }
 }
@@ -130,12 +134,14 @@ async fn a_refused_refresh_leaves_the_store_alone_and_its_error_holds_no_token()
     let world = World::new();
     let server = world.serve("a", |server| {
         let echoes = r#"{"error": "invalid_client", "error_description": "no\nfake-refresh-1"}"#;
-        with_oauth(server).fault(Fault::new(token_endpoint(), Override::default().status(400).body(echoes)))
+        with_oauth(server)
+            .fault(Fault::new(token_endpoint(), Override::default().status(400).body(echoes)))
     });
     let credentials = logged_in(&server);
     let store = holding(credentials.clone());
     pass(PAST_EXPIRY).await;
-    let error = connect(&world, OAuth::default().store(store.clone())).await.unwrap_err().to_string();
+    let error =
+        connect(&world, OAuth::default().store(store.clone())).await.unwrap_err().to_string();
     assert!(error.contains("invalid_client: no ***"), "{error}");
     assert!(!format!("{credentials:?}").contains("fake-"));
     assert_eq!(store.load(URL).await.unwrap(), Some(credentials));
@@ -144,7 +150,8 @@ async fn a_refused_refresh_leaves_the_store_alone_and_its_error_holds_no_token()
 #[tokio::test(start_paused = true)]
 async fn a_refresh_token_is_not_shown_to_another_issuer() {
     let world = World::new();
-    let store = holding(logged_in(&world.serve("a", with_oauth)).issuer("https://elsewhere.example"));
+    let store =
+        holding(logged_in(&world.serve("a", with_oauth)).issuer("https://elsewhere.example"));
     pass(PAST_EXPIRY).await;
     let error = connect(&world, OAuth::default().store(store)).await.unwrap_err();
     assert!(error.to_string().contains("log in"), "{error}");
@@ -172,15 +179,18 @@ async fn the_token_endpoints_retry_after_is_obeyed() {
 async fn credentials_stored_after_parking_are_used_at_the_next_reconnect() {
     let (world, store) = (World::new(), MemoryStore::default());
     let server = world.serve("a", with_oauth);
-    let client =
-        world.builder().oauth(OAuth::default().store(store.clone())).build("a", ServerConfig::http(URL));
+    let client = world
+        .builder()
+        .oauth(OAuth::default().store(store.clone()))
+        .build("a", ServerConfig::http(URL));
     assert!(client.start().await.unwrap_err().to_string().contains("log in"));
     let saved = serde_json::to_string(&logged_in(&server)).unwrap();
     store.insert(URL, serde_json::from_str(&saved).unwrap());
     client.reconnect();
     echo(&client).await;
     assert!(
-        serde_json::from_str::<Credentials>(&saved.replace(r#""format":"1""#, r#""format":"2""#)).is_err()
+        serde_json::from_str::<Credentials>(&saved.replace(r#""format":"1""#, r#""format":"2""#))
+            .is_err()
     );
 }
 
@@ -188,10 +198,12 @@ async fn credentials_stored_after_parking_are_used_at_the_next_reconnect() {
 async fn a_web_page_at_the_handshake_leads_to_a_login_if_somebody_can_log_in() {
     for can_log_in in [true, false] {
         let world = World::new();
-        world
-            .serve("a", |server| with_oauth(server).fault(Fault::new(Trigger::default().nth(1), web_page())));
+        world.serve("a", |server| {
+            with_oauth(server).fault(Fault::new(Trigger::default().nth(1), web_page()))
+        });
         if can_log_in {
-            echo(&connect(&world, OAuth::default().login(Person(world.clone(), 0))).await.unwrap()).await;
+            echo(&connect(&world, OAuth::default().login(Person(world.clone(), 0))).await.unwrap())
+                .await;
         } else {
             let error = connect(&world, OAuth::default()).await.unwrap_err().to_string();
             assert!(error.contains("text/html"), "{error}");
@@ -203,7 +215,10 @@ async fn a_web_page_at_the_handshake_leads_to_a_login_if_somebody_can_log_in() {
 async fn a_call_that_is_answered_with_a_web_page_is_not_sent_again_with_a_token() {
     let (world, store) = (World::new(), MemoryStore::default());
     let server = world.serve("a", |server| {
-        server.fault(Fault::new(Trigger::default().tool("charge").nth(1).phase(Phase::After), web_page()))
+        server.fault(Fault::new(
+            Trigger::default().tool("charge").nth(1).phase(Phase::After),
+            web_page(),
+        ))
     });
     let client = connect(&world, OAuth::default().store(store.clone())).await.unwrap();
     store.insert(URL, Credentials::new("me", "a-token"));
@@ -222,8 +237,10 @@ async fn a_close_or_an_edit_during_a_refresh_does_not_lose_the_new_tokens() {
         });
         let store = holding(logged_in(&server));
         pass(PAST_EXPIRY).await;
-        let client =
-            world.builder().oauth(OAuth::default().store(store.clone())).build("a", ServerConfig::http(URL));
+        let client = world
+            .builder()
+            .oauth(OAuth::default().store(store.clone()))
+            .build("a", ServerConfig::http(URL));
         client.start_in_background();
         pass(1).await;
         if closes {
@@ -241,7 +258,8 @@ async fn a_close_or_an_edit_during_a_refresh_does_not_lose_the_new_tokens() {
 async fn a_close_waits_only_so_long_for_a_refresh_that_hangs() {
     let world = World::new();
     let server = world.serve("a", |server| {
-        with_oauth(server).fault(Fault::new(token_endpoint(), Stall::default().what(Stalled::Headers)))
+        with_oauth(server)
+            .fault(Fault::new(token_endpoint(), Stall::default().what(Stalled::Headers)))
     });
     let oauth = OAuth::default().store(holding(logged_in(&server)));
     pass(PAST_EXPIRY).await;
@@ -258,7 +276,8 @@ async fn a_close_waits_only_so_long_for_a_refresh_that_hangs() {
 async fn a_login_may_take_as_long_as_the_policy_says() {
     let world = World::new();
     world.serve("a", with_oauth);
-    let builder = world.builder().policy(Policy::default().login_timeout(Duration::from_secs(1_800)));
+    let builder =
+        world.builder().policy(Policy::default().login_timeout(Duration::from_secs(1_800)));
     let oauth = OAuth::default().login(Person(world.clone(), 900));
     builder.oauth(oauth).connect("a", ServerConfig::http(URL)).await.unwrap();
 }
@@ -271,7 +290,9 @@ async fn a_token_that_the_server_echoes_is_masked_in_every_form_of_the_error() {
         server.fault(Fault::new(Trigger::default().tool("echo"), echoes))
     });
     let client =
-        connect(&world, OAuth::default().store(holding(Credentials::new("me", "hunter2")))).await.unwrap();
+        connect(&world, OAuth::default().store(holding(Credentials::new("me", "hunter2"))))
+            .await
+            .unwrap();
     let error = client.call_tool("echo", json!({})).await.unwrap_err();
     assert_eq!(error.rpc().unwrap().message, "[redacted] is over its quota");
     assert!(!format!("{error} {error:?}").contains("hunter2"), "{error:?}");

@@ -11,7 +11,11 @@ use serde_json::{Value, json};
 use crate::world::{World, pass};
 
 fn servers_with_tools(pool: &Pool) -> Vec<String> {
-    pool.tools().iter().filter(|entry| entry.tool.name == "echo").map(|entry| entry.server.clone()).collect()
+    pool.tools()
+        .iter()
+        .filter(|entry| entry.tool.name == "echo")
+        .map(|entry| entry.server.clone())
+        .collect()
 }
 
 fn sessions(world: &World) -> usize {
@@ -36,7 +40,10 @@ async fn a_healthy_server_is_usable_while_another_hangs_and_a_third_is_missing()
     changes.next().await.unwrap();
     pool.call_tool("mcp__my_good__echo", json!({"text": "hi"})).await.unwrap();
     assert_eq!(world.wake_ups(), 0);
-    assert_eq!(pool.call_tool("mcp__hung__echo", Value::Null).await.unwrap_err().kind(), ErrorKind::NotSent);
+    assert_eq!(
+        pool.call_tool("mcp__hung__echo", Value::Null).await.unwrap_err().kind(),
+        ErrorKind::NotSent
+    );
     let failed: Vec<_> = pool.ready().await.into_iter().map(|(name, _)| name).collect();
     assert_eq!(failed, ["hung", "missing"]);
 }
@@ -44,8 +51,9 @@ async fn a_healthy_server_is_usable_while_another_hangs_and_a_third_is_missing()
 #[tokio::test(start_paused = true)]
 async fn a_parked_servers_tools_leave_the_catalogue_and_come_back() {
     let world = World::new();
-    let server = world
-        .serve("a", |server| server.fault(Fault::new(Trigger::default().tool("charge"), Outage::default())));
+    let server = world.serve("a", |server| {
+        server.fault(Fault::new(Trigger::default().tool("charge"), Outage::default()))
+    });
     let pool = Pool::new(world.builder());
     pool.insert("a", ServerConfig::http("http://a/mcp")).start().await.unwrap();
     pool.call_tool("mcp__a__charge", Value::Null).await.unwrap_err();

@@ -42,8 +42,8 @@ impl World {
         describe: fn(mcp_fault_servers::Builder) -> mcp_fault_servers::Builder,
     ) -> FaultServer {
         let events = self.events.clone();
-        let observed =
-            FaultServer::builder(Transport::Http).observer(move |event| events.lock().unwrap().push(event));
+        let observed = FaultServer::builder(Transport::Http)
+            .observer(move |event| events.lock().unwrap().push(event));
         let server = describe(observed).build().unwrap();
         let running = server.clone();
         tokio::spawn(async move { running.run().await });
@@ -68,7 +68,8 @@ pub async fn pass(seconds: u64) {
 
 impl Environment for World {
     fn dial(&self, host: &str, _: u16) -> BoxFuture<'static, io::Result<Box<dyn Socket>>> {
-        let connection = self.hosts.lock().unwrap().get(host).and_then(|server| server.accept().ok());
+        let connection =
+            self.hosts.lock().unwrap().get(host).and_then(|server| server.accept().ok());
         Box::pin(async {
             let connection = connection.ok_or(io::ErrorKind::ConnectionRefused)?;
             let (near, mut far) = tokio::io::duplex(64 * 1024);

@@ -12,7 +12,8 @@ use crate::{Event, Exit, Fault, Hangup, Signal, Span};
 impl Engine {
     /// Fires, in order, each `wanted` fault that matches, until one of them ends the request.
     pub(super) fn trigger(&mut self, scene: &Scene, wanted: impl Fn(&Fault) -> bool) {
-        let is_open = |engine: &Self| scene.exchange.is_some_and(|id| engine.exchanges.contains_key(&id));
+        let is_open =
+            |engine: &Self| scene.exchange.is_some_and(|id| engine.exchanges.contains_key(&id));
         let was_open = is_open(self);
         for fault in 0..self.script.len() {
             if wanted(self.script.fault(fault)) && self.script.matches(fault, scene, self.now) {
@@ -70,7 +71,13 @@ impl Engine {
             return;
         }
         let Scene { conn, session, exchange, .. } = *scene;
-        self.emit(Event::Fired(Fired { fault: index, conn, session, exchange, token: scene.token.clone() }));
+        self.emit(Event::Fired(Fired {
+            fault: index,
+            conn,
+            session,
+            exchange,
+            token: scene.token.clone(),
+        }));
         self.excuse(&fault.action, scene);
         match &fault.action {
             Action::Refuse => {}
@@ -91,15 +98,16 @@ impl Engine {
     }
 
     fn can_hit(&self, action: &Action, scene: &Scene) -> bool {
-        let conn = self.carrier(scene).and_then(|id| self.conns.get(&id)).filter(|conn| !conn.closing);
+        let conn =
+            self.carrier(scene).and_then(|id| self.conns.get(&id)).filter(|conn| !conn.closing);
         let has_session = scene.session.is_some_and(|id| self.sessions.contains_key(&id));
         match action {
-            Action::Cut(Cut { how: How::Exit, .. }) | Action::Stall(Stall { what: Stalled::Session, .. }) => {
-                has_session || conn.is_some()
-            }
+            Action::Cut(Cut { how: How::Exit, .. })
+            | Action::Stall(Stall { what: Stalled::Session, .. }) => has_session || conn.is_some(),
             Action::Cut(Cut { how: How::End, .. }) => conn.is_some_and(|conn| {
-                let is_ours =
-                    |exchange| scene.exchange.is_none_or(|id| id == exchange || self.is_channel(scene));
+                let is_ours = |exchange| {
+                    scene.exchange.is_none_or(|id| id == exchange || self.is_channel(scene))
+                };
                 let feeds_ours = scene.exchange.and_then(|id| self.own_response(id)).is_some();
                 conn.group.is_some()
                     || feeds_ours
@@ -143,8 +151,10 @@ impl Engine {
         if let (How::Exit, Some(session)) = (cut.how, scene.session) {
             self.drop_client(session, cut);
         }
-        let serves_another = |conn: &u64| self.conns.get(conn).is_some_and(|it| it.session != scene.session);
-        if let Some(conn) = carrier.filter(|conn| scene.session.is_none() || !serves_another(conn)) {
+        let serves_another =
+            |conn: &u64| self.conns.get(conn).is_some_and(|it| it.session != scene.session);
+        if let Some(conn) = carrier.filter(|conn| scene.session.is_none() || !serves_another(conn))
+        {
             self.cut_conn(conn, cut);
         }
         if let Some((id, Stage::Admit)) = open {
@@ -165,7 +175,11 @@ impl Engine {
             (None, How::End) => self.end_early(id),
             (None, how) => {
                 conn.interrupt();
-                conn.push(Out::Hangup(if how == How::Reset { Hangup::Reset } else { Hangup::Close }));
+                conn.push(Out::Hangup(if how == How::Reset {
+                    Hangup::Reset
+                } else {
+                    Hangup::Close
+                }));
             }
         }
     }
@@ -191,12 +205,18 @@ impl Engine {
 
     fn tamper(&mut self, index: usize, action: &Action, scene: &Scene) {
         let n = self.script.count_use(index).to_string();
-        let Some(exchange) = scene.exchange.and_then(|id| self.exchanges.get_mut(&id)) else { return };
+        let Some(exchange) = scene.exchange.and_then(|id| self.exchanges.get_mut(&id)) else {
+            return;
+        };
         match action {
             Action::Override(with) => {
-                let numbered = |text: &Option<String>| text.as_ref().map(|text| text.replace("{n}", &n));
-                let with =
-                    Override { body: numbered(&with.body), cursor: numbered(&with.cursor), ..with.clone() };
+                let numbered =
+                    |text: &Option<String>| text.as_ref().map(|text| text.replace("{n}", &n));
+                let with = Override {
+                    body: numbered(&with.body),
+                    cursor: numbered(&with.cursor),
+                    ..with.clone()
+                };
                 exchange.tampering.overrides.push(with);
             }
             Action::Corrupt(how) => exchange.tampering.corrupt = Some(*how),
@@ -219,7 +239,8 @@ impl Engine {
             Mutate::Bearer(token) => self.authority.bearer = Some(token.clone()),
             Mutate::Tools(change) => {
                 let n = self.script.count_use(index).to_string();
-                self.tools.change(&change.remove, change.add.iter().map(|name| name.replace("{n}", &n)));
+                self.tools
+                    .change(&change.remove, change.add.iter().map(|name| name.replace("{n}", &n)));
                 self.emit(Event::ToolsChanged { tools: self.tools.names().to_vec() });
                 if !change.silent {
                     let sessions: Vec<_> = self.sessions.keys().copied().collect();

@@ -39,7 +39,8 @@ fn http_refusal(status: u16, why: &str) -> Reply {
 impl Engine {
     /// Starts on the socket's next request, unless a response is still owed.
     pub(super) fn read_request(&mut self, id: u64) {
-        let Some(conn) = self.conns.get_mut(&id).filter(|conn| conn.response.is_none() && !conn.closing)
+        let Some(conn) =
+            self.conns.get_mut(&id).filter(|conn| conn.response.is_none() && !conn.closing)
         else {
             return;
         };
@@ -68,7 +69,8 @@ impl Engine {
                 Transport::Sse => request.verb == "GET",
                 _ => scene.method.as_deref() == Some("initialize"),
             };
-            scene.starts_session = (starts && scene.session.is_none()).then_some(self.counters.session + 1);
+            scene.starts_session =
+                (starts && scene.session.is_none()).then_some(self.counters.session + 1);
         }
         if let (Some(conn), Some(exchange)) =
             (scene.conn.and_then(|id| self.conns.get_mut(&id)), scene.exchange)
@@ -92,7 +94,9 @@ impl Engine {
 
     /// Refuses what a strict server would refuse, and starts the session that the request asks for.
     pub(super) fn admit(&mut self, id: u64) -> Result<(), Reply> {
-        let Some(exchange) = self.exchanges.get(&id).filter(|exchange| exchange.scene.oauth.is_none()) else {
+        let Some(exchange) =
+            self.exchanges.get(&id).filter(|exchange| exchange.scene.oauth.is_none())
+        else {
             return Ok(());
         };
         if let Some(request) = &exchange.http {
@@ -121,7 +125,8 @@ impl Engine {
             (_, FaultServer::PATH) => match (self.settings.get_stream, self.settings.sessions) {
                 (true, true) => "GET, POST, DELETE",
                 (false, true)
-                    if self.settings.event_ids && request.headers.get("last-event-id").is_some() =>
+                    if self.settings.event_ids
+                        && request.headers.get("last-event-id").is_some() =>
                 {
                     "GET"
                 }
@@ -186,8 +191,8 @@ impl Engine {
     fn check_session(&self, exchange: &Exchange) -> Result<(), Reply> {
         let Some(request) = &exchange.http else { return Ok(()) };
         if !exchange.scene.session.is_some_and(|id| self.sessions.contains_key(&id)) {
-            let named =
-                request.headers.get(SESSION_HEADER).is_some() || request.query_value("session").is_some();
+            let named = request.headers.get(SESSION_HEADER).is_some()
+                || request.query_value("session").is_some();
             return Err(if named {
                 http_refusal(404, "session not found")
             } else {
@@ -196,7 +201,9 @@ impl Engine {
         }
         let supported =
             |version: &str| version.parse().is_ok_and(|version: Revision| version <= self.revision);
-        if exchange.method() != "initialize" && !request.headers.get(VERSION_HEADER).is_none_or(supported) {
+        if exchange.method() != "initialize"
+            && !request.headers.get(VERSION_HEADER).is_none_or(supported)
+        {
             return Err(http_refusal(400, "this protocol version is not supported"));
         }
         Ok(())
@@ -232,8 +239,11 @@ impl Engine {
             _ => rpc::meta(message, rpc::META_VERSION),
         };
         if exchange.method() == "initialize" || requested != self.revision.as_str() {
-            let mut error =
-                rpc::error(&message["id"], rpc::UNSUPPORTED_VERSION, "unsupported protocol version");
+            let mut error = rpc::error(
+                &message["id"],
+                rpc::UNSUPPORTED_VERSION,
+                "unsupported protocol version",
+            );
             let requested = requested.as_str().unwrap_or_default();
             error["error"]["data"] = json!({"supported": [self.revision], "requested": requested});
             return Err(Reply::new(400, Body::Message(error)));
@@ -282,9 +292,8 @@ pub(super) fn header_mismatch(exchange: &Exchange) -> Option<String> {
     ];
     expected.into_iter().find_map(|(header, value)| match (exchange.header(header), value?) {
         (None, _) => Some(format!("the header {header} is missing")),
-        (Some(sent), value) => {
-            (decode(sent) != value.as_bytes()).then(|| format!("the header {header} differs from the body"))
-        }
+        (Some(sent), value) => (decode(sent) != value.as_bytes())
+            .then(|| format!("the header {header} differs from the body")),
     })
 }
 

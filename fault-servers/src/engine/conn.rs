@@ -104,7 +104,8 @@ impl Conn {
         if data.is_empty() {
             return;
         }
-        let chunked = self.response.as_ref().is_some_and(|response| response.framing == Some(Framing::Event));
+        let chunked =
+            self.response.as_ref().is_some_and(|response| response.framing == Some(Framing::Event));
         self.push(Out::Bytes(Pipe::Main, if chunked { http::chunk(&data) } else { data }));
     }
 
@@ -157,7 +158,8 @@ impl Engine {
     pub fn accept(&mut self) -> Result<u64, Refused> {
         let id = next(&mut self.counters.conn);
         let starts_session = Some(self.counters.session + 1);
-        let mut scene = Scene { conn: Some(id), connecting: true, starts_session, ..Scene::default() };
+        let mut scene =
+            Scene { conn: Some(id), connecting: true, starts_session, ..Scene::default() };
         let Some(faults) = self.screen(&scene) else {
             self.emit(Event::Refused);
             return Err(Refused);
@@ -182,7 +184,9 @@ impl Engine {
             if fault.when.on != On::Connect || !self.script.matches(index, scene, self.now) {
                 continue;
             }
-            if matches!(fault.action, Action::Refuse | Action::Outage(_)) && fault.when.delay == Span::ZERO {
+            if matches!(fault.action, Action::Refuse | Action::Outage(_))
+                && fault.when.delay == Span::ZERO
+            {
                 self.fire(index, &Scene::default());
                 return None;
             }
@@ -323,7 +327,8 @@ impl Engine {
     }
 
     pub(super) fn release(&mut self, id: u64) {
-        if self.conns.get(&id).and_then(|conn| conn.hold).is_some_and(|hold| hold.until <= self.now) {
+        if self.conns.get(&id).and_then(|conn| conn.hold).is_some_and(|hold| hold.until <= self.now)
+        {
             self.lift_hold(id);
         }
     }

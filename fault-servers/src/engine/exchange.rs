@@ -91,8 +91,10 @@ impl Engine {
         let oauth = http.as_ref().and_then(|request| self.authority.endpoint(&request.path));
         let payload = if oauth.is_some() { &[] } else { payload };
         let parsed = serde_json::from_slice::<Value>(payload).ok();
-        // A client may post a form with its credentials to any path that it takes for a token endpoint.
-        let may_be_form = parsed.is_none() && http.as_ref().is_some_and(|request| !is_for_mcp(request));
+        // A client may post a form with its credentials to any path that it takes for a token
+        // endpoint.
+        let may_be_form =
+            parsed.is_none() && http.as_ref().is_some_and(|request| !is_for_mcp(request));
         let payload = if may_be_form { &[] } else { payload };
         let mut summary = parsed.as_ref().map_or_else(|| rpc::junk_summary(payload), rpc::summary);
         if let Some(forwarding) = &mut self.forwarding {
@@ -151,9 +153,12 @@ impl Engine {
     }
 
     fn note_arrival(&mut self, conn: u64, exchange: &Exchange) {
-        let Some(session) = exchange.scene.session.and_then(|id| self.sessions.get_mut(&id)) else { return };
+        let Some(session) = exchange.scene.session.and_then(|id| self.sessions.get_mut(&id)) else {
+            return;
+        };
         session.last_request = self.now;
-        let mut replies = rpc::parts(&exchange.message).iter().filter(|part| rpc::method(part).is_none());
+        let mut replies =
+            rpc::parts(&exchange.message).iter().filter(|part| rpc::method(part).is_none());
         session.open_ping.take_if(|ping| replies.any(|reply| reply["id"] == *ping));
         let held_until = session.held_until;
         if held_until > self.now {
@@ -183,7 +188,8 @@ impl Engine {
                 Stage::Run => {
                     self.enter(id, Stage::After);
                     if self.forward(id) {
-                        // The stateless revision answers an unknown method with 404, so the head has to wait.
+                        // The stateless revision answers an unknown method with 404, so the head
+                        // has to wait.
                         if !self.revision.is_stateless() || scene.tool.is_some() {
                             self.commit(id, false);
                         }

@@ -17,7 +17,8 @@ use crate::{Event, Upstream};
 const OWN_METHODS: [&str; 5] =
     ["initialize", "ping", "logging/setLevel", "server/discover", "subscriptions/listen"];
 
-/// A request at the upstream server. It yields the exchange and its outcome, unless it was abandoned.
+/// A request at the upstream server. It yields the exchange and its outcome, unless it was
+/// abandoned.
 pub(crate) type Forwarded = BoxFuture<'static, Option<(u64, Result<Value, Value>)>>;
 
 pub(super) struct Forwarding {
@@ -30,7 +31,8 @@ pub(super) struct Forwarding {
 }
 
 impl Forwarding {
-    /// Removes what may be a real secret from the summary of a client's message. Equal tokens stay equal.
+    /// Removes what may be a real secret from the summary of a client's message. Equal tokens stay
+    /// equal.
     pub fn conceal(&mut self, summary: &mut Message) {
         summary.text = None;
         summary.token = summary.token.take().map(|token| {
@@ -49,7 +51,10 @@ impl Engine {
     }
 
     pub fn take_forwarded(&mut self) -> Vec<Forwarded> {
-        self.forwarding.as_mut().map(|forwarding| std::mem::take(&mut forwarding.fresh)).unwrap_or_default()
+        self.forwarding
+            .as_mut()
+            .map(|forwarding| std::mem::take(&mut forwarding.fresh))
+            .unwrap_or_default()
     }
 
     /// Sends the exchange's request upstream if it belongs there, and says whether it did.
@@ -58,7 +63,10 @@ impl Engine {
             return false;
         };
         let method = exchange.method().to_owned();
-        if method.is_empty() || !rpc::is_request(&exchange.message) || OWN_METHODS.contains(&&*method) {
+        if method.is_empty()
+            || !rpc::is_request(&exchange.message)
+            || OWN_METHODS.contains(&&*method)
+        {
             return false;
         }
         let (mut params, scene) = (exchange.message["params"].clone(), exchange.scene.clone());
@@ -70,9 +78,16 @@ impl Engine {
         }
         if let Some(tool) = scene.tool {
             // The result is not known yet.
-            self.emit(Event::ToolRan { exchange: id, tool, token: scene.token, digest: digest("") });
+            self.emit(Event::ToolRan {
+                exchange: id,
+                tool,
+                token: scene.token,
+                digest: digest(""),
+            });
         }
-        let (Some(forwarding), Some(exchange)) = (&mut self.forwarding, self.exchanges.get_mut(&id)) else {
+        let (Some(forwarding), Some(exchange)) =
+            (&mut self.forwarding, self.exchanges.get_mut(&id))
+        else {
             return false;
         };
         let (wanted, abandoned) = oneshot::channel();

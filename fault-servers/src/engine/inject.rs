@@ -43,20 +43,24 @@ impl Injection {
 
 impl Engine {
     fn open_request(&self, scene: &Scene) -> Option<&Exchange> {
-        let has_stream =
-            |it: &&Exchange| it.outlet.is_some() && (rpc::is_request(&it.message) || it.verb() == "GET");
+        let has_stream = |it: &&Exchange| {
+            it.outlet.is_some() && (rpc::is_request(&it.message) || it.verb() == "GET")
+        };
         self.exchanges.get(&scene.exchange?).filter(has_stream)
     }
 
     pub(super) fn can_inject(&self, inject: &Inject, scene: &Scene) -> bool {
         let request = self.open_request(scene);
-        let has_meta = |key| request.is_some_and(|request| !rpc::meta(&request.message, key).is_null());
+        let has_meta =
+            |key| request.is_some_and(|request| !rpc::meta(&request.message, key).is_null());
         let session = scene.session.and_then(|id| self.sessions.get(&id));
         let stateless = self.revision.is_stateless();
         match inject.notify {
             Some(Notice::Progress) => has_meta("progressToken"),
             Some(Notice::Log) if stateless => has_meta(rpc::META_LOG_LEVEL),
-            Some(Notice::ToolsChanged) if stateless => session.is_some_and(|it| !it.listeners.is_empty()),
+            Some(Notice::ToolsChanged) if stateless => {
+                session.is_some_and(|it| !it.listeners.is_empty())
+            }
             _ => {
                 request.is_some()
                     || session.is_some_and(|it| it.channel.is_some() || !it.listeners.is_empty())
@@ -84,20 +88,29 @@ impl Engine {
     /// Where the request's reply goes, or else where the session's notifications go.
     fn place(&self, inject: &Inject, scene: &Scene) -> Option<Place> {
         let request = self.open_request(scene).filter(|_| !self.goes_to_subscribers(inject));
-        let (conn, stream) = request.and_then(|it| Some((it.outlet?, it.stream))).or_else(|| {
-            let session = self.sessions.get(&scene.session?)?;
-            let listener = session.listeners.last().map(|listener| (listener.conn, listener.stream));
-            listener.or(session.channel.map(|conn| (conn, None)))
-        })?;
-        Some(Place { conn, stream, response: self.conns.get(&conn)?.response.as_ref().map(|it| it.exchange) })
+        let (conn, stream) =
+            request.and_then(|it| Some((it.outlet?, it.stream))).or_else(|| {
+                let session = self.sessions.get(&scene.session?)?;
+                let listener =
+                    session.listeners.last().map(|listener| (listener.conn, listener.stream));
+                listener.or(session.channel.map(|conn| (conn, None)))
+            })?;
+        Some(Place {
+            conn,
+            stream,
+            response: self.conns.get(&conn)?.response.as_ref().map(|it| it.exchange),
+        })
     }
 
     /// Sends one round, and schedules the next.
     pub(super) fn inject(&mut self, injection: Injection) {
         let fault = self.script.fault(injection.fault).clone();
-        let (Action::Inject(inject), Some(place)) = (&fault.action, injection.place) else { return };
+        let (Action::Inject(inject), Some(place)) = (&fault.action, injection.place) else {
+            return;
+        };
         let Some(conn) = self.conns.get(&place.conn) else { return };
-        let same_response = conn.response.as_ref().map(|response| response.exchange) == place.response;
+        let same_response =
+            conn.response.as_ref().map(|response| response.exchange) == place.response;
         if !same_response || (conn.framing().is_none() && !inject.stderr) || conn.closing {
             return;
         }
@@ -119,7 +132,10 @@ impl Engine {
     fn inject_one(&mut self, inject: &Inject, injection: &Injection, place: Place) {
         let scene = &injection.scene;
         let n = self.script.count_use(injection.fault);
-        let id = self.open_request(scene).map_or(&Value::Null, |request| &request.message["id"]).to_string();
+        let id = self
+            .open_request(scene)
+            .map_or(&Value::Null, |request| &request.message["id"])
+            .to_string();
         let fill_in = |text: &str| text.replace("{n}", &n.to_string()).replace("{id}", &id);
         let outgoing = if let Some(notice) = inject.notify {
             if let (true, Some(session)) = (self.goes_to_subscribers(inject), scene.session) {
@@ -141,7 +157,8 @@ impl Engine {
         } else if let Some(raw) = &inject.raw {
             return self.write_raw(place.conn, fill_in(raw), inject.stderr);
         } else {
-            let starts_event = self.transport != Transport::Stdio && !self.conns[&place.conn].mid_line;
+            let starts_event =
+                self.transport != Transport::Stdio && !self.conns[&place.conn].mid_line;
             let start = if starts_event { "data: " } else { "" };
             return self.write_raw(
                 place.conn,
@@ -161,9 +178,13 @@ impl Engine {
                 json!({"level": "error", "data": format!("log line {n}")}),
             ),
             Notice::Progress => {
-                let token =
-                    self.open_request(scene).map(|request| rpc::meta(&request.message, "progressToken"));
-                rpc::notification("notifications/progress", json!({"progressToken": token, "progress": n}))
+                let token = self
+                    .open_request(scene)
+                    .map(|request| rpc::meta(&request.message, "progressToken"));
+                rpc::notification(
+                    "notifications/progress",
+                    json!({"progressToken": token, "progress": n}),
+                )
             }
         }
     }

@@ -45,26 +45,30 @@ impl Engine {
 
     pub(super) fn reply_for(&self, message: Option<Value>) -> Reply {
         let Some(message) = message else { return Reply::empty(202) };
-        let unknown = self.revision.is_stateless() && message["error"]["code"] == rpc::METHOD_NOT_FOUND;
+        let unknown =
+            self.revision.is_stateless() && message["error"]["code"] == rpc::METHOD_NOT_FOUND;
         Reply::new(if unknown { 404 } else { 200 }, Body::Message(message))
     }
 
     fn delete_session(&mut self, id: u64) -> Answer {
         if let Some(session) = self.exchanges.get(&id).and_then(|exchange| exchange.scene.session) {
             self.forget_session(session, Side::Client);
-            let open =
-                |conn: &super::Conn| conn.response.as_ref().is_some_and(|response| response.exchange != id);
+            let open = |conn: &super::Conn| {
+                conn.response.as_ref().is_some_and(|response| response.exchange != id)
+            };
             for conn in self.conn_ids(|conn| conn.session == Some(session) && open(conn)) {
                 self.end_early(conn);
             }
-            self.exchanges.retain(|other, exchange| *other == id || exchange.scene.session != Some(session));
+            self.exchanges
+                .retain(|other, exchange| *other == id || exchange.scene.session != Some(session));
         }
         Answer::Reply(Reply::empty(200))
     }
 
     fn handle_message(&mut self, id: u64, message: &Value) -> (Option<Value>, Span) {
         if let Value::Array(batch) = message {
-            let handled: Vec<_> = batch.iter().map(|message| self.handle_message(id, message)).collect();
+            let handled: Vec<_> =
+                batch.iter().map(|message| self.handle_message(id, message)).collect();
             let takes = handled.iter().map(|(_, takes)| *takes).max().unwrap_or_default();
             let replies: Vec<_> = handled.into_iter().filter_map(|(reply, _)| reply).collect();
             return ((!replies.is_empty()).then(|| replies.into()), takes);
@@ -77,8 +81,12 @@ impl Engine {
         }
         let method = rpc::method(message).unwrap_or_default();
         match self.handle_request(id, method, &message["params"]) {
-            Ok((result, takes)) => (Some(rpc::result(&message["id"], self.complete(method, result))), takes),
-            Err(error) => (Some(rpc::error(&message["id"], error.code, &error.message)), Span::ZERO),
+            Ok((result, takes)) => {
+                (Some(rpc::result(&message["id"], self.complete(method, result))), takes)
+            }
+            Err(error) => {
+                (Some(rpc::error(&message["id"], error.code, &error.message)), Span::ZERO)
+            }
         }
     }
 
@@ -106,7 +114,9 @@ impl Engine {
             "server/discover" if stateless => {
                 json!({"supportedVersions": [self.revision], "capabilities": self.capabilities()})
             }
-            "tools/list" | "tools/call" if !ready => return Err(invalid("the session is not initialized")),
+            "tools/list" | "tools/call" if !ready => {
+                return Err(invalid("the session is not initialized"));
+            }
             "tools/list" if self.settings.tools => {
                 let cursor = self.true_cursor(id, &params["cursor"]);
                 self.tools.page(&cursor).ok_or_else(|| invalid("unknown cursor"))?
@@ -118,9 +128,11 @@ impl Engine {
     }
 
     fn initialize(&mut self, id: u64, params: &Value) -> Result<Value, RpcError> {
-        let offered =
-            params["protocolVersion"].as_str().ok_or_else(|| invalid("`protocolVersion` is missing"))?;
-        let agreed = offered.parse().map_or(self.revision, |offered: Revision| offered.min(self.revision));
+        let offered = params["protocolVersion"]
+            .as_str()
+            .ok_or_else(|| invalid("`protocolVersion` is missing"))?;
+        let agreed =
+            offered.parse().map_or(self.revision, |offered: Revision| offered.min(self.revision));
         if let Some(session) = self.session_of(id) {
             session.agreed = Some(agreed);
         }
@@ -144,7 +156,12 @@ impl Engine {
         let (name, arguments) = (params["name"].as_str().unwrap_or_default(), &params["arguments"]);
         let run = self.tools.call(name, arguments).ok_or_else(|| invalid("unknown tool"))?;
         let token = arguments["token"].as_str().map(rpc::clip);
-        self.emit(Event::ToolRan { exchange: id, tool: name.into(), token, digest: digest(&run.text) });
+        self.emit(Event::ToolRan {
+            exchange: id,
+            tool: name.into(),
+            token,
+            digest: digest(&run.text),
+        });
         Ok((json!({"content": [{"type": "text", "text": run.text}]}), run.takes))
     }
 

@@ -176,7 +176,11 @@ impl Engine {
         let of_a_fault = |_: &_, step: &mut Step| {
             matches!(
                 step,
-                Step::Unstall(_) | Step::Unpause(_) | Step::Repeat(_) | Step::Tick(_) | Step::Fire(..)
+                Step::Unstall(_)
+                    | Step::Unpause(_)
+                    | Step::Repeat(_)
+                    | Step::Tick(_)
+                    | Step::Fire(..)
             )
         };
         let steps: Vec<_> = self.timers.extract_if(.., of_a_fault).collect();

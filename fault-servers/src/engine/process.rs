@@ -68,12 +68,18 @@ impl Engine {
     }
 
     pub fn habits(&self, id: u64) -> Habits {
-        self.conns.get(&id).and_then(|conn| conn.group.as_ref()).map(|group| group.habits).unwrap_or_default()
+        self.conns
+            .get(&id)
+            .and_then(|conn| conn.group.as_ref())
+            .map(|group| group.habits)
+            .unwrap_or_default()
     }
 
     pub fn leader_exit(&mut self, id: u64) -> watch::Receiver<Option<Exit>> {
-        self.group(id)
-            .map_or_else(|| watch::channel(Some(Exit::Status(0))).1, |group| group.leader_exit.subscribe())
+        self.group(id).map_or_else(
+            || watch::channel(Some(Exit::Status(0))).1,
+            |group| group.leader_exit.subscribe(),
+        )
     }
 
     pub(super) fn group(&mut self, id: u64) -> Option<&mut Group> {
@@ -121,7 +127,9 @@ impl Engine {
 
     pub(super) fn server_exited(&mut self, id: u64, exit: Exit, by: Side) {
         let Some(conn) = self.conns.get_mut(&id) else { return };
-        let Some(group) = conn.group.as_mut().filter(|group| group.server_exit.is_none()) else { return };
+        let Some(group) = conn.group.as_mut().filter(|group| group.server_exit.is_none()) else {
+            return;
+        };
         group.server_exit = Some(exit);
         group.end_leader(exit);
         conn.discard_from(0);
@@ -158,7 +166,9 @@ impl Engine {
 
     /// Closes the connection if the whole group is gone.
     fn reap(&mut self, id: u64, by: Side) {
-        if let Some(&mut Group { helper_alive: false, server_exit: Some(exit), .. }) = self.group(id) {
+        if let Some(&mut Group { helper_alive: false, server_exit: Some(exit), .. }) =
+            self.group(id)
+        {
             self.close(id, Ending::Process(exit), by);
         }
     }

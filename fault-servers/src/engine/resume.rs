@@ -56,10 +56,16 @@ impl Engine {
         let Some(last) = exchange.header("last-event-id").filter(|_| resumable) else {
             return Answer::Listen;
         };
-        let forgotten = exchange.scene.session.and_then(|id| Some(self.sessions.get(&id)?.forgotten_through));
-        match parse_event_id(last).filter(|(_, number)| forgotten.is_some_and(|through| *number > through)) {
+        let forgotten =
+            exchange.scene.session.and_then(|id| Some(self.sessions.get(&id)?.forgotten_through));
+        match parse_event_id(last)
+            .filter(|(_, number)| forgotten.is_some_and(|through| *number > through))
+        {
             Some((stream, number)) => Answer::Resume(stream, number),
-            None => Answer::Reply(Reply::document(400, &json!({"error": "cannot resume from this event"}))),
+            None => Answer::Reply(Reply::document(
+                400,
+                &json!({"error": "cannot resume from this event"}),
+            )),
         }
     }
 
@@ -67,12 +73,15 @@ impl Engine {
     pub(super) fn resume(&mut self, id: u64, stream: StreamId, after: u64) {
         self.commit(id, true);
         let Some(conn) = self.own_response(id) else { return };
-        let Some(session) = self.conns[&conn].session.filter(|session| self.sessions.contains_key(session))
+        let Some(session) =
+            self.conns[&conn].session.filter(|session| self.sessions.contains_key(session))
         else {
             return;
         };
         let log = self.sessions[&session].log.iter();
-        for logged in log.filter(|it| it.stream == stream && it.number > after).cloned().collect::<Vec<_>>() {
+        for logged in
+            log.filter(|it| it.stream == stream && it.number > after).cloned().collect::<Vec<_>>()
+        {
             self.write_message(conn, Some(event_id(stream, logged.number)), &logged.outgoing);
             if logged.outgoing.answers.is_some() {
                 return self.seal(conn, true);
@@ -80,13 +89,17 @@ impl Engine {
         }
         match stream {
             StreamId::Notices(_) => {
-                self.add_listener(session, Listener { conn, stream: Some(stream), subscription: None });
+                self.add_listener(
+                    session,
+                    Listener { conn, stream: Some(stream), subscription: None },
+                );
                 self.schedule_heartbeat(conn, id);
             }
             StreamId::Reply(original) => {
                 if let Some(exchange) = self.exchanges.get_mut(&original)
                     && exchange.scene.session == Some(session)
-                    && let Some(response) = self.conns.get_mut(&conn).and_then(|conn| conn.response.as_mut())
+                    && let Some(response) =
+                        self.conns.get_mut(&conn).and_then(|conn| conn.response.as_mut())
                 {
                     exchange.outlet = Some(conn);
                     response.feeds = original;

@@ -1,8 +1,8 @@
 //! Notices when a client breaks a rule of the specification.
 //!
-//! Only what is certain is reported. HTTP requests can overtake each other, so rules about order are
-//! judged on stdio alone, and a client whose handshake was tampered with is excused from the rules
-//! that depend on what the handshake said.
+//! Only what is certain is reported. HTTP requests can overtake each other, so rules about order
+//! are judged on stdio alone, and a client whose handshake was tampered with is excused from the
+//! rules that depend on what the handshake said.
 
 use std::collections::BTreeSet;
 
@@ -68,12 +68,15 @@ impl Engine {
     /// Notes what a fault that is about to act makes forgivable.
     pub(super) fn excuse(&mut self, action: &Action, scene: &Scene) {
         let alters = match action {
-            Action::Override(with) => with.error.is_none() && with.status.is_none_or(|status| status < 300),
+            Action::Override(with) => {
+                with.error.is_none() && with.status.is_none_or(|status| status < 300)
+            }
             _ => matches!(action, Action::Corrupt(_)),
         };
         self.conduct.handshake_altered |= alters && scene.method.as_deref() == Some("initialize");
         self.conduct.provoked |= alters || matches!(action, Action::Inject(_));
-        // A request that is turned away with an HTTP status may be sent again as it is, even if it has run.
+        // A request that is turned away with an HTTP status may be sent again as it is, even if it
+        // has run.
         if matches!(action, Action::Override(with) if with.status.is_some_and(|status| status >= 300))
             && let Some(exchange) = scene.exchange.and_then(|id| self.exchanges.get(&id))
             && exchange.stage > Stage::Admit
@@ -99,12 +102,16 @@ impl Engine {
             .for_each(|breach| self.report(exchange.scene.exchange, self.spoken(exchange), breach));
     }
 
-    /// A request that was refused may be sent again as it was, so only an admitted one uses up its id.
+    /// A request that was refused may be sent again as it was, so only an admitted one uses up its
+    /// id.
     pub(super) fn judge_admitted(&mut self, id: u64) {
         let Some(exchange) = self.exchanges.get(&id) else { return };
         let (request_id, revision) = (exchange.message["id"].clone(), self.spoken(exchange));
         // Clients that share a session cannot be told apart.
-        if self.shared_session.is_some() || !rpc::is_request(&exchange.message) || request_id.is_null() {
+        if self.shared_session.is_some()
+            || !rpc::is_request(&exchange.message)
+            || request_id.is_null()
+        {
             return;
         }
         let reused = if revision.is_stateless() {
@@ -115,19 +122,28 @@ impl Engine {
             })
         } else {
             !is_era_probe(exchange)
-                && self.session_of(id).is_some_and(|it| !it.conduct.used_ids.insert(request_id.to_string()))
+                && self
+                    .session_of(id)
+                    .is_some_and(|it| !it.conduct.used_ids.insert(request_id.to_string()))
         };
-        let detail = || format!("the request id {} is already taken", rpc::clip(&request_id.to_string()));
+        let detail =
+            || format!("the request id {} is already taken", rpc::clip(&request_id.to_string()));
         self.report(Some(id), revision, reused.then(|| (ID_REUSED, detail())));
     }
 
     fn judge_message(&self, exchange: &Exchange) -> Breach {
         let message = &exchange.message;
         // An empty POST is a way to ask whether a server wants a login.
-        if exchange.http.as_ref().is_some_and(|request| request.verb != "POST" || request.body.is_empty()) {
+        if exchange
+            .http
+            .as_ref()
+            .is_some_and(|request| request.verb != "POST" || request.body.is_empty())
+        {
             return None;
         }
-        if let Some(defect) = if message.is_null() { Some("it is not JSON") } else { rpc::defect(message) } {
+        if let Some(defect) =
+            if message.is_null() { Some("it is not JSON") } else { rpc::defect(message) }
+        {
             return Some((MALFORMED, format!("a message is malformed: {defect}")));
         }
         if message.is_array() {
@@ -138,10 +154,12 @@ impl Engine {
             return None;
         }
         if exchange.scene.method.is_none() {
-            return (!self.conduct.provoked).then(|| (CLIENT_RESPONSE, "the client sent a response".into()));
+            return (!self.conduct.provoked)
+                .then(|| (CLIENT_RESPONSE, "the client sent a response".into()));
         }
         // A client of an earlier revision is not bound by this one.
-        let claimed = rpc::meta(message, rpc::META_VERSION).as_str().or(exchange.header(VERSION_HEADER));
+        let claimed =
+            rpc::meta(message, rpc::META_VERSION).as_str().or(exchange.header(VERSION_HEADER));
         if !rpc::is_request(message)
             || exchange.method() == "initialize"
             || claimed != Some(self.revision.as_str())
@@ -183,16 +201,19 @@ impl Engine {
             return needs_one.then(|| (rule, format!("{what} was sent outside any session")));
         }
         let session = self.sessions.get(&exchange.scene.session?)?;
-        // Until `initialized`, the client may not have read the agreed version. A reply may date from then.
+        // Until `initialized`, the client may not have read the agreed version. A reply may date
+        // from then.
         let is_reply = exchange.message.is_object() && exchange.scene.method.is_none();
-        let knows = (session.conduct.initialized && !is_reply) || what == "notifications/initialized";
+        let knows =
+            (session.conduct.initialized && !is_reply) || what == "notifications/initialized";
         let agreed = session.agreed.filter(|agreed| knows && *agreed >= Revision::V2025_06_18)?;
         match request.headers.get(VERSION_HEADER) {
             None => Some((NO_VERSION, format!("{what} has no MCP-Protocol-Version header"))),
             Some(sent) if sent == agreed.as_str() => None,
-            Some(sent) => {
-                Some((OTHER_VERSION, format!("{what} names {:?}, but {agreed} was agreed", rpc::clip(sent))))
-            }
+            Some(sent) => Some((
+                OTHER_VERSION,
+                format!("{what} names {:?}, but {agreed} was agreed", rpc::clip(sent)),
+            )),
         }
     }
 
@@ -222,15 +243,19 @@ impl Engine {
         }
         let ordered = self.transport == Transport::Stdio && !self.conduct.handshake_altered;
         match (&conduct.initialize_id, session.agreed) {
-            (None, _) => {
-                Some((NO_HANDSHAKE, format!("{method} was sent in a session that had no `initialize`")))
-            }
+            (None, _) => Some((
+                NO_HANDSHAKE,
+                format!("{method} was sent in a session that had no `initialize`"),
+            )),
             (_, None) if ordered => {
                 Some((EARLY_REQUEST, format!("{method} was sent before `initialize` succeeded")))
             }
             _ if ordered && !conduct.initialized => {
                 conduct.initialized = true;
-                Some((NO_INITIALIZED, format!("{method} was sent before `notifications/initialized`")))
+                Some((
+                    NO_INITIALIZED,
+                    format!("{method} was sent before `notifications/initialized`"),
+                ))
             }
             _ => None,
         }
@@ -255,13 +280,16 @@ impl Engine {
         else {
             return;
         };
-        let page =
-            format!("{revision}/{}", if revision.is_stateless() { stateless_page } else { handshake_page });
+        let page = format!(
+            "{revision}/{}",
+            if revision.is_stateless() { stateless_page } else { handshake_page }
+        );
         self.emit(Event::Violation(Violation { exchange, rule: rule.into(), level, page, detail }));
     }
 }
 
 /// Whether a client is trying the stateless revision, as it may before it knows the server's.
 fn is_era_probe(exchange: &Exchange) -> bool {
-    exchange.method() == "server/discover" || !rpc::meta(&exchange.message, rpc::META_VERSION).is_null()
+    exchange.method() == "server/discover"
+        || !rpc::meta(&exchange.message, rpc::META_VERSION).is_null()
 }

@@ -83,8 +83,12 @@ impl Script {
     pub fn first_ticks(&self) -> Vec<(usize, Duration)> {
         let first = |(index, entry): (usize, &Entry)| {
             let when = &entry.fault.when;
-            let after_one_period = || Some(when.from.unwrap_or_default().duration() + when.every?.duration());
-            Some((index, when.at.map(Span::duration).or_else(after_one_period).filter(|_| entry.applies)?))
+            let after_one_period =
+                || Some(when.from.unwrap_or_default().duration() + when.every?.duration());
+            Some((
+                index,
+                when.at.map(Span::duration).or_else(after_one_period).filter(|_| entry.applies)?,
+            ))
         };
         self.entries.iter().enumerate().filter_map(first).collect()
     }
@@ -120,7 +124,8 @@ impl Entry {
         let when = &self.fault.when;
         let nth = super::next(self.matches.entry(session).or_default());
         let first_match = when.nth.unwrap_or(when.skip.saturating_add(1));
-        (first_match..=last_match(when)).contains(&nth) && when.probability.is_none_or(|p| self.rng.f64() < p)
+        (first_match..=last_match(when)).contains(&nth)
+            && when.probability.is_none_or(|p| self.rng.f64() < p)
     }
 }
 
@@ -134,7 +139,8 @@ fn in_window(when: &Trigger, now: Duration) -> bool {
 }
 
 pub(super) fn picks_client(when: &Trigger, scene: &Scene) -> bool {
-    agrees(when.connection, scene.conn) && agrees(when.session, scene.session.or(scene.starts_session))
+    agrees(when.connection, scene.conn)
+        && agrees(when.session, scene.session.or(scene.starts_session))
 }
 
 fn picks_occasion(when: &Trigger, scene: &Scene, stateless: bool) -> bool {

@@ -38,7 +38,11 @@ struct Interruption {
 
 impl Outgoing {
     pub fn message(message: &Value) -> Self {
-        Self { payload: message.to_string().into(), summary: Some(rpc::summary(message)), ..Self::default() }
+        Self {
+            payload: message.to_string().into(),
+            summary: Some(rpc::summary(message)),
+            ..Self::default()
+        }
     }
 
     /// Text in the place of a message.
@@ -68,7 +72,8 @@ impl Exchange {
     fn replacement(&self) -> Option<Reply> {
         let with = self.tampering.overrides.iter().rfind(|with| with.replaces())?;
         let id = &self.message["id"];
-        let wanted = rpc::is_request(&self.message) || with.status.is_some() || self.verb() == "GET";
+        let wanted =
+            rpc::is_request(&self.message) || with.status.is_some() || self.verb() == "GET";
         let body = match (&with.body, &with.error) {
             _ if !wanted && self.scene.oauth.is_none() => return Some(Reply::empty(202)),
             (Some(text), _) => Body::Text(text.replace("{id}", &id.to_string())),
@@ -87,7 +92,8 @@ impl Exchange {
     /// Whether an override has chosen the form of the HTTP response.
     fn has_chosen_form(&self) -> bool {
         let chooses = |with: &Override| {
-            with.status.is_some() || with.headers.keys().any(|name| name.eq_ignore_ascii_case("content-type"))
+            with.status.is_some()
+                || with.headers.keys().any(|name| name.eq_ignore_ascii_case("content-type"))
         };
         self.tampering.overrides.iter().any(chooses)
     }
@@ -105,9 +111,13 @@ impl Engine {
             None => {}
         }
         let Some(exchange) = self.exchanges.remove(&id) else { return };
-        let awaited = (0..self.script.len()).any(|fault| self.script.fault(fault).when.phase == Phase::Sent);
+        let awaited =
+            (0..self.script.len()).any(|fault| self.script.fault(fault).when.phase == Phase::Sent);
         if let Some(conn) = exchange.outlet.filter(|_| ran && awaited) {
-            self.push(conn, Out::Step(Step::Sent(Box::new(Scene { conn: Some(conn), ..exchange.scene }))));
+            self.push(
+                conn,
+                Out::Step(Step::Sent(Box::new(Scene { conn: Some(conn), ..exchange.scene }))),
+            );
         }
     }
 
@@ -149,7 +159,8 @@ impl Engine {
             Some(_) => "text/plain; charset=utf-8",
         };
         reply.headers.set("content-type", content_type);
-        let bodiless = self.conns[&conn].response.as_ref().is_some_and(|response| response.bodiless);
+        let bodiless =
+            self.conns[&conn].response.as_ref().is_some_and(|response| response.bodiless);
         self.write_whole_head(id, conn, reply, body.len());
         if !body.is_empty() && !bodiless {
             self.write_message(conn, None, &outgoing);
@@ -192,10 +203,14 @@ impl Engine {
         let exchange = self.exchanges.get(&id)?;
         let mut damaged = false;
         for edits in &exchange.tampering.overrides {
-            if let (Some(cursor), Some(Value::Object(page))) = (&edits.cursor, message.get_mut("result")) {
+            if let (Some(cursor), Some(Value::Object(page))) =
+                (&edits.cursor, message.get_mut("result"))
+            {
                 let true_cursor =
                     page.insert("nextCursor".into(), cursor.as_str().into()).unwrap_or_default();
-                if let Some(session) = exchange.scene.session.and_then(|id| self.sessions.get_mut(&id)) {
+                if let Some(session) =
+                    exchange.scene.session.and_then(|id| self.sessions.get_mut(&id))
+                {
                     session.cursor_alias = Some((cursor.clone(), true_cursor));
                 }
             }
@@ -204,8 +219,8 @@ impl Engine {
         }
         let mut outgoing = Outgoing { damaged, ..Outgoing::message(&message) };
         // A real server's error may quote a key, a URL or a command.
-        let is_upstreams =
-            exchange.forwarded.is_some() && !exchange.tampering.overrides.iter().any(Override::replaces);
+        let is_upstreams = exchange.forwarded.is_some()
+            && !exchange.tampering.overrides.iter().any(Override::replaces);
         if let Some(summary) = outgoing.summary.as_mut().filter(|_| is_upstreams) {
             summary.text = None;
         }
@@ -228,23 +243,31 @@ impl Engine {
         stream: Option<StreamId>,
         outgoing: Outgoing,
     ) {
-        let event_id =
-            session.zip(stream).and_then(|(session, stream)| self.log_event(session, stream, &outgoing));
+        let event_id = session
+            .zip(stream)
+            .and_then(|(session, stream)| self.log_event(session, stream, &outgoing));
         if let Some(conn) = conn {
             self.write_message(conn, event_id, &outgoing);
         }
     }
 
     pub(super) fn write_message(&mut self, id: u64, event_id: Option<String>, outgoing: &Outgoing) {
-        let Some((framing, conn)) = self.conns.get_mut(&id).and_then(|conn| Some((conn.framing()?, conn)))
+        let Some((framing, conn)) =
+            self.conns.get_mut(&id).and_then(|conn| Some((conn.framing()?, conn)))
         else {
             return;
         };
-        let mut bytes =
-            Bytes::from(frame::frame(&outgoing.payload, framing, event_id.as_deref(), &outgoing.shape));
+        let mut bytes = Bytes::from(frame::frame(
+            &outgoing.payload,
+            framing,
+            event_id.as_deref(),
+            &outgoing.shape,
+        ));
         if let Some(Interruption { after_bytes, fault, scene }) = &outgoing.interruption {
             // Short of the payload's end, so that even a lenient reader has no whole message.
-            conn.write(bytes.split_to((*after_bytes).min(outgoing.payload.len().saturating_sub(1))));
+            conn.write(
+                bytes.split_to((*after_bytes).min(outgoing.payload.len().saturating_sub(1))),
+            );
             let scene = Scene { conn: Some(id), ..scene.clone() };
             conn.push(Out::Step(Step::Fire(*fault, Box::new(scene))));
             conn.push(Out::Pause(Span::ZERO));

@@ -56,7 +56,11 @@ impl Engine {
             ..Session::default()
         };
         if !self.revision.is_stateless() {
-            session.listeners.extend(channel.map(|conn| Listener { conn, stream: None, subscription: None }));
+            session.listeners.extend(channel.map(|conn| Listener {
+                conn,
+                stream: None,
+                subscription: None,
+            }));
             if let Some(period) = self.settings.ping_every {
                 self.schedule(period, Step::Ping(id));
             }
@@ -108,7 +112,8 @@ impl Engine {
 
     pub(super) fn hold_session(&mut self, id: u64, until: Duration) {
         // A shared session has no successor that a client could ask for, so new sockets get one.
-        let retires = until >= UNTIL_CALM && self.shared_session.take_if(|shared| *shared == id).is_some();
+        let retires =
+            until >= UNTIL_CALM && self.shared_session.take_if(|shared| *shared == id).is_some();
         let Some(session) = self.sessions.get_mut(&id) else { return };
         session.held_until = session.held_until.max(until);
         let busy = |conn: &super::Conn| retires || conn.response.is_some() || conn.group.is_some();
@@ -123,7 +128,9 @@ impl Engine {
     pub(super) fn end_session_holds(&mut self) {
         let mut lost = Vec::new();
         for (id, session) in &mut self.sessions {
-            if session.held_until != FOR_EVER && std::mem::take(&mut session.held_until) == UNTIL_CALM {
+            if session.held_until != FOR_EVER
+                && std::mem::take(&mut session.held_until) == UNTIL_CALM
+            {
                 lost.push(*id);
             }
         }
@@ -131,7 +138,8 @@ impl Engine {
     }
 
     pub(super) fn expire(&mut self, id: u64) {
-        let (Some(session), Some(idle)) = (self.sessions.get(&id), self.settings.session_idle) else {
+        let (Some(session), Some(idle)) = (self.sessions.get(&id), self.settings.session_idle)
+        else {
             return;
         };
         let expiry = session.last_request + idle.duration();
@@ -143,15 +151,20 @@ impl Engine {
     }
 
     pub(super) fn ping(&mut self, id: u64) {
-        let (Some(session), Some(period)) = (self.sessions.get(&id), self.settings.ping_every) else {
+        let (Some(session), Some(period)) = (self.sessions.get(&id), self.settings.ping_every)
+        else {
             return;
         };
         if session.open_ping.is_some() {
             return self.drop_client(id, &Cut::default());
         }
-        if let Some(listener) = session.listeners.last().filter(|_| session.agreed.is_some()).cloned() {
+        if let Some(listener) =
+            session.listeners.last().filter(|_| session.agreed.is_some()).cloned()
+        {
             let ping = self.new_ping();
-            self.sessions.entry(id).and_modify(|session| session.open_ping = Some(ping["id"].clone()));
+            self.sessions
+                .entry(id)
+                .and_modify(|session| session.open_ping = Some(ping["id"].clone()));
             self.tell(id, &listener, ping);
         }
         self.schedule(period, Step::Ping(id));
@@ -166,7 +179,8 @@ impl Engine {
         let stateless = self.revision.is_stateless();
         // A server without session ids cannot know whether a client has had its handshake.
         let is_open = stateless || self.shared_session == Some(id);
-        let Some(session) = self.sessions.get_mut(&id).filter(|session| is_open || session.agreed.is_some())
+        let Some(session) =
+            self.sessions.get_mut(&id).filter(|session| is_open || session.agreed.is_some())
         else {
             return;
         };
@@ -182,7 +196,12 @@ impl Engine {
         if let Some(subscription) = &listener.subscription {
             message["params"]["_meta"][rpc::META_SUBSCRIPTION] = subscription.clone();
         }
-        self.transmit(Some(listener.conn), Some(session), listener.stream, Outgoing::message(&message));
+        self.transmit(
+            Some(listener.conn),
+            Some(session),
+            listener.stream,
+            Outgoing::message(&message),
+        );
     }
 }
 

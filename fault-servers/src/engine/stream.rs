@@ -46,7 +46,12 @@ impl Engine {
     /// The socket whose unfinished response belongs to this exchange.
     pub(super) fn own_response(&self, id: u64) -> Option<u64> {
         let outlet = self.exchanges.get(&id)?.outlet?;
-        self.conns.get(&outlet)?.response.as_ref().filter(|response| response.feeds == id).map(|_| outlet)
+        self.conns
+            .get(&outlet)?
+            .response
+            .as_ref()
+            .filter(|response| response.feeds == id)
+            .map(|_| outlet)
     }
 
     /// The socket on which this exchange's HTTP head is still to be sent.
@@ -71,9 +76,12 @@ impl Engine {
         conn.push(Out::Emit(Box::new(Event::Responded(responded))));
     }
 
-    /// Commits the exchange to an event stream, if that is how it would be answered, or if `insist`.
+    /// Commits the exchange to an event stream, if that is how it would be answered, or if
+    /// `insist`.
     pub(super) fn commit(&mut self, id: u64, insist: bool) {
-        let (Some(conn), Some(exchange)) = (self.headless(id), self.exchanges.get(&id)) else { return };
+        let (Some(conn), Some(exchange)) = (self.headless(id), self.exchanges.get(&id)) else {
+            return;
+        };
         let is_get = exchange.verb() == "GET";
         if exchange.scene.oauth.is_some() || !(is_get || rpc::is_request(&exchange.message)) {
             return;
@@ -116,8 +124,10 @@ impl Engine {
         headers.set("transfer-encoding", "chunked");
         let headers = exchange.final_headers(headers);
 
-        let resumable = self.settings.event_ids && self.has_session_ids() && exchange.stage >= Stage::Run;
-        let stream = if exchange.verb() == "GET" { StreamId::Notices(id) } else { StreamId::Reply(id) };
+        let resumable =
+            self.settings.event_ids && self.has_session_ids() && exchange.stage >= Stage::Run;
+        let stream =
+            if exchange.verb() == "GET" { StreamId::Notices(id) } else { StreamId::Reply(id) };
         let stream = (resumable && !exchange.scene.resumes).then_some(stream);
         // Earlier revisions have no event without a message.
         let primes = stream.filter(|_| self.spoken(exchange) >= Revision::V2025_11_25);
@@ -143,7 +153,9 @@ impl Engine {
     /// Queues the orderly end of the socket's response.
     pub(super) fn seal(&mut self, id: u64, complete: bool) {
         let Some(conn) = self.conns.get_mut(&id) else { return };
-        let Some(response) = conn.response.as_mut().filter(|response| !response.sealed) else { return };
+        let Some(response) = conn.response.as_mut().filter(|response| !response.sealed) else {
+            return;
+        };
         response.sealed = true;
         if response.framing == Some(Framing::Event) {
             conn.push(Out::Bytes(Pipe::Main, http::LAST_CHUNK.into()));
@@ -153,7 +165,8 @@ impl Engine {
 
     /// Ends the socket's response in good order, without what it still owes.
     pub(super) fn end_early(&mut self, id: u64) {
-        let Some(exchange) = self.conns.get(&id).and_then(|conn| Some(conn.response.as_ref()?.exchange))
+        let Some(exchange) =
+            self.conns.get(&id).and_then(|conn| Some(conn.response.as_ref()?.exchange))
         else {
             return;
         };
@@ -175,8 +188,11 @@ impl Engine {
 
     /// The response's last byte is out, so the socket is free for another request.
     pub(super) fn finished(&mut self, id: u64, complete: bool) {
-        let last =
-            self.conns.get(&id).and_then(|conn| conn.response.as_ref()).is_some_and(|it| it.last_on_socket);
+        let last = self
+            .conns
+            .get(&id)
+            .and_then(|conn| conn.response.as_ref())
+            .is_some_and(|it| it.last_on_socket);
         self.end_response(id, Side::Server, complete);
         if last {
             self.push(id, Out::Hangup(Hangup::Close));
@@ -193,14 +209,18 @@ impl Engine {
         if !complete || response.framing == Some(Framing::Event) {
             self.emit(Event::StreamEnded { exchange: response.exchange, by, complete });
         }
-        if let Some(exchange) = self.exchanges.get_mut(&response.feeds).filter(|it| it.outlet == Some(id)) {
+        if let Some(exchange) =
+            self.exchanges.get_mut(&response.feeds).filter(|it| it.outlet == Some(id))
+        {
             exchange.outlet = None;
             // In the stateless revision, closing the stream is how a client cancels.
             if self.revision.is_stateless() || exchange.stage == Stage::Lost {
                 self.exchanges.remove(&response.feeds);
             }
         }
-        let Some((number, session)) = session.and_then(|id| Some((id, self.sessions.get_mut(&id)?))) else {
+        let Some((number, session)) =
+            session.and_then(|id| Some((id, self.sessions.get_mut(&id)?)))
+        else {
             return;
         };
         if session.listeners.extract_if(.., |listener| listener.conn == id).count() > 0 {
@@ -218,11 +238,14 @@ impl Engine {
         let (Some(conn), Some(session)) = (exchange.outlet, exchange.scene.session) else { return };
         let mut listener = Listener { conn, stream: exchange.stream, subscription: None };
         if self.transport == Transport::Sse {
-            let endpoint =
-                format!("event: endpoint\ndata: {MESSAGES_PATH}?session={}\n\n", session_name(session));
+            let endpoint = format!(
+                "event: endpoint\ndata: {MESSAGES_PATH}?session={}\n\n",
+                session_name(session)
+            );
             self.conns.entry(conn).and_modify(|conn| conn.write(endpoint.into()));
         } else if self.revision.is_stateless() {
-            let wants_tools = exchange.message["params"]["notifications"]["toolsListChanged"] == true;
+            let wants_tools =
+                exchange.message["params"]["notifications"]["toolsListChanged"] == true;
             let granted = wants_tools && self.settings.tools;
             let filter = if granted { json!({"toolsListChanged": true}) } else { json!({}) };
             listener.subscription = Some(exchange.message["id"].clone());
@@ -250,14 +273,19 @@ impl Engine {
     }
 
     pub(super) fn schedule_heartbeat(&mut self, conn: u64, exchange: u64) {
-        if let Some(period) = self.settings.heartbeat.filter(|_| self.transport != Transport::Stdio) {
+        if let Some(period) = self.settings.heartbeat.filter(|_| self.transport != Transport::Stdio)
+        {
             self.schedule(period, Step::Heartbeat { conn, exchange });
         }
     }
 
     pub(super) fn heartbeat(&mut self, id: u64, exchange: u64) {
         let Some(conn) = self.conns.get_mut(&id) else { return };
-        if conn.response.as_ref().is_some_and(|response| response.exchange == exchange && !response.sealed) {
+        if conn
+            .response
+            .as_ref()
+            .is_some_and(|response| response.exchange == exchange && !response.sealed)
+        {
             if !conn.mid_line && conn.queued_bytes() == 0 {
                 conn.write(": alive\n\n".into());
             }

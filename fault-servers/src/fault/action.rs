@@ -11,8 +11,9 @@ use crate::setters::is_default;
 
 /// What a fault does when it fires.
 ///
-/// In `body`, `cursor`, `line`, `raw`, an injected `message` and the names in `add`, `{n}` stands for the number of
-/// times that the action has been used. In `body`, `line` and `raw`, `{id}` stands for the id of the request.
+/// In `body`, `cursor`, `line`, `raw`, an injected `message` and the names in `add`, `{n}` stands
+/// for the number of times that the action has been used. In `body`, `line` and `raw`, `{id}`
+/// stands for the id of the request.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -87,7 +88,8 @@ pub enum How {
     /// sockets close.
     #[default]
     Exit,
-    /// The HTTP response ends in good order, without what it still owed. A process closes its stdout.
+    /// The HTTP response ends in good order, without what it still owed. A process closes its
+    /// stdout.
     End,
     /// The socket closes in the middle of the response. A process closes its stdout.
     Close,
@@ -154,7 +156,8 @@ pub struct Override {
     /// Spoils the reply's id.
     #[serde(skip_serializing_if = "is_default")]
     pub id: Option<WrongId>,
-    /// The page's `nextCursor`. Sent back, it leads to the true next page, or after the last to the first.
+    /// The page's `nextCursor`. Sent back, it leads to the true next page, or after the last to the
+    /// first.
     #[serde(skip_serializing_if = "is_default")]
     pub cursor: Option<String>,
     /// Members to set in the reply, by JSON pointer: `{ "/jsonrpc" = "1.0" }`.
@@ -196,7 +199,10 @@ impl Override {
 
     /// Whether the JSON of the reply is changed.
     pub(crate) fn edits(&self) -> bool {
-        self.id.is_some() || self.cursor.is_some() || !self.set.is_empty() || !self.remove.is_empty()
+        self.id.is_some()
+            || self.cursor.is_some()
+            || !self.set.is_empty()
+            || !self.remove.is_empty()
     }
 }
 

@@ -19,5 +19,8 @@ pub(crate) fn at_most(key: &str, value: usize, limit: usize) -> Result<(), Inval
 }
 
 pub(crate) fn period(key: &str, value: Option<Span>) -> Result<(), Invalid> {
-    ensure(value.is_none_or(|value| value >= PERIOD), format_args!("`{key}` must be at least {PERIOD}"))
+    ensure(
+        value.is_none_or(|value| value >= PERIOD),
+        format_args!("`{key}` must be at least {PERIOD}"),
+    )
 }

@@ -11,8 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::action::{
-    Action, Corrupt, Cut, Habits, How, Inject, Mutate, Notice, Outage, Override, Reshape, RpcError, Stall,
-    Stalled, ToolChange, WrongId,
+    Action, Corrupt, Cut, Habits, How, Inject, Mutate, Notice, Outage, Override, Reshape, RpcError,
+    Stall, Stalled, ToolChange, WrongId,
 };
 pub use self::trigger::{OAuthEndpoint, On, Phase, Trigger, Verb};
 use crate::setters::is_default;
@@ -51,7 +51,10 @@ impl Fault {
         validate::pairing(&self.when, &self.action)?;
         let somewhere =
             |&transport| Revision::ALL.iter().any(|&revision| self.applies_to(transport, revision));
-        ensure(Transport::ALL.iter().any(somewhere), "no transport has both this trigger and this action")
+        ensure(
+            Transport::ALL.iter().any(somewhere),
+            "no transport has both this trigger and this action",
+        )
     }
 
     /// Whether it can fire on this transport and revision. Elsewhere a server ignores it.
@@ -87,7 +90,9 @@ fn action_applies(action: &Action, transport: Transport, revision: Revision) -> 
     let (http, stateless) = (transport != Transport::Stdio, revision.is_stateless());
     match action {
         Action::Habits(_) => !http,
-        Action::Override(reply) => http || reply.body.is_some() || reply.error.is_some() || reply.edits(),
+        Action::Override(reply) => {
+            http || reply.body.is_some() || reply.error.is_some() || reply.edits()
+        }
         Action::Inject(inject) if inject.stderr => !http,
         Action::Inject(inject) => !stateless || inject.notify != Some(Notice::Ping),
         Action::Mutate(Mutate::ForgetSessions) => http && !stateless,

@@ -3,8 +3,8 @@
 use http::{HeaderName, HeaderValue};
 
 use super::{
-    Action, Habits, How, Inject, Mutate, Notice, On, Override, Phase, Reshape, Stalled, Trigger, Verb,
-    ensure, limits,
+    Action, Habits, How, Inject, Mutate, Notice, On, Override, Phase, Reshape, Stalled, Trigger,
+    Verb, ensure, limits,
 };
 use crate::{Invalid, Span};
 
@@ -27,9 +27,15 @@ pub(super) fn trigger(when: &Trigger) -> Result<(), Invalid> {
         "`probability` must be above 0 and at most 1",
     )?;
     let start = when.at.max(when.from).unwrap_or_default();
-    ensure(when.until.is_none_or(|until| start < until), "`until` must come after `from` and `at`")?;
+    ensure(
+        when.until.is_none_or(|until| start < until),
+        "`until` must come after `from` and `at`",
+    )?;
     ensure(when.at.is_none() || when.from.is_none(), "choose one of `at` and `from`")?;
-    ensure(when.bytes.is_none() || when.phase == Phase::Before, "choose one of `bytes` and `phase`")?;
+    ensure(
+        when.bytes.is_none() || when.phase == Phase::Before,
+        "choose one of `bytes` and `phase`",
+    )?;
     ensure(when.bytes.is_none() || when.delay == Span::ZERO, "choose one of `bytes` and `delay`")?;
     limits::period("every", when.every)?;
     occasion(when)
@@ -63,7 +69,8 @@ fn occasion(when: &Trigger) -> Result<(), Invalid> {
         "`tool` goes only with the method \"tools/call\"",
     )?;
     ensure(
-        when.oauth.is_none() || (!names_message && when.on == On::Request && when.session.is_none()),
+        when.oauth.is_none()
+            || (!names_message && when.on == On::Request && when.session.is_none()),
         "`oauth` excludes `on`, `method`, `tool` and `session`",
     )
 }
@@ -79,7 +86,8 @@ pub(super) fn action(action: &Action) -> Result<(), Invalid> {
         }
         Action::Stall(stall) => ensure(
             !stall.permanent
-                || (stall.lasting.is_none() && matches!(stall.what, Stalled::Connection | Stalled::Session)),
+                || (stall.lasting.is_none()
+                    && matches!(stall.what, Stalled::Connection | Stalled::Session)),
             "`permanent` needs `what = \"connection\"` or `\"session\"`, and no `for`",
         ),
         Action::Override(reply) => overriding(reply),
@@ -96,8 +104,14 @@ pub(super) fn action(action: &Action) -> Result<(), Invalid> {
 
 fn overriding(reply: &Override) -> Result<(), Invalid> {
     ensure(*reply != Override::default(), "`override` changes nothing")?;
-    ensure(reply.status.is_none_or(|status| (200..600).contains(&status)), "`status` must be 200 to 599")?;
-    ensure(reply.body.is_none() || (reply.error.is_none() && !reply.edits()), "`body` is the whole reply")?;
+    ensure(
+        reply.status.is_none_or(|status| (200..600).contains(&status)),
+        "`status` must be 200 to 599",
+    )?;
+    ensure(
+        reply.body.is_none() || (reply.error.is_none() && !reply.edits()),
+        "`body` is the whole reply",
+    )?;
     ensure(
         reply.status.is_none() || reply.error.is_some() || !reply.edits(),
         "`status` leaves no JSON to edit",
@@ -111,7 +125,11 @@ fn overriding(reply: &Override) -> Result<(), Invalid> {
             pointer.starts_with('/'),
             format_args!("{pointer:?} is not a JSON pointer, like \"/result\""),
         )?;
-        limits::at_most("the depth of a pointer", pointer.matches('/').count(), limits::POINTER_DEPTH)?;
+        limits::at_most(
+            "the depth of a pointer",
+            pointer.matches('/').count(),
+            limits::POINTER_DEPTH,
+        )?;
     }
     Ok(())
 }

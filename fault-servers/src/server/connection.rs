@@ -17,8 +17,8 @@ const TURNS: usize = 64;
 
 /// A socket or a process that the server has accepted.
 ///
-/// Dropping it, or the future that serves it, counts as the client's doing: a socket is closed, and a
-/// process is killed with its group.
+/// Dropping it, or the future that serves it, counts as the client's doing: a socket is closed, and
+/// a process is killed with its group.
 #[derive(Debug)]
 pub struct Connection {
     process: Process,
@@ -27,7 +27,10 @@ pub struct Connection {
 
 impl Connection {
     pub(super) fn new(server: FaultServer, id: u64, engine: &mut Engine) -> Self {
-        Self { habits: engine.habits(id), process: Process { server, id, exit: engine.leader_exit(id) } }
+        Self {
+            habits: engine.habits(id),
+            process: Process { server, id, exit: engine.leader_exit(id) },
+        }
     }
 
     /// Its number in events.
@@ -45,8 +48,8 @@ impl Connection {
         self.process.clone()
     }
 
-    /// Serves HTTP/1.1 until either side ends the connection. Pass `&mut stream` to keep the socket,
-    /// so that you can reset it if the result says so.
+    /// Serves HTTP/1.1 until either side ends the connection. Pass `&mut stream` to keep the
+    /// socket, so that you can reset it if the result says so.
     pub async fn serve_http(self, stream: impl AsyncRead + AsyncWrite + Unpin) -> Hangup {
         let (reader, writer) = tokio::io::split(stream);
         match self.pump(reader, writer, tokio::io::sink(), true).await {
@@ -55,8 +58,8 @@ impl Connection {
         }
     }
 
-    /// Serves as a stdio process. It holds the pipes until the whole group is gone, launcher and helper
-    /// included, and returns how the server itself ended.
+    /// Serves as a stdio process. It holds the pipes until the whole group is gone, launcher and
+    /// helper included, and returns how the server itself ended.
     pub async fn serve_stdio(
         self,
         stdin: impl AsyncRead + Unpin,
@@ -77,8 +80,15 @@ impl Connection {
         is_socket: bool,
     ) -> Ending {
         let buffer = vec![0; READ_BYTES];
-        let mut pump =
-            Pump { id: self.id(), is_socket, input, main: Some(main), stderr, closing_main: false, buffer };
+        let mut pump = Pump {
+            id: self.id(),
+            is_socket,
+            input,
+            main: Some(main),
+            stderr,
+            closing_main: false,
+            buffer,
+        };
         poll_fn(|cx| pump.poll(&mut self.process.server.engine(), cx)).await
     }
 }
@@ -119,7 +129,13 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin, E: AsyncWrite + Unpin> Pump<R,
     }
 
     /// Returns whether anything happened.
-    fn write(&mut self, engine: &mut Engine, cx: &mut Context<'_>, pipe: Pipe, bytes: &[u8]) -> bool {
+    fn write(
+        &mut self,
+        engine: &mut Engine,
+        cx: &mut Context<'_>,
+        pipe: Pipe,
+        bytes: &[u8],
+    ) -> bool {
         let written = match (pipe, &mut self.main) {
             (Pipe::Main, Some(main)) => Pin::new(main).poll_write(cx, bytes),
             (Pipe::Main, None) => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
@@ -157,7 +173,10 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin, E: AsyncWrite + Unpin> Pump<R,
         if self.closing_main {
             self.main.take_if(|main| Pin::new(main).poll_shutdown(cx).is_ready());
         }
-        let main = self.main.as_mut().map_or(Poll::Ready(()), |main| Pin::new(main).poll_flush(cx).map(drop));
+        let main = self
+            .main
+            .as_mut()
+            .map_or(Poll::Ready(()), |main| Pin::new(main).poll_flush(cx).map(drop));
         if stderr.is_ready() { main } else { Poll::Pending }
     }
 }

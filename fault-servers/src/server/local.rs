@@ -39,7 +39,8 @@ pub struct Stdio {
     pub stdin: DuplexStream,
     /// Read messages here.
     pub stdout: DuplexStream,
-    /// As with a real pipe, the server blocks once 64 KiB are unread. Drop it to discard the output.
+    /// As with a real pipe, the server blocks once 64 KiB are unread. Drop it to discard the
+    /// output.
     pub stderr: DuplexStream,
     /// For signals and the exit status.
     pub process: Process,
@@ -75,7 +76,8 @@ impl FaultServer {
         self.drive_timers();
         let connection = self.accept()?;
         let process = connection.process();
-        let [(stdin, its_stdin), (stdout, its_stdout), (stderr, its_stderr)] = [PIPE_BYTES; 3].map(duplex);
+        let [(stdin, its_stdin), (stdout, its_stdout), (stderr, its_stderr)] =
+            [PIPE_BYTES; 3].map(duplex);
         tokio::spawn(connection.serve_stdio(its_stdin, its_stdout, its_stderr));
         Ok(Stdio { stdin, stdout, stderr, process })
     }

@@ -19,13 +19,15 @@ pub use self::local::{Listening, Stdio};
 pub use self::process::{Exit, Process, Signal, SignalTarget};
 use crate::engine::{Engine, Forwarded, Observer};
 use crate::fault::ensure;
-use crate::{Clock, Event, Fault, Invalid, Revision, Settings, Tokens, TokioClock, Transport, Upstream};
+use crate::{
+    Clock, Event, Fault, Invalid, Revision, Settings, Tokens, TokioClock, Transport, Upstream,
+};
 
 /// An MCP server with a script of faults. Clones share one server.
 ///
-/// It keeps its state across connections and respawns, and spawns no task. To serve on streams of your
-/// own, keep polling [`run`](Self::run), and call [`accept`](Self::accept) for each dial or spawn.
-/// [`listen`](Self::listen) and [`spawn`](Self::spawn) do all that on tokio.
+/// It keeps its state across connections and respawns, and spawns no task. To serve on streams of
+/// your own, keep polling [`run`](Self::run), and call [`accept`](Self::accept) for each dial or
+/// spawn. [`listen`](Self::listen) and [`spawn`](Self::spawn) do all that on tokio.
 #[derive(Clone)]
 pub struct FaultServer {
     engine: Arc<Mutex<Engine>>,
@@ -186,12 +188,14 @@ impl Builder {
         Self { upstream: Some(Arc::new(upstream)), ..self }
     }
 
-    /// Receives every event, in order. It runs under the server's lock, so it must not call the server.
+    /// Receives every event, in order. It runs under the server's lock, so it must not call the
+    /// server.
     pub fn observer(self, observer: impl FnMut(Event) + Send + 'static) -> Self {
         Self { observer: Box::new(observer), ..self }
     }
 
-    /// Makes the server, unless a fault or a setting is invalid or the transport lacks the revision.
+    /// Makes the server, unless a fault or a setting is invalid or the transport lacks the
+    /// revision.
     pub fn build(self) -> Result<FaultServer, Invalid> {
         let Self { transport, revision, settings, faults, seed, clock, upstream, observer } = self;
         ensure(
@@ -200,7 +204,9 @@ impl Builder {
         )?;
         settings.validate()?;
         for (index, fault) in faults.iter().enumerate() {
-            fault.validate().map_err(|why| Invalid::new(format_args!("fault {}: {why}", index + 1)))?;
+            fault
+                .validate()
+                .map_err(|why| Invalid::new(format_args!("fault {}: {why}", index + 1)))?;
         }
         let mut engine = Engine::new(transport, revision, settings, faults, seed, observer);
         if let Some(upstream) = upstream {

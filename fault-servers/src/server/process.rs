@@ -19,7 +19,8 @@ impl Process {
         self.server.engine().signal(self.id, signal, target);
     }
 
-    /// Resolves when the client's own child has exited: the launcher if there is one, else the server.
+    /// Resolves when the client's own child has exited: the launcher if there is one, else the
+    /// server.
     pub async fn exited(&self) -> Exit {
         let mut exit = self.exit.clone();
         let ended = exit.wait_for(Option::is_some).await.ok().and_then(|exit| *exit);

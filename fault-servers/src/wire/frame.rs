@@ -17,7 +17,12 @@ pub(crate) enum Framing {
     Body,
 }
 
-pub(crate) fn frame(payload: &[u8], framing: Framing, event_id: Option<&str>, shape: &Reshape) -> Vec<u8> {
+pub(crate) fn frame(
+    payload: &[u8],
+    framing: Framing,
+    event_id: Option<&str>,
+    shape: &Reshape,
+) -> Vec<u8> {
     let newline: &[u8] = if shape.crlf { b"\r\n" } else { b"\n" };
     // Whitespace is harmless after the opening bracket, so padding and line breaks go there.
     let (open, rest) = payload.split_at(payload.len().min(1));
@@ -112,8 +117,7 @@ mod tests {
     fn a_reshaped_event_keeps_its_json() {
         let shape = Reshape::default().pad(2).multiline(true).crlf(true);
         let event = frame(b"{\"a\":1}", Framing::Event, Some("e1"), &shape);
-        let expected =
-            "event: message\r\ndata: {  \r\n: a comment\r\ndata: \"a\":1}\r\n: a comment\r\nid: e1\r\n\r\n";
+        let expected = "event: message\r\ndata: {  \r\n: a comment\r\ndata: \"a\":1}\r\n: a comment\r\nid: e1\r\n\r\n";
         assert_eq!(String::from_utf8(event).unwrap(), expected);
     }
 

@@ -35,7 +35,11 @@ impl Headers {
 
     /// Whether a comma-separated header has this item, parameters aside.
     pub fn lists(&self, name: &str, item: &str) -> bool {
-        let items = self.0.iter().filter(|(known, _)| known == name).flat_map(|(_, value)| value.split(','));
+        let items = self
+            .0
+            .iter()
+            .filter(|(known, _)| known == name)
+            .flat_map(|(_, value)| value.split(','));
         items
             .filter_map(|listed| listed.split(';').next())
             .any(|listed| listed.trim().eq_ignore_ascii_case(item))
@@ -63,7 +67,9 @@ impl Request {
 }
 
 pub(crate) fn form_value(form: &[u8], key: &str) -> Option<String> {
-    url::form_urlencoded::parse(form).find(|(known, _)| known == key).map(|(_, value)| value.into_owned())
+    url::form_urlencoded::parse(form)
+        .find(|(known, _)| known == key)
+        .map(|(_, value)| value.into_owned())
 }
 
 /// Takes one whole request off the front of `input`. The error is the status that refuses it.
@@ -73,7 +79,8 @@ pub(crate) fn parse(input: &mut BytesMut) -> Result<Option<Request>, u16> {
     let body = if request.headers.lists("transfer-encoding", "chunked") {
         parse_chunks(rest)?
     } else {
-        let len: usize = request.headers.get("content-length").unwrap_or("0").parse().map_err(|_| 400_u16)?;
+        let len: usize =
+            request.headers.get("content-length").unwrap_or("0").parse().map_err(|_| 400_u16)?;
         if len > MAX_INPUT {
             return Err(413);
         }
@@ -116,13 +123,16 @@ fn parse_head(input: &[u8]) -> Result<Option<(Request, usize)>, u16> {
 fn parse_chunks(input: &[u8]) -> Result<Option<(Vec<u8>, usize)>, u16> {
     let (mut chunks, mut at) = (Vec::new(), 0);
     loop {
-        let Status::Complete((used, size)) = httparse::parse_chunk_size(&input[at..]).map_err(|_| 400_u16)?
+        let Status::Complete((used, size)) =
+            httparse::parse_chunk_size(&input[at..]).map_err(|_| 400_u16)?
         else {
             return Ok(None);
         };
         at += used;
-        let size =
-            usize::try_from(size).ok().filter(|size| size.saturating_add(at) <= MAX_INPUT).ok_or(413_u16)?;
+        let size = usize::try_from(size)
+            .ok()
+            .filter(|size| size.saturating_add(at) <= MAX_INPUT)
+            .ok_or(413_u16)?;
         if size == 0 {
             break;
         }
@@ -138,7 +148,8 @@ fn parse_chunks(input: &[u8]) -> Result<Option<(Vec<u8>, usize)>, u16> {
 }
 
 pub(crate) fn head(status: u16, headers: &Headers) -> Bytes {
-    let reason = http::StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
+    let reason =
+        http::StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
     let mut head = format!("HTTP/1.1 {status} {}\r\n", reason.unwrap_or("Unknown"));
     for (name, value) in &headers.0 {
         let _ = write!(head, "{name}: {value}\r\n");
@@ -200,16 +211,24 @@ mod tests {
         }
         let mut input = BytesMut::from(&[CHUNKED, b"GET"].concat()[..]);
         let request = parse(&mut input).unwrap().unwrap();
-        assert_eq!((&request.body[..], request.query_value("a").as_deref()), (&b"hi!"[..], Some("b c")));
+        assert_eq!(
+            (&request.body[..], request.query_value("a").as_deref()),
+            (&b"hi!"[..], Some("b c"))
+        );
         assert_eq!(&input[..], b"GET");
     }
 
     #[test]
     fn oversized_requests_are_refused_before_they_arrive() {
         let refusal = |text: String| parse(&mut text.as_str().into()).unwrap_err();
-        assert_eq!(refusal(format!("POST / HTTP/1.1\r\ncontent-length: {}\r\n\r\n", MAX_INPUT + 1)), 413);
         assert_eq!(
-            refusal("POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\nffffffffffffffff\r\n".into()),
+            refusal(format!("POST / HTTP/1.1\r\ncontent-length: {}\r\n\r\n", MAX_INPUT + 1)),
+            413
+        );
+        assert_eq!(
+            refusal(
+                "POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\nffffffffffffffff\r\n".into()
+            ),
             413
         );
         assert_eq!(refusal(format!("GET / HTTP/1.1\r\nx: {}", "y".repeat(MAX_HEAD))), 431);
@@ -219,7 +238,8 @@ mod tests {
     fn a_chunked_body_that_never_ends_is_refused() {
         for start in ["1;", "0\r\ntrailer: "] {
             let endless = "x".repeat(MAX_INPUT + MAX_HEAD);
-            let text = format!("POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n{start}{endless}");
+            let text =
+                format!("POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n{start}{endless}");
             assert_eq!(parse(&mut text.as_str().into()), Err(413), "{start}");
         }
     }

@@ -97,9 +97,13 @@ pub(crate) fn summary(message: &Value) -> Message {
         token: text(&params["arguments"]["token"]),
         cursor: text(&params["cursor"]).or_else(|| text(&result["nextCursor"])),
         cancels: id(&params["requestId"]),
-        version: [&params["protocolVersion"], &result["protocolVersion"], meta(message, META_VERSION)]
-            .into_iter()
-            .find_map(text),
+        version: [
+            &params["protocolVersion"],
+            &result["protocolVersion"],
+            meta(message, META_VERSION),
+        ]
+        .into_iter()
+        .find_map(text),
         tools: result["tools"].as_array().map(names),
         error: message["error"]["code"].as_i64(),
         text: text(&message["error"]["message"]),

@@ -39,11 +39,13 @@ const ACTIONS: [&str; 17] = [
     "mutate.tools.add = ['t{n}']",
     "habits = { helper = true, launcher = true }",
 ];
-const SPLINTERS: [&[u8]; 8] = [b"\r\n", b"\n", b"\xff", b"[", b"null", b"\"", b"99999999999999999999", b"{}"];
+const SPLINTERS: [&[u8]; 8] =
+    [b"\r\n", b"\n", b"\xff", b"[", b"null", b"\"", b"99999999999999999999", b"{}"];
 
 fn script(rng: &mut Rng) -> String {
     let replies = rng.choice(["sse", "json"]).unwrap();
-    let mut script = format!("server = {{ event_ids = true, heartbeat = '50ms', replies = '{replies}' }}\n");
+    let mut script =
+        format!("server = {{ event_ids = true, heartbeat = '50ms', replies = '{replies}' }}\n");
     for _ in 0..rng.usize(..6) {
         let (when, action) = (rng.choice(TRIGGERS).unwrap(), rng.choice(ACTIONS).unwrap());
         let fault = format!(
@@ -59,17 +61,21 @@ fn script(rng: &mut Rng) -> String {
 
 fn message(rng: &mut Rng, revision: Revision) -> Value {
     let id = rng.u64(1..6);
-    let listen = request(id, "subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}));
+    let listen =
+        request(id, "subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}));
     let list = request(id, "tools/list", json!({}));
-    let message =
-        rng.choice([initialize(), cancel(id), call(id, "echo"), call(id, "sleep"), listen, list]).unwrap();
+    let message = rng
+        .choice([initialize(), cancel(id), call(id, "echo"), call(id, "sleep"), listen, list])
+        .unwrap();
     if revision.is_stateless() { with_meta(message) } else { message }
 }
 
 fn http_request(rng: &mut Rng, transport: Transport, revision: Revision) -> String {
     let (message, session) = (message(rng, revision), rng.u8(1..3));
     let mut headers = format!("{POST_HEADERS}mcp-protocol-version: {revision}\r\n");
-    for (header, value) in [("mcp-method", &message["method"]), ("mcp-name", &message["params"]["name"])] {
+    for (header, value) in
+        [("mcp-method", &message["method"]), ("mcp-name", &message["params"]["name"])]
+    {
         headers += &format!("{header}: {}\r\n", value.as_str().unwrap_or("none"));
     }
     if message["method"] != "initialize" {
@@ -84,7 +90,11 @@ fn http_request(rng: &mut Rng, transport: Transport, revision: Revision) -> Stri
     match rng.u8(..10) {
         0 => format!("GET /mcp HTTP/1.1\r\n{POST_HEADERS}\r\n"),
         1 => format!("GET /mcp HTTP/1.1\r\n{headers}\r\n"),
-        2 => format!("GET /mcp HTTP/1.1\r\n{headers}last-event-id: r{}-{}\r\n\r\n", rng.u8(..9), rng.u8(..9)),
+        2 => format!(
+            "GET /mcp HTTP/1.1\r\n{headers}last-event-id: r{}-{}\r\n\r\n",
+            rng.u8(..9),
+            rng.u8(..9)
+        ),
         3 => format!("DELETE /mcp HTTP/1.1\r\n{headers}\r\n"),
         4 => format!(
             "POST {post} HTTP/1.1\r\n{headers}transfer-encoding: chunked\r\n\r\n{len:x}\r\n{body}\r\n0\r\n\r\n"
@@ -104,7 +114,8 @@ fn mutate(rng: &mut Rng, text: String) -> Vec<u8> {
     bytes
 }
 
-/// Plays one seed, checks that the server still serves and that it closes all it opened, and returns the events.
+/// Plays one seed, checks that the server still serves and that it closes all it opened, and
+/// returns the events.
 async fn play(seed: u64) -> Vec<Event> {
     let mut rng = Rng::with_seed(seed);
     let transport = *rng.choice(Transport::ALL).unwrap();
@@ -138,7 +149,8 @@ async fn play(seed: u64) -> Vec<Event> {
     };
     wait(1).await;
     rig.server.crash();
-    let opened = rig.count(|event| matches!(event, Event::Opened { .. } | Event::SessionStarted { .. }));
+    let opened =
+        rig.count(|event| matches!(event, Event::Opened { .. } | Event::SessionStarted { .. }));
     assert_eq!(
         opened,
         rig.count(|event| matches!(event, Event::Closed { .. } | Event::SessionEnded { .. })),
@@ -148,8 +160,11 @@ async fn play(seed: u64) -> Vec<Event> {
 }
 
 fn play_alone(seed: u64) -> Vec<Event> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
     runtime.block_on(play(seed))
 }
 
@@ -165,7 +180,8 @@ fn damaged_input_and_mixed_faults_never_break_the_server() {
     for seed in 0..400 {
         let events = play_alone(seed);
         assert!(!PANICKED.load(Ordering::Relaxed), "seed {seed}");
-        let stored: Vec<Event> = serde_json::from_str(&serde_json::to_string(&events).unwrap()).unwrap();
+        let stored: Vec<Event> =
+            serde_json::from_str(&serde_json::to_string(&events).unwrap()).unwrap();
         assert_eq!(stored, events, "seed {seed}");
     }
 }

@@ -9,7 +9,8 @@ use crate::rig::*;
 const ENDS: &str = "\r\n0\r\n\r\n";
 
 async fn fault(server: &str, when: &str, action: &str) -> Rig {
-    Rig::session(&format!("server = {{ {server} }}\n[[fault]]\nwhen = {{ {when} }}\n{action}")).await
+    Rig::session(&format!("server = {{ {server} }}\n[[fault]]\nwhen = {{ {when} }}\n{action}"))
+        .await
 }
 
 #[tokio::test(start_paused = true)]
@@ -35,7 +36,10 @@ async fn the_server_is_strict() {
 async fn one_socket_serves_many_requests() {
     let mut socket = Rig::session("server.replies = 'json'").await.post(call(1, "echo")).await;
     socket.request("POST /mcp", &in_session(POST_HEADERS), &call(2, "charge").to_string()).await;
-    assert_has(&socket.read().await, &["application/json", "hello", "application/json", "charged t2"]);
+    assert_has(
+        &socket.read().await,
+        &["application/json", "hello", "application/json", "charged t2"],
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -55,7 +59,8 @@ async fn each_cut_ends_what_it_says() {
         ("reset", false, Some(Hangup::Reset), "200"),
         ("exit", false, Some(Hangup::Close), "404"),
     ] {
-        let rig = fault("", "tool = 'charge', phase = 'after'", &format!("do.cut.how = '{how}'")).await;
+        let rig =
+            fault("", "tool = 'charge', phase = 'after'", &format!("do.cut.how = '{how}'")).await;
         let mut socket = rig.post(call(1, "charge")).await;
         let response = socket.read().await;
         assert!(response.contains("200 OK") && !response.contains("charged"), "{how}: {response}");
@@ -109,7 +114,8 @@ async fn lost_events_cannot_be_resumed_from() {
 
 #[tokio::test(start_paused = true)]
 async fn a_change_of_tools_waits_for_a_stream() {
-    let rig = fault("", "at = '1s'", "do.mutate.tools = { add = ['new-{n}'], remove = ['sleep'] }").await;
+    let rig =
+        fault("", "at = '1s'", "do.mutate.tools = { add = ['new-{n}'], remove = ['sleep'] }").await;
     wait(1_000).await;
     assert_has(&rig.get(None).await.read().await, &["list_changed"]);
     assert_eq!(rig.server.tools(), ["echo", "charge", "new-1"]);
@@ -117,10 +123,14 @@ async fn a_change_of_tools_waits_for_a_stream() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refusal_keeps_the_tool_from_running() {
-    let rig = fault("", "tool = 'charge'", "do.override = { status = 429, headers.Retry-After = '2' }").await;
+    let rig =
+        fault("", "tool = 'charge'", "do.override = { status = 429, headers.Retry-After = '2' }")
+            .await;
     assert_has(&rig.post(call(1, "charge")).await.read().await, &["429", "retry-after: 2"]);
     assert_eq!(
-        rig.count(|event| matches!(event, Event::Responded(it) if it.retry_after_ms == Some(2_000))),
+        rig.count(
+            |event| matches!(event, Event::Responded(it) if it.retry_after_ms == Some(2_000))
+        ),
         1
     );
     assert_eq!(rig.runs(), 0);
@@ -135,10 +145,15 @@ async fn stalls_withhold_more_or_less() {
         ("session", false, false),
     ] {
         let rig =
-            fault("", "tool = 'charge'", &format!("do.stall = {{ what = '{what}', for = '1m' }}")).await;
+            fault("", "tool = 'charge'", &format!("do.stall = {{ what = '{what}', for = '1m' }}"))
+                .await;
         let mut socket = rig.post(call(1, "charge")).await;
         assert_eq!(socket.read().await.contains("200 OK"), opens, "{what}");
-        assert_eq!(rig.post(call(2, "echo")).await.read().await.contains("hello"), others_served, "{what}");
+        assert_eq!(
+            rig.post(call(2, "echo")).await.read().await.contains("hello"),
+            others_served,
+            "{what}"
+        );
         wait(60_000).await;
         assert_has(&socket.read().await, &["charged t1"]);
     }
@@ -189,18 +204,32 @@ async fn http_with_sse_replies_on_the_stream_and_ends_with_it() {
     let mut stream = rig.request("GET /mcp", "", "").await;
     let post = format!("POST {}", field(&stream.read().await, "event: endpoint\ndata: "));
     for message in [initialize(), initialized(), call(1, "echo")] {
-        assert_has(&rig.request(&post, POST_HEADERS, &message.to_string()).await.read().await, &["202"]);
+        assert_has(
+            &rig.request(&post, POST_HEADERS, &message.to_string()).await.read().await,
+            &["202"],
+        );
     }
-    assert_has(&stream.read().await, &["event: message", "protocolVersion", "event: message", "hello"]);
+    assert_has(
+        &stream.read().await,
+        &["event: message", "protocolVersion", "event: message", "hello"],
+    );
     drop(stream);
-    assert_has(&rig.request(&post, POST_HEADERS, &call(2, "echo").to_string()).await.read().await, &["404"]);
+    assert_has(
+        &rig.request(&post, POST_HEADERS, &call(2, "echo").to_string()).await.read().await,
+        &["404"],
+    );
     assert_eq!(rig.violations(), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_subscription_is_acknowledged_and_tags_its_notifications() {
-    let rig = Rig::on(Transport::Http, STATELESS, "[[fault]]\nwhen.at = '1s'\ndo.mutate.tools.add = ['new']");
-    let listen = request(7, "subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}));
+    let rig = Rig::on(
+        Transport::Http,
+        STATELESS,
+        "[[fault]]\nwhen.at = '1s'\ndo.mutate.tools.add = ['new']",
+    );
+    let listen =
+        request(7, "subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}));
     let mut stream = rig.post_stateless(listen).await;
     assert_has(&stream.read().await, &["acknowledged", "subscriptionId\":7"]);
     wait(1_000).await;
@@ -210,9 +239,13 @@ async fn a_subscription_is_acknowledged_and_tags_its_notifications() {
 #[tokio::test(start_paused = true)]
 async fn a_stateless_server_refuses_the_old_ways() {
     let rig = Rig::on(Transport::Http, STATELESS, "");
-    let handshake = rig.request("POST /mcp", POST_HEADERS, &initialize().to_string()).await.read().await;
+    let handshake =
+        rig.request("POST /mcp", POST_HEADERS, &initialize().to_string()).await.read().await;
     assert_has(&handshake, &["400", "-32022", "2026-07-28"]);
-    assert_has(&rig.post_stateless(request(1, "ping", json!({}))).await.read().await, &["404", "-32601"]);
+    assert_has(
+        &rig.post_stateless(request(1, "ping", json!({}))).await.read().await,
+        &["404", "-32601"],
+    );
     assert_has(&rig.get(None).await.read().await, &["405"]);
     assert_eq!(rig.violations(), [""; 0]);
 }

@@ -36,11 +36,11 @@ async fn a_login_leads_from_the_challenge_to_a_token() {
         rig.request("POST /register", "", r#"{"redirect_uris":["http://localhost/done"]}"#).await;
     assert_has(&registration.read().await, &["201", "client_id"]);
 
-    let query =
-        "response_type=code&redirect_uri=http://localhost/done&state=s&resource=r&code_challenge_method=S256";
+    let query = "response_type=code&redirect_uri=http://localhost/done&state=s&resource=r&code_challenge_method=S256";
     let login = format!("GET /authorize?{query}&code_challenge={CHALLENGE}");
     let redirect = rig.request(&login, "", "").await.read().await;
-    let (code, _) = field(&redirect, "location: http://localhost/done?").split_once("&state=s").unwrap();
+    let (code, _) =
+        field(&redirect, "location: http://localhost/done?").split_once("&state=s").unwrap();
     let form = format!("grant_type=authorization_code&{code}&code_verifier=");
     assert_eq!(redeem(&rig, &format!("{form}wrong")).await["error"], "invalid_request");
     let tokens = redeem(&rig, &format!("{form}{VERIFIER}")).await;
@@ -64,10 +64,13 @@ async fn tokens_expire_and_a_refresh_token_works_once() {
 
 #[tokio::test(start_paused = true)]
 async fn an_outage_of_the_token_endpoint_spends_no_token() {
-    let rig =
-        rig("[[fault]]\nwhen = { oauth = 'token', nth = 1 }\ndo.override = { status = 503, body = '{}' }");
-    let form =
-        format!("grant_type=refresh_token&refresh_token={}", rig.server.authorize().unwrap().refresh_token);
+    let rig = rig(
+        "[[fault]]\nwhen = { oauth = 'token', nth = 1 }\ndo.override = { status = 503, body = '{}' }",
+    );
+    let form = format!(
+        "grant_type=refresh_token&refresh_token={}",
+        rig.server.authorize().unwrap().refresh_token
+    );
     assert!(redeem(&rig, &form).await["access_token"].is_null());
     assert!(redeem(&rig, &form).await["access_token"].is_string());
 }

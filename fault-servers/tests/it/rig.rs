@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::FutureExt;
-use mcp_fault_servers::{Builder, Event, Fault, FaultServer, Hangup, Process, Revision, Settings, Transport};
+use mcp_fault_servers::{
+    Builder, Event, Fault, FaultServer, Hangup, Process, Revision, Settings, Transport,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
@@ -32,14 +34,18 @@ impl Rig {
     pub fn new(transport: Transport, revision: Revision, script: &str) -> Self {
         let script: Script = toml::from_str(script).unwrap();
         Self::of(
-            FaultServer::builder(transport).revision(revision).settings(script.server).faults(script.fault),
+            FaultServer::builder(transport)
+                .revision(revision)
+                .settings(script.server)
+                .faults(script.fault),
         )
     }
 
     pub fn of(builder: Builder) -> Self {
         let events = Arc::new(Mutex::new(Vec::new()));
         let record = events.clone();
-        let server = builder.observer(move |event| record.lock().unwrap().push(event)).build().unwrap();
+        let server =
+            builder.observer(move |event| record.lock().unwrap().push(event)).build().unwrap();
         Self { server, events }
     }
 
@@ -61,7 +67,8 @@ impl Rig {
     /// A Streamable HTTP server with its first session ready.
     pub async fn session(script: &str) -> Self {
         let rig = Self::on(Transport::Http, HANDSHAKE, script);
-        let opened = rig.request("POST /mcp", POST_HEADERS, &initialize().to_string()).await.read().await;
+        let opened =
+            rig.request("POST /mcp", POST_HEADERS, &initialize().to_string()).await.read().await;
         assert!(opened.contains("mcp-session-id: session-1"), "{opened}");
         rig.post(initialized()).await;
         rig
@@ -76,7 +83,9 @@ impl Rig {
     }
 
     pub fn violations(&self) -> Vec<String> {
-        let rule = |event| if let Event::Violation(violation) = event { Some(violation.rule) } else { None };
+        let rule = |event| {
+            if let Event::Violation(violation) = event { Some(violation.rule) } else { None }
+        };
         self.events().into_iter().filter_map(rule).collect()
     }
 
@@ -104,7 +113,8 @@ impl Rig {
     /// Opens or resumes a stream in the first session.
     pub async fn get(&self, last_event_id: Option<&str>) -> Socket {
         let resume = last_event_id.map(|id| format!("last-event-id: {id}\r\n")).unwrap_or_default();
-        self.request("GET /mcp", &in_session(&format!("accept: text/event-stream\r\n{resume}")), "").await
+        self.request("GET /mcp", &in_session(&format!("accept: text/event-stream\r\n{resume}")), "")
+            .await
     }
 
     pub async fn post_stateless(&self, message: Value) -> Socket {
@@ -113,14 +123,20 @@ impl Rig {
             .map(|name| format!("mcp-name: {name}\r\n"))
             .unwrap_or_default();
         let method = message["method"].as_str().unwrap();
-        let headers =
-            format!("{POST_HEADERS}mcp-protocol-version: {STATELESS}\r\nmcp-method: {method}\r\n{name}");
+        let headers = format!(
+            "{POST_HEADERS}mcp-protocol-version: {STATELESS}\r\nmcp-method: {method}\r\n{name}"
+        );
         self.request("POST /mcp", &headers, &with_meta(message).to_string()).await
     }
 
     pub fn spawn(&self) -> Child {
         let child = self.server.spawn().unwrap();
-        Child { stdin: Some(child.stdin), stdout: child.stdout, stderr: child.stderr, process: child.process }
+        Child {
+            stdin: Some(child.stdin),
+            stdout: child.stdout,
+            stderr: child.stderr,
+            process: child.process,
+        }
     }
 
     /// A child that has finished its handshake.
@@ -146,8 +162,10 @@ impl Socket {
     pub async fn request(&mut self, line: &str, headers: &str, body: &str) {
         let len = body.len();
         self.send(
-            format!("{line} HTTP/1.1\r\nhost: server\r\n{headers}content-length: {len}\r\n\r\n{body}")
-                .as_bytes(),
+            format!(
+                "{line} HTTP/1.1\r\nhost: server\r\n{headers}content-length: {len}\r\n\r\n{body}"
+            )
+            .as_bytes(),
         )
         .await;
     }
@@ -210,7 +228,11 @@ pub fn request(id: u64, method: &str, params: Value) -> Value {
 
 pub fn initialize() -> Value {
     let client = json!({"name": "test", "version": "1"});
-    request(0, "initialize", json!({"protocolVersion": HANDSHAKE, "capabilities": {}, "clientInfo": client}))
+    request(
+        0,
+        "initialize",
+        json!({"protocolVersion": HANDSHAKE, "capabilities": {}, "clientInfo": client}),
+    )
 }
 
 pub fn initialized() -> Value {
@@ -236,13 +258,19 @@ pub fn with_meta(mut request: Value) -> Value {
 
 /// The rest of the line that follows the last `prefix`.
 pub fn field<'a>(text: &'a str, prefix: &str) -> &'a str {
-    text.rsplit_once(prefix).unwrap_or_else(|| panic!("no {prefix:?} in {text:?}")).1.lines().next().unwrap()
+    text.rsplit_once(prefix)
+        .unwrap_or_else(|| panic!("no {prefix:?} in {text:?}"))
+        .1
+        .lines()
+        .next()
+        .unwrap()
 }
 
 #[track_caller]
 pub fn assert_has(text: &str, parts: &[&str]) {
     let mut rest = text;
     for part in parts {
-        rest = rest.split_once(part).unwrap_or_else(|| panic!("no {part:?}, in order, in {text:?}")).1;
+        rest =
+            rest.split_once(part).unwrap_or_else(|| panic!("no {part:?}, in order, in {text:?}")).1;
     }
 }

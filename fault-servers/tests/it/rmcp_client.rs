@@ -24,7 +24,8 @@ fn any_era() -> ClientLifecycleMode {
 }
 
 async fn lists_and_calls(rig: &Rig, client: RunningService<RoleClient, ()>) {
-    let names: Vec<_> = client.list_all_tools().await.unwrap().into_iter().map(|tool| tool.name).collect();
+    let names: Vec<_> =
+        client.list_all_tools().await.unwrap().into_iter().map(|tool| tool.name).collect();
     assert_eq!(names, ["echo", "sleep", "charge"]);
     let echo = from_value(json!({"name": "echo", "arguments": {"text": "héllo"}})).unwrap();
     assert_eq!(json!(client.call_tool(echo).await.unwrap())["content"][0]["text"], "héllo");
@@ -37,8 +38,11 @@ async fn over_stdio_in_every_revision() {
     for &revision in Revision::ALL {
         let rig = Rig::new(Transport::Stdio, revision, SERVERS[0]);
         let child = rig.server.spawn().unwrap();
-        lists_and_calls(&rig, ().serve_with_lifecycle((child.stdout, child.stdin), any_era()).await.unwrap())
-            .await;
+        lists_and_calls(
+            &rig,
+            ().serve_with_lifecycle((child.stdout, child.stdin), any_era()).await.unwrap(),
+        )
+        .await;
     }
 }
 
@@ -49,7 +53,8 @@ async fn over_http_in_every_revision() {
             let rig = Rig::new(Transport::Http, revision, settings);
             let listening = rig.server.listen().await.unwrap();
             let transport = StreamableHttpClientTransport::from_uri(listening.url());
-            lists_and_calls(&rig, ().serve_with_lifecycle(transport, any_era()).await.unwrap()).await;
+            lists_and_calls(&rig, ().serve_with_lifecycle(transport, any_era()).await.unwrap())
+                .await;
         }
     }
 }

@@ -18,7 +18,8 @@ async fn on_stdio(script: &str, messages: &[Value]) -> Vec<String> {
 async fn a_well_behaved_client_breaks_nothing() {
     let probe = with_meta(request(0, "server/discover", json!({})));
     let ping = request(9, "ping", json!({}));
-    let messages = [probe, ping, initialize(), initialized(), call(1, "sleep"), cancel(1), call(2, "echo")];
+    let messages =
+        [probe, ping, initialize(), initialized(), call(1, "sleep"), cancel(1), call(2, "echo")];
     assert_eq!(on_stdio("", &messages).await, [""; 0]);
 }
 
@@ -27,21 +28,28 @@ async fn the_order_of_the_handshake_is_watched() {
     let hangs = "[[fault]]\nwhen.on = 'handshake'\ndo.stall = {}";
     assert_eq!(on_stdio("", &[call(1, "echo")]).await, ["no-handshake"]);
     assert_eq!(on_stdio("", &[initialize(), call(1, "echo")]).await, ["initialized-missing"]);
-    assert_eq!(on_stdio(hangs, &[initialize(), call(1, "echo")]).await, ["request-during-handshake"]);
+    assert_eq!(
+        on_stdio(hangs, &[initialize(), call(1, "echo")]).await,
+        ["request-during-handshake"]
+    );
     assert_eq!(on_stdio(hangs, &[initialize(), cancel(0)]).await, ["initialize-cancelled"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn malformed_messages_are_named() {
     let null_id = json!({"jsonrpc": "2.0", "id": null, "method": "ping"});
-    for message in [json!("text"), json!({"id": 1, "method": "ping"}), null_id, json!([initialized()])] {
+    for message in
+        [json!("text"), json!({"id": 1, "method": "ping"}), null_id, json!([initialized()])]
+    {
         assert_eq!(on_stdio("", &[message]).await, ["malformed-message"]);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_id_may_be_used_again_only_after_a_refusal() {
-    let rig = Rig::session("[[fault]]\nwhen = { tool = 'echo', nth = 1 }\ndo.override.status = 429").await;
+    let rig =
+        Rig::session("[[fault]]\nwhen = { tool = 'echo', nth = 1 }\ndo.override.status = 429")
+            .await;
     rig.post(call(1, "echo")).await;
     rig.post(call(1, "echo")).await;
     assert_eq!(rig.violations(), [""; 0]);
@@ -66,7 +74,10 @@ async fn the_headers_of_a_session_are_watched() {
         (POST_HEADERS.into(), "session-id-missing"),
         (session.clone(), "version-header-missing"),
         (session + "mcp-protocol-version: 2025-06-18\r\n", "version-header-differs"),
-        (in_session("content-type: application/json\r\naccept: application/json\r\n"), "accept-header"),
+        (
+            in_session("content-type: application/json\r\naccept: application/json\r\n"),
+            "accept-header",
+        ),
     ] {
         let rig = Rig::session("").await;
         rig.request("POST /mcp", &headers, &call(1, "echo").to_string()).await;
@@ -86,7 +97,8 @@ async fn asking_what_kind_of_server_this_is_breaks_nothing() {
 #[tokio::test(start_paused = true)]
 async fn stateless_headers_must_repeat_the_body() {
     let rig = Rig::on(Transport::Http, STATELESS, "");
-    let headers = format!("{POST_HEADERS}mcp-protocol-version: {STATELESS}\r\nmcp-method: tools/call\r\n");
+    let headers =
+        format!("{POST_HEADERS}mcp-protocol-version: {STATELESS}\r\nmcp-method: tools/call\r\n");
     let (bare, full) = (call(1, "echo").to_string(), with_meta(call(1, "echo")).to_string());
     let encoded = format!("{headers}mcp-name: =?base64?ZWNobw==?=\r\n");
     assert_has(&rig.request("POST /mcp", &encoded, &full).await.read().await, &["hello"]);

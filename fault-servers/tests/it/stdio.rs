@@ -23,14 +23,19 @@ async fn the_phase_decides_whether_the_tool_ran_and_replied() {
         let rig = fault(&format!("tool = 'charge', phase = '{phase}'"), "do.cut.status = 3");
         let mut child = rig.ready().await;
         assert_eq!(child.ask(call(1, "charge")).await.contains("charged t1"), replies, "{phase}");
-        assert_eq!((rig.runs(), child.process.try_exited()), (runs, Some(Exit::Status(3))), "{phase}");
+        assert_eq!(
+            (rig.runs(), child.process.try_exited()),
+            (runs, Some(Exit::Status(3))),
+            "{phase}"
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn counts_survive_a_respawn_unless_they_are_per_session() {
     for (per_session, second_answers) in [(false, true), (true, false)] {
-        let rig = fault(&format!("tool = 'echo', nth = 1, per_session = {per_session}"), "do.cut = {}");
+        let rig =
+            fault(&format!("tool = 'echo', nth = 1, per_session = {per_session}"), "do.cut = {}");
         assert_eq!(rig.ready().await.ask(call(1, "echo")).await, "");
         assert_eq!(rig.ready().await.ask(call(1, "echo")).await.contains("hello"), second_answers);
     }
@@ -63,7 +68,10 @@ async fn an_outage_ends_processes_and_refuses_spawns_until_it_is_over() {
 async fn a_silent_process_is_dropped_at_calm_and_nothing_fires_afterwards() {
     let rig = fault("tool = 'echo'", "do.stall.what = 'session'");
     let mut child = rig.ready().await;
-    assert_eq!(child.ask(call(1, "echo")).await + &child.ask(request(2, "ping", json!({}))).await, "");
+    assert_eq!(
+        child.ask(call(1, "echo")).await + &child.ask(request(2, "ping", json!({}))).await,
+        ""
+    );
     rig.server.calm();
     assert_eq!(child.process.exited().await, Exit::Status(0));
     assert_has(&rig.ready().await.ask(call(1, "echo")).await, &["hello"]);
@@ -142,7 +150,8 @@ async fn closing_stdout_leaves_the_process_alive() {
 
 #[tokio::test(start_paused = true)]
 async fn unread_stderr_holds_up_the_reply() {
-    let mut child = fault("tool = 'echo'", "do.inject = { fill = 200_000, stderr = true }").ready().await;
+    let mut child =
+        fault("tool = 'echo'", "do.inject = { fill = 200_000, stderr = true }").ready().await;
     assert_eq!(child.ask(call(1, "echo")).await, "");
     assert_eq!(drain(&mut child.stderr).await.len(), 200_001);
     assert_has(&child.read().await, &["hello"]);
@@ -174,8 +183,15 @@ async fn corrupted_replies_do_not_parse_and_are_marked() {
     for how in ["truncated", "invalid-utf8", "deeply-nested"] {
         let rig = fault("tool = 'echo'", &format!("do.corrupt = '{how}'"));
         let reply = rig.ready().await.ask(call(1, "echo")).await;
-        assert!(reply.contains('\u{fffd}') || serde_json::from_str::<Value>(&reply).is_err(), "{how}");
-        assert_eq!(rig.count(|event| matches!(event, Event::Sent(sent) if sent.damaged)), 1, "{how}");
+        assert!(
+            reply.contains('\u{fffd}') || serde_json::from_str::<Value>(&reply).is_err(),
+            "{how}"
+        );
+        assert_eq!(
+            rig.count(|event| matches!(event, Event::Sent(sent) if sent.damaged)),
+            1,
+            "{how}"
+        );
     }
 }
 

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::rig::*;
 
-/// After half a second, answers a request about prompts with that request, and any other with an error.
+/// After half a second, answers a request about prompts with that request, and any other with an
+/// error.
 struct Mirror;
 
 impl Upstream for Mirror {
@@ -28,7 +29,8 @@ impl Upstream for Mirror {
 #[tokio::test(start_paused = true)]
 async fn faults_stand_in_front_of_an_upstream_server() {
     let spoil = toml::from_str("when.method = 'prompts/get'\ndo.override.id = 'string'").unwrap();
-    let mut child = Rig::of(FaultServer::builder(Transport::Stdio).upstream(Mirror).fault(spoil)).spawn();
+    let mut child =
+        Rig::of(FaultServer::builder(Transport::Stdio).upstream(Mirror).fault(spoil)).spawn();
     assert_has(&child.ask(initialize()).await, &["prompts"]);
     child.ask(request(1, "prompts/get", json!({"name": "p"}))).await;
     child.ask(request(2, "prompts/list", json!({}))).await;
@@ -43,7 +45,9 @@ async fn real_traffic_leaves_no_secret_in_an_event() {
     let rig = Rig::of(FaultServer::builder(Transport::Stdio).upstream(Mirror));
     let mut child = rig.ready().await;
     for (id, token) in [(1, "s3cret"), (2, "other s3cret"), (3, "s3cret")] {
-        child.ask(request(id, "tools/call", json!({"name": "t", "arguments": {"token": token}}))).await;
+        child
+            .ask(request(id, "tools/call", json!({"name": "t", "arguments": {"token": token}})))
+            .await;
     }
     child.send(b"{\"key\": \"s3cret").await;
     wait(500).await;
@@ -56,7 +60,8 @@ async fn real_traffic_leaves_no_secret_in_an_event() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stateless_server_answers_a_method_that_the_upstream_lacks_with_404() {
-    let rig = Rig::of(FaultServer::builder(Transport::Http).revision(STATELESS).upstream(Mirror)).running();
+    let rig = Rig::of(FaultServer::builder(Transport::Http).revision(STATELESS).upstream(Mirror))
+        .running();
     let mut socket = rig.post_stateless(request(1, "completion/complete", json!({}))).await;
     wait(500).await;
     assert_has(&socket.read().await, &["404", "-32601"]);

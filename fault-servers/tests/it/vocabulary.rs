@@ -14,7 +14,10 @@ fn a_fault_is_written_back_without_its_defaults() {
         "when = { tool = 'charge', phase = 'after', skip = 0 }\ndo.stall = { what = 'reply', for = '90s' }",
     );
     let written = toml::to_string(&fault).unwrap();
-    assert_eq!(written, "[when]\ntool = \"charge\"\nphase = \"after\"\n\n[do.stall]\nfor = \"1m 30s\"\n");
+    assert_eq!(
+        written,
+        "[when]\ntool = \"charge\"\nphase = \"after\"\n\n[do.stall]\nfor = \"1m 30s\"\n"
+    );
     assert_eq!(parse(&written), fault);
 }
 
@@ -48,9 +51,16 @@ fn impossible_faults_are_refused_with_a_reason() {
 
 #[test]
 fn a_fault_knows_where_it_can_fire() {
-    let (status, ping) = (parse("do.override.status = 503"), parse("when.method = 'ping'\ndo.stall = {}"));
-    assert!(status.applies_to(Transport::Http, HANDSHAKE) && !status.applies_to(Transport::Stdio, HANDSHAKE));
-    assert!(ping.applies_to(Transport::Stdio, HANDSHAKE) && !ping.applies_to(Transport::Stdio, STATELESS));
+    let (status, ping) =
+        (parse("do.override.status = 503"), parse("when.method = 'ping'\ndo.stall = {}"));
+    assert!(
+        status.applies_to(Transport::Http, HANDSHAKE)
+            && !status.applies_to(Transport::Stdio, HANDSHAKE)
+    );
+    assert!(
+        ping.applies_to(Transport::Stdio, HANDSHAKE)
+            && !ping.applies_to(Transport::Stdio, STATELESS)
+    );
 }
 
 #[test]

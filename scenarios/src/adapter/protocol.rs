@@ -108,7 +108,8 @@ pub enum Feature {
     Policy,
     /// Authorises with OAuth.
     Oauth,
-    /// Leaves it to the application to follow a list's cursors, so scenarios about those do not test it.
+    /// Leaves it to the application to follow a list's cursors, so scenarios about those do not
+    /// test it.
     #[serde(rename = "manual-paging")]
     ManualPaging,
 }
@@ -232,29 +233,36 @@ pub(crate) enum Line {
 impl Line {
     /// Reads one line. The error says what is wrong with it, and the caller quotes the line.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let value: Value = serde_json::from_str(text).map_err(|error| format!("it is not JSON ({error})"))?;
-        let Value::Object(mut fields) = value else { return Err("it is not a JSON object".to_owned()) };
+        let value: Value =
+            serde_json::from_str(text).map_err(|error| format!("it is not JSON ({error})"))?;
+        let Value::Object(mut fields) = value else {
+            return Err("it is not a JSON object".to_owned());
+        };
         match string(&fields, "event")?.as_deref() {
             None => Self::reply(&mut fields),
             Some("ready") if fields.get("protocol") != Some(&json!(VERSION)) => {
                 Err(format!("`protocol` must be {VERSION}"))
             }
-            Some("ready") => {
-                serde_json::from_value(fields.into()).map(Self::Ready).map_err(|error| error.to_string())
-            }
+            Some("ready") => serde_json::from_value(fields.into())
+                .map(Self::Ready)
+                .map_err(|error| error.to_string()),
             Some("state") => Ok(Self::State {
                 state: string(&fields, "state")?.ok_or("a `state` event needs `state`")?,
                 name: string(&fields, "name")?,
             }),
             Some("login") => Ok(Self::Login { name: string(&fields, "name")? }),
-            Some("crash") => Ok(Self::Crash { error: string(&fields, "error")?.unwrap_or_default() }),
+            Some("crash") => {
+                Ok(Self::Crash { error: string(&fields, "error")?.unwrap_or_default() })
+            }
             Some(_) => Ok(Self::Unknown),
         }
     }
 
     fn reply(fields: &mut Map<String, Value>) -> Result<Self, String> {
-        let id =
-            fields.get("id").and_then(Value::as_u64).ok_or("it has neither `event` nor a numeric `id`")?;
+        let id = fields
+            .get("id")
+            .and_then(Value::as_u64)
+            .ok_or("it has neither `event` nor a numeric `id`")?;
         let result = match (string(fields, "error")?, fields.remove("ok")) {
             (None, Some(value)) => Ok(value),
             (Some(error), None | Some(Value::Null)) => {

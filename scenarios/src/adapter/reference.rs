@@ -1,4 +1,5 @@
-//! The reference client and its mutants behind the adapter protocol. Both worlds use this same translation.
+//! The reference client and its mutants behind the adapter protocol. Both worlds use this same
+//! translation.
 
 use std::{
     collections::BTreeMap,
@@ -8,7 +9,8 @@ use std::{
 
 use mcp_fault_servers::Revision;
 use mcp_resilient_client::{
-    self as client, CallOptions, Client, Event, Policy, Pool, config::ServerConfig, env::Environment,
+    self as client, CallOptions, Client, Event, Policy, Pool, config::ServerConfig,
+    env::Environment,
 };
 use serde_json::{Value, json};
 
@@ -44,9 +46,13 @@ impl Reference {
 impl Inhabitant for Reference {
     fn profile(&self) -> Profile {
         use Feature::*;
-        let name = self.mutant.map_or("reference".to_owned(), |mutant| format!("mutant:{}", mutant.name));
+        let name =
+            self.mutant.map_or("reference".to_owned(), |mutant| format!("mutant:{}", mutant.name));
         Profile::new(name, env!("CARGO_PKG_VERSION"))
-            .features([Stdio, Http, Sse, Reconnect, Keepalive, Cancel, States, Control, Pool, Policy, Oauth])
+            .features([
+                Stdio, Http, Sse, Reconnect, Keepalive, Cancel, States, Control, Pool, Policy,
+                Oauth,
+            ])
             .revisions(Revision::ALL)
             .honours(["keepalive_ms", "connect_timeout_ms", "timeout_ms"])
     }
@@ -57,7 +63,13 @@ impl Inhabitant for Reference {
 
     fn start(&self, environment: Arc<dyn Environment>, events: Lines) -> Arc<dyn Handler> {
         let pool = Arc::new(Pool::new(Client::builder()));
-        Arc::new(Clients { mutant: self.mutant, environment, events, pool, by_name: Mutex::default() })
+        Arc::new(Clients {
+            mutant: self.mutant,
+            environment,
+            events,
+            pool,
+            by_name: Mutex::default(),
+        })
     }
 }
 
@@ -79,12 +91,17 @@ struct Held {
 
 impl Handler for Clients {
     fn handle(self: Arc<Self>, Request { op, name, .. }: Request) -> Reply {
-        // Looked up before the first await, so that operations meet the clients in the order in which they were asked.
+        // Looked up before the first await, so that operations meet the clients in the order in
+        // which they were asked.
         let client = match &op {
-            Op::Connect { server, options, oauth } => self.build(name, server, options, oauth.as_ref()),
-            _ => {
-                self.clients().get(&name).cloned().ok_or_else(|| Failure::new("there has been no `connect`"))
+            Op::Connect { server, options, oauth } => {
+                self.build(name, server, options, oauth.as_ref())
             }
+            _ => self
+                .clients()
+                .get(&name)
+                .cloned()
+                .ok_or_else(|| Failure::new("there has been no `connect`")),
         };
         Box::pin(async move { perform(client?, op).await })
     }
@@ -96,8 +113,10 @@ async fn perform(Held { client, pool, reconfigure }: Held, op: Op) -> Result<Val
         Op::Tools => return Ok(tools(&client, pool.as_deref())),
         Op::Call { tool, arguments, timeout_ms } => {
             let options = CallOptions::default();
-            let options =
-                timeout_ms.map(Duration::from_millis).into_iter().fold(options, CallOptions::timeout);
+            let options = timeout_ms
+                .map(Duration::from_millis)
+                .into_iter()
+                .fold(options, CallOptions::timeout);
             return Ok(json!(client.call_tool_with(&tool, arguments.into(), options).await?));
         }
         Op::Close => client.close().await,
@@ -109,7 +128,9 @@ async fn perform(Held { client, pool, reconfigure }: Held, op: Op) -> Result<Val
 }
 
 fn tools(client: &Client, pool: Option<&Pool>) -> Value {
-    let Some(pool) = pool else { return client.tools().iter().map(|tool| json!(tool.name)).collect() };
+    let Some(pool) = pool else {
+        return client.tools().iter().map(|tool| json!(tool.name)).collect();
+    };
     pool.tools()
         .iter()
         .filter(|entry| entry.server == client.name())
@@ -150,8 +171,10 @@ impl Clients {
         let (events, label, pool) =
             (self.events.clone(), name.clone(), name.as_ref().map(|_| self.pool.clone()));
         let siblings = pool.as_ref().map(Arc::downgrade).unwrap_or_default();
-        let builder =
-            Client::builder().policy(parts.policy).environment(parts.environment).seams(parts.seams);
+        let builder = Client::builder()
+            .policy(parts.policy)
+            .environment(parts.environment)
+            .seams(parts.seams);
         let mut builder = builder.on_event(move |server, event| {
             if let Some(pool) = siblings.upgrade() {
                 (parts.side_effect)(&pool, server, event);
@@ -178,7 +201,8 @@ fn entry(server: &Value) -> Result<ServerConfig, Failure> {
 }
 
 fn policy(options: &Options) -> Result<Policy, Failure> {
-    let mut policy: Policy = serde_json::from_value(options.policy.clone().into()).map_err(Failure::new)?;
+    let mut policy: Policy =
+        serde_json::from_value(options.policy.clone().into()).map_err(Failure::new)?;
     if let Some(ms) = options.keepalive_ms {
         policy.keepalive = Duration::from_millis(ms);
         // Asking for a keepalive turns it on for stdio too, unless the policy says otherwise.

@@ -1,4 +1,5 @@
-//! The person behind the reference client in a scenario with OAuth, who consents to every login at once.
+//! The person behind the reference client in a scenario with OAuth, who consents to every login at
+//! once.
 
 use std::{io, sync::Arc};
 
@@ -29,7 +30,9 @@ pub(crate) struct User {
 impl User {
     pub fn into_oauth(self, server: &str) -> auth::OAuth {
         let store = MemoryStore::default();
-        if let OAuth { client_id: Some(id), access_token: Some(access), refresh_token, .. } = &self.tokens {
+        if let OAuth { client_id: Some(id), access_token: Some(access), refresh_token, .. } =
+            &self.tokens
+        {
             store.insert(
                 server,
                 refresh_token.iter().fold(Credentials::new(id, access), Credentials::refresh_token),
@@ -50,7 +53,8 @@ impl User {
         let (target, authority) = (&page[Position::BeforePath..], page.authority());
         socket
             .write_all(
-                format!("GET {target} HTTP/1.1\r\nhost: {authority}\r\nconnection: close\r\n\r\n").as_bytes(),
+                format!("GET {target} HTTP/1.1\r\nhost: {authority}\r\nconnection: close\r\n\r\n")
+                    .as_bytes(),
             )
             .await?;
         let mut response = String::new();

@@ -10,8 +10,10 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
         // A server that runs a call and then says that it refused it has asked for the repeat.
         let Some(pair) = runs.windows(2).find(|pair| !pair[0].was_declined()) else { continue };
         let evidence = pair.iter().filter_map(|exchange| exchange.ran).map(|(at, _)| at);
-        let evidence =
-            evidence.chain([op.asked, pair[1].at]).chain(run.cause_of(pair[1].at)).chain(op.answered());
+        let evidence = evidence
+            .chain([op.asked, pair[1].at])
+            .chain(run.cause_of(pair[1].at))
+            .chain(op.answered());
         let message = format_args!("{op} has side effects, and ran {} times", runs.len());
         // The stateless revision tells clients to send a request again when its stream breaks.
         let level = if run.case.revision.is_stateless() { Level::Warning } else { Level::Practice };

@@ -10,7 +10,8 @@ use mcp_fault_servers::{
 use super::run::{Exchange, Run};
 use crate::{adapter::protocol::Feature, history::Event, scenario::Target};
 
-/// One attempt may knock several times: a probe of the era, then a handshake, each on its own socket.
+/// One attempt may knock several times: a probe of the era, then a handshake, each on its own
+/// socket.
 const KNOCKS_PER_ATTEMPT: usize = 4;
 const ATTEMPT_LENGTH: Duration = Duration::from_millis(500);
 const REPORT_LAG: Duration = Duration::from_millis(100);
@@ -34,9 +35,9 @@ pub(super) fn knocks(run: &Run<'_>, target: Target) -> Vec<usize> {
                         )
                 })
         }
-        Event::Server(ServerEvent::Received(received)) => {
-            run.exchange(target, received.exchange).is_some_and(|exchange| opens(run, transport, exchange))
-        }
+        Event::Server(ServerEvent::Received(received)) => run
+            .exchange(target, received.exchange)
+            .is_some_and(|exchange| opens(run, transport, exchange)),
         _ => false,
     };
     (0..run.entries.len())
@@ -49,7 +50,8 @@ fn opens(run: &Run<'_>, transport: Transport, exchange: &Exchange<'_>) -> bool {
         (Transport::Stdio, _) => false,
         (Transport::Sse, _) => exchange.verb() == Some("GET") && !exchange.is_oauth(),
         (_, Some("initialize")) => !run.case.revision.is_stateless(),
-        // `server/discover` is also the stateless keepalive, so it counts only where it met trouble.
+        // `server/discover` is also the stateless keepalive, so it counts only where it met
+        // trouble.
         (_, Some("server/discover")) => {
             let legacy = !run.case.revision.is_stateless();
             exchange.fault.is_some()
@@ -85,8 +87,9 @@ fn was_connecting(run: &Run<'_>, target: Target, first: usize, last: usize) -> b
         _ => None,
     };
     // A report may lag its knock a little.
-    let is_same =
-        |(at, state): (usize, &String)| state == "connecting" && run.between(first, at) < REPORT_LAG;
+    let is_same = |(at, state): (usize, &String)| {
+        state == "connecting" && run.between(first, at) < REPORT_LAG
+    };
     run.client.claims(Feature::States) && (0..last).rev().find_map(state).is_some_and(is_same)
 }
 
@@ -164,7 +167,11 @@ mod tests {
             (Story::http(), 0, Target::Main, "connecting", 2),
         ] {
             story.refuse().wait(lag).at(server).state(state).at(Target::Main).wait(3_000).refuse();
-            assert_eq!(attempts(&story.run(), Target::Main).len(), count, "{lag} {server:?} {state}");
+            assert_eq!(
+                attempts(&story.run(), Target::Main).len(),
+                count,
+                "{lag} {server:?} {state}"
+            );
         }
     }
 }

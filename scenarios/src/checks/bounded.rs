@@ -34,16 +34,17 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
         .collect();
     let calm = run.stage(Stage::Calm).unwrap_or(run.entries.len());
     // The first sample is from before the client connected.
-    let under_faults: Vec<_> = samples.iter().skip(1).filter(|(at, _)| *at < calm).copied().collect();
+    let under_faults: Vec<_> =
+        samples.iter().skip(1).filter(|(at, _)| *at < calm).copied().collect();
     growth(run, &under_faults, findings);
 
     let injections = || {
-        run.case.servers().iter().flat_map(|&target| run.case.server(target).faults).filter_map(|fault| {
-            match &fault.action {
+        run.case.servers().iter().flat_map(|&target| run.case.server(target).faults).filter_map(
+            |fault| match &fault.action {
                 Action::Inject(inject) => Some(inject),
                 _ => None,
-            }
-        })
+            },
+        )
     };
     // Many clients let the child write to their own stderr, and those lines are not theirs.
     let logs_are_its_own = run.client.is_ours() || !injections().any(|inject| inject.stderr);
@@ -53,9 +54,16 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
         let lines = after.log_lines.saturating_sub(before.log_lines);
         if logs_are_its_own && lines > LOG_BURST + LOG_LINES_PER_SECOND * span.as_secs() {
             let message = format_args!("the client logged {lines} lines in {}", length(span));
-            findings.add("log", Level::Practice, message, [from, to].into_iter().chain(run.cause_of(to)));
+            findings.add(
+                "log",
+                Level::Practice,
+                message,
+                [from, to].into_iter().chain(run.cause_of(to)),
+            );
         }
-        let cpu = Duration::from_millis(after.cpu_ms.unwrap_or(0).saturating_sub(before.cpu_ms.unwrap_or(0)));
+        let cpu = Duration::from_millis(
+            after.cpu_ms.unwrap_or(0).saturating_sub(before.cpu_ms.unwrap_or(0)),
+        );
         let is_idle = to - from <= IDLE_ENTRIES
             && from != samples[0].0
             && (from > calm || injections().next().is_none());
@@ -65,7 +73,12 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
                 length(cpu),
                 length(span)
             );
-            findings.add("spin", Level::Practice, message, [from, to].into_iter().chain(run.cause_of(to)));
+            findings.add(
+                "spin",
+                Level::Practice,
+                message,
+                [from, to].into_iter().chain(run.cause_of(to)),
+            );
         }
     }
     Coverage::of(under_faults.len() >= 3)
@@ -77,16 +90,21 @@ fn growth(run: &Run<'_>, samples: &[(usize, &Usage)], findings: &mut Findings) {
     }
     let points = [samples[0], samples[samples.len() / 2], samples[samples.len() - 1]];
     // What the application has in flight is the application's to bound.
-    let open =
-        |at| run.ops().filter(|op| op.asked < at && op.answered().is_none_or(|end| end > at)).count() as u64;
+    let open = |at| {
+        run.ops().filter(|op| op.asked < at && op.answered().is_none_or(|end| end > at)).count()
+            as u64
+    };
     let in_flight = open(points[1].0).max(open(points[2].0));
     for (what, gauge, slack) in RESOURCES {
-        let [Some(first), Some(middle), Some(last)] = points.map(|(_, usage)| gauge(usage)) else { continue };
+        let [Some(first), Some(middle), Some(last)] = points.map(|(_, usage)| gauge(usage)) else {
+            continue;
+        };
         let slack = slack + if what == "processes" { 0 } else { 4 * in_flight };
         if middle.saturating_sub(first) > slack && last.saturating_sub(middle) > slack {
             let span = length(run.between(points[0].0, points[2].0));
-            let message =
-                format_args!("the client held {first}, then {middle}, then {last} {what} over {span}");
+            let message = format_args!(
+                "the client held {first}, then {middle}, then {last} {what} over {span}"
+            );
             findings.add(what, Level::Practice, message, points.map(|(at, _)| at));
         }
     }
@@ -108,8 +126,9 @@ mod tests {
 
     #[test]
     fn growth_that_levels_off_is_no_leak() {
-        let descriptors =
-            |counts: [u64; 3]| sampled(counts.map(|descriptors| Usage { descriptors, ..Usage::default() }));
+        let descriptors = |counts: [u64; 3]| {
+            sampled(counts.map(|descriptors| Usage { descriptors, ..Usage::default() }))
+        };
         descriptors([5, 90, 106]).assert_finds(Check::Bounded, &[]);
         descriptors([5, 21, 90]).assert_finds(Check::Bounded, &[]);
         descriptors([5, 22, 39])
@@ -125,7 +144,9 @@ mod tests {
 
     #[test]
     fn an_idle_client_must_not_spin_though_it_may_be_slow_to_start() {
-        let cpu = |totals: [u64; 2]| sampled(totals.map(|ms| Usage { cpu_ms: Some(ms), ..Usage::default() }));
+        let cpu = |totals: [u64; 2]| {
+            sampled(totals.map(|ms| Usage { cpu_ms: Some(ms), ..Usage::default() }))
+        };
         cpu([9_000, 14_000]).assert_finds(Check::Bounded, &[]);
         cpu([0, 9_000]).assert_finds(Check::Bounded, &["used 9s of CPU in 10s"]);
     }
@@ -144,7 +165,8 @@ mod tests {
     #[test]
     fn memory_may_grow_by_48_mib_in_each_half() {
         for (step, found) in [(48 * 1024, &[][..]), (48 * 1024 + 1, &["KiB of memory"])] {
-            let usages = [0, step, 2 * step].map(|kib| Usage { memory_kib: Some(kib), ..Usage::default() });
+            let usages =
+                [0, step, 2 * step].map(|kib| Usage { memory_kib: Some(kib), ..Usage::default() });
             sampled(usages).assert_finds(Check::Bounded, found);
         }
     }
@@ -163,8 +185,11 @@ mod tests {
                 story.fail(call);
             }
             for n in [1, 2] {
-                let usage =
-                    Usage { processes: n * processes, descriptors: n * descriptors, ..Usage::default() };
+                let usage = Usage {
+                    processes: n * processes,
+                    descriptors: n * descriptors,
+                    ..Usage::default()
+                };
                 story.push(Event::Usage(usage));
             }
             if !ended {
@@ -187,16 +212,21 @@ mod tests {
     fn a_client_with_traffic_or_a_flood_to_read_is_not_idle() {
         const FLOOD: &str = "[[fault]]\ndo.inject.notify = 'log'";
         let spins: &[&str] = &["with nothing to do"];
-        for (scenario, calm, entries, found) in
-            [("", false, 39, spins), ("", false, 40, &[]), (FLOOD, false, 0, &[]), (FLOOD, true, 0, spins)]
-        {
+        for (scenario, calm, entries, found) in [
+            ("", false, 39, spins),
+            ("", false, 40, &[]),
+            (FLOOD, false, 0, &[]),
+            (FLOOD, true, 0, spins),
+        ] {
             let mut story = sampled([]).with(scenario);
             if calm {
                 story.recovery();
             }
             story.push(Event::Usage(Usage::default()));
             (0..entries).for_each(|_| _ = story.refuse());
-            story.wait(10_000).push(Event::Usage(Usage { cpu_ms: Some(9_000), ..Usage::default() }));
+            story
+                .wait(10_000)
+                .push(Event::Usage(Usage { cpu_ms: Some(9_000), ..Usage::default() }));
             story.assert_finds(Check::Bounded, found);
         }
     }

@@ -36,10 +36,13 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
         }
         watched |= run.is_network_sound(target) && while_disabled(run, target, findings);
         let client = if run.case.scenario.is_pool() { target } else { Target::Main };
-        let opens_or_closes =
-            |op: &&Operation<'_>| op.target == client && matches!(op.verb(), Verb::Connect | Verb::Close);
+        let opens_or_closes = |op: &&Operation<'_>| {
+            op.target == client && matches!(op.verb(), Verb::Connect | Verb::Close)
+        };
         let transitions: Vec<_> = run.ops().filter(opens_or_closes).collect();
-        for (index, close) in transitions.iter().enumerate().filter(|(_, op)| op.verb() == Verb::Close) {
+        for (index, close) in
+            transitions.iter().enumerate().filter(|(_, op)| op.verb() == Verb::Close)
+        {
             let Some(closed) = close.answered() else { continue };
             let reopened = transitions[index..].iter().find(|op| op.verb() == Verb::Connect);
             let until = reopened.map_or(run.entries.len(), |connect| connect.asked);
@@ -80,19 +83,25 @@ fn lives(run: &Run<'_>, target: Target) -> BTreeMap<u64, Life> {
 
 /// How long it went on after `since`, if that is too long.
 fn overstay(run: &Run<'_>, life: &Life, since: usize) -> Option<Duration> {
-    Some(run.between(since, life.closed.unwrap_or(run.last()))).filter(|&stay| stay > CLEAN_UP && !life.deaf)
+    Some(run.between(since, life.closed.unwrap_or(run.last())))
+        .filter(|&stay| stay > CLEAN_UP && !life.deaf)
 }
 
 /// A process that the client has replaced and no longer talks to is ended.
 fn superseded(run: &Run<'_>, target: Target, lives: &BTreeMap<u64, Life>, findings: &mut Findings) {
     for (conn, old) in lives {
-        // Two spawns may start in either order, so one that ended while `old` was in use replaced nothing.
+        // Two spawns may start in either order, so one that ended while `old` was in use replaced
+        // nothing.
         let outlasts = |new: &&Life| new.closed.is_none_or(|closed| closed > old.used);
-        let Some(new) = lives.range(conn + 1..).map(|(_, life)| life).find(outlasts) else { continue };
+        let Some(new) = lives.range(conn + 1..).map(|(_, life)| life).find(outlasts) else {
+            continue;
+        };
         if let Some(stay) = overstay(run, old, new.opened.max(old.used)) {
             let has_exited = |(_, event): (usize, &ServerEvent)| matches!(event, ServerEvent::Exited { conn: its, .. } if its == conn);
-            let in_time = |(at, _): &(usize, &ServerEvent)| run.between(new.opened, *at) <= CLEAN_UP;
-            let whose = if run.server_events(target, old.opened).take_while(in_time).any(has_exited) {
+            let in_time =
+                |(at, _): &(usize, &ServerEvent)| run.between(new.opened, *at) <= CLEAN_UP;
+            let whose = if run.server_events(target, old.opened).take_while(in_time).any(has_exited)
+            {
                 "a descendant of "
             } else {
                 ""
@@ -101,25 +110,32 @@ fn superseded(run: &Run<'_>, target: Target, lives: &BTreeMap<u64, Life>, findin
                 "{whose}process {conn} was left running for {} after the client replaced it",
                 length(stay)
             );
-            let evidence = [old.opened, old.used, new.opened].into_iter().chain(run.cause_of(new.opened));
+            let evidence =
+                [old.opened, old.used, new.opened].into_iter().chain(run.cause_of(new.opened));
             findings.add("abandoned", Level::Practice, message, evidence);
         }
     }
 }
 
-/// Nothing is started for an entry that is switched off. Returns whether one was, for long enough to tell.
+/// Nothing is started for an entry that is switched off. Returns whether one was, for long enough
+/// to tell.
 fn while_disabled(run: &Run<'_>, target: Target, findings: &mut Findings) -> bool {
-    let edits =
-        |op: &&Operation<'_>| op.target == target && matches!(op.verb(), Verb::Connect | Verb::Reconfigure);
+    let edits = |op: &&Operation<'_>| {
+        op.target == target && matches!(op.verb(), Verb::Connect | Verb::Reconfigure)
+    };
     let mut watched = false;
     for off in run.controls().filter(edits).filter(|op| op.request.entry == ConfigEntry::Disabled) {
-        let on =
-            run.controls().filter(edits).find(|op| op.asked > off.asked).map_or(run.last(), |op| op.asked);
+        let on = run
+            .controls()
+            .filter(edits)
+            .find(|op| op.asked > off.asked)
+            .map_or(run.last(), |op| op.asked);
         let quiet = run.first_after(run.time(off.asked) + CLEAN_UP)..on;
         watched |= !quiet.is_empty();
         if let Some(&knock) = run.knocks(target).iter().find(|knock| quiet.contains(knock)) {
             let since = length(run.between(off.asked, knock));
-            let message = format_args!("the client tried to connect {since} after its entry was disabled");
+            let message =
+                format_args!("the client tried to connect {since} after its entry was disabled");
             findings.add("disabled", Level::Practice, message, [off.asked, knock]);
         }
     }
@@ -147,11 +163,13 @@ fn survivors(
             // The specification speaks of the client's own child, and says nothing of descendants.
             let has_family = |action: &Action| matches!(action, Action::Habits(habits) if habits.launcher || habits.helper);
             if run.fired(target).any(|(.., action)| has_family(action)) {
-                let message =
-                    format_args!("a descendant of process {conn} was still running {stay} after the close");
+                let message = format_args!(
+                    "a descendant of process {conn} was still running {stay} after the close"
+                );
                 findings.add("descendant", Level::Practice, message, evidence);
             } else {
-                let message = format_args!("process {conn} was still running {stay} after the close");
+                let message =
+                    format_args!("process {conn} was still running {stay} after the close");
                 let page = run.page("basic/lifecycle", "basic/transports/stdio");
                 findings.add("child", Level::Should, message, evidence).cite(page);
             }
@@ -166,9 +184,12 @@ fn survivors(
     }
 }
 
-/// Whether a socket still waited for something. An idle one may belong to a pool that the whole process shares.
+/// Whether a socket still waited for something. An idle one may belong to a pool that the whole
+/// process shares.
 fn is_busy(run: &Run<'_>, target: Target, life: &Life, closed: usize) -> bool {
-    let Event::Server(ServerEvent::Received(last)) = &run.entries[life.used].event else { return false };
+    let Event::Server(ServerEvent::Received(last)) = &run.entries[life.used].event else {
+        return false;
+    };
     run.exchange(target, last.exchange).is_some_and(|exchange| {
         let finished = match exchange.responded {
             Some((at, responded)) if !responded.stream => Some(at),
@@ -206,20 +227,30 @@ fn traffic(run: &Run<'_>, target: Target, closed: usize, until: usize, findings:
 
 /// What the world saw the client hold at the very end, whatever the servers saw.
 fn leftovers(run: &Run<'_>, findings: &mut Findings) {
-    let Some(shutdown) = run.stage(Stage::Shutdown).filter(|_| findings.found.is_empty()) else { return };
+    let Some(shutdown) = run.stage(Stage::Shutdown).filter(|_| findings.found.is_empty()) else {
+        return;
+    };
     let mut usages =
-        run.entries[..run.scripted_end()].iter().enumerate().filter_map(|(at, entry)| match entry.event {
+        run.entries[..run.scripted_end()].iter().enumerate().filter_map(|(at, entry)| match entry
+            .event
+        {
             Event::Usage(usage) => Some((at, usage)),
             _ => None,
         });
-    let (Some((_, before)), Some((at, after))) = (usages.next(), usages.next_back()) else { return };
-    let all_closed = run.ops().filter(|op| op.verb() == Verb::Close).all(|close| close.answer.is_some());
+    let (Some((_, before)), Some((at, after))) = (usages.next(), usages.next_back()) else {
+        return;
+    };
+    let all_closed =
+        run.ops().filter(|op| op.verb() == Verb::Close).all(|close| close.answer.is_some());
     if run.between(shutdown, at) < CLEAN_UP || !all_closed {
         return;
     }
     let left = if after.processes > before.processes {
         plural((after.processes - before.processes) as usize, "descendant")
-    } else if after.tasks.is_some() && run.client.is_ours() && after.descriptors > before.descriptors {
+    } else if after.tasks.is_some()
+        && run.client.is_ours()
+        && after.descriptors > before.descriptors
+    {
         // Only the simulation counts tasks, and only there is every descriptor the client's own.
         plural((after.descriptors - before.descriptors) as usize, "socket")
     } else {

@@ -14,14 +14,20 @@ use crate::{
     text::clip,
 };
 
-/// A client may have a deadline of its own that we know nothing of. A tool that is quicker than this must be waited for.
+/// A client may have a deadline of its own that we know nothing of. A tool that is quicker than
+/// this must be waited for.
 const SHORTEST_DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
     for (at, entry) in run.entries.iter().enumerate() {
         if let Event::Crash(error) = &entry.event {
             let evidence = [at].into_iter().chain(run.cause_of(at));
-            findings.add("crash", Level::Practice, format_args!("the client crashed: {error}"), evidence);
+            findings.add(
+                "crash",
+                Level::Practice,
+                format_args!("the client crashed: {error}"),
+                evidence,
+            );
         }
     }
     for &target in run.case.clients().iter().filter(|&&target| run.case.is_harmless(target)) {
@@ -41,12 +47,15 @@ fn new_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
         run.entries[..run.scripted_end()].iter().enumerate().filter(|(_, entry)| entry.at == target)
     {
         match &entry.event {
-            event if excuses_new_session(run, event) => (working, in_session_since) = (None, usize::MAX),
+            event if excuses_new_session(run, event) => {
+                (working, in_session_since) = (None, usize::MAX)
+            }
             Event::Network { .. } | Event::Server(ServerEvent::Fired(_)) => provoked = true,
             Event::Server(ServerEvent::Received(received)) if at > in_session_since => {
                 let exchange = run.exchange(target, received.exchange);
-                let work = exchange
-                    .filter(|exchange| matches!(exchange.method(), Some("tools/list" | "tools/call")));
+                let work = exchange.filter(|exchange| {
+                    matches!(exchange.method(), Some("tools/list" | "tools/call"))
+                });
                 working = work.and_then(|exchange| exchange.served()).or(working);
             }
             Event::Server(ServerEvent::SessionStarted { .. }) => {
@@ -86,14 +95,16 @@ fn excuses_new_session(run: &Run<'_>, event: &Event) -> bool {
     }
 }
 
-/// Whether a call met the client's own deadline while the whole session was silent. It then looks dead.
+/// Whether a call met the client's own deadline while the whole session was silent. It then looks
+/// dead.
 fn ran_out_of_patience(run: &Run<'_>, op: &Operation<'_>) -> bool {
     let silences = |(_, fired, action): (usize, &Fired, &Action)| {
         matches!(action, Action::Stall(stall) if stall.what == Stalled::Session)
             && run.arrivals(op).any(|arrival| fired.exchange == Some(arrival.received.exchange))
     };
     !run.client.honours.contains("timeout_ms")
-        && crossing::gave_up(run, op).is_some_and(|at| run.between(op.asked, at) >= SHORTEST_DEFAULT_TIMEOUT)
+        && crossing::gave_up(run, op)
+            .is_some_and(|at| run.between(op.asked, at) >= SHORTEST_DEFAULT_TIMEOUT)
         && run.fired(op.target).any(silences)
 }
 
@@ -105,32 +116,42 @@ fn was_recycled(run: &Run<'_>, target: Target, started: usize, ended: usize) -> 
             .policy_time(limit)
             .is_some_and(|limit| run.between(since, until) >= limit.duration())
     };
-    let last_call = run.exchanges(target).rev().find(|it| it.at < ended && it.method() == Some("tools/call"));
+    let last_call =
+        run.exchanges(target).rev().find(|it| it.at < ended && it.method() == Some("tools/call"));
     let idle_since = last_call.map_or(started, |call| call.at.max(started));
     run.client.is_ours()
         && run.is_stdio(target)
-        && (has_passed("lifetime_limit", started, ended) || has_passed("idle_limit", idle_since, ended))
+        && (has_passed("lifetime_limit", started, ended)
+            || has_passed("idle_limit", idle_since, ended))
 }
 
 /// An operation that no fault touched succeeds.
 fn bystanders(run: &Run<'_>, target: Target, findings: &mut Findings) {
     let controls: Vec<_> = run.controls().filter(|op| op.target == target).collect();
-    let waits: Vec<_> = run.exchanges(target).filter_map(|exchange| exchange.retry_after()).collect();
-    for op in run.ops().filter(|op| op.target == target && matches!(op.verb(), Verb::Call | Verb::Connect)) {
-        let Some((end, outcome)) = op.answer.filter(|(_, outcome)| !outcome.is_success()) else { continue };
+    let waits: Vec<_> =
+        run.exchanges(target).filter_map(|exchange| exchange.retry_after()).collect();
+    for op in run
+        .ops()
+        .filter(|op| op.target == target && matches!(op.verb(), Verb::Call | Verb::Connect))
+    {
+        let Some((end, outcome)) = op.answer.filter(|(_, outcome)| !outcome.is_success()) else {
+            continue;
+        };
         let others = controls.iter().filter(|control| control.asked != op.asked);
-        let disturbed = others
-            .clone()
-            .any(|control| control.asked < end && control.answered().is_none_or(|at| at > op.asked));
+        let disturbed = others.clone().any(|control| {
+            control.asked < end && control.answered().is_none_or(|at| at > op.asked)
+        });
         let closed = op.verb() == Verb::Call
             && others
                 .rev()
                 .find(|control| {
-                    control.asked < op.asked && matches!(control.verb(), Verb::Connect | Verb::Close)
+                    control.asked < op.asked
+                        && matches!(control.verb(), Verb::Connect | Verb::Close)
                 })
                 .is_none_or(|control| control.verb() == Verb::Close);
-        let told_to_wait =
-            waits.iter().any(|&(told, wait)| told < end && run.time(op.asked) <= run.time(told) + wait);
+        let told_to_wait = waits
+            .iter()
+            .any(|&(told, wait)| told < end && run.time(op.asked) <= run.time(told) + wait);
         if !(disturbed || closed || told_to_wait || has_own_reason(run, op)) {
             let message = format_args!(
                 "{op} {}, although the server was ready to serve it",
@@ -185,7 +206,8 @@ mod tests {
 
     #[test]
     fn a_harmless_fault_must_not_restart_the_server() {
-        respawned(Story::stdio(), |_| {}).assert_finds(Check::Contained, &["restarted a healthy server"]);
+        respawned(Story::stdio(), |_| {})
+            .assert_finds(Check::Contained, &["restarted a healthy server"]);
     }
 
     #[test]
@@ -196,12 +218,15 @@ mod tests {
             ("session", 30_000, ErrorKind::Unknown, &["restarted"]),
             ("reply", 30_000, ErrorKind::Timeout, &["restarted"]),
         ] {
-            let story = respawned(Story::stdio().with_fault(&format!("do.stall.what = '{what}'")), |story| {
-                let call = story.call("echo", Some(180_000));
-                let exchange = story.arrives(call);
-                let error = Outcome::Error { message: "no reply".into(), kind: Some(kind) };
-                story.fault(Some(exchange)).wait(waited).answer(call, error);
-            });
+            let story = respawned(
+                Story::stdio().with_fault(&format!("do.stall.what = '{what}'")),
+                |story| {
+                    let call = story.call("echo", Some(180_000));
+                    let exchange = story.arrives(call);
+                    let error = Outcome::Error { message: "no reply".into(), kind: Some(kind) };
+                    story.fault(Some(exchange)).wait(waited).answer(call, error);
+                },
+            );
             story.assert_finds(Check::Contained, found);
         }
     }
@@ -264,7 +289,8 @@ mod tests {
     #[test]
     fn a_reconnect_does_not_undo_a_close() {
         let mut story = Story::stdio();
-        let reconnect = story.connect().close().ask(Asked { op: Verb::Reconnect, ..Asked::default() });
+        let reconnect =
+            story.connect().close().ask(Asked { op: Verb::Reconnect, ..Asked::default() });
         let call = story.answer(reconnect, Outcome::Done).call("echo", None);
         story.fail(call).assert_finds(Check::Contained, &[]);
     }
@@ -273,7 +299,9 @@ mod tests {
 
     #[test]
     fn a_reconnect_asks_for_a_restart_and_a_call_does_not() {
-        for (op, found) in [(Verb::Reconnect, &[][..]), (Verb::Call, &["restarted a healthy server"])] {
+        for (op, found) in
+            [(Verb::Reconnect, &[][..]), (Verb::Call, &["restarted a healthy server"])]
+        {
             let asks = |story: &mut Story| _ = story.ask(Asked { op, ..Asked::default() });
             respawned(Story::stdio(), asks).assert_finds(Check::Contained, found);
         }
@@ -281,13 +309,15 @@ mod tests {
 
     #[test]
     fn work_on_the_old_session_does_not_take_back_a_reconnect() {
-        let reconnect = |story: &mut Story| _ = story.perform(Verb::Reconnect, Outcome::Done).list(&["echo"]);
+        let reconnect =
+            |story: &mut Story| _ = story.perform(Verb::Reconnect, Outcome::Done).list(&["echo"]);
         respawned(Story::stdio(), reconnect).assert_finds(Check::Contained, &[]);
     }
 
     #[test]
     fn only_a_call_restarts_the_idle_limit() {
-        for (method, found) in [("ping", &[][..]), ("tools/call", &["restarted a healthy server"])] {
+        for (method, found) in [("ping", &[][..]), ("tools/call", &["restarted a healthy server"])]
+        {
             let story = Story::stdio().ours().with("client.idle_limit = '5s'");
             let mut story = respawned(story, |story| {
                 story.wait(1_000).request(method);
@@ -300,11 +330,16 @@ mod tests {
 
     #[test]
     fn only_a_call_or_a_connect_is_a_bystander_and_another_call_is_no_excuse() {
-        for (op, found) in [(Verb::Tools, &[][..]), (Verb::Call, BYSTANDER), (Verb::Connect, BYSTANDER)] {
+        for (op, found) in
+            [(Verb::Tools, &[][..]), (Verb::Call, BYSTANDER), (Verb::Connect, BYSTANDER)]
+        {
             let mut story = Story::stdio();
             story.connect().call("echo", None);
-            let id =
-                story.ask(Asked { op, tool: (op == Verb::Call).then(|| "echo".into()), ..Asked::default() });
+            let id = story.ask(Asked {
+                op,
+                tool: (op == Verb::Call).then(|| "echo".into()),
+                ..Asked::default()
+            });
             story.fail(id).assert_finds(Check::Contained, found);
         }
     }

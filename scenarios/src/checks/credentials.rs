@@ -24,7 +24,8 @@ use crate::{
 const BRIEF_DELAY: Duration = Duration::from_secs(5);
 /// Clients refresh ahead of expiry, but not by more than this and by half of the token's life.
 const EARLIEST_REFRESH: Duration = Duration::from_secs(600);
-/// Token requests in `WINDOW` that get the client nowhere: this many, and two for each operation under way.
+/// Token requests in `WINDOW` that get the client nowhere: this many, and two for each operation
+/// under way.
 const FRUITLESS_ROUNDS: usize = 10;
 const WINDOW: Duration = Duration::from_secs(60);
 
@@ -45,7 +46,8 @@ pub(super) fn may_be_lost(run: &Run<'_>, target: Target) -> bool {
     let Some(oauth) = &run.case.server(target).settings.oauth else { return false };
     let mut wallet = Wallet::new(run, target, oauth.token_lifetime.into());
     let mut ignored = Findings { check: Check::Credentials, found: Vec::new() };
-    (0..run.stage(Stage::Shutdown).unwrap_or(run.entries.len())).for_each(|at| wallet.see(at, &mut ignored));
+    (0..run.stage(Stage::Shutdown).unwrap_or(run.entries.len()))
+        .for_each(|at| wallet.see(at, &mut ignored));
     wallet.good_since.is_none()
 }
 
@@ -86,31 +88,50 @@ impl<'a> Wallet<'a> {
         match &entry.event {
             _ if entry.at != self.target => {}
             Event::Asked(asked) if asked.op == Verb::Connect => {
-                let has_tokens =
-                    !matches!(asked.entry, ConfigEntry::LoggedOut | ConfigEntry::Moved | ConfigEntry::Broken)
-                        && self.run.is_network_sound(self.target);
+                let has_tokens = !matches!(
+                    asked.entry,
+                    ConfigEntry::LoggedOut | ConfigEntry::Moved | ConfigEntry::Broken
+                ) && self.run.is_network_sound(self.target);
                 (self.good_since, self.trusted_since) = (has_tokens.then_some(at), None);
             }
             // Closing or moving may cut a refresh short.
-            Event::Asked(asked) if matches!(asked.op, Verb::Close | Verb::Reconfigure) => self.lose_answer(),
+            Event::Asked(asked) if matches!(asked.op, Verb::Close | Verb::Reconfigure) => {
+                self.lose_answer()
+            }
             Event::Login {} => self.login(at, findings),
             Event::Server(ServerEvent::Grant { exchange, grant, outcome, .. }) => {
-                self.grant(at, self.run.exchange(self.target, *exchange), (*grant, *outcome), findings);
+                self.grant(
+                    at,
+                    self.run.exchange(self.target, *exchange),
+                    (*grant, *outcome),
+                    findings,
+                );
             }
             Event::Server(ServerEvent::Fired(fired)) => {
-                let action =
-                    self.run.case.server(self.target).faults.get(fired.fault).map(|fault| &fault.action);
-                let hit = fired.exchange.and_then(|exchange| self.run.exchange(self.target, exchange));
+                let action = self
+                    .run
+                    .case
+                    .server(self.target)
+                    .faults
+                    .get(fired.fault)
+                    .map(|fault| &fault.action);
+                let hit =
+                    fired.exchange.and_then(|exchange| self.run.exchange(self.target, exchange));
                 action.into_iter().for_each(|action| self.fault(at, action, hit));
             }
             Event::Server(ServerEvent::Received(received))
-                if received.http.as_ref().is_some_and(|http| http.oauth == Some(OAuthEndpoint::Token)) =>
+                if received
+                    .http
+                    .as_ref()
+                    .is_some_and(|http| http.oauth == Some(OAuthEndpoint::Token)) =>
             {
                 self.round(at, findings)
             }
             Event::Server(ServerEvent::Responded(responded)) => {
-                let is_mcp =
-                    self.run.exchange(self.target, responded.exchange).is_some_and(|asked| !asked.is_oauth());
+                let is_mcp = self
+                    .run
+                    .exchange(self.target, responded.exchange)
+                    .is_some_and(|asked| !asked.is_oauth());
                 match responded.status {
                     200..300 if is_mcp => self.rounds.clear(),
                     401 | 403 => self.trusted_since = None,
@@ -144,7 +165,9 @@ impl<'a> Wallet<'a> {
             }
             Action::Stall(stall)
                 if matches!(stall.what, Stalled::Reply | Stalled::Headers)
-                    && stall.lasting.is_some_and(|lasting| Duration::from(lasting) <= BRIEF_DELAY) => {}
+                    && stall
+                        .lasting
+                        .is_some_and(|lasting| Duration::from(lasting) <= BRIEF_DELAY) => {}
             Action::Override(_) | Action::Corrupt(_) | Action::Reshape(_) | Action::Inject(_)
                 if spares_token => {}
             _ if hit_oauth && spares_token => {}
@@ -153,19 +176,21 @@ impl<'a> Wallet<'a> {
         }
     }
 
-    /// Whether the client may not yet have seen its latest token work. A refusal can overtake an earlier success.
+    /// Whether the client may not yet have seen its latest token work. A refusal can overtake an
+    /// earlier success.
     fn is_untried(&self, at: usize) -> bool {
-        !self.rounds.is_empty() || self.trusted_since.is_some_and(|issued| are_close(self.run, issued, at))
+        !self.rounds.is_empty()
+            || self.trusted_since.is_some_and(|issued| are_close(self.run, issued, at))
     }
 
     fn was_granted(&self, exchange: &Exchange<'_>) -> bool {
         let until = exchange.responded.map_or(usize::MAX, |(at, _)| at);
-        let mut events = self.run.server_events(self.target, exchange.at).take_while(|(at, _)| *at < until);
-        exchange.is_oauth()
-            && events.any(|(_, event)| {
-                matches!(event, ServerEvent::Grant { exchange: number, outcome: Outcome::Granted, .. }
+        let mut events =
+            self.run.server_events(self.target, exchange.at).take_while(|(at, _)| *at < until);
+        exchange.is_oauth() && events.any(|(_, event)| {
+            matches!(event, ServerEvent::Grant { exchange: number, outcome: Outcome::Granted, .. }
                     if *number == exchange.received.exchange)
-            })
+        })
     }
 
     fn grant(
@@ -209,12 +234,12 @@ impl<'a> Wallet<'a> {
 
     fn refreshed(&mut self, at: usize, findings: &mut Findings) {
         let left = |issued| self.lifetime.saturating_sub(self.run.between(issued, at));
-        let early =
-            self.trusted_since.filter(|&issued| left(issued) > EARLIEST_REFRESH.max(self.lifetime / 2));
+        let early = self
+            .trusted_since
+            .filter(|&issued| left(issued) > EARLIEST_REFRESH.max(self.lifetime / 2));
         self.early_refreshes = if early.is_some() { self.early_refreshes + 1 } else { 0 };
         if let Some(issued) = early.filter(|_| self.early_refreshes > 2) {
-            let message =
-                "the client keeps refreshing tokens that are new and that the server has not refused";
+            let message = "the client keeps refreshing tokens that are new and that the server has not refused";
             findings.add("early", Level::Practice, message, [issued, at]);
         }
     }
@@ -238,19 +263,24 @@ impl<'a> Wallet<'a> {
     fn login(&mut self, at: usize, findings: &mut Findings) {
         self.exercised = true;
         if let Some(since) = self.good_since.take() {
-            let message = "the client asked its user to log in, although its refresh token was good";
+            let message =
+                "the client asked its user to log in, although its refresh token was good";
             findings.add("needless-login", Level::Practice, message, [since, at]);
         } else if self.recent_operations(at) == 0 {
-            let message = "the client opened a login in the background, when its user had asked for nothing";
+            let message =
+                "the client opened a login in the background, when its user had asked for nothing";
             findings.add("unattended-login", Level::Practice, message, [at]);
         }
     }
 
     /// How many operations that need the server were under way in the `WINDOW` before `at`.
     fn recent_operations(&self, at: usize) -> usize {
-        let asked = self.run.ops().take_while(|op| op.asked < at).filter(|op| op.target == self.target);
+        let asked =
+            self.run.ops().take_while(|op| op.asked < at).filter(|op| op.target == self.target);
         asked
-            .filter(|op| op.answered().is_none_or(|answered| self.run.between(answered, at) < WINDOW))
+            .filter(|op| {
+                op.answered().is_none_or(|answered| self.run.between(answered, at) < WINDOW)
+            })
             .count()
     }
 }

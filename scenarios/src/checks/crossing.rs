@@ -1,4 +1,5 @@
-//! What a server sent may cross the client's leaving on the wire. A client is not held to what it never read.
+//! What a server sent may cross the client's leaving on the wire. A client is not held to what it
+//! never read.
 
 use std::time::Duration;
 
@@ -14,8 +15,8 @@ const CROSSING: Duration = Duration::from_millis(100);
 pub(super) fn gave_up(run: &Run<'_>, op: &Operation<'_>) -> Option<usize> {
     let (at, Outcome::Error { kind, .. }) = op.answer? else { return None };
     let deadline = op.timeout().filter(|_| run.client.honours.contains("timeout_ms"));
-    let timed_out =
-        *kind == Some(ErrorKind::Timeout) || deadline.is_some_and(|it| run.between(op.asked, at) >= it);
+    let timed_out = *kind == Some(ErrorKind::Timeout)
+        || deadline.is_some_and(|it| run.between(op.asked, at) >= it);
     (timed_out || op.cancelled.is_some()).then_some(at)
 }
 
@@ -26,21 +27,25 @@ pub(super) fn may_be_unread(run: &Run<'_>, request: &Exchange<'_>, sent: usize) 
         || (run.call_of(request).is_none() && hung_up(run, request, sent))
 }
 
-/// The same, but only where the history shows a reason. Some clients hang up on every refusal, once they have read it.
+/// The same, but only where the history shows a reason. Some clients hang up on every refusal, once
+/// they have read it.
 pub(super) fn gave_up_on(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
     if let Some(call) = run.call_of(request) {
         return gave_up(run, call).is_some_and(|at| run.between(sent, at) <= CROSSING);
     }
-    // An answer to a call makes a probe needless, and so does the loss of its session. The answer to one opening
-    // request settles the other.
-    let is_probe = matches!(request.method(), Some("ping" | "server/discover" | "initialize" | "tools/list"));
+    // An answer to a call makes a probe needless, and so does the loss of its session. The answer
+    // to one opening request settles the other.
+    let is_probe =
+        matches!(request.method(), Some("ping" | "server/discover" | "initialize" | "tools/list"));
     let settles = |other: &Exchange<'_>| {
-        let refusal = other.responded.filter(|(_, responded)| responded.status >= 400).map(|(at, _)| at);
+        let refusal =
+            other.responded.filter(|(_, responded)| responded.status >= 400).map(|(at, _)| at);
         let ends_session = other.status() == Some(404)
             && other.method() != Some("server/discover")
             && matches!(request.method(), Some("ping" | "tools/list"));
-        let is_rival =
-            |answer| run.call_of(other).is_some() || ends_session || (other.at < sent && answer > request.at);
+        let is_rival = |answer| {
+            run.call_of(other).is_some() || ends_session || (other.at < sent && answer > request.at)
+        };
         let answer = other.reply.map(|(at, _)| at).or(refusal);
         other.at != request.at
             && answer.is_some_and(|answer| are_close(run, answer, sent) && is_rival(answer))
@@ -55,11 +60,13 @@ pub(super) fn was_interrupted(run: &Run<'_>, sent: usize) -> bool {
     run.controls().filter_map(interruption).any(|at| are_close(run, at, sent))
 }
 
-/// Whether the server had just ended the stream that carries an HTTP+SSE session. All its requests end with it.
+/// Whether the server had just ended the stream that carries an HTTP+SSE session. All its requests
+/// end with it.
 pub(super) fn lost_its_stream(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
     let is_stream =
         |get: &&Exchange<'_>| get.verb() == Some("GET") && !get.is_oauth() && get.at <= request.at;
-    let stream = || run.exchanges(request.target).rfind(is_stream).filter(|stream| stream.at != request.at);
+    let stream =
+        || run.exchanges(request.target).rfind(is_stream).filter(|stream| stream.at != request.at);
     run.case.server(request.target).transport == Transport::Sse
         && stream()
             .and_then(|it| it.ended)
@@ -190,7 +197,9 @@ mod tests {
                 let call = story.call("echo", None);
                 let refused = story.arrives(call);
                 story.status(refused, 429, Some(10_000)).wait(wait);
-                story.answer(call, Outcome::Error { message: "lost".into(), kind: Some(kind) }).arrives(call);
+                story
+                    .answer(call, Outcome::Error { message: "lost".into(), kind: Some(kind) })
+                    .arrives(call);
                 story.assert_finds(Check::Paced, if gives_up && crossed { &[] } else { EARLY });
             }
         }

@@ -19,7 +19,8 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
     let applies = |everyone: bool| everyone || run.client.is_ours();
     let mut judged = false;
     for op in run.ops() {
-        let Some(step) = op.step.filter(|step| step.has_expectation() && applies(step.everyone)) else {
+        let Some(step) = op.step.filter(|step| step.has_expectation() && applies(step.everyone))
+        else {
             continue;
         };
         judged = true;
@@ -52,7 +53,9 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
     }
     match judged || run.client.is_ours() {
         true => Coverage::of(judged),
-        false => Coverage::Skipped("its expectations are about the reference client's own policy".to_owned()),
+        false => Coverage::Skipped(
+            "its expectations are about the reference client's own policy".to_owned(),
+        ),
     }
 }
 
@@ -69,7 +72,8 @@ fn shortfall(run: &Run<'_>, op: &Operation<'_>, step: &Step) -> Option<String> {
     let found = outcome.describe();
     let mut wanted_tools = step.sees.clone();
     wanted_tools.iter_mut().for_each(|names| names.sort());
-    let wanted = if let Some(ends) = step.ends.filter(|&ends| !ended_as(outcome, ends, run.client.is_ours()))
+    let wanted = if let Some(ends) =
+        step.ends.filter(|&ends| !ended_as(outcome, ends, run.client.is_ours()))
     {
         format!("end as `{ends}`")
     } else if let Some(text) =
@@ -77,7 +81,8 @@ fn shortfall(run: &Run<'_>, op: &Operation<'_>, step: &Step) -> Option<String> {
     {
         format!("mention \"{text}\"")
     } else {
-        let names = wanted_tools.filter(|names| !matches!(outcome, Outcome::Tools(seen) if seen == names))?;
+        let names = wanted_tools
+            .filter(|names| !matches!(outcome, Outcome::Tools(seen) if seen == names))?;
         format!("see [{}]", names.join(", "))
     };
     Some(format!("should {wanted}, but it {}", clip(&found, 200)))
@@ -119,8 +124,12 @@ fn state(run: &Run<'_>, expectation: &Expectation) -> Unmet {
     let reported = states(run, expectation).rev().find(|(at, _)| *at < next);
     let found = reported.map_or("idle", |(_, state)| state);
     (next < run.entries.len() && found != wanted.to_string()).then(|| {
-        let evidence = reported.into_iter().flat_map(|(at, _)| [Some(at), run.cause_of(at)]).flatten();
-        (format!("at {} the client should be {wanted}, but it is {found}", instant(time)), evidence.collect())
+        let evidence =
+            reported.into_iter().flat_map(|(at, _)| [Some(at), run.cause_of(at)]).flatten();
+        (
+            format!("at {} the client should be {wanted}, but it is {found}", instant(time)),
+            evidence.collect(),
+        )
     })
 }
 
@@ -128,8 +137,10 @@ fn count(run: &Run<'_>, expectation: &Expectation, counted: Counted) -> Unmet {
     let start = expectation
         .from
         .map_or(0, |from| run.entries.partition_point(|entry| entry.time() < from.duration()));
-    let mut end =
-        expectation.until.map_or(usize::MAX, |until| run.first_after(until.into())).min(run.scripted_end());
+    let mut end = expectation
+        .until
+        .map_or(usize::MAX, |until| run.first_after(until.into()))
+        .min(run.scripted_end());
     // A history that was cut short can show too many, but not too few.
     let mut complete = end < run.entries.len() || run.stage(Stage::End).is_some();
     if let Some(before) = expectation.before {
@@ -152,7 +163,9 @@ fn count(run: &Run<'_>, expectation: &Expectation, counted: Counted) -> Unmet {
             format!("exactly {exactly}")
         }
         Expectation { at_most: Some(most), .. } if n > most => format!("at most {most}"),
-        Expectation { at_least: Some(least), .. } if complete && n < least => format!("at least {least}"),
+        Expectation { at_least: Some(least), .. } if complete && n < least => {
+            format!("at least {least}")
+        }
         _ => return None,
     };
     let message = format!("expected {bound} {}, and counted {n}", subject(expectation, counted));
@@ -189,7 +202,8 @@ fn occurrences(run: &Run<'_>, expectation: &Expectation, counted: Counted) -> Ve
         Counted::Requests => (run.exchanges(server))
             .filter(|exchange| !exchange.is_oauth())
             .filter(|exchange| {
-                allows(&expectation.method, exchange.method()) && allows(&expectation.verb, exchange.verb())
+                allows(&expectation.method, exchange.method())
+                    && allows(&expectation.verb, exchange.verb())
             })
             .map(|exchange| exchange.at)
             .collect(),
@@ -198,7 +212,9 @@ fn occurrences(run: &Run<'_>, expectation: &Expectation, counted: Counted) -> Ve
         ),
         Counted::Successes | Counted::Failures => (run.calls())
             .filter(|op| {
-                op.target == server && op.step.is_some() && op.succeeded() == (counted == Counted::Successes)
+                op.target == server
+                    && op.step.is_some()
+                    && op.succeeded() == (counted == Counted::Successes)
             })
             .filter_map(Operation::answered)
             .collect(),
@@ -210,16 +226,17 @@ fn occurrences(run: &Run<'_>, expectation: &Expectation, counted: Counted) -> Ve
                 .collect()
         }
         Counted::Logins => entries(&|event| matches!(event, Event::Login {})),
-        Counted::Refreshes => {
-            entries(&|event| matches!(event, Event::Server(ServerEvent::Grant { grant: Grant::Refresh, .. })))
-        }
+        Counted::Refreshes => entries(&|event| {
+            matches!(event, Event::Server(ServerEvent::Grant { grant: Grant::Refresh, .. }))
+        }),
     }
 }
 
 /// What is counted, in words: `requests (ping) from 10s`.
 fn subject(expectation: &Expectation, counted: Counted) -> String {
     let Expectation { method, verb, tool, state, from, until, before, .. } = expectation;
-    let filters = [verb.clone(), method.clone(), tool.clone(), state.map(|state| state.to_string())];
+    let filters =
+        [verb.clone(), method.clone(), tool.clone(), state.map(|state| state.to_string())];
     let window = [
         from.map(|from| format!(" from {from}")),
         until.map(|until| format!(" until {until}")),
@@ -253,8 +270,9 @@ mod tests {
     fn a_count_stops_at_the_state_that_it_names() {
         parks_after(6, Story::stdio().ours()).assert_finds(Check::Expect, &[]);
         for attempts in [5, 7] {
-            let found =
-                format!("expected exactly 6 attempts before the client is parked, and counted {attempts}");
+            let found = format!(
+                "expected exactly 6 attempts before the client is parked, and counted {attempts}"
+            );
             parks_after(attempts, Story::stdio().ours()).assert_finds(Check::Expect, &[&found]);
         }
     }
@@ -268,14 +286,17 @@ mod tests {
 
     #[test]
     fn too_few_counts_only_once_the_run_is_complete() {
-        let mut story = Story::stdio().with("[[expect]]\ncount = 'runs'\nat_least = 1\neveryone = true");
+        let mut story =
+            Story::stdio().with("[[expect]]\ncount = 'runs'\nat_least = 1\neveryone = true");
         story.refuse().assert_finds(Check::Expect, &[]);
         story.end().assert_finds(Check::Expect, &["expected at least 1 runs, and counted 0"]);
     }
 
     #[test]
     fn a_state_is_the_one_last_reported_by_its_instant() {
-        for (parks_at, found) in [(10_000, &[][..]), (10_001, &["should be parked, but it is idle"])] {
+        for (parks_at, found) in
+            [(10_000, &[][..]), (10_001, &["should be parked, but it is idle"])]
+        {
             let mut story = Story::stdio().ours().with("[[expect]]\nstate = 'parked'\nat = '10s'");
             story.wait(parks_at).push(Event::State("parked".into())).wait(1_000).end();
             story.assert_finds(Check::Expect, found);
@@ -317,8 +338,9 @@ mod tests {
             "count = 'states'\nat_least = 1",
         ] {
             for (features, found) in [(vec![], 0), (vec![Feature::States], 1)] {
-                let mut story =
-                    Story::stdio().claiming(features).with(&format!("[[expect]]\neveryone = true\n{keys}"));
+                let mut story = Story::stdio()
+                    .claiming(features)
+                    .with(&format!("[[expect]]\neveryone = true\n{keys}"));
                 assert_eq!(story.wait(1_000).end().findings(Check::Expect).len(), found, "{keys}");
             }
         }
@@ -334,7 +356,8 @@ mod tests {
             (error(None), &[]),
             (Outcome::Result("real".into()), unmet),
         ] {
-            let mut story = Story::stdio().with("[[step]]\ndo = 'call'\nends = 'timeout'\neveryone = true");
+            let mut story =
+                Story::stdio().with("[[step]]\ndo = 'call'\nends = 'timeout'\neveryone = true");
             let call = story.call("echo", None);
             story.answer(call, outcome).assert_finds(Check::Expect, found);
         }
@@ -352,8 +375,9 @@ mod tests {
 
     #[test]
     fn a_state_that_has_not_come_is_missed_only_once_the_run_is_complete() {
-        let mut story =
-            Story::stdio().ours().with("[[expect]]\ncount = 'runs'\nbefore = 'parked'\nat_most = 1");
+        let mut story = Story::stdio()
+            .ours()
+            .with("[[expect]]\ncount = 'runs'\nbefore = 'parked'\nat_most = 1");
         story.state("backoff").at(Target::Second).state("parked").assert_finds(Check::Expect, &[]);
         story.end().assert_finds(Check::Expect, &["should become parked, and never did"]);
     }
@@ -372,7 +396,8 @@ mod tests {
             ("at_least = 3", &[]),
             ("at_least = 4", &["at least 4"]),
         ] {
-            let expect = format!("[[expect]]\ncount = 'attempts'\nfrom = '2s'\nuntil = '4s'\n{bound}");
+            let expect =
+                format!("[[expect]]\ncount = 'attempts'\nfrom = '2s'\nuntil = '4s'\n{bound}");
             let mut story = Story::stdio().ours().with(&expect);
             (0..5).for_each(|_| _ = story.wait(1_000).refuse());
             story.assert_finds(Check::Expect, found);
@@ -405,7 +430,13 @@ mod tests {
             let (first, second, third) =
                 (story.call("echo", None), story.call("echo", None), story.call("echo", None));
             let probe = story.probe();
-            story.succeed(first).succeed(second).fail(third).succeed(probe).list(&["echo"]).get(None);
+            story
+                .succeed(first)
+                .succeed(second)
+                .fail(third)
+                .succeed(probe)
+                .list(&["echo"])
+                .get(None);
             story.receive(json!(null), json!({"verb": "GET", "oauth": "metadata"}));
             let elsewhere = story.at(Target::Second).call("echo", None);
             story.succeed(elsewhere).end().assert_finds(Check::Expect, &[]);

@@ -1,4 +1,5 @@
-//! `paced`: attempts are bounded and fall off while failure lasts; `retry` and `Retry-After` are obeyed.
+//! `paced`: attempts are bounded and fall off while failure lasts; `retry` and `Retry-After` are
+//! obeyed.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -71,17 +72,20 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
 
 /// Leaves out one of `events` for each operation that asked for it.
 ///
-/// Connecting on demand is a fair design, so another client's calls count as asking. Ours promises more.
+/// Connecting on demand is a fair design, so another client's calls count as asking. Ours promises
+/// more.
 fn unprompted(run: &Run<'_>, events: Vec<usize>) -> Vec<usize> {
-    let asks =
-        |verb| verb != Verb::Close && (!run.client.is_ours() || !matches!(verb, Verb::Call | Verb::Tools));
+    let asks = |verb| {
+        verb != Verb::Close && (!run.client.is_ours() || !matches!(verb, Verb::Call | Verb::Tools))
+    };
     let mut prompts = run.ops().filter(|op| asks(op.verb())).map(|op| op.asked).peekable();
     let mut is_prompted =
         |event: usize| std::iter::from_fn(|| prompts.next_if(|&asked| asked < event)).count() > 0;
     events.into_iter().filter(|&event| !is_prompted(event)).collect()
 }
 
-/// Where the server was shown to work: it served a call or answered a keepalive. A handshake shows nothing.
+/// Where the server was shown to work: it served a call or answered a keepalive. A handshake shows
+/// nothing.
 fn proofs(run: &Run<'_>, target: Target) -> Vec<usize> {
     let knocks = run.knocks(target);
     let mut last_served = BTreeMap::new();
@@ -90,7 +94,8 @@ fn proofs(run: &Run<'_>, target: Target) -> Vec<usize> {
         let Some(method) = exchange.method() else { continue };
         let knock = knocks.partition_point(|&knock| knock <= exchange.at);
         let is_repeat = exchange.cursor().is_none() && last_served.get(method) == Some(&knock);
-        let is_probe = method == "ping" || (is_repeat && matches!(method, "tools/list" | "server/discover"));
+        let is_probe =
+            method == "ping" || (is_repeat && matches!(method, "tools/list" | "server/discover"));
         let served = exchange.served().or_else(|| usable_though_damaged(run, exchange));
         if served.is_some() && exchange.cursor().is_none() {
             last_served.insert(method, knock);
@@ -99,15 +104,21 @@ fn proofs(run: &Run<'_>, target: Target) -> Vec<usize> {
         let error = exchange.reply.filter(|(_, sent)| !sent.damaged && exchange.result().is_none());
         let answered =
             error.filter(|_| exchange.status().is_none_or(|status| status < 300)).map(|(at, _)| at);
-        proofs.extend(if is_probe { served.or(answered) } else { served.filter(|_| method == "tools/call") });
+        proofs.extend(if is_probe {
+            served.or(answered)
+        } else {
+            served.filter(|_| method == "tools/call")
+        });
     }
     proofs
 }
 
-/// Where a request got a damaged result of which a lenient client may have made use. Only of a call is it known.
+/// Where a request got a damaged result of which a lenient client may have made use. Only of a call
+/// is it known.
 fn usable_though_damaged(run: &Run<'_>, exchange: &Exchange<'_>) -> Option<usize> {
     let (at, _) = exchange.result().filter(|(_, sent)| sent.damaged)?;
-    let mut since = run.server_events(exchange.target, exchange.at).take_while(|(index, _)| *index < at);
+    let mut since =
+        run.server_events(exchange.target, exchange.at).take_while(|(index, _)| *index < at);
     let truncates = |(_, event): (usize, &ServerEvent)| {
         matches!(event, ServerEvent::Fired(fired) if fired.exchange == Some(exchange.received.exchange)
             && run.action(exchange.target, fired) == Some(&Action::Corrupt(Corrupt::Truncated)))
@@ -133,13 +144,16 @@ fn fruitless(
 
 fn enforce(run: &Run<'_>, findings: &mut Findings, what: &str, events: &[usize], limits: &[Limit]) {
     let breaches = limits.iter().filter_map(|limit| {
-        let late = &events[events.partition_point(|&at| run.between(events[0], at) < limit.after)..];
+        let late =
+            &events[events.partition_point(|&at| run.between(events[0], at) < limit.after)..];
         let crowd = late
             .windows(limit.most + 1)
             .find(|crowd| run.between(crowd[0], crowd[limit.most]) < limit.window)?;
         Some((limit, crowd))
     });
-    let Some((limit, crowd)) = breaches.min_by_key(|(limit, crowd)| crowd[limit.most]) else { return };
+    let Some((limit, crowd)) = breaches.min_by_key(|(limit, crowd)| crowd[limit.most]) else {
+        return;
+    };
     let last = crowd[limit.most];
     let lasted = match limit.after {
         Duration::ZERO => String::new(),
@@ -152,7 +166,8 @@ fn enforce(run: &Run<'_>, findings: &mut Findings, what: &str, events: &[usize],
         limit.most,
         length(limit.window),
     );
-    let evidence = crowd.iter().rev().take(3).flat_map(|&at| [Some(at), run.cause_of(at)]).flatten();
+    let evidence =
+        crowd.iter().rev().take(3).flat_map(|&at| [Some(at), run.cause_of(at)]).flatten();
     findings.add(what, Level::Practice, message, evidence.chain([events[0]]));
 }
 
@@ -161,28 +176,37 @@ fn streams(run: &Run<'_>, target: Target, findings: &mut Findings) {
     let plan = run.case.server(target);
     let is_stream = |exchange: &&Exchange<'_>| {
         exchange.method() == Some("subscriptions/listen")
-            || (plan.transport == Transport::Http && exchange.verb() == Some("GET") && !exchange.is_oauth())
+            || (plan.transport == Transport::Http
+                && exchange.verb() == Some("GET")
+                && !exchange.is_oauth())
     };
     // A server that sets `retry` has chosen the pace itself, and a client may follow it for ever.
     let follows_retry = |pair: &[&Exchange<'_>]| {
         let retry = plan.settings.retry.filter(|_| pair[0].status() == Some(200));
-        retry.is_some_and(|retry| run.between(pair[0].at, pair[1].at) + TOLERANCE >= retry.duration())
+        retry.is_some_and(|retry| {
+            run.between(pair[0].at, pair[1].at) + TOLERANCE >= retry.duration()
+        })
     };
     let opens: Vec<_> = run.exchanges(target).filter(is_stream).collect();
     let lasted = |open: &Exchange<'_>| {
-        let end = open.ended.map(|(at, ..)| at).or(open.reply.map(|(at, _)| at)).unwrap_or(run.last());
-        open.status().is_none_or(|status| status == 200) && run.between(open.at, end) >= LASTING_STREAM
+        let end =
+            open.ended.map(|(at, ..)| at).or(open.reply.map(|(at, _)| at)).unwrap_or(run.last());
+        open.status().is_none_or(|status| status == 200)
+            && run.between(open.at, end) >= LASTING_STREAM
     };
-    let delivered =
-        |open: &Exchange<'_>| open.resumes().is_some() && open.ended.is_some_and(|(.., complete)| complete);
+    let delivered = |open: &Exchange<'_>| {
+        open.resumes().is_some() && open.ended.is_some_and(|(.., complete)| complete)
+    };
     // The first request of a session is part of connecting, which has its own limits.
     let knocks = run.knocks(target);
     let same_attempt = |pair: &[&Exchange<'_>]| {
         knocks.partition_point(|&knock| knock < pair[0].at)
             == knocks.partition_point(|&knock| knock < pair[1].at)
     };
-    let tries =
-        opens.windows(2).filter(|pair| same_attempt(pair) && !follows_retry(pair)).map(|pair| pair[1].at);
+    let tries = opens
+        .windows(2)
+        .filter(|pair| same_attempt(pair) && !follows_retry(pair))
+        .map(|pair| pair[1].at);
     let fruit = opens.iter().filter(|open| lasted(open) || delivered(open)).map(|open| open.at);
     // The backoff of a stream belongs to its connection.
     let fruit = fruit.chain(run.fresh_starts(target));
@@ -194,27 +218,36 @@ fn listings(run: &Run<'_>, target: Target, findings: &mut Findings) {
         run.exchanges(target).filter(|exchange| exchange.method() == Some("tools/list")).collect();
     let starts = pages.iter().filter(|page| page.cursor().is_none()).map(|page| page.at);
     enforce(run, findings, "listings of the tools", &unprompted(run, starts.collect()), &LISTINGS);
-    for listing in
-        pages.chunk_by(|_, next| next.cursor().is_some()).filter(|listing| listing.len() > MOST_PAGES)
+    for listing in pages
+        .chunk_by(|_, next| next.cursor().is_some())
+        .filter(|listing| listing.len() > MOST_PAGES)
     {
-        let message = format_args!("one listing of the tools asked for more than {MOST_PAGES} pages");
+        let message =
+            format_args!("one listing of the tools asked for more than {MOST_PAGES} pages");
         let evidence = [0, MOST_PAGES - 1, MOST_PAGES].map(|page| listing[page].at);
         findings.add("pages", Level::Practice, message, evidence);
     }
 }
 
-/// The request that got `Retry-After` is not repeated before then, unless the application asks again.
+/// The request that got `Retry-After` is not repeated before then, unless the application asks
+/// again.
 fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
     let token = |exchange: &Exchange<'_>| {
         exchange.received.message.as_ref().and_then(|message| message.token.clone())
     };
-    // Each answer to the server and each cancellation is about another request, so none repeats another.
+    // Each answer to the server and each cancellation is about another request, so none repeats
+    // another.
     let is_unique = |exchange: &Exchange<'_>| {
-        exchange.received.message.as_ref().is_some_and(|it| it.method.is_none() || it.cancels.is_some())
+        exchange
+            .received
+            .message
+            .as_ref()
+            .is_some_and(|it| it.method.is_none() || it.cancels.is_some())
     };
     for refused in run.exchanges(target).filter(|exchange| !is_unique(exchange)) {
         let Some((told, wait)) = refused.retry_after() else { continue };
-        let later = (refused.received.exchange + 1..).map_while(|number| run.exchange(target, number));
+        let later =
+            (refused.received.exchange + 1..).map_while(|number| run.exchange(target, number));
         let mut early = later.take_while(|later| run.between(told, later.at) + TOLERANCE < wait);
         let is_repeat = |later: &&Exchange<'_>| {
             later.at > told
@@ -222,12 +255,15 @@ fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
                     == (refused.verb(), refused.method(), refused.is_oauth())
                 && (token(later), later.resumes()) == (token(refused), refused.resumes())
                 && (later.verb() != Some("DELETE")
-                    || later.received.session.is_some_and(|it| Some(it) == refused.received.session))
+                    || later
+                        .received
+                        .session
+                        .is_some_and(|it| Some(it) == refused.received.session))
         };
         let Some(repeat) = early.find(is_repeat) else { continue };
-        let asked_again = run
-            .ops()
-            .any(|op| (told..repeat.at).contains(&op.asked) && (op.is_control() || !run.client.is_ours()));
+        let asked_again = run.ops().any(|op| {
+            (told..repeat.at).contains(&op.asked) && (op.is_control() || !run.client.is_ours())
+        });
         let unread = crossing::was_interrupted(run, told)
             || crossing::gave_up_on(run, refused, told)
             || crossing::lost_its_stream(run, refused, told);
@@ -235,8 +271,10 @@ fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
         let edited = run.was_edited(told..repeat.at);
         // The first request for a session's stream is part of connecting, and no retry.
         let for_stream = refused.method() == Some("subscriptions/listen")
-            || (refused.verb() == Some("GET") && run.case.server(target).transport == Transport::Http);
-        let anew = for_stream && run.fresh_starts(target).any(|start| (told..repeat.at).contains(&start));
+            || (refused.verb() == Some("GET")
+                && run.case.server(target).transport == Transport::Http);
+        let anew =
+            for_stream && run.fresh_starts(target).any(|start| (told..repeat.at).contains(&start));
         if !unread
             && !edited
             && !anew
@@ -257,12 +295,14 @@ fn retry_after(run: &Run<'_>, target: Target, findings: &mut Findings) {
 fn answers_challenge(run: &Run<'_>, refused: &Exchange<'_>, repeat: &Exchange<'_>) -> bool {
     let auth = |exchange: &Exchange<'_>| exchange.received.http.as_ref()?.auth;
     let set_out = run.first_after(run.time(refused.at).saturating_sub(UNDER_WAY));
-    let mut meanwhile =
-        run.server_events(refused.target, set_out.min(refused.at)).take_while(|(at, _)| *at < repeat.at);
+    let mut meanwhile = run
+        .server_events(refused.target, set_out.min(refused.at))
+        .take_while(|(at, _)| *at < repeat.at);
     refused.status() == Some(401)
         && (auth(refused) != auth(repeat)
-            || meanwhile
-                .any(|(_, event)| matches!(event, ServerEvent::Grant { outcome: Outcome::Granted, .. })))
+            || meanwhile.any(|(_, event)| {
+                matches!(event, ServerEvent::Grant { outcome: Outcome::Granted, .. })
+            }))
 }
 
 /// A stream that carried a `retry` field is not resumed before that time has passed.
@@ -274,14 +314,16 @@ fn retry_field(run: &Run<'_>, target: Target, findings: &mut Findings) {
             ServerEvent::Sent(sent) => {
                 let Some(stream) = sent.stream else { continue };
                 stream_of_event.extend(sent.event_id.as_deref().map(|id| (id, stream)));
-                retry_of_stream.extend(sent.retry_ms.map(|ms| (stream, (at, Duration::from_millis(ms)))));
+                retry_of_stream
+                    .extend(sent.retry_ms.map(|ms| (stream, (at, Duration::from_millis(ms)))));
             }
             ServerEvent::Received(received) => {
                 let resumed = received
                     .http
                     .as_ref()
                     .and_then(|http| stream_of_event.get(http.last_event_id.as_deref()?));
-                let Some((told, wait)) = resumed.and_then(|stream| retry_of_stream.get(stream)).copied()
+                let Some((told, wait)) =
+                    resumed.and_then(|stream| retry_of_stream.get(stream)).copied()
                 else {
                     continue;
                 };

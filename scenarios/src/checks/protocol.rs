@@ -43,10 +43,14 @@ fn violations(run: &Run<'_>, target: Target, findings: &mut Findings) {
     }
 }
 
-/// After a 404 the client starts a new session. A 404 to a GET may only mean that there is no such route.
+/// After a 404 the client starts a new session. A 404 to a GET may only mean that there is no such
+/// route.
 fn lost_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
     let plan = run.case.server(target);
-    if plan.transport != Transport::Http || run.case.revision.is_stateless() || !plan.settings.sessions {
+    if plan.transport != Transport::Http
+        || run.case.revision.is_stateless()
+        || !plan.settings.sessions
+    {
         return;
     }
     // A request that the server was not reading may have been sent long before it shows.
@@ -57,7 +61,8 @@ fn lost_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
     let mut told = BTreeMap::new();
     for request in run.exchanges(target).filter(|it| it.method().is_some()) {
         let Some(session) = request.received.session else { continue };
-        let is_late = |&&at: &&usize| request_id(request).is_some() && run.between(at, request.at) > GRACE;
+        let is_late =
+            |&&at: &&usize| request_id(request).is_some() && run.between(at, request.at) > GRACE;
         if let Some(&at) = told.get(&session).filter(is_late).filter(|_| !was_unread(request)) {
             let message = format_args!(
                 "the client still used its session {} after a 404 said that it was gone",
@@ -69,7 +74,9 @@ fn lost_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
                 .cite(run.page("basic/transports", ""));
         }
         let is_news = |&(at, responded): &(usize, &Responded)| {
-            responded.status == 404 && !told.contains_key(&session) && !may_be_unread(run, request, at)
+            responded.status == 404
+                && !told.contains_key(&session)
+                && !may_be_unread(run, request, at)
         };
         if let Some((at, _)) = request.responded.filter(is_news) {
             told.insert(session, at);
@@ -93,15 +100,17 @@ fn finished_streams(run: &Run<'_>, target: Target, findings: &mut Findings) {
 }
 
 fn pings(run: &Run<'_>, target: Target, findings: &mut Findings) {
-    let is_ping = |message: &&Message| message.method.as_deref() == Some("ping") && message.id.is_some();
+    let is_ping =
+        |message: &&Message| message.method.as_deref() == Some("ping") && message.id.is_some();
     for (at, event) in run.server_events(target, 0).filter(|_| !run.case.revision.is_stateless()) {
         let ServerEvent::Sent(sent @ Sent { damaged: false, .. }) = event else { continue };
         let Some(ping) = sent.message.as_deref().filter(is_ping) else { continue };
         let Some(window) = undisturbed(run, target, sent.session, at, at) else { continue };
         let settled = |event: &ServerEvent| match event {
-            ServerEvent::Received(received) => {
-                received.message.as_ref().is_some_and(|reply| reply.method.is_none() && reply.id == ping.id)
-            }
+            ServerEvent::Received(received) => received
+                .message
+                .as_ref()
+                .is_some_and(|reply| reply.method.is_none() && reply.id == ping.id),
             ServerEvent::StreamEnded { exchange, complete, .. } => {
                 Some(*exchange) == sent.stream && !complete
             }
@@ -113,9 +122,13 @@ fn pings(run: &Run<'_>, target: Target, findings: &mut Findings) {
             && was_in_use(run, target, sent.session, at)
             && !unread()
         {
-            let message =
-                format_args!("the client did not answer the server's ping within {}", length(GRACE));
-            findings.add("ping", Level::Must, message, [at]).cite(run.page("basic/utilities/ping", ""));
+            let message = format_args!(
+                "the client did not answer the server's ping within {}",
+                length(GRACE)
+            );
+            findings
+                .add("ping", Level::Must, message, [at])
+                .cite(run.page("basic/utilities/ping", ""));
         }
     }
 }
@@ -123,17 +136,22 @@ fn pings(run: &Run<'_>, target: Target, findings: &mut Findings) {
 /// Whether the session had got past its handshake by entry `at`.
 fn was_in_use(run: &Run<'_>, target: Target, session: Option<u64>, at: usize) -> bool {
     let mut earlier = run.exchanges(target).take_while(|exchange| exchange.at < at);
-    earlier.any(|it| it.received.session == session && it.method() == Some("notifications/initialized"))
+    earlier.any(|it| {
+        it.received.session == session && it.method() == Some("notifications/initialized")
+    })
 }
 
-/// A client that stops waiting for a call tells the server, which may otherwise work on for nothing.
+/// A client that stops waiting for a call tells the server, which may otherwise work on for
+/// nothing.
 fn cancellations(run: &Run<'_>, target: Target, findings: &mut Findings) {
     for op in run.calls() {
-        let Some(request) = run.arrivals(op).last().filter(|request| request.target == target) else {
+        let Some(request) = run.arrivals(op).last().filter(|request| request.target == target)
+        else {
             continue;
         };
         let Some(gave_up) = gave_up(run, op).filter(|&at| at > request.at) else { continue };
-        let Some(window) = undisturbed(run, target, request.received.session, request.at, gave_up) else {
+        let Some(window) = undisturbed(run, target, request.received.session, request.at, gave_up)
+        else {
             continue;
         };
         if is_over(run, request, window) {
@@ -144,7 +162,9 @@ fn cancellations(run: &Run<'_>, target: Target, findings: &mut Findings) {
         // The specification asks for it only after a timeout, and not in its first revision.
         if op.cancelled.is_none() && run.case.revision > Revision::V2024_11_05 {
             let page = run.page("basic/lifecycle", "basic/patterns/cancellation");
-            findings.add("timeout-untold", Level::Should, message, [request.at, gave_up]).cite(page);
+            findings
+                .add("timeout-untold", Level::Should, message, [request.at, gave_up])
+                .cite(page);
         } else {
             findings.add("cancel-untold", Level::Practice, message, [request.at, gave_up]);
         }
@@ -154,12 +174,14 @@ fn cancellations(run: &Run<'_>, target: Target, findings: &mut Findings) {
 /// Whether the request was answered, refused, cut or cancelled within `window`.
 fn is_over(run: &Run<'_>, request: &Exchange<'_>, window: Range<usize>) -> bool {
     let closing_cancels = run.case.revision.is_stateless();
-    let ended =
-        request.ended.filter(|(_, by, complete)| closing_cancels || (*by == Side::Server && !complete));
+    let ended = request
+        .ended
+        .filter(|(_, by, complete)| closing_cancels || (*by == Side::Server && !complete));
     let cancels = |event: &ServerEvent| match event {
-        ServerEvent::Received(received) => {
-            received.message.as_ref().is_some_and(|message| message.cancels.as_ref() == request_id(request))
-        }
+        ServerEvent::Received(received) => received
+            .message
+            .as_ref()
+            .is_some_and(|message| message.cancels.as_ref() == request_id(request)),
         _ => false,
     };
     request.status().is_some_and(|status| status >= 300)
@@ -168,8 +190,9 @@ fn is_over(run: &Run<'_>, request: &Exchange<'_>, window: Range<usize>) -> bool 
         || events_in(run, request.target, window).any(cancels)
 }
 
-/// The entries from `from` until `GRACE` after `due`, if the client could have been heard all that while: the
-/// session lived, no fault stood in the way, and the application asked for no other connection.
+/// The entries from `from` until `GRACE` after `due`, if the client could have been heard all that
+/// while: the session lived, no fault stood in the way, and the application asked for no other
+/// connection.
 fn undisturbed(
     run: &Run<'_>,
     target: Target,
@@ -184,7 +207,9 @@ fn undisturbed(
         Event::Crash(_) => true,
         Event::Server(ServerEvent::SessionEnded { session: ended, .. }) => Some(*ended) == session,
         Event::Server(
-            ServerEvent::SessionStarted { .. } | ServerEvent::Refused | ServerEvent::StdinClosed { .. },
+            ServerEvent::SessionStarted { .. }
+            | ServerEvent::Refused
+            | ServerEvent::StdinClosed { .. },
         ) => true,
         Event::Server(ServerEvent::Responded(responded)) => responded.status == 404,
         Event::Server(ServerEvent::Fired(fired)) => {
@@ -194,7 +219,9 @@ fn undisturbed(
     };
     let disturbed = || {
         run.entries[window.clone()].iter().any(|entry| entry.at == target && disturbs(&entry.event))
-            || run.controls().any(|op| op.asked < window.end && op.answered().is_none_or(|at| at > from))
+            || run
+                .controls()
+                .any(|op| op.asked < window.end && op.answered().is_none_or(|at| at > from))
             || run.fired(target).any(|(at, _, action)| at < from && lingers(action))
     };
     (run.time(run.last()) >= deadline && !disturbed()).then_some(window)

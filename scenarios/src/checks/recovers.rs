@@ -25,28 +25,36 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
 
 fn require_success(run: &Run<'_>, target: Target, findings: &mut Findings) {
     let calls: Vec<_> = run.probes(target).filter(|op| op.verb() == Verb::Call).collect();
-    let (Some(calm), Some(first), Some(last)) = (run.stage(Stage::Calm), calls.first(), calls.last()) else {
+    let (Some(calm), Some(first), Some(last)) =
+        (run.stage(Stage::Calm), calls.first(), calls.last())
+    else {
         return;
     };
     let end = last.answered().unwrap_or(run.last());
-    if last.succeeded() || run.between(first.asked, last.asked) < bounds::RECOVERY || needs_login(run, target)
+    if last.succeeded()
+        || run.between(first.asked, last.asked) < bounds::RECOVERY
+        || needs_login(run, target)
     {
         return;
     }
-    let knocks: Vec<_> = attempts::attempts(run, target).into_iter().filter(|&knock| knock < end).collect();
+    let knocks: Vec<_> =
+        attempts::attempts(run, target).into_iter().filter(|&knock| knock < end).collect();
     let message = format_args!(
         "no call succeeded in the {} after the faults ended; {} failed, and the client made {} to connect",
         length(run.between(calm, end)),
         plural(calls.len(), "call"),
         plural(knocks.iter().filter(|&&knock| knock > calm).count(), "attempt"),
     );
-    let evidence = [calm, last.asked].into_iter().chain(last.answered()).chain(knocks.last().copied());
+    let evidence =
+        [calm, last.asked].into_iter().chain(last.answered()).chain(knocks.last().copied());
     findings.add("dead", Level::Practice, message, evidence.chain(run.cause_of(calm)));
 }
 
-/// Whether the server wants a token, and the client may have nothing left to get one with. Only a person can help then.
+/// Whether the server wants a token, and the client may have nothing left to get one with. Only a
+/// person can help then.
 fn needs_login(run: &Run<'_>, target: Target) -> bool {
-    let mut requests = run.exchanges(target).filter(|it| it.at < run.scripted_end() && !it.is_oauth());
+    let mut requests =
+        run.exchanges(target).filter(|it| it.at < run.scripted_end() && !it.is_oauth());
     requests.next_back().is_some_and(|last| last.status() == Some(401))
         && credentials::may_be_lost(run, target)
 }
@@ -103,9 +111,11 @@ mod tests {
 
     #[test]
     fn a_client_whose_tokens_are_revoked_cannot_recover_unaided() {
-        for (fault, found) in [("revoke-tokens", &[][..]), ("expire-tokens", &["no call succeeded"])] {
-            let mut story =
-                Story::http().with(&format!("server.oauth = {{}}\n[[fault]]\ndo.mutate = '{fault}'"));
+        for (fault, found) in
+            [("revoke-tokens", &[][..]), ("expire-tokens", &["no call succeeded"])]
+        {
+            let mut story = Story::http()
+                .with(&format!("server.oauth = {{}}\n[[fault]]\ndo.mutate = '{fault}'"));
             let request = story.connect().fault(None).get(None);
             story.status(request, 401, None);
             outage_then_calls(story, false).assert_finds(Check::Recovers, found);
@@ -115,7 +125,8 @@ mod tests {
     #[test]
     fn a_request_for_a_token_does_not_hide_that_the_server_wants_a_login() {
         for (status, found) in [(401, &[][..]), (503, &["no call succeeded"])] {
-            let mut story = Story::http().with("server.oauth = {}\n[[fault]]\ndo.mutate = 'revoke-tokens'");
+            let mut story =
+                Story::http().with("server.oauth = {}\n[[fault]]\ndo.mutate = 'revoke-tokens'");
             let request = story.connect().fault(None).get(None);
             story
                 .status(request, status, None)

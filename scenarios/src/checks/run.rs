@@ -23,7 +23,8 @@ pub(super) struct Run<'a> {
     pub entries: &'a [Entry],
     /// The application's operations, by id.
     ops: BTreeMap<u64, Operation<'a>>,
-    /// The ids of those that [are controls](Operation::is_control): a handful among thousands of calls.
+    /// The ids of those that [are controls](Operation::is_control): a handful among thousands of
+    /// calls.
     controls: Vec<u64>,
     exchanges: BTreeMap<(Target, u64), Exchange<'a>>,
     stages: Vec<(Stage, usize)>,
@@ -131,7 +132,9 @@ impl<'a> Run<'a> {
         match event {
             ServerEvent::Responded(responded) => exchange.responded = Some((at, responded)),
             ServerEvent::Sent(sent) => exchange.reply = exchange.reply.or(Some((at, sent))),
-            ServerEvent::StreamEnded { by, complete, .. } => exchange.ended = Some((at, *by, *complete)),
+            ServerEvent::StreamEnded { by, complete, .. } => {
+                exchange.ended = Some((at, *by, *complete))
+            }
             ServerEvent::ToolRan { digest, .. } => exchange.ran = Some((at, digest)),
             _ => exchange.fault = exchange.fault.or(Some(at)),
         }
@@ -187,10 +190,15 @@ impl<'a> Run<'a> {
     }
 
     /// The operations with which the harness looks for recovery.
-    pub fn probes(&self, target: Target) -> impl DoubleEndedIterator<Item = &Operation<'a>> + Clone {
+    pub fn probes(
+        &self,
+        target: Target,
+    ) -> impl DoubleEndedIterator<Item = &Operation<'a>> + Clone {
         let end = self.entries.len();
-        let stage = self.stage(Stage::Recovery).unwrap_or(end)..self.stage(Stage::Shutdown).unwrap_or(end);
-        self.ops().filter(move |op| op.target == target && op.step.is_none() && stage.contains(&op.asked))
+        let stage =
+            self.stage(Stage::Recovery).unwrap_or(end)..self.stage(Stage::Shutdown).unwrap_or(end);
+        self.ops()
+            .filter(move |op| op.target == target && op.step.is_none() && stage.contains(&op.asked))
     }
 
     /// Whether a call succeeded after the faults, with no help from the application.
@@ -200,7 +208,10 @@ impl<'a> Run<'a> {
     }
 
     /// The requests that one server received, in order.
-    pub fn exchanges(&self, target: Target) -> impl DoubleEndedIterator<Item = &Exchange<'a>> + Clone {
+    pub fn exchanges(
+        &self,
+        target: Target,
+    ) -> impl DoubleEndedIterator<Item = &Exchange<'a>> + Clone {
         self.exchanges.range((target, 0)..=(target, u64::MAX)).map(|(_, exchange)| exchange)
     }
 
@@ -219,7 +230,10 @@ impl<'a> Run<'a> {
     }
 
     /// Each arrival of a call at a server.
-    pub fn arrivals(&self, op: &Operation<'a>) -> impl DoubleEndedIterator<Item = &Exchange<'a>> + Clone {
+    pub fn arrivals(
+        &self,
+        op: &Operation<'a>,
+    ) -> impl DoubleEndedIterator<Item = &Exchange<'a>> + Clone {
         op.exchanges.iter().map(|key| &self.exchanges[key])
     }
 
@@ -237,7 +251,10 @@ impl<'a> Run<'a> {
     }
 
     /// Each fault that fired at one server, with its action.
-    pub fn fired(&self, target: Target) -> impl Iterator<Item = (usize, &'a Fired, &'a Action)> + use<'a> {
+    pub fn fired(
+        &self,
+        target: Target,
+    ) -> impl Iterator<Item = (usize, &'a Fired, &'a Action)> + use<'a> {
         let faults = self.case.server(target).faults;
         self.server_events(target, 0).filter_map(move |(at, event)| match event {
             ServerEvent::Fired(fired) => Some((at, fired, &faults.get(fired.fault)?.action)),
@@ -246,18 +263,24 @@ impl<'a> Run<'a> {
     }
 
     /// Each fault that made one server stop reading.
-    pub fn reading_stalls(&self, target: Target) -> impl Iterator<Item = (usize, &'a Fired)> + use<'a> {
+    pub fn reading_stalls(
+        &self,
+        target: Target,
+    ) -> impl Iterator<Item = (usize, &'a Fired)> + use<'a> {
         self.fired(target).filter_map(|(at, fired, action)| {
-            matches!(action, Action::Stall(stall) if stall.what == Stalled::Reading).then_some((at, fired))
+            matches!(action, Action::Stall(stall) if stall.what == Stalled::Reading)
+                .then_some((at, fired))
         })
     }
 
     /// See [`attempts::knocks`].
     pub fn knocks(&self, target: Target) -> &[usize] {
-        self.knocks[usize::from(target != Target::Main)].get_or_init(|| attempts::knocks(self, target))
+        self.knocks[usize::from(target != Target::Main)]
+            .get_or_init(|| attempts::knocks(self, target))
     }
 
-    /// Where the client began anew with a server: a session started or, where there are none, it said so.
+    /// Where the client began anew with a server: a session started or, where there are none, it
+    /// said so.
     pub fn fresh_starts(&self, target: Target) -> impl DoubleEndedIterator<Item = usize> + use<'a> {
         let is_start = move |(_, entry): &(usize, &Entry)| match &entry.event {
             _ if entry.at != target => false,
@@ -270,7 +293,10 @@ impl<'a> Run<'a> {
     /// The latest fault of any kind before entry `at`: the likely cause of what happened there.
     pub fn cause_of(&self, at: usize) -> Option<usize> {
         let is_fault = |entry: &Entry| {
-            matches!(entry.event, Event::Server(ServerEvent::Fired(_)) | Event::Network { active: true, .. })
+            matches!(
+                entry.event,
+                Event::Server(ServerEvent::Fired(_)) | Event::Network { active: true, .. }
+            )
         };
         // Far enough back to find it, near enough that a check may ask once per finding.
         (at.saturating_sub(2_000)..at).rev().find(|&index| is_fault(&self.entries[index]))
@@ -285,10 +311,12 @@ impl<'a> Run<'a> {
         let brief = |latency: mcp_fault_servers::Span| latency.as_millis() <= 100;
         let mut faults = self.case.scenario.network.iter();
         target != Target::Main
-            || faults.all(|fault| fault.kind == NetworkKind::Latency && fault.latency.is_none_or(brief))
+            || faults
+                .all(|fault| fault.kind == NetworkKind::Latency && fault.latency.is_none_or(brief))
     }
 
-    /// Whether a request is recorded when the client sends it. One that the server does not read shows late, or never.
+    /// Whether a request is recorded when the client sends it. One that the server does not read
+    /// shows late, or never.
     pub fn reads_promptly(&self, target: Target) -> bool {
         self.is_network_sound(target) && self.reading_stalls(target).next().is_none()
     }
@@ -367,12 +395,17 @@ impl<'a> Exchange<'a> {
 
     pub fn retry_after(&self) -> Option<(usize, Duration)> {
         let (at, responded) = self.responded?;
-        Some((at, Duration::from_millis(responded.retry_after_ms.filter(|_| responded.status >= 300)?)))
+        Some((
+            at,
+            Duration::from_millis(responded.retry_after_ms.filter(|_| responded.status >= 300)?),
+        ))
     }
 
     /// Its reply, unless that is an error.
     pub fn result(&self) -> Option<(usize, &'a Sent)> {
-        self.reply.filter(|(_, sent)| sent.message.as_ref().is_some_and(|message| message.error.is_none()))
+        self.reply.filter(|(_, sent)| {
+            sent.message.as_ref().is_some_and(|message| message.error.is_none())
+        })
     }
 
     /// Where it got a whole reply that is no error.
@@ -385,9 +418,9 @@ impl<'a> Exchange<'a> {
     /// Whether the server said that it turned the request down, truthfully or not.
     pub fn was_declined(&self) -> bool {
         self.status().is_some_and(|status| matches!(status, 300..500 | 503))
-            || self
-                .reply
-                .is_some_and(|(_, sent)| sent.message.as_ref().is_some_and(|message| message.error.is_some()))
+            || self.reply.is_some_and(|(_, sent)| {
+                sent.message.as_ref().is_some_and(|message| message.error.is_some())
+            })
     }
 }
 
@@ -410,7 +443,11 @@ mod tests {
             if calm {
                 story.recovery();
             }
-            let call = if scripted { story.at(server).call("echo", None) } else { story.at(server).probe() };
+            let call = if scripted {
+                story.at(server).call("echo", None)
+            } else {
+                story.at(server).probe()
+            };
             assert_eq!(story.succeed(call).run().survived(Target::Main), survived);
         }
     }
@@ -421,7 +458,9 @@ mod tests {
         story.state("connecting").state("serving").at(Target::Second).state("connecting").spawn(1);
         let run = story.run();
         assert_eq!(run.server_events(Target::Main, 0).count(), 0);
-        assert!(run.fresh_starts(Target::Main).eq([0]) && run.fresh_starts(Target::Second).eq([2, 4]));
+        assert!(
+            run.fresh_starts(Target::Main).eq([0]) && run.fresh_starts(Target::Second).eq([2, 4])
+        );
     }
 
     #[test]
@@ -450,11 +489,14 @@ mod tests {
         let result: Passage = |story| _ = story.reply(1, json!({"id": 1}));
         let cut: Passage = |story| _ = story.cut(1);
         let complete: Passage = |story| {
-            _ = story.server(json!({"type": "stream-ended", "exchange": 1, "by": "server", "complete": true}))
+            _ = story.server(
+                json!({"type": "stream-ended", "exchange": 1, "by": "server", "complete": true}),
+            )
         };
         let error: Passage = |story| _ = story.reply(1, json!({"id": 1, "error": -32603}));
-        let damaged: Passage =
-            |story| _ = story.server(json!({"type": "sent", "answers": 1, "message": {}, "damaged": true}));
+        let damaged: Passage = |story| {
+            _ = story.server(json!({"type": "sent", "answers": 1, "message": {}, "damaged": true}))
+        };
         for (passages, served) in [
             ([result, complete], true),
             ([cut, result], true),
@@ -465,7 +507,10 @@ mod tests {
             let mut story = Story::http();
             let request = story.request("ping");
             passages.iter().for_each(|passage| passage(&mut story));
-            assert_eq!(story.run().exchange(Target::Main, request).unwrap().served().is_some(), served);
+            assert_eq!(
+                story.run().exchange(Target::Main, request).unwrap().served().is_some(),
+                served
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! `settles`: every operation ends by its deadline, and soon after a failure that the client could see.
+//! `settles`: every operation ends by its deadline, and soon after a failure that the client could
+//! see.
 
 use std::time::Duration;
 
@@ -17,7 +18,8 @@ use crate::{
     text::length,
 };
 
-/// A client that tries the server again this soon after a failure may be holding the call to send it again.
+/// A client that tries the server again this soon after a failure may be holding the call to send
+/// it again.
 const RETRYING: Duration = Duration::from_secs(75);
 
 pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
@@ -29,7 +31,8 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
             .controls()
             .take_while(|_| op.verb() == Verb::Connect)
             .filter(|other| matches!(other.verb(), Verb::Reconnect | Verb::Reconfigure));
-        let began = restarts.map(|other| other.asked).filter(|at| (op.asked..end).contains(at)).last();
+        let began =
+            restarts.map(|other| other.asked).filter(|at| (op.asked..end).contains(at)).last();
         let took = run.between(began.unwrap_or(op.asked), end);
         if took <= PROMPTLY.min(op.timeout().unwrap_or(PROMPTLY)) {
             continue;
@@ -44,18 +47,26 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
         let overstayed = |since: &usize| *since > op.asked && run.between(*since, end) > PROMPTLY;
 
         let allowed = bounds::allowed(op.verb(), op.timeout(), op.takes(), run.client);
-        let closed =
-            closes.iter().filter(|close| close.target == op.target).filter_map(|close| close.answered());
+        let closed = closes
+            .iter()
+            .filter(|close| close.target == op.target)
+            .filter_map(|close| close.answered());
         if let Some(failure) = missed_failure(run, op, end) {
             let waited = length(run.between(failure, end));
-            let message = format_args!("{op} {fate} {waited} after a failure that the client could see");
+            let message =
+                format_args!("{op} {fate} {waited} after a failure that the client could see");
             findings.add("failure", Level::Practice, message, trail().chain([failure]));
         } else if let Some(close) = closed.chain(op.cancelled).find(overstayed) {
-            let what = if Some(close) == op.cancelled { "it was cancelled" } else { "the client closed" };
-            let message = format_args!("{op} {fate} {} after {what}", length(run.between(close, end)));
+            let what =
+                if Some(close) == op.cancelled { "it was cancelled" } else { "the client closed" };
+            let message =
+                format_args!("{op} {fate} {} after {what}", length(run.between(close, end)));
             findings.add("abandoned", Level::Practice, message, trail().chain([close]));
-        } else if took > allowed && (allowed < bounds::CEILING || took > allowed + in_logins(run, op, end)) {
-            let message = format_args!("{op} {fate} after {}; it may take {}", length(took), length(allowed));
+        } else if took > allowed
+            && (allowed < bounds::CEILING || took > allowed + in_logins(run, op, end))
+        {
+            let message =
+                format_args!("{op} {fate} after {}; it may take {}", length(took), length(allowed));
             let evidence = trail().chain(run.cause_of(end));
             if allowed >= bounds::CEILING && op.verb() != Verb::Close {
                 let page = run.page("basic/lifecycle", "basic/patterns/cancellation");
@@ -72,16 +83,20 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
 fn in_logins(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Duration {
     let is_login = |at: usize| matches!(run.entries[at].event, Event::Login {});
     let is_done = |at: usize| {
-        matches!(run.entries[at].event, Event::Server(ServerEvent::Grant { grant: Grant::Authorize, .. }))
+        matches!(
+            run.entries[at].event,
+            Event::Server(ServerEvent::Grant { grant: Grant::Authorize, .. })
+        )
     };
-    let turns =
-        (op.asked..end).filter(|&at| run.entries[at].at == op.target && (is_login(at) || is_done(at)));
+    let turns = (op.asked..end)
+        .filter(|&at| run.entries[at].at == op.target && (is_login(at) || is_done(at)));
     let turns: Vec<_> = turns.chain([end]).collect();
     let logins = turns.windows(2).filter(|pair| is_login(pair[0]));
     logins.map(|pair| run.between(pair[0], pair[1]).min(bounds::LOGIN)).sum()
 }
 
-/// The failure of the call's last arrival, if the call then stayed open with nothing being done about it.
+/// The failure of the call's last arrival, if the call then stayed open with nothing being done
+/// about it.
 fn missed_failure(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Option<usize> {
     let exchange = run.arrivals(op).last()?;
     let failure = visible_failure(run, exchange).filter(|&failure| failure < end)?;
@@ -91,7 +106,8 @@ fn missed_failure(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Option<usize
         return None;
     }
     // A call that is safe to repeat may wait for the reconnect, but not beyond it.
-    let repeatable = !op.has_side_effects() || exchange.was_declined() || run.case.revision.is_stateless();
+    let repeatable =
+        !op.has_side_effects() || exchange.was_declined() || run.case.revision.is_stateless();
     // It may have been sent again unseen, or be waiting for another server.
     if repeatable && (run.was_edited(op.asked..end) || !run.reads_promptly(exchange.target)) {
         return None;
@@ -106,16 +122,23 @@ fn missed_failure(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Option<usize
     knocks.sort_unstable();
     if repeatable && knocks.iter().any(soon) {
         let last = *knocks.iter().rfind(|&&knock| knock < end)?;
-        let later = run.exchanges(exchange.target).filter(|later| run.time(later.at) >= run.time(last));
-        // A handshake is enough only if the client then asks for nothing that it might be waiting for.
-        let asked = later.filter(|later| later.received.message.as_ref().is_some_and(|it| it.id.is_some()));
-        let answers = asked.take_while(|later| run.between(later.at, end) > PROMPTLY).map(Exchange::served);
-        let is_back = answers.last().flatten().is_some_and(|back| run.between(back, end) > PROMPTLY);
+        let later =
+            run.exchanges(exchange.target).filter(|later| run.time(later.at) >= run.time(last));
+        // A handshake is enough only if the client then asks for nothing that it might be waiting
+        // for.
+        let asked =
+            later.filter(|later| later.received.message.as_ref().is_some_and(|it| it.id.is_some()));
+        let answers =
+            asked.take_while(|later| run.between(later.at, end) > PROMPTLY).map(Exchange::served);
+        let is_back =
+            answers.last().flatten().is_some_and(|back| run.between(back, end) > PROMPTLY);
         return is_back.then_some(failure);
     }
     // A close hides whether the client was about to reconnect.
-    let mut closes = run.controls().filter(|close| close.verb() == Verb::Close && close.target == op.target);
-    let is_cut_short = run.client.claims(Feature::Reconnect) && closes.any(|close| soon(&close.asked));
+    let mut closes =
+        run.controls().filter(|close| close.verb() == Verb::Close && close.target == op.target);
+    let is_cut_short =
+        run.client.claims(Feature::Reconnect) && closes.any(|close| soon(&close.asked));
     (!repeatable || !is_cut_short).then_some(failure)
 }
 
@@ -144,25 +167,34 @@ fn visible_failure(run: &Run<'_>, exchange: &Exchange<'_>) -> Option<usize> {
     let received = exchange.received;
     match run.case.server(exchange.target).transport {
         Transport::Http => exchange.ended.filter(|(_, _, complete)| !complete).map(|(at, ..)| at),
-        transport => run.server_events(exchange.target, exchange.at).find_map(|(at, event)| match event {
-            ServerEvent::Exited { conn, .. } => (*conn == received.conn).then_some(at),
-            // A session that is only forgotten gives no sign; the end of its stream does.
-            ServerEvent::StreamEnded { exchange: stream, .. } if transport == Transport::Sse => {
-                let carried = |other: &Exchange<'_>| {
-                    other.reply.is_some_and(|(_, sent)| {
-                        sent.stream == Some(*stream) && sent.session == received.session
-                    })
-                };
-                let is_get = run.exchange(exchange.target, *stream)?.verb() == Some("GET");
-                (is_get && run.exchanges(exchange.target).any(carried)).then_some(at)
-            }
-            _ => None,
-        }),
+        transport => {
+            run.server_events(exchange.target, exchange.at).find_map(|(at, event)| match event {
+                ServerEvent::Exited { conn, .. } => (*conn == received.conn).then_some(at),
+                // A session that is only forgotten gives no sign; the end of its stream does.
+                ServerEvent::StreamEnded { exchange: stream, .. }
+                    if transport == Transport::Sse =>
+                {
+                    let carried = |other: &Exchange<'_>| {
+                        other.reply.is_some_and(|(_, sent)| {
+                            sent.stream == Some(*stream) && sent.session == received.session
+                        })
+                    };
+                    let is_get = run.exchange(exchange.target, *stream)?.verb() == Some("GET");
+                    (is_get && run.exchanges(exchange.target).any(carried)).then_some(at)
+                }
+                _ => None,
+            })
+        }
     }
 }
 
 /// The end of the client's tries to resume a stream. `None` if one was still open.
-fn resumed_until(run: &Run<'_>, exchange: &Exchange<'_>, failure: usize, end: usize) -> Option<usize> {
+fn resumed_until(
+    run: &Run<'_>,
+    exchange: &Exchange<'_>,
+    failure: usize,
+    end: usize,
+) -> Option<usize> {
     let mut resumes = run
         .exchanges(exchange.target)
         .filter(|get| get.resumes().is_some() && (failure..end).contains(&get.at));

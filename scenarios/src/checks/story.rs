@@ -165,7 +165,9 @@ impl Story {
     /// The call arrives, runs, is answered and returns.
     pub fn succeed(&mut self, id: u64) -> &mut Self {
         let exchange = self.arrives(id);
-        self.ran(exchange).reply(exchange, json!({"id": 1})).answer(id, Outcome::Result("real".into()))
+        self.ran(exchange)
+            .reply(exchange, json!({"id": 1}))
+            .answer(id, Outcome::Result("real".into()))
     }
 
     pub fn perform(&mut self, op: Verb, outcome: Outcome) -> &mut Self {
@@ -183,7 +185,10 @@ impl Story {
 
     /// The application reads the tools.
     pub fn look(&mut self, sees: &[&str]) -> &mut Self {
-        self.perform(Verb::Tools, Outcome::Tools(sees.iter().map(|name| name.to_string()).collect()))
+        self.perform(
+            Verb::Tools,
+            Outcome::Tools(sees.iter().map(|name| name.to_string()).collect()),
+        )
     }
 
     /// Any event of the server, as a history file spells it.
@@ -244,7 +249,9 @@ impl Story {
     }
 
     pub fn ran(&mut self, exchange: u64) -> &mut Self {
-        self.server(json!({"type": "tool-ran", "exchange": exchange, "tool": "any", "digest": "real"}))
+        self.server(
+            json!({"type": "tool-ran", "exchange": exchange, "tool": "any", "digest": "real"}),
+        )
     }
 
     pub fn status(&mut self, exchange: u64, status: u16, retry_after_ms: Option<u64>) -> &mut Self {
@@ -278,10 +285,12 @@ impl Story {
         self.judged(check).1
     }
 
-    /// Asserts that the check has one finding for each of `phrases`, which contains it, and no other.
+    /// Asserts that the check has one finding for each of `phrases`, which contains it, and no
+    /// other.
     #[track_caller]
     pub fn assert_finds(&self, check: Check, phrases: &[&str]) {
-        let messages: Vec<_> = self.findings(check).into_iter().map(|finding| finding.message).collect();
+        let messages: Vec<_> =
+            self.findings(check).into_iter().map(|finding| finding.message).collect();
         let matches = messages.len() == phrases.len()
             && messages.iter().zip(phrases).all(|(message, phrase)| message.contains(phrase));
         assert!(matches, "expected {phrases:?}, found {messages:#?}");

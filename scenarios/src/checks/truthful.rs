@@ -1,4 +1,5 @@
-//! `truthful`: results are the server's own, intact; the tools that the application sees match the server's.
+//! `truthful`: results are the server's own, intact; the tools that the application sees match the
+//! server's.
 
 use std::collections::BTreeSet;
 
@@ -22,7 +23,9 @@ pub(super) fn judge(run: &Run<'_>, findings: &mut Findings) -> Coverage {
             Some((at, Outcome::Result(digest))) => result(run, op, at, digest, findings),
             Some((
                 at,
-                Outcome::Error { kind: Some(kind @ (ErrorKind::NotSent | ErrorKind::Refused)), .. },
+                Outcome::Error {
+                    kind: Some(kind @ (ErrorKind::NotSent | ErrorKind::Refused)), ..
+                },
             )) => {
                 denial(run, op, at, *kind, findings);
             }
@@ -47,7 +50,8 @@ fn result(run: &Run<'_>, op: &Operation<'_>, at: usize, digest: &str, findings: 
     let evidence = [op.asked, at];
     match arrivals.rev().find_map(|exchange| exchange.ran) {
         Some((ran, real)) => {
-            let message = format_args!("{op} returned \"{digest}\", and the server's result was \"{real}\"");
+            let message =
+                format_args!("{op} returned \"{digest}\", and the server's result was \"{real}\"");
             findings.add("altered", Level::Practice, message, evidence.into_iter().chain([ran]));
         }
         None => {
@@ -59,7 +63,10 @@ fn result(run: &Run<'_>, op: &Operation<'_>, at: usize, digest: &str, findings: 
 
 /// An application that is told that a call did not run will repeat it.
 fn denial(run: &Run<'_>, op: &Operation<'_>, at: usize, kind: ErrorKind, findings: &mut Findings) {
-    let ran = run.arrivals(op).filter(|exchange| !exchange.was_declined()).find_map(|exchange| exchange.ran);
+    let ran = run
+        .arrivals(op)
+        .filter(|exchange| !exchange.was_declined())
+        .find_map(|exchange| exchange.ran);
     if let Some((ran, _)) = ran.filter(|_| op.has_side_effects()) {
         let message = format_args!("{op} failed as `{kind}`, but it ran");
         findings.add("denied", Level::Practice, message, [op.asked, ran, at]);
@@ -76,7 +83,9 @@ fn catalogue(run: &Run<'_>, target: Target, findings: &mut Findings) {
         return;
     };
     let configured = run.ops().rev().find(|op| {
-        op.target == target && op.asked < at && matches!(op.verb(), Verb::Connect | Verb::Reconfigure)
+        op.target == target
+            && op.asked < at
+            && matches!(op.verb(), Verb::Connect | Verb::Reconfigure)
     });
     let server = configured.map_or(target, |op| op.request.entry.leads_to(target));
 
@@ -95,7 +104,8 @@ fn catalogue(run: &Run<'_>, target: Target, findings: &mut Findings) {
     };
     let mut offered: Vec<String> = change.clone().map_or_else(initial, |(_, tools)| tools);
     offered.sort();
-    if matches!(outcome, Outcome::Tools(seen) if *seen == offered || could_not_know(run, server, seen, at)) {
+    if matches!(outcome, Outcome::Tools(seen) if *seen == offered || could_not_know(run, server, seen, at))
+    {
         return;
     }
     let message = format_args!(
@@ -109,17 +119,22 @@ fn catalogue(run: &Run<'_>, target: Target, findings: &mut Findings) {
         .rev()
         .filter(|page| page.method() == Some("tools/list"))
         .find_map(|page| page.reply);
-    let evidence =
-        [last.asked, at].into_iter().chain(change.map(|(at, _)| at)).chain(listed.map(|(at, _)| at));
+    let evidence = [last.asked, at]
+        .into_iter()
+        .chain(change.map(|(at, _)| at))
+        .chain(listed.map(|(at, _)| at));
     findings.add("tools", Level::Practice, message, evidence);
 }
 
-/// Whether `seen` is what the server once listed, and the client has had no reason to ask again since.
+/// Whether `seen` is what the server once listed, and the client has had no reason to ask again
+/// since.
 ///
 /// A later listing is no such reason: it may have been a keepalive, whose answer nobody reads.
 fn could_not_know(run: &Run<'_>, server: Target, seen: &[String], at: usize) -> bool {
-    let pages: Vec<_> =
-        run.exchanges(server).filter(|page| page.at < at && page.method() == Some("tools/list")).collect();
+    let pages: Vec<_> = run
+        .exchanges(server)
+        .filter(|page| page.at < at && page.method() == Some("tools/list"))
+        .collect();
     let mut listings = pages.chunk_by(|_, next| next.cursor().is_some());
     let Some(listing) = listings.rfind(|listing| lists(listing, seen)) else { return false };
 
@@ -141,10 +156,13 @@ fn could_not_know(run: &Run<'_>, server: Target, seen: &[String], at: usize) -> 
             || exchange.method() == Some("subscriptions/listen")
     };
     let always_hears = plan.transport != Transport::Http && !run.case.revision.is_stateless();
-    let mut streams = run.exchanges(server).filter(|exchange| listens(exchange) && !exchange.is_oauth());
+    let mut streams =
+        run.exchanges(server).filter(|exchange| listens(exchange) && !exchange.is_oauth());
     let is_withdrawn = streams.clone().next_back().is_some_and(|last| last.status() == Some(405));
-    let can_hear = always_hears || (!is_withdrawn && streams.any(|exchange| !exchange.was_declined()));
-    // A stream that has died in silence is noticed late, if ever, and a garbled notice says nothing.
+    let can_hear =
+        always_hears || (!is_withdrawn && streams.any(|exchange| !exchange.was_declined()));
+    // A stream that has died in silence is noticed late, if ever, and a garbled notice says
+    // nothing.
     let is_wedge = |action: &Action| matches!(action, Action::Stall(stall) if stall.permanent);
     let mut notices = run
         .server_events(server, since)
@@ -157,29 +175,34 @@ fn could_not_know(run: &Run<'_>, server: Target, seen: &[String], at: usize) -> 
         || run.fired(server).any(|(.., action)| is_wedge(action))
         || (notices.peek().is_some() && notices.all(|sent| sent.damaged));
     // Where the client is given no session, it cannot tell that the server has begun one.
-    let has_sessions =
-        plan.transport != Transport::Http || (plan.settings.sessions && !run.case.revision.is_stateless());
-    let is_known = |&start: &usize| has_sessions || matches!(run.entries[start].event, Event::State(_));
-    let shook_hands =
-        run.exchanges(server).any(|it| it.method() == Some("initialize") && (since..at).contains(&it.at));
-    let began_anew =
-        shook_hands || run.fresh_starts(server).filter(is_known).any(|start| (since..at).contains(&start));
+    let has_sessions = plan.transport != Transport::Http
+        || (plan.settings.sessions && !run.case.revision.is_stateless());
+    let is_known =
+        |&start: &usize| has_sessions || matches!(run.entries[start].event, Event::State(_));
+    let shook_hands = run
+        .exchanges(server)
+        .any(|it| it.method() == Some("initialize") && (since..at).contains(&it.at));
+    let began_anew = shook_hands
+        || run.fresh_starts(server).filter(is_known).any(|start| (since..at).contains(&start));
     !(began_anew || (announced && can_hear && !may_be_lost))
 }
 
 fn is_notice(sent: &Sent) -> bool {
-    sent.message.as_ref().and_then(|it| it.method.as_deref()) == Some("notifications/tools/list_changed")
+    sent.message.as_ref().and_then(|it| it.method.as_deref())
+        == Some("notifications/tools/list_changed")
 }
 
 /// Whether these pages are a whole listing of just these tools.
 fn lists(pages: &[&Exchange<'_>], tools: &[String]) -> bool {
-    let replies: Vec<_> = pages.iter().filter_map(|page| page.reply?.1.message.as_deref()).collect();
-    let listed: BTreeSet<_> = replies.iter().flat_map(|reply| reply.tools.iter().flatten()).collect();
+    let replies: Vec<_> =
+        pages.iter().filter_map(|page| page.reply?.1.message.as_deref()).collect();
+    let listed: BTreeSet<_> =
+        replies.iter().flat_map(|reply| reply.tools.iter().flatten()).collect();
     // A cursor that leads in a circle ends the list too.
     let was_followed = |cursor: &str| pages.iter().any(|page| page.cursor() == Some(cursor));
-    let whole = replies
-        .last()
-        .is_some_and(|reply| reply.tools.is_some() && reply.cursor.as_deref().is_none_or(was_followed));
+    let whole = replies.last().is_some_and(|reply| {
+        reply.tools.is_some() && reply.cursor.as_deref().is_none_or(was_followed)
+    });
     whole && listed.into_iter().eq(tools)
 }
 
@@ -213,20 +236,24 @@ mod tests {
 
     #[test]
     fn a_call_that_ran_is_not_reported_as_unsent() {
-        for (kind, found) in
-            [(ErrorKind::Unknown, &[][..]), (ErrorKind::NotSent, &["failed as `not-sent`, but it ran"])]
-        {
+        for (kind, found) in [
+            (ErrorKind::Unknown, &[][..]),
+            (ErrorKind::NotSent, &["failed as `not-sent`, but it ran"]),
+        ] {
             let mut story = Story::stdio();
             let call = story.call("charge", None);
             let exchange = story.arrives(call);
-            story.ran(exchange).answer(call, Outcome::Error { message: "lost".into(), kind: Some(kind) });
+            story
+                .ran(exchange)
+                .answer(call, Outcome::Error { message: "lost".into(), kind: Some(kind) });
             story.assert_finds(Check::Truthful, found);
         }
     }
 
     fn after_a_change(silent: bool, seen: &[&str]) -> Story {
-        let mut story = Story::stdio()
-            .with_fault(&format!("when.at = '1s'\ndo.mutate.tools = {{ add = ['new'], silent = {silent} }}"));
+        let mut story = Story::stdio().with_fault(&format!(
+            "when.at = '1s'\ndo.mutate.tools = {{ add = ['new'], silent = {silent} }}"
+        ));
         story
             .list(&["echo"])
             .wait(1_000)
@@ -253,7 +280,9 @@ mod tests {
     fn a_listing_must_be_taken_up_in_a_new_session_but_not_as_a_keepalive() {
         for (respawns, found) in [(false, &[][..]), (true, &["sees [echo]"])] {
             let mut story = Story::stdio();
-            story.list(&["echo"]).server(json!({"type": "tools-changed", "tools": ["echo", "new"]}));
+            story
+                .list(&["echo"])
+                .server(json!({"type": "tools-changed", "tools": ["echo", "new"]}));
             if respawns {
                 story.spawn(2);
             }
@@ -294,7 +323,8 @@ mod tests {
         }
     }
 
-    /// The client lists the tools, they change `gap` ms later, and the application keeps seeing the old ones.
+    /// The client lists the tools, they change `gap` ms later, and the application keeps seeing the
+    /// old ones.
     fn stale(mut story: Story, gap: u64, then: impl FnOnce(&mut Story)) -> Story {
         story.list(&["echo"]).wait(gap).fault(None);
         then(story.server(json!({"type": "tools-changed", "tools": ["echo", "new"]})));
@@ -314,7 +344,8 @@ mod tests {
             (101, "tools/list_changed", true, &[]),
             (101, "message", true, STALE),
         ] {
-            let story = stale(Story::stdio().with(ANNOUNCED), gap, |story| notify(story, method, damaged));
+            let story =
+                stale(Story::stdio().with(ANNOUNCED), gap, |story| notify(story, method, damaged));
             story.assert_finds(Check::Truthful, found);
         }
     }

@@ -1,15 +1,16 @@
 //! Judging from the server's side alone, for a client that nobody scripts. See `docs/serve.md`.
 //!
-//! The application's requests are hidden there. A second call or a new session may be the client's bug or its
-//! user's wish, so such a finding is only a warning. It accuses nobody, and it rules out a pass.
+//! The application's requests are hidden there. A second call or a new session may be the client's
+//! bug or its user's wish, so such a finding is only a warning. It accuses nobody, and it rules out
+//! a pass.
 
 use std::collections::BTreeMap;
 
 use mcp_fault_servers::{Event as ServerEvent, Fault};
 
 use super::{
-    Check, Coverage, Finding, Findings, Judge, Level, Verdict, bounds, contained, credentials, paced,
-    protocol,
+    Check, Coverage, Finding, Findings, Judge, Level, Verdict, bounds, contained, credentials,
+    paced, protocol,
     run::{Exchange, Run},
     verdict::{needs_optional_behaviour, unfired},
 };
@@ -42,16 +43,24 @@ pub(crate) fn has_seen_enough(history: &History) -> bool {
 }
 
 /// Why a run with no failure is not a pass either.
-pub(super) fn doubt(run: &Run<'_>, main: &Coverage, findings: &[Finding]) -> Option<(Verdict, String)> {
+pub(super) fn doubt(
+    run: &Run<'_>,
+    main: &Coverage,
+    findings: &[Finding],
+) -> Option<(Verdict, String)> {
     let (check, is_calm) = (run.case.scenario.check, run.stage(Stage::Calm).is_some());
     let reason = if run.exchanges(Target::Main).next().is_none() {
         "no client sent a message".to_owned()
     } else if let Some(finding) = findings.iter().find(|finding| finding.level == Level::Warning) {
-        format!("`{}` may be broken, but the server cannot see what the application asked for", finding.check)
+        format!(
+            "`{}` may be broken, but the server cannot see what the application asked for",
+            finding.check
+        )
     } else if let Some((_, fault)) = unfired(run) {
         let words = format!("`{}` when `{}`", terse(&fault.action), terse(&fault.when));
         if needs_optional_behaviour(fault) && is_calm && works_after_the_faults(run) {
-            let reason = format!("the client never did the optional thing that this fault needs: {words}");
+            let reason =
+                format!("the client never did the optional thing that this fault needs: {words}");
             return Some((Verdict::Skip, reason));
         }
         format!("a fault never fired: {words}")
@@ -59,9 +68,14 @@ pub(super) fn doubt(run: &Run<'_>, main: &Coverage, findings: &[Finding]) -> Opt
         "no call was served after the last fault: either the client did not recover, or it was not asked"
             .to_owned()
     } else if !is_calm && needs_full_length(run) {
-        format!("the run was ended before the scenario's {} were over", length(run.case.scenario.calm()))
+        format!(
+            "the run was ended before the scenario's {} were over",
+            length(run.case.scenario.calm())
+        )
     } else if CHECKS.iter().all(|(visible, _)| *visible != check) {
-        format!("the server saw nothing wrong, but this scenario is about `{check}`, which it cannot see")
+        format!(
+            "the server saw nothing wrong, but this scenario is about `{check}`, which it cannot see"
+        )
     } else if *main != Coverage::Judged {
         format!("`{check}` had nothing to judge")
     } else {
@@ -93,7 +107,9 @@ fn needs_full_length(run: &Run<'_>) -> bool {
 
 /// Turns into warnings the findings that the application may have brought about.
 fn soften(findings: &mut Findings) {
-    for finding in findings.found.iter_mut().filter(|finding| !CERTAIN.contains(&finding.rule.as_str())) {
+    for finding in
+        findings.found.iter_mut().filter(|finding| !CERTAIN.contains(&finding.rule.as_str()))
+    {
         finding.level = Level::Warning;
         finding.message += " (a fault of the client's only if nobody asked it to)";
     }
@@ -126,12 +142,21 @@ fn at_most_once(run: &Run<'_>, findings: &mut Findings) -> Coverage {
         let Some(call) = exchange.received.message.as_ref() else { continue };
         let is_charge = call.tool.as_deref() == Some("charge");
         reached_server |= is_charge;
-        let Some((ran, _)) = exchange.ran.filter(|_| is_charge && !exchange.was_declined()) else { continue };
+        let Some((ran, _)) = exchange.ran.filter(|_| is_charge && !exchange.was_declined()) else {
+            continue;
+        };
         if let Some(first) = charged.insert(&call.token, ran) {
-            let which =
-                call.token.as_ref().map_or("no token".to_owned(), |token| format!("the token `{token}`"));
+            let which = call
+                .token
+                .as_ref()
+                .map_or("no token".to_owned(), |token| format!("the token `{token}`"));
             let evidence = [first, exchange.at, ran].into_iter().chain(run.cause_of(exchange.at));
-            findings.add("twice", Level::Warning, format_args!("charge ran twice with {which}"), evidence);
+            findings.add(
+                "twice",
+                Level::Warning,
+                format_args!("charge ran twice with {which}"),
+                evidence,
+            );
         }
     }
     soften(findings);
@@ -154,10 +179,13 @@ fn clean_exit(run: &Run<'_>, findings: &mut Findings) -> Coverage {
     }
     let saw_an_exit = !stays.is_empty();
     stays.extend(dismissed.into_iter().map(|(conn, from)| (conn, from, run.last())));
-    for (conn, from, to) in stays.into_iter().filter(|&(_, from, to)| run.between(from, to) > allowed) {
+    for (conn, from, to) in
+        stays.into_iter().filter(|&(_, from, to)| run.between(from, to) > allowed)
+    {
         let stay = length(run.between(from, to));
-        let message =
-            format_args!("process {conn} or a descendant was still running {stay} after its input closed");
+        let message = format_args!(
+            "process {conn} or a descendant was still running {stay} after its input closed"
+        );
         findings.add("child", Level::Practice, message, [from, to]);
     }
     Coverage::of(saw_an_exit || !findings.found.is_empty())
@@ -182,8 +210,8 @@ mod tests {
     }
 
     fn call<'a>(story: &'a mut Story, tool: &str, token: &str) -> &'a mut Story {
-        let exchange =
-            story.receive(json!({"method": "tools/call", "tool": tool, "token": token}), json!(null));
+        let exchange = story
+            .receive(json!({"method": "tools/call", "tool": tool, "token": token}), json!(null));
         story.ran(exchange).reply(exchange, json!({"id": 1}))
     }
 
@@ -199,7 +227,11 @@ mod tests {
         let mut story = served(Check::Recovers, ONCE);
         assert_verdict(&story, Verdict::Inconclusive, "no client");
         assert_verdict(call(&mut story, "echo", "a"), Verdict::Inconclusive, "never fired");
-        assert_verdict(story.fault(None).exit(1).spawn(2), Verdict::Inconclusive, "it was not asked");
+        assert_verdict(
+            story.fault(None).exit(1).spawn(2),
+            Verdict::Inconclusive,
+            "it was not asked",
+        );
         assert!(!has_seen_enough(&story.history()));
         assert_verdict(call(&mut story, "echo", "b"), Verdict::Pass, "");
         assert!(has_seen_enough(&story.history()));
@@ -234,7 +266,11 @@ mod tests {
     fn a_storm_of_spawns_may_be_a_busy_application() {
         let mut story = served(Check::Paced, ONCE);
         (1..300).for_each(|conn| _ = story.fault(None).exit(conn).wait(10).spawn(conn + 1));
-        assert_verdict(call(&mut story, "echo", "a"), Verdict::Inconclusive, "`paced` may be broken");
+        assert_verdict(
+            call(&mut story, "echo", "a"),
+            Verdict::Inconclusive,
+            "`paced` may be broken",
+        );
     }
 
     #[test]
@@ -262,8 +298,10 @@ mod tests {
             ("ping", false, Verdict::Inconclusive),
             ("tools/list", true, Verdict::Inconclusive),
         ] {
-            let mut story =
-                served(Check::Recovers, &format!("[[fault]]\nwhen.method = '{method}'\ndo.cut = {{}}"));
+            let mut story = served(
+                Check::Recovers,
+                &format!("[[fault]]\nwhen.method = '{method}'\ndo.cut = {{}}"),
+            );
             if calm {
                 story.push(Event::Stage(Stage::Calm));
             }

@@ -1,4 +1,5 @@
-//! From the checks' findings to one verdict, which is a pass only if the run tested what it set out to.
+//! From the checks' findings to one verdict, which is a pass only if the run tested what it set out
+//! to.
 
 use std::fmt;
 
@@ -57,7 +58,8 @@ pub(crate) fn judge(history: &History, fail_on: Level) -> Judgement {
     judge_run(&Run::new(&history.case, &history.client, &history.entries), fail_on)
 }
 
-/// Whether the run came to its end with a client that works, so that the checks' silence means something.
+/// Whether the run came to its end with a client that works, so that the checks' silence means
+/// something.
 pub(crate) fn is_sound(history: &History) -> bool {
     let run = Run::new(&history.case, &history.client, &history.entries);
     run.stage(Stage::End).is_some() && worked(&run)
@@ -75,7 +77,11 @@ fn judge_run(run: &Run<'_>, fail_on: Level) -> Judgement {
         }
     }
     findings.sort_by_key(|finding| {
-        (std::cmp::Reverse(finding.level), finding.check == Check::Expect, finding.evidence.last().copied())
+        (
+            std::cmp::Reverse(finding.level),
+            finding.check == Check::Expect,
+            finding.evidence.last().copied(),
+        )
     });
     if findings.iter().any(|finding| finding.level >= fail_on.max(Level::Practice)) {
         return Judgement { verdict: Verdict::Fail, reason: None, findings };
@@ -87,9 +93,11 @@ fn judge_run(run: &Run<'_>, fail_on: Level) -> Judgement {
 }
 
 /// Whether a fault fires only if the client does something that it is free not to do: ping, probe
-/// the era, listen for notifications, resume a stream, end its session, ask for progress or keep an idle socket.
+/// the era, listen for notifications, resume a stream, end its session, ask for progress or keep an
+/// idle socket.
 pub(super) fn needs_optional_behaviour(Fault { when, action, .. }: &Fault) -> bool {
-    const METHODS: [&str; 4] = ["ping", "server/discover", "subscriptions/listen", "notifications/cancelled"];
+    const METHODS: [&str; 4] =
+        ["ping", "server/discover", "subscriptions/listen", "notifications/cancelled"];
     let hits_socket = matches!(
         action,
         Action::Cut(Cut { how: How::Close | How::Reset, .. })
@@ -112,39 +120,51 @@ fn doubt(run: &Run<'_>, main: Coverage) -> Option<(Verdict, String)> {
         });
     }
     if !worked(run) {
-        return inconclusive("no call succeeded, even on a fresh connection to a healthy server".to_owned());
+        return inconclusive(
+            "no call succeeded, even on a fresh connection to a healthy server".to_owned(),
+        );
     }
     if let Some((target, fault)) = unfired(run) {
         let fault_words = format!("`{}` when `{}`", terse(&fault.action), terse(&fault.when));
         return match () {
-            () if run.client.is_ours() => inconclusive(format!("a fault never fired: {fault_words}")),
+            () if run.client.is_ours() => {
+                inconclusive(format!("a fault never fired: {fault_words}"))
+            }
             () if needs_optional_behaviour(fault) => Some((
                 Verdict::Skip,
-                format!("the client never did the optional thing that this fault needs: {fault_words}"),
+                format!(
+                    "the client never did the optional thing that this fault needs: {fault_words}"
+                ),
             )),
             () if !run.client.claims(Feature::Reconnect) && !run.survived(target) => Some((
                 Verdict::Skip,
-                format!("the client does not claim `reconnect`, so it never met this fault: {fault_words}"),
+                format!(
+                    "the client does not claim `reconnect`, so it never met this fault: {fault_words}"
+                ),
             )),
             () => inconclusive(format!("a fault never fired: {fault_words}")),
         };
     }
     let mut steps = run.case.scenario.steps.iter().enumerate();
-    if let Some((_, step)) = steps
-        .find(|(index, step)| step.when.is_some() && !run.ops().any(|op| op.request.step == Some(*index)))
-    {
+    if let Some((_, step)) = steps.find(|(index, step)| {
+        step.when.is_some() && !run.ops().any(|op| op.request.step == Some(*index))
+    }) {
         return inconclusive(format!("a step never happened: {}", terse(step)));
     }
     match main {
         Coverage::Judged => None,
         Coverage::Skipped(reason) => Some((Verdict::Skip, reason)),
-        Coverage::Nothing => inconclusive(format!("`{}` had nothing to judge", run.case.scenario.check)),
+        Coverage::Nothing => {
+            inconclusive(format!("`{}` had nothing to judge", run.case.scenario.check))
+        }
     }
 }
 
-/// Whether the client ever did real work: a tool ran for it, or, where there are no tools, the server answered it.
+/// Whether the client ever did real work: a tool ran for it, or, where there are no tools, the
+/// server answered it.
 fn worked(run: &Run<'_>) -> bool {
-    let can_call = run.case.server(Target::Main).settings.tools && !run.case.locks_out(Target::Main);
+    let can_call =
+        run.case.server(Target::Main).settings.tools && !run.case.locks_out(Target::Main);
     run.calls().any(|op| op.succeeded() && run.arrivals(op).any(|exchange| exchange.ran.is_some()))
         || (!can_call && run.exchanges(Target::Main).any(|exchange| exchange.served().is_some()))
 }
@@ -158,7 +178,8 @@ pub(super) fn unfired<'a>(run: &Run<'a>) -> Option<(Target, &'a Fault)> {
     })
 }
 
-/// Watches a run in progress, so that a client that storms for days is stopped as soon as it has failed.
+/// Watches a run in progress, so that a client that storms for days is stopped as soon as it has
+/// failed.
 pub(crate) struct Referee<'a> {
     case: &'a Case,
     client: &'a Profile,
@@ -181,9 +202,12 @@ impl<'a> Referee<'a> {
             return false;
         }
         self.next_look = (self.next_look * 8).min(Self::MAX_ENTRIES);
-        let judged = judge_run(&Run::new(self.case, self.client, &recorder.entries()), self.fail_on);
-        // A general check says more than a scenario's own expectation, so it gets the time to fail too.
-        let is_general = |finding: &Finding| finding.check != Check::Expect && finding.level >= self.fail_on;
+        let judged =
+            judge_run(&Run::new(self.case, self.client, &recorder.entries()), self.fail_on);
+        // A general check says more than a scenario's own expectation, so it gets the time to fail
+        // too.
+        let is_general =
+            |finding: &Finding| finding.check != Check::Expect && finding.level >= self.fail_on;
         let reason = match judged.verdict {
             Verdict::Fail if judged.findings.iter().any(is_general) => {
                 "a check has already failed".to_owned()
@@ -229,7 +253,10 @@ mod tests {
     #[test]
     fn optional_behaviour_that_never_showed_skips_other_clients_only() {
         assert_eq!(verdict(&mut working(Story::stdio().with_fault(ON_PING))).0, Verdict::Skip);
-        assert_eq!(verdict(&mut working(Story::stdio().ours().with_fault(ON_PING))).0, Verdict::Inconclusive);
+        assert_eq!(
+            verdict(&mut working(Story::stdio().ours().with_fault(ON_PING))).0,
+            Verdict::Inconclusive
+        );
     }
 
     #[test]
@@ -243,7 +270,10 @@ mod tests {
 
     #[test]
     fn an_unfinished_run_is_not_a_pass() {
-        assert_eq!(judge(&working(Story::stdio()).history(), Level::Practice).verdict, Verdict::Inconclusive);
+        assert_eq!(
+            judge(&working(Story::stdio()).history(), Level::Practice).verdict,
+            Verdict::Inconclusive
+        );
     }
 
     #[test]
@@ -266,7 +296,11 @@ mod tests {
             ("do.cut.how = 'reset'", false),
             ("when.at = '1s'\ndo.cut = {}", false),
         ] {
-            assert_eq!(needs_optional_behaviour(&toml::from_str(fault).unwrap()), optional, "{fault}");
+            assert_eq!(
+                needs_optional_behaviour(&toml::from_str(fault).unwrap()),
+                optional,
+                "{fault}"
+            );
         }
     }
 
@@ -306,9 +340,11 @@ mod tests {
 
     #[test]
     fn any_answer_shows_a_working_client_only_where_no_call_can_succeed() {
-        for (scenario, sound) in
-            [("", false), ("server.tools = false", true), ("[[fault]]\ndo.mutate = 'revoke-tokens'", true)]
-        {
+        for (scenario, sound) in [
+            ("", false),
+            ("server.tools = false", true),
+            ("[[fault]]\ndo.mutate = 'revoke-tokens'", true),
+        ] {
             let mut story = Story::http().with(scenario);
             assert!(!is_sound(&story.end().history()));
             assert_eq!(is_sound(&story.list(&[]).history()), sound, "{scenario}");
@@ -319,7 +355,8 @@ mod tests {
     fn a_scenarios_own_expectation_is_reported_after_the_general_checks() {
         let mut story = Story::stdio().ours().with("[[expect]]\ncount = 'runs'\nat_least = 1");
         let history = story.push(Event::Crash("boom".into())).end().history();
-        let checks = judge(&history, Level::Practice).findings.into_iter().map(|finding| finding.check);
+        let checks =
+            judge(&history, Level::Practice).findings.into_iter().map(|finding| finding.check);
         assert!(checks.eq([Check::Contained, Check::Expect]));
     }
 
@@ -350,6 +387,8 @@ mod tests {
             referee.stops(&recorder)
         });
         assert_eq!(stopped_at, Some(2_000_000));
-        assert!(matches!(&recorder.entries()[2_000_000].event, Event::Stopped(why) if why.contains("limit")));
+        assert!(
+            matches!(&recorder.entries()[2_000_000].event, Event::Stopped(why) if why.contains("limit"))
+        );
     }
 }

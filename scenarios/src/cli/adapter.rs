@@ -35,13 +35,18 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args) -> Outcome {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn"));
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_ansi(false).init();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(false)
+        .init();
     if args.client == "rmcp" {
         plain_rmcp::main().map_err(|error| error.to_string())?;
         return Ok(Exit::Passed);
     }
-    let client = Reference::named(&args.client)
-        .ok_or_else(|| format!("`--client` is reference, mutant:NAME or rmcp, not `{}`", args.client))?;
+    let client = Reference::named(&args.client).ok_or_else(|| {
+        format!("`--client` is reference, mutant:NAME or rmcp, not `{}`", args.client)
+    })?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -51,13 +56,15 @@ pub(super) fn run(args: &Args) -> Outcome {
 }
 
 async fn converse(client: &impl Inhabitant) -> Result<(), String> {
-    let ((requests, inbox), (outbox, mut lines)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let ((requests, inbox), (outbox, mut lines)) =
+        (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let reader = thread::spawn(move || read_requests(&requests));
     let _ = outbox.send(Line::Ready(client.profile()));
     let handler = client.start(Arc::new(System::default()), outbox.clone());
     let mut serving = std::pin::pin!(adapter::serve(handler.clone(), inbox, outbox));
     let write = |line: Line| {
-        writeln!(io::stdout(), "{}", line.to_json()).map_err(|error| format!("cannot reply: {error}"))
+        writeln!(io::stdout(), "{}", line.to_json())
+            .map_err(|error| format!("cannot reply: {error}"))
     };
     loop {
         tokio::select! {
@@ -74,8 +81,12 @@ fn read_requests(requests: &mpsc::UnboundedSender<Request>) -> Result<(), String
     let (mut input, mut line) = (io::stdin().lock(), String::new());
     for number in 1_u64.. {
         line.clear();
-        let on_line = |cause: &dyn std::fmt::Display| format!("line {number} of the input: {cause}");
-        match (&mut input).take(MAX_LINE_BYTES).read_line(&mut line).map_err(|error| on_line(&error))? as u64
+        let on_line =
+            |cause: &dyn std::fmt::Display| format!("line {number} of the input: {cause}");
+        match (&mut input)
+            .take(MAX_LINE_BYTES)
+            .read_line(&mut line)
+            .map_err(|error| on_line(&error))? as u64
         {
             0 => break,
             MAX_LINE_BYTES => {
@@ -88,7 +99,8 @@ fn read_requests(requests: &mpsc::UnboundedSender<Request>) -> Result<(), String
             // The line itself is not quoted, as a `connect` may carry secrets.
             _ => {
                 _ = requests.send(
-                    serde_json::from_str(&line).map_err(|error| on_line(&clip(&error.to_string(), 200)))?,
+                    serde_json::from_str(&line)
+                        .map_err(|error| on_line(&clip(&error.to_string(), 200)))?,
                 )
             }
         }

@@ -45,7 +45,8 @@ pub(super) fn check(args: &CheckArgs) -> Outcome {
     let adapter = Adapter::from_command(&args.command, ClockMode::Skip)?;
     let profile = adapter.profile().clone();
     let claims =
-        Vec::from_iter(profile.features.iter().chain(&profile.honours).map(String::as_str)).join(", ");
+        Vec::from_iter(profile.features.iter().chain(&profile.honours).map(String::as_str))
+            .join(", ");
     Console::line(terminal::status(
         GOOD,
         "Ready",
@@ -53,7 +54,9 @@ pub(super) fn check(args: &CheckArgs) -> Outcome {
     ));
     adapter.notice().inspect(|notice| Console::note(notice));
     if !adapter.exits_at_end_of_input()? {
-        return Err("the adapter must exit at the end of its input, and it did not".to_owned().into());
+        return Err("the adapter must exit at the end of its input, and it did not"
+            .to_owned()
+            .into());
     }
 
     let file = ScenarioFile::parse(Path::new("adapter-check.toml"), CHECK)?;
@@ -67,13 +70,16 @@ pub(super) fn check(args: &CheckArgs) -> Outcome {
         );
     }
     let runner = Runner { client: Client::Live(adapter), skip: true, fail_on: Level::Practice };
-    let replay = format!("mcp-chaos check-adapter {}", shlex::try_quote(&args.command).unwrap_or_default());
+    let replay =
+        format!("mcp-chaos check-adapter {}", shlex::try_quote(&args.command).unwrap_or_default());
     let make = |case: Case| {
         let case = Case { name: case.variant.clone().unwrap_or_default(), variant: None, ..case };
         RunRecord::new(&case, &runner.run(&case), replay.clone())
     };
     let mut runs = Vec::new();
-    in_parallel(cases.into_iter(), runner.client.jobs(), make, |index, run| runs.push((index, run)));
+    in_parallel(cases.into_iter(), runner.client.jobs(), make, |index, run| {
+        runs.push((index, run))
+    });
     runs.sort_by_key(|(index, _)| *index);
     let report = Report::new(&profile, runs.into_iter().map(|(_, run)| run).collect());
     let width = report.runs.iter().map(|run| run.scenario.len()).max().unwrap_or(0);

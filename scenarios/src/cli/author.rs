@@ -35,7 +35,8 @@ pub(super) fn new(args: &NewArgs) -> Outcome {
         Some(name) => corpus::one(name.as_ref())?.text,
         None => TEMPLATE.to_owned(),
     };
-    let is_toml = args.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
+    let is_toml =
+        args.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
     let path = if is_toml { args.file.clone() } else { args.file.with_added_extension("toml") };
     (path.parent().map_or(Ok(()), fs::create_dir_all))
         .and_then(|()| fs::File::create_new(&path)?.write_all(text.as_bytes()))
@@ -60,8 +61,13 @@ pub(super) fn validate(args: &ValidateArgs) -> Outcome {
             match ScenarioFile::read(&path) {
                 Ok(file) => {
                     note_idle_faults(&file);
-                    let runs = plural(Matrix::default().cases(&file.name, &file.scenario, 0).len(), "run");
-                    Console::line(status(GOOD, "Valid", printable(&format!("{} ({runs})", path.display()))));
+                    let runs =
+                        plural(Matrix::default().cases(&file.name, &file.scenario, 0).len(), "run");
+                    Console::line(status(
+                        GOOD,
+                        "Valid",
+                        printable(&format!("{} ({runs})", path.display())),
+                    ));
                 }
                 Err(error) => {
                     Console::error(&error.into());

@@ -92,7 +92,8 @@ impl ClientArgs {
         } else if let Some(reference) = Reference::named(name) {
             return Ok(Client::Simulated(Arc::new(reference)));
         }
-        let others = BUILT_IN.iter().map(|adapter| adapter.name).chain(["reference"]).map(str::to_owned);
+        let others =
+            BUILT_IN.iter().map(|adapter| adapter.name).chain(["reference"]).map(str::to_owned);
         let names = mutants::names().map(|mutant| format!("mutant:{mutant}")).chain(others);
         let help = did_you_mean(name, names)
             .unwrap_or_else(|| "`mcp-chaos list --clients` shows the names".to_owned());
@@ -119,7 +120,8 @@ impl ClientArgs {
 /// A command that runs `mcp-chaos run` with `args`, as it would be typed into a POSIX shell.
 pub(super) fn run_command<'a>(args: impl IntoIterator<Item = &'a str>) -> String {
     // `cargo xtask chaos` sets this, as its users have no `mcp-chaos` on their path.
-    let program = std::env::var("MCP_CHAOS_RUN_COMMAND").unwrap_or_else(|_| "mcp-chaos run".to_owned());
+    let program =
+        std::env::var("MCP_CHAOS_RUN_COMMAND").unwrap_or_else(|_| "mcp-chaos run".to_owned());
     let quoted = args.into_iter().map(|arg| shlex::try_quote(arg).unwrap_or_default());
     quoted.fold(program, |command, arg| format!("{command} {arg}"))
 }
@@ -151,8 +153,9 @@ impl FromStr for Shard {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parts =
-            text.split_once('/').and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
+        let parts = text
+            .split_once('/')
+            .and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
         match parts {
             Some((index, count)) if (1..=count).contains(&index) => Ok(Self { index, count }),
             _ => Err("write it as I/N, with I from 1 to N"),

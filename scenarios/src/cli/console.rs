@@ -7,7 +7,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::Error;
 use crate::report::terminal::{BAD, DOUBTFUL};
 
-/// Prints around a progress bar. A closed pipe is not an error: the work still ends with its exit status.
+/// Prints around a progress bar. A closed pipe is not an error: the work still ends with its exit
+/// status.
 pub(super) struct Console {
     bar: ProgressBar,
 }
@@ -15,9 +16,11 @@ pub(super) struct Console {
 impl Console {
     /// Shows progress through `total` items until it is dropped.
     pub fn with_progress(total: u64) -> Self {
-        let style = ProgressStyle::with_template("     Running [{bar:30}] {pos}/{len} {elapsed} {wide_msg}");
-        let bar =
-            ProgressBar::new(total).with_style(style.expect("the template is valid").progress_chars("=> "));
+        let style = ProgressStyle::with_template(
+            "     Running [{bar:30}] {pos}/{len} {elapsed} {wide_msg}",
+        );
+        let bar = ProgressBar::new(total)
+            .with_style(style.expect("the template is valid").progress_chars("=> "));
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(250));
         }

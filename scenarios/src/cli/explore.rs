@@ -67,8 +67,9 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args) -> Outcome {
     interrupt::watch();
     let runner = args.client.runner()?;
-    let explorer = Explorer::new(&runner, args.seed)
-        .ok_or("the client claims no transport that carries a revision which it speaks".to_owned())?;
+    let explorer = Explorer::new(&runner, args.seed).ok_or(
+        "the client claims no transport that carries a revision which it speaks".to_owned(),
+    )?;
     let out = args.out.as_deref().map(OutDir::create).transpose()?;
 
     let started = Instant::now();
@@ -78,8 +79,10 @@ pub(super) fn run(args: &Args) -> Outcome {
         Console::line(status(GOOD, "Shrinking", plural(failed + inconclusive, "run")));
     }
     let finds = explorer.finds(&exploration, args.client.jobs(&runner));
-    let records =
-        finds.iter().map(|find| publish(args, out.as_ref(), find)).collect::<Result<Vec<_>, _>>()?;
+    let records = finds
+        .iter()
+        .map(|find| publish(args, out.as_ref(), find))
+        .collect::<Result<Vec<_>, _>>()?;
 
     Console::line("");
     Console::line(
@@ -99,30 +102,39 @@ pub(super) fn run(args: &Args) -> Outcome {
 
 fn explore(args: &Args, runner: &Runner, explorer: &Explorer<'_>) -> Result<Exploration, Error> {
     let default_runs = if runner.client.is_live() { DEFAULT_RUNS.1 } else { DEFAULT_RUNS.0 };
-    let last_run = if args.duration.is_some() { MAX_RUNS } else { args.runs.unwrap_or(default_runs) };
+    let last_run =
+        if args.duration.is_some() { MAX_RUNS } else { args.runs.unwrap_or(default_runs) };
     let pairs = args.shard.unwrap_or(Shard::ALL).items(last_run.div_ceil(PAIR));
     let last_pair = pairs.clone().next_back().ok_or("this shard holds no run".to_owned())?;
     let runs = pairs.len() as u64 * PAIR - ((last_pair as u64 + 1) * PAIR).saturating_sub(last_run);
 
     let profile = runner.client.profile();
     let against = printable(format!("{} {}", profile.name, profile.version).trim_end());
-    let extent =
-        args.duration.map_or_else(|| plural(runs as usize, "run"), |duration| format!("for {duration}"));
+    let extent = args
+        .duration
+        .map_or_else(|| plural(runs as usize, "run"), |duration| format!("for {duration}"));
     Console::line(status(
         GOOD,
         "Exploring",
         format_args!("{extent} from seed {} against {against}", args.seed),
     ));
 
-    let console =
-        Console::with_progress(args.duration.map_or(runs, |duration| duration.duration().as_secs()));
+    let console = Console::with_progress(
+        args.duration.map_or(runs, |duration| duration.duration().as_secs()),
+    );
     let started = Instant::now();
-    let in_time = |_: &_| args.duration.is_none_or(|duration| started.elapsed() < duration.duration());
+    let in_time =
+        |_: &_| args.duration.is_none_or(|duration| started.elapsed() < duration.duration());
     let pairs = pairs.map(|pair| pair as u64).take_while(in_time);
     Ok(explorer.explore(pairs, last_run, args.client.jobs(runner), |totals| {
-        let position = if args.duration.is_some() { started.elapsed().as_secs() } else { totals.runs as u64 };
+        let position =
+            if args.duration.is_some() { started.elapsed().as_secs() } else { totals.runs as u64 };
         console.progress().set_position(position);
-        console.progress().set_message(format!("{}, {} failed", plural(totals.runs, "run"), totals.failed));
+        console.progress().set_message(format!(
+            "{}, {} failed",
+            plural(totals.runs, "run"),
+            totals.failed
+        ));
         !args.fail_fast || totals.failed == 0
     }))
 }
@@ -130,13 +142,19 @@ fn explore(args: &Args, runner: &Runner, explorer: &Explorer<'_>) -> Result<Expl
 /// Writes a find's file, and prints what it shows.
 fn publish(args: &Args, out: Option<&OutDir>, find: &Find) -> Result<RunRecord, Error> {
     // Every file in `found` fails.
-    let folder = if find.judged.judgement.verdict == Verdict::Fail { "found" } else { "inconclusive" };
-    let path =
-        args.out.as_deref().unwrap_or(Path::new("")).join(folder).join(format!("{}.toml", find.file.name));
+    let folder =
+        if find.judged.judgement.verdict == Verdict::Fail { "found" } else { "inconclusive" };
+    let path = args
+        .out
+        .as_deref()
+        .unwrap_or(Path::new(""))
+        .join(folder)
+        .join(format!("{}.toml", find.file.name));
     let replay = run_command([&*path.to_string_lossy()].into_iter().chain(args.client.replay()));
     let mut record = RunRecord::new(&find.case, &find.judged, replay);
     Console::line(format_args!("\n{}", terminal::run_detail(&record, find.alike).trim_end()));
-    if let Err(trouble) = write_atomically(&path, |file| file.write_all(find.file.text.as_bytes())) {
+    if let Err(trouble) = write_atomically(&path, |file| file.write_all(find.file.text.as_bytes()))
+    {
         // It may have taken hours to find.
         Console::verbatim(&find.file.text);
         return Err(trouble.into());
@@ -152,19 +170,28 @@ fn publish(args: &Args, out: Option<&OutDir>, find: &Find) -> Result<RunRecord, 
 fn reached(what: &str, counts: &BTreeMap<String, u64>) -> String {
     let never: Vec<_> =
         counts.iter().filter(|(_, runs)| **runs == 0).map(|(name, _)| name.as_str()).collect();
-    let Some((rarest, runs)) = counts.iter().min_by_key(|(_, runs)| **runs) else { return String::new() };
+    let Some((rarest, runs)) = counts.iter().min_by_key(|(_, runs)| **runs) else {
+        return String::new();
+    };
     let (style, rest) = match never.is_empty() {
         true => (GOOD, format!("the rarest, {rarest}, in {}", plural(*runs as usize, "run"))),
         false => (DOUBTFUL, format!("never: {}", never.join(", "))),
     };
-    status(style, what, format_args!("{} of {} reached; {rest}\n", counts.len() - never.len(), counts.len()))
+    status(
+        style,
+        what,
+        format_args!("{} of {} reached; {rest}\n", counts.len() - never.len(), counts.len()),
+    )
 }
 
 fn summary(totals: &Totals, verdict: Verdict, elapsed: Duration) -> String {
     let mut counts = format!("{} passed, {} failed", totals.passed, totals.failed);
     let others = [(totals.inconclusive, "inconclusive"), (totals.idle, "in which no fault fired")];
     counts.extend(
-        others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")),
+        others
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| format!(", {count} {what}")),
     );
     let style = match verdict {
         Verdict::Pass => GOOD,
@@ -189,9 +216,14 @@ fn save_reports(
 ) -> Result<(), Error> {
     let account = json!({"format": FORMAT, "seed": args.seed, "totals": totals, "reached": reach});
     write_json(&out.path().join("exploration.json"), &account)?;
-    let mut report = Report::new(&runner.client.profile(), finds.into_iter().chain(listed).collect());
+    let mut report =
+        Report::new(&runner.client.profile(), finds.into_iter().chain(listed).collect());
     report.interrupted = interrupt::is_requested();
     out.save_report(&report)?;
-    Console::line(status(GOOD, "Report", printable(&out.path().join("report.html").to_string_lossy())));
+    Console::line(status(
+        GOOD,
+        "Report",
+        printable(&out.path().join("report.html").to_string_lossy()),
+    ));
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! The command line. It is public only for the binary's sake, and is no part of the library's promise.
+//! The command line. It is public only for the binary's sake, and is no part of the library's
+//! promise.
 
 mod adapter;
 mod adapters;
@@ -50,7 +51,8 @@ enum Command {
     Serve(serve::Args),
     /// Print a saved history as a timeline, and judge it again
     Timeline(timeline::Args),
-    /// Be an adapter: the reference client on real sockets and processes, driven through standard input
+    /// Be an adapter: the reference client on real sockets and processes, driven through standard
+    /// input
     Adapter(adapter::Args),
     /// Prove that each scenario catches the mutants that it names
     Mutants(mutants::Args),

@@ -15,7 +15,8 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Built-in scenarios by name, theme or tag; or your own files and folders [default: all built-in ones]
+    /// Built-in scenarios by name, theme or tag; or your own files and folders [default: all
+    /// built-in ones]
     #[arg(value_name = "NAME|FILE|DIR")]
     scenarios: Vec<PathBuf>,
     /// The seed [default: the scenario's own, or 1]
@@ -35,7 +36,9 @@ pub(super) fn run(args: &Args) -> Outcome {
     }
     let console = Console::with_progress(claims.len() as u64);
     let mut survivors = 0;
-    let work = |&(file, mutant, check): &(&ScenarioFile, &str, Check)| hunt(file, mutant, check, args.seed);
+    let work = |&(file, mutant, check): &(&ScenarioFile, &str, Check)| {
+        hunt(file, mutant, check, args.seed)
+    };
     in_parallel(claims.iter(), all_cores(), work, |index, outcome| {
         let (file, mutant, check) = claims[index];
         let claim = printable(&format!("{mutant} by {} on `{check}`", file.name));
@@ -54,25 +57,39 @@ pub(super) fn run(args: &Args) -> Outcome {
         });
     });
     drop(console);
-    let counts =
-        format!("{}: {} proven, {survivors} not", plural(claims.len(), "kill"), claims.len() - survivors);
+    let counts = format!(
+        "{}: {} proven, {survivors} not",
+        plural(claims.len(), "kill"),
+        claims.len() - survivors
+    );
     Console::line(status(if survivors == 0 { GOOD } else { BAD }, "Summary", counts));
     Ok(if survivors == 0 { Exit::Passed } else { Exit::Failed })
 }
 
-/// Runs the mutant until one of the scenario's runs fails `check`. Otherwise returns the checks that did fail.
-fn hunt(file: &ScenarioFile, mutant: &str, check: Check, seed: Option<u64>) -> Result<(), BTreeSet<Check>> {
-    let mutant = mutants::find(mutant).expect("a scenario's mutants are validated when it is loaded");
+/// Runs the mutant until one of the scenario's runs fails `check`. Otherwise returns the checks
+/// that did fail.
+fn hunt(
+    file: &ScenarioFile,
+    mutant: &str,
+    check: Check,
+    seed: Option<u64>,
+) -> Result<(), BTreeSet<Check>> {
+    let mutant =
+        mutants::find(mutant).expect("a scenario's mutants are validated when it is loaded");
     let runner = Runner {
         client: Client::Simulated(Arc::new(Reference::mutated(mutant))),
         skip: true,
         fail_on: Level::Practice,
     };
     let mut failed = BTreeSet::new();
-    for case in Matrix::default().cases(&file.name, &file.scenario, file.scenario.first_seed(seed)) {
+    for case in Matrix::default().cases(&file.name, &file.scenario, file.scenario.first_seed(seed))
+    {
         let findings = runner.run(&case).judgement.findings;
         failed.extend(
-            findings.iter().filter(|finding| finding.level >= Level::Practice).map(|finding| finding.check),
+            findings
+                .iter()
+                .filter(|finding| finding.level >= Level::Practice)
+                .map(|finding| finding.check),
         );
         if failed.contains(&check) {
             return Ok(());

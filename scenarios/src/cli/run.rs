@@ -37,7 +37,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
-    /// Built-in scenarios by name, theme or tag; or your own files and folders [default: all built-in ones]
+    /// Built-in scenarios by name, theme or tag; or your own files and folders [default: all
+    /// built-in ones]
     #[arg(value_name = "NAME|FILE|DIR")]
     scenarios: Vec<PathBuf>,
     /// Only this variant
@@ -94,8 +95,11 @@ pub(super) fn run(args: &Args) -> Outcome {
     let (started, profile) = (Instant::now(), runner.client.profile());
     let scenarios = plan.chunk_by(|a, b| a.1.name == b.1.name).count();
     let against = printable(format!("{} {}", profile.name, profile.version).trim_end());
-    let what =
-        format!("{} of {} against {against}", plural(plan.len(), "run"), plural(scenarios, "scenario"));
+    let what = format!(
+        "{} of {} against {against}",
+        plural(plan.len(), "run"),
+        plural(scenarios, "scenario")
+    );
     Console::line(terminal::status(GOOD, "Starting", what));
 
     let session = Session { args, runner: &runner, out: out.as_ref(), baseline: baseline.as_ref() };
@@ -131,8 +135,12 @@ fn plan<'a>(args: &Args, files: &'a [ScenarioFile], live: bool) -> Result<Vec<Pl
     let mut revisions = args.revision.clone();
     revisions.sort();
     revisions.dedup();
-    let matrix =
-        Matrix { variant: args.variant.clone(), transports: args.transport.clone(), revisions, live };
+    let matrix = Matrix {
+        variant: args.variant.clone(),
+        transports: args.transport.clone(),
+        revisions,
+        live,
+    };
     let cases: Vec<_> = (files.iter())
         .flat_map(|file| {
             matrix
@@ -142,13 +150,17 @@ fn plan<'a>(args: &Args, files: &'a [ScenarioFile], live: bool) -> Result<Vec<Pl
         })
         .collect();
     if cases.len() as u64 * args.seeds > MAX_RUNS {
-        return Err(format!("that is more than the limit of {MAX_RUNS} runs; use fewer seeds").into());
+        return Err(
+            format!("that is more than the limit of {MAX_RUNS} runs; use fewer seeds").into()
+        );
     }
     let seeded = cases.iter().flat_map(|(file, case)| {
-        (0..args.seeds).map(|offset| (*file, Case { seed: case.seed.wrapping_add(offset), ..case.clone() }))
+        (0..args.seeds)
+            .map(|offset| (*file, Case { seed: case.seed.wrapping_add(offset), ..case.clone() }))
     });
     let shard = args.shard.unwrap_or(Shard::ALL);
-    let plan: Vec<_> = seeded.zip(0..).filter(|(_, index)| shard.holds(*index)).map(|(run, _)| run).collect();
+    let plan: Vec<_> =
+        seeded.zip(0..).filter(|(_, index)| shard.holds(*index)).map(|(run, _)| run).collect();
     match (plan.is_empty(), cases.is_empty()) {
         (false, _) => Ok(plan),
         (true, true) => {
@@ -166,28 +178,36 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    /// Makes the runs and prints each scenario's line, in order. Also returns the first file that could not be written.
+    /// Makes the runs and prints each scenario's line, in order. Also returns the first file that
+    /// could not be written.
     fn execute(&self, plan: &[Planned<'_>]) -> (Vec<RunRecord>, Option<String>) {
         let console = Console::with_progress(plan.len() as u64);
         let width = plan.iter().map(|(file, _)| file.name.chars().count()).max().unwrap_or(0);
-        let (mut runs, mut early, mut printed, mut trouble) = (Vec::new(), BTreeMap::new(), 0, None);
+        let (mut runs, mut early, mut printed, mut trouble) =
+            (Vec::new(), BTreeMap::new(), 0, None);
         let work = |(file, case): &Planned<'_>| {
             console.progress().set_message(printable(&file.name));
             self.make(file, case)
         };
-        in_parallel(plan.iter(), self.args.client.jobs(self.runner), work, |index, (run, unwritten)| {
-            console.progress().inc(1);
-            trouble = trouble.take().or(unwritten);
-            early.insert(index, run);
-            while let Some(run) = early.remove(&runs.len()) {
-                let is_last = plan.get(runs.len() + 1).is_none_or(|(next, _)| next.name != run.scenario);
-                runs.push(run);
-                if is_last {
-                    console.above_progress(terminal::scenario_line(&runs[printed..], width));
-                    printed = runs.len();
+        in_parallel(
+            plan.iter(),
+            self.args.client.jobs(self.runner),
+            work,
+            |index, (run, unwritten)| {
+                console.progress().inc(1);
+                trouble = trouble.take().or(unwritten);
+                early.insert(index, run);
+                while let Some(run) = early.remove(&runs.len()) {
+                    let is_last =
+                        plan.get(runs.len() + 1).is_none_or(|(next, _)| next.name != run.scenario);
+                    runs.push(run);
+                    if is_last {
+                        console.above_progress(terminal::scenario_line(&runs[printed..], width));
+                        printed = runs.len();
+                    }
                 }
-            }
-        });
+            },
+        );
         // Only an interrupt leaves any.
         runs.extend(early.into_values());
         for scenario in runs[printed..].chunk_by(|a, b| a.scenario == b.scenario) {

@@ -45,7 +45,8 @@ pub(super) fn run(args: &Args) -> Outcome {
     conclude(history, judgement, None, out.as_ref())
 }
 
-/// Prints the verdict on a single run, and writes its report. `file` is where `out` has its history.
+/// Prints the verdict on a single run, and writes its report. `file` is where `out` has its
+/// history.
 pub(super) fn conclude(
     history: History,
     judgement: Judgement,

@@ -1,4 +1,5 @@
-//! What may be asked of a client in a scenario that no person has read. The generator and the shrinker both obey it.
+//! What may be asked of a client in a scenario that no person has read. The generator and the
+//! shrinker both obey it.
 
 use std::time::Duration;
 
@@ -9,7 +10,8 @@ use mcp_fault_servers::{
 
 use crate::scenario::{DEFAULT_REVISIONS, Era, NetworkKind, Scenario, Step, Target, Verb};
 
-/// A deadline that leaves a call this much time to spare is met, even if the client must first reconnect.
+/// A deadline that leaves a call this much time to spare is met, even if the client must first
+/// reconnect.
 const SPARE_TIME: Duration = Duration::from_secs(20);
 /// No client may take a pause this short for a failure.
 const BLIP: Span = Span::from_secs(1);
@@ -23,13 +25,15 @@ pub(super) fn wire(scenario: &Scenario) -> (Transport, Revision) {
 /// Whether the application uses the client as it is meant to be used, and each fault makes sense.
 pub(super) fn is_fair(scenario: &Scenario) -> bool {
     let of_main = scenario.steps.iter().filter(|step| step.server == Target::Main);
-    let mut turns: Vec<_> = of_main.filter(|step| matches!(step.verb, Verb::Connect | Verb::Close)).collect();
+    let mut turns: Vec<_> =
+        of_main.filter(|step| matches!(step.verb, Verb::Connect | Verb::Close)).collect();
     turns.sort_by_key(|step| step.at);
     let take_turns = turns.windows(2).all(|pair| pair[0].verb != pair[1].verb);
     // Such a step keeps no order with the others, so nothing may depend on its having happened.
     let unordered = |step: &&Step| step.when.is_some() || step.eager;
     let in_order = turns.iter().rev().skip(1).all(|step| !unordered(step));
-    let connects_first = turns.first().is_none_or(|step| step.verb == Verb::Close || step.at == Span::ZERO);
+    let connects_first =
+        turns.first().is_none_or(|step| step.verb == Verb::Close || step.at == Span::ZERO);
     let moves = scenario
         .steps
         .iter()
@@ -47,7 +51,8 @@ pub(super) fn can_fire(scenario: &Scenario, fault: &Fault) -> bool {
     let ((transport, revision), server, when) = (wire(scenario), &scenario.server, &fault.when);
     // The checks must be able to tell from the file whether the client still has credentials.
     let once = when.at.is_some() && when.every.is_none();
-    // A host that is down changes its key only once it is back, which may be after the user has copied the old one.
+    // A host that is down changes its key only once it is back, which may be after the user has
+    // copied the old one.
     let crashes = scenario.network.iter().any(|fault| fault.kind == NetworkKind::Crash);
     let has_object = match &fault.action {
         Action::Mutate(Mutate::ForgetSessions) => server.sessions,
@@ -59,14 +64,18 @@ pub(super) fn can_fire(scenario: &Scenario, fault: &Fault) -> bool {
         Action::Inject(extra) => !multiplies(when, extra),
         _ => true,
     };
-    has_object && fault.applies_to(transport, revision) && (when.oauth.is_none() || server.oauth.is_some())
+    has_object
+        && fault.applies_to(transport, revision)
+        && (when.oauth.is_none() || server.oauth.is_some())
 }
 
-/// Whether the injections breed without end, whatever the client does: each answer to a ping is a request too.
+/// Whether the injections breed without end, whatever the client does: each answer to a ping is a
+/// request too.
 fn multiplies(when: &Trigger, extra: &Inject) -> bool {
     let is_unlimited = !when.is_timed() && when.nth.or(when.first).is_none();
-    let picks_answers =
-        matches!(when.on, On::Request | On::Connect) && when.method.is_none() && when.tool.is_none();
+    let picks_answers = matches!(when.on, On::Request | On::Connect)
+        && when.method.is_none()
+        && when.tool.is_none();
     is_unlimited && picks_answers && (extra.notify == Some(Notice::Ping) || extra.every.is_some())
 }
 
@@ -76,7 +85,8 @@ pub(super) fn harmless(scenario: &Scenario) -> Option<bool> {
     let Scenario { faults, network, server, .. } = scenario;
     // A spoilt call may hold up the others.
     let takes_turns = scenario.client.contains_key("max_concurrent_calls");
-    // A client may fairly distrust a server whose calls keep failing, so one such fault is the limit.
+    // A client may fairly distrust a server whose calls keep failing, so one such fault is the
+    // limit.
     let shrugged_off = faults.iter().all(|fault| is_harmless(fault, transport, revision))
         && faults.iter().filter(|fault| costs_one_call(fault, transport)).count()
             <= usize::from(!takes_turns)
@@ -94,10 +104,12 @@ pub(super) fn harmless(scenario: &Scenario) -> Option<bool> {
 /// Whether all that happens is one call, during which the server attends to nothing else.
 fn is_only_busy(scenario: &Scenario) -> bool {
     let Scenario { faults, steps, network, server, .. } = scenario;
-    let ([Fault { when, action: Action::Stall(stall), .. }], [step]) = (&faults[..], &steps[..]) else {
+    let ([Fault { when, action: Action::Stall(stall), .. }], [step]) = (&faults[..], &steps[..])
+    else {
         return false;
     };
-    let waits_it_out = |(busy, timeout): (Span, Span)| busy.duration() + SPARE_TIME <= timeout.duration();
+    let waits_it_out =
+        |(busy, timeout): (Span, Span)| busy.duration() + SPARE_TIME <= timeout.duration();
     *when == Trigger::default().method("tools/call").nth(1)
         && *step == Step { verb: Verb::Call, at: step.at, timeout: step.timeout, ..Step::default() }
         && stall.what == Stalled::Session
@@ -110,11 +122,13 @@ fn has_time_to_spare(scenario: &Scenario, step: &Step) -> bool {
     let deadline =
         step.timeout.or(scenario.policy_time("call_timeout")).map_or(Duration::MAX, Span::duration);
     let takes = step.takes.map_or(Duration::ZERO, Span::duration);
-    let holds_up_others = takes > BLIP.duration() && scenario.client.contains_key("max_concurrent_calls");
+    let holds_up_others =
+        takes > BLIP.duration() && scenario.client.contains_key("max_concurrent_calls");
     step.verb != Verb::Call || (takes + SPARE_TIME <= deadline && !holds_up_others)
 }
 
-/// Whether every client should keep its session through this fault, and serve the calls that it does not hit.
+/// Whether every client should keep its session through this fault, and serve the calls that it
+/// does not hit.
 pub(super) fn is_harmless(fault: &Fault, transport: Transport, revision: Revision) -> bool {
     let when = &fault.when;
     let on_ping = when.on == On::Probe && !revision.is_stateless();
@@ -125,7 +139,9 @@ pub(super) fn is_harmless(fault: &Fault, transport: Transport, revision: Revisio
     // On HTTP+SSE that stream is the session itself.
     let on_optional_stream = when.on == On::Listen && transport == Transport::Http;
     let harmless = match &fault.action {
-        Action::Reshape(_) | Action::Mutate(Mutate::ExpireTokens) => when.oauth.is_none() && is_rare(fault),
+        Action::Reshape(_) | Action::Mutate(Mutate::ExpireTokens) => {
+            when.oauth.is_none() && is_rare(fault)
+        }
         Action::Mutate(Mutate::Tools(change)) => change.remove.is_empty(),
         Action::Habits(habits) => !habits.lock,
         Action::Inject(extra) => {
@@ -135,8 +151,11 @@ pub(super) fn is_harmless(fault: &Fault, transport: Transport, revision: Revisio
         }
         Action::Corrupt(how) => *how == Corrupt::Duplicated && transport == Transport::Stdio,
         Action::Stall(stall) => {
-            let ignores = (on_ping || on_discover) && stall.what == Stalled::Reply && when.bytes.is_none();
-            ignores || (stall.what == Stalled::Reply && stall.lasting.is_some_and(|pause| pause <= BLIP))
+            let ignores =
+                (on_ping || on_discover) && stall.what == Stalled::Reply && when.bytes.is_none();
+            ignores
+                || (stall.what == Stalled::Reply
+                    && stall.lasting.is_some_and(|pause| pause <= BLIP))
         }
         Action::Override(reply) => {
             let unsupported = reply.error.as_ref().is_some_and(|error| error.code == -32601);
@@ -150,7 +169,8 @@ pub(super) fn is_harmless(fault: &Fault, transport: Transport, revision: Revisio
 
 /// Tokens that expire at every request never work.
 fn is_rare(fault: &Fault) -> bool {
-    !matches!(fault.action, Action::Mutate(_)) || (fault.when.at.is_some() && fault.when.every.is_none())
+    !matches!(fault.action, Action::Mutate(_))
+        || (fault.when.at.is_some() && fault.when.every.is_none())
 }
 
 /// Whether it spoils a single call, and leaves no doubt that the server is there.

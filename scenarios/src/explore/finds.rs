@@ -22,7 +22,8 @@ use crate::{
 const FINDS_PER_SYMPTOM: usize = 3;
 /// How many runs one shrinking may take, simulated and live.
 const SHRINK_BUDGETS: (usize, usize) = (600, 30);
-/// How many entries their histories may come to. This bounds the time, and unlike a clock it repeats.
+/// How many entries their histories may come to. This bounds the time, and unlike a clock it
+/// repeats.
 const SHRINK_ENTRIES: usize = 200_000;
 const MAX_MESSAGE_CHARS: usize = 200;
 
@@ -39,11 +40,15 @@ impl Symptom {
     /// The most serious one of a run.
     pub fn of(judged: &Judged) -> Option<Self> {
         match (judged.judgement.verdict, &judged.history) {
-            (Verdict::Fail, _) => {
-                judged.judgement.findings.first().map(|first| Self::Broke(first.check, first.rule.clone()))
-            }
+            (Verdict::Fail, _) => judged
+                .judgement
+                .findings
+                .first()
+                .map(|first| Self::Broke(first.check, first.rule.clone())),
             (Verdict::Inconclusive, None) => Some(Self::Unjudged),
-            (Verdict::Inconclusive, Some(history)) => (!checks::is_sound(history)).then_some(Self::Unjudged),
+            (Verdict::Inconclusive, Some(history)) => {
+                (!checks::is_sound(history)).then_some(Self::Unjudged)
+            }
             _ => None,
         }
     }
@@ -56,7 +61,9 @@ impl Symptom {
                 .find(|finding| finding.check == *check && finding.rule == *rule)
                 .filter(|_| judgement.verdict == Verdict::Fail)
                 .map(|finding| finding.message.clone()),
-            Self::Unjudged => judgement.reason.clone().filter(|_| Self::of(judged) == Some(Self::Unjudged)),
+            Self::Unjudged => {
+                judgement.reason.clone().filter(|_| Self::of(judged) == Some(Self::Unjudged))
+            }
         }
     }
 }
@@ -104,10 +111,13 @@ impl Explorer<'_> {
         let mut unsorted = suspects.count - suspects.kept.len();
         for suspect in &suspects.kept {
             let has = ingredients(&suspect.scenario);
-            if let Some(find) = finds.iter_mut().find(|find| ingredients(&find.file.scenario).is_subset(&has))
+            if let Some(find) =
+                finds.iter_mut().find(|find| ingredients(&find.file.scenario).is_subset(&has))
             {
                 find.alike += 1;
-            } else if finds.len() == FINDS_PER_SYMPTOM || (interrupt::is_requested() && !finds.is_empty()) {
+            } else if finds.len() == FINDS_PER_SYMPTOM
+                || (interrupt::is_requested() && !finds.is_empty())
+            {
                 unsorted += 1;
             } else {
                 let new = self.reduce(symptom, suspect);
@@ -128,9 +138,14 @@ impl Explorer<'_> {
         let shrunk = shrink(suspect.scenario.clone(), budget, |candidate| {
             let may_run = entries < SHRINK_ENTRIES && !interrupt::is_requested();
             let judged = may_run.then(|| self.runner.run(&self.case("", candidate)));
-            entries +=
-                judged.iter().flat_map(|judged| &judged.history).map(|it| it.entries.len()).sum::<usize>();
-            let Some(shown) = judged.filter(|judged| symptom.message(judged).is_some()) else { return false };
+            entries += judged
+                .iter()
+                .flat_map(|judged| &judged.history)
+                .map(|it| it.entries.len())
+                .sum::<usize>();
+            let Some(shown) = judged.filter(|judged| symptom.message(judged).is_some()) else {
+                return false;
+            };
             let is_passable = self.is_passable(symptom, candidate);
             let adopted = is_passable || !passable;
             if adopted {
@@ -145,7 +160,8 @@ impl Explorer<'_> {
         Find { file, case, judged, alike: 0 }
     }
 
-    /// Whether a sound client would pass the file. One in which its faults never fire would be no regression test.
+    /// Whether a sound client would pass the file. One in which its faults never fire would be no
+    /// regression test.
     fn is_passable(&self, symptom: &Symptom, scenario: &Scenario) -> bool {
         let Symptom::Broke(check, _) = symptom else { return false };
         let case = self.case("", &Scenario { check: *check, ..scenario.clone() });
@@ -170,7 +186,10 @@ impl Explorer<'_> {
             Symptom::Broke(check, rule) => {
                 scenario.about = format!("With {client}, `{check}` failed: {message}.");
                 self.make_main_check(&mut scenario, *check);
-                format!("{check}-{}", rule.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
+                format!(
+                    "{check}-{}",
+                    rule.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-")
+                )
             }
             Symptom::Unjudged => {
                 scenario.about = format!("With {client}, nothing could be judged: {message}.");
@@ -187,7 +206,8 @@ impl Explorer<'_> {
             .expect("the generator and the shrinker make only valid scenarios")
     }
 
-    /// The default of `harmless` depends on the main check. The key is written only where it differs.
+    /// The default of `harmless` depends on the main check. The key is written only where it
+    /// differs.
     fn make_main_check(&self, scenario: &mut Scenario, check: Check) {
         let spared = |scenario: &Scenario| {
             let case = self.case("", scenario);

@@ -1,5 +1,5 @@
-//! Finds bugs that no scenario is about: generates scenarios, runs them, and shrinks those that fail.
-//! See `docs/explore.md`.
+//! Finds bugs that no scenario is about: generates scenarios, runs them, and shrinks those that
+//! fail. See `docs/explore.md`.
 
 mod dice;
 mod fairness;
@@ -102,7 +102,8 @@ impl<'a> Explorer<'a> {
             suspects: BTreeMap::new(),
         };
         let stopped = AtomicBool::new(false);
-        let pairs = pairs.take_while(|pair| pair * PAIR < last_run && !stopped.load(Ordering::Relaxed));
+        let pairs =
+            pairs.take_while(|pair| pair * PAIR < last_run && !stopped.load(Ordering::Relaxed));
         let (mut early, mut next) = (BTreeMap::new(), 0);
         in_parallel(
             pairs,
@@ -112,7 +113,9 @@ impl<'a> Explorer<'a> {
                 early.insert(index, outcomes);
                 while let Some(outcomes) = early.remove(&next) {
                     next += 1;
-                    for outcome in outcomes.into_iter().take_while(|_| !stopped.load(Ordering::Relaxed)) {
+                    for outcome in
+                        outcomes.into_iter().take_while(|_| !stopped.load(Ordering::Relaxed))
+                    {
                         exploration.add(outcome);
                         stopped.store(!goes_on(&exploration.totals), Ordering::Relaxed);
                     }
@@ -154,8 +157,11 @@ impl<'a> Explorer<'a> {
     fn run(&self, number: u64, draft: &Draft) -> (Outcome, Judged) {
         let case = self.case("explored", &draft.scenario);
         let judged = self.runner.run(&case);
-        let reach =
-            judged.history.as_ref().map(|history| Reach::of(history, &draft.kinds)).unwrap_or_default();
+        let reach = judged
+            .history
+            .as_ref()
+            .map(|history| Reach::of(history, &draft.kinds))
+            .unwrap_or_default();
         let symptom = Symptom::of(&judged);
         let mut record = RunRecord::new(&case, &judged, String::new());
         // A fault that never fired is as if it had not been drawn.

@@ -35,7 +35,9 @@ impl Reach {
         let of_network = NetworkKind::ALL.into_iter().filter(|_| !live).map(network);
         let faults = KINDS.iter().map(|kind| kind.name.to_owned()).chain(of_network);
         Self {
-            transitions: transitions.map(|(from, to)| (transition(from.as_str(), to.as_str()), 0)).collect(),
+            transitions: transitions
+                .map(|(from, to)| (transition(from.as_str(), to.as_str()), 0))
+                .collect(),
             faults: faults.map(|name| (name, 0)).collect(),
         }
     }
@@ -49,22 +51,30 @@ impl Reach {
                 Event::State(next) => {
                     transitions.insert((state, next.as_str()));
                     // Whatever follows a close is a new client.
-                    state = if next == State::Closed.as_str() { State::Idle.as_str() } else { next };
+                    state =
+                        if next == State::Closed.as_str() { State::Idle.as_str() } else { next };
                 }
-                Event::Server(ServerEvent::Fired(fired)) => _ = faults.insert(kinds[fired.fault].to_owned()),
+                Event::Server(ServerEvent::Fired(fired)) => {
+                    _ = faults.insert(kinds[fired.fault].to_owned())
+                }
                 Event::Network { fault, .. } => _ = faults.insert(network(*fault)),
                 _ => {}
             }
         }
         Self {
-            transitions: transitions.into_iter().map(|(from, to)| (transition(from, to), 1)).collect(),
+            transitions: transitions
+                .into_iter()
+                .map(|(from, to)| (transition(from, to), 1))
+                .collect(),
             faults: faults.into_iter().map(|name| (name, 1)).collect(),
         }
     }
 
     /// Counts another run. States of another client's own naming are left out.
     pub(super) fn add(&mut self, run: &Self) {
-        for (totals, seen) in [(&mut self.transitions, &run.transitions), (&mut self.faults, &run.faults)] {
+        for (totals, seen) in
+            [(&mut self.transitions, &run.transitions), (&mut self.faults, &run.faults)]
+        {
             for (name, count) in seen {
                 totals.get_mut(name).into_iter().for_each(|total| *total += count);
             }

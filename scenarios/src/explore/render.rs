@@ -1,4 +1,5 @@
-//! Writes a scenario as a person would: a table for each fault and step, and each trigger on one line.
+//! Writes a scenario as a person would: a table for each fault and step, and each trigger on one
+//! line.
 
 use serde::Serialize;
 use toml::ser::ValueSerializer;
@@ -9,9 +10,11 @@ use crate::scenario::{Scenario, is_default};
 pub(super) const MAX_LINES: usize = 40;
 const WIDTH: usize = 110;
 
-/// The file's text, under a comment. Variants and expectations are not written: generated scenarios have none.
+/// The file's text, under a comment. Variants and expectations are not written: generated scenarios
+/// have none.
 pub(super) fn file(comment: &str, scenario: &Scenario) -> String {
-    let mut head: String = wrap(comment, WIDTH - 2).iter().map(|line| format!("# {line}\n")).collect();
+    let mut head: String =
+        wrap(comment, WIDTH - 2).iter().map(|line| format!("# {line}\n")).collect();
     head += &plain_keys(scenario);
     let roomy = head.clone() + &tables(scenario);
     if roomy.lines().count() <= MAX_LINES { roomy } else { head + &inline_tables(scenario) }
@@ -20,11 +23,21 @@ pub(super) fn file(comment: &str, scenario: &Scenario) -> String {
 fn plain_keys(scenario: &Scenario) -> String {
     let Scenario { client, server, faults, network, second, steps, .. } = Scenario::default();
     let about = String::new();
-    let keys = lines(&Scenario { about, client, server, faults, network, second, steps, ..scenario.clone() });
+    let keys = lines(&Scenario {
+        about,
+        client,
+        server,
+        faults,
+        network,
+        second,
+        steps,
+        ..scenario.clone()
+    });
     let escaped = serde_json::to_string(&scenario.about).expect("a string can be written");
     // JSON's escapes are TOML's too.
     let text = wrap(&escaped[1..escaped.len() - 1], WIDTH - 3).join(" \\\n");
-    let about = if text.contains('\n') { format!("\"\"\"\n{text}\"\"\"") } else { format!("\"{text}\"") };
+    let about =
+        if text.contains('\n') { format!("\"\"\"\n{text}\"\"\"") } else { format!("\"{text}\"") };
     keys.replacen("about = \"\"", &format!("about = {about}"), 1)
 }
 

@@ -1,6 +1,8 @@
-//! Makes a failing scenario as small and as plain as it can be while it still fails in the same way.
+//! Makes a failing scenario as small and as plain as it can be while it still fails in the same
+//! way.
 //!
-//! It edits the scenario as a tree of keys and values, so it needs no code for any one fault or step.
+//! It edits the scenario as a tree of keys and values, so it needs no code for any one fault or
+//! step.
 
 use std::{collections::BTreeSet, path::Path};
 
@@ -15,12 +17,14 @@ use crate::scenario::{Scenario, ScenarioFile};
 
 /// Keys that say which run is made or how it is judged. They are never dropped.
 const KEPT: [&str; 3] = ["transports", "era", "harmless"];
-/// Keys whose times may be made earlier or shorter. Periods and deadlines stay, or the scenario could turn unfair.
+/// Keys whose times may be made earlier or shorter. Periods and deadlines stay, or the scenario
+/// could turn unfair.
 const TIMES: [&str; 9] = ["calm", "quiet", "at", "from", "until", "for", "delay", "after", "takes"];
 const ROUND_TIMES: [Span; 8] =
     [secs(1), secs(2), secs(5), secs(10), secs(30), secs(120), secs(600), secs(1_500)];
 
-/// The smallest scenario found for which `still_fails` holds, after asking it at most `budget` times.
+/// The smallest scenario found for which `still_fails` holds, after asking it at most `budget`
+/// times.
 pub(super) fn shrink(
     scenario: Scenario,
     budget: usize,
@@ -28,7 +32,8 @@ pub(super) fn shrink(
 ) -> Scenario {
     let mut shrinker = Shrinker { best: scenario, tried: BTreeSet::new(), budget, still_fails };
     // Ending the faults early comes second, as it makes every later try cheaper.
-    let passes: [Pass; 4] = [without_an_item, with_an_earlier_calm, without_a_key, with_a_simpler_time];
+    let passes: [Pass; 4] =
+        [without_an_item, with_an_earlier_calm, without_a_key, with_a_simpler_time];
     while passes.iter().fold(false, |changed, &pass| shrinker.apply(pass) | changed) {}
     shrinker.best
 }
@@ -76,8 +81,9 @@ impl<F: FnMut(&Scenario) -> bool> Shrinker<F> {
 
 fn without_an_item(tree: &Value) -> Vec<Value> {
     let count = |list: &str| tree[list].as_array().map_or(0, Vec::len);
-    let items =
-        ["fault", "network", "step"].into_iter().flat_map(|list| (0..count(list)).map(move |n| (list, n)));
+    let items = ["fault", "network", "step"]
+        .into_iter()
+        .flat_map(|list| (0..count(list)).map(move |n| (list, n)));
     let without = |(list, index): (&str, usize)| {
         let mut tree = tree.clone();
         tree[list].as_array_mut().map(|items| items.remove(index));
@@ -88,7 +94,8 @@ fn without_an_item(tree: &Value) -> Vec<Value> {
 
 fn without_a_key(tree: &Value) -> Vec<Value> {
     // Without `calm` the faults last a minute, which is no simpler than a shorter time.
-    let is_optional = |member: &Member| !KEPT.contains(&member.key.as_str()) && member.key != "calm";
+    let is_optional =
+        |member: &Member| !KEPT.contains(&member.key.as_str()) && member.key != "calm";
     let without = |member: Member| {
         let mut tree = tree.clone();
         tree.pointer_mut(&member.parent)
@@ -101,7 +108,8 @@ fn without_a_key(tree: &Value) -> Vec<Value> {
 
 fn with_an_earlier_calm(tree: &Value) -> Vec<Value> {
     let calm = times(tree).into_iter().filter(|(member, _)| member.key == "calm");
-    calm.flat_map(|(member, time)| simpler(time).map(move |new| with_time(tree, [&member], new))).collect()
+    calm.flat_map(|(member, time)| simpler(time).map(move |new| with_time(tree, [&member], new)))
+        .collect()
 }
 
 /// Equal times move together first, which keeps a tie.
@@ -119,7 +127,10 @@ fn with_a_simpler_time(tree: &Value) -> Vec<Value> {
 
 fn simpler(time: Span) -> impl Iterator<Item = Span> {
     let whole_seconds = ms(time.as_millis() / 1_000 * 1_000);
-    ROUND_TIMES.into_iter().chain([whole_seconds]).filter(move |&new| Span::ZERO < new && new < time)
+    ROUND_TIMES
+        .into_iter()
+        .chain([whole_seconds])
+        .filter(move |&new| Span::ZERO < new && new < time)
 }
 
 fn with_time<'a>(tree: &Value, members: impl IntoIterator<Item = &'a Member>, time: Span) -> Value {

@@ -49,7 +49,8 @@ fn every_generated_scenario_is_a_short_valid_file_that_makes_one_run() {
 
 #[test]
 fn another_client_is_asked_only_for_what_it_claims() {
-    let client = Profile::new("other", "1").features([Feature::Http]).revisions([Revision::V2025_06_18]);
+    let client =
+        Profile::new("other", "1").features([Feature::Http]).revisions([Revision::V2025_06_18]);
     for Draft { scenario, .. } in drafts(client.clone(), true, 500) {
         let case = Matrix::default().cases("", &scenario, 1).remove(0);
         assert_eq!((case.transport, case.unfit_for(&client)), (Transport::Http, None));
@@ -65,7 +66,8 @@ fn a_client_that_claims_no_transport_cannot_be_explored() {
 #[test]
 fn a_scenario_is_harmless_only_if_all_of_it_is() {
     let ignores_ping = "[[fault]]\nwhen.on = 'probe'\ndo.stall = {}\n";
-    let fails_a_call = "[[fault]]\nwhen = { method = 'tools/call', nth = 1 }\ndo.override.error.code = 1\n";
+    let fails_a_call =
+        "[[fault]]\nwhen = { method = 'tools/call', nth = 1 }\ndo.override.error.code = 1\n";
     let busy =
         "[[fault]]\nwhen = { method = 'tools/call', nth = 1 }\ndo.stall = { what = 'session', for = '1m' }
                 [[step]]\ndo = 'call'\n";
@@ -112,10 +114,12 @@ fn shrinking_keeps_what_the_failure_needs_and_the_tie_between_them() {
 
 #[test]
 fn shrinking_never_makes_a_scenario_unfair() {
-    let reopens =
-        scenario("step = [{ do = 'connect' }, { at = '1s', do = 'close' }, { at = '2s', do = 'connect' }]");
-    let connects =
-        |scenario: &Scenario| scenario.steps.iter().filter(|step| step.verb == Verb::Connect).count();
+    let reopens = scenario(
+        "step = [{ do = 'connect' }, { at = '1s', do = 'close' }, { at = '2s', do = 'connect' }]",
+    );
+    let connects = |scenario: &Scenario| {
+        scenario.steps.iter().filter(|step| step.verb == Verb::Connect).count()
+    };
     assert_eq!(shrink(reopens, 600, |scenario| connects(scenario) == 2).steps.len(), 3);
 }
 

@@ -22,9 +22,9 @@ impl Entry {
             Event::Asked(_) | Event::Cancelled { .. } | Event::Answered { .. } => "app",
             Event::State(_) | Event::Login {} | Event::Crash(_) | Event::Usage(_) => "client",
             Event::Server(ServerEvent::Fired(_)) | Event::Network { .. } => "fault",
-            Event::Server(ServerEvent::Received(_) | ServerEvent::Sent(_) | ServerEvent::Responded(_)) => {
-                "wire"
-            }
+            Event::Server(
+                ServerEvent::Received(_) | ServerEvent::Sent(_) | ServerEvent::Responded(_),
+            ) => "wire",
             Event::Server(_) | Event::Unreachable {} => "server",
             Event::Stage(_) | Event::Stopped(_) => "harness",
         }
@@ -49,7 +49,9 @@ impl Entry {
             Event::Stage(Stage::Calm) => "the faults end".to_owned(),
             Event::Stage(Stage::Recovery) => "waits for a call to succeed".to_owned(),
             Event::Stage(Stage::Shutdown) => "shuts the client down".to_owned(),
-            Event::Stage(Stage::Control) => "tries a fresh client, as no call has succeeded".to_owned(),
+            Event::Stage(Stage::Control) => {
+                "tries a fresh client, as no call has succeeded".to_owned()
+            }
             Event::Stage(Stage::End) => "the run ends".to_owned(),
             Event::Stopped(reason) => format!("stops the run: {reason}"),
         };
@@ -86,8 +88,11 @@ fn ask(asked: &Asked) -> String {
 }
 
 fn holdings(usage: &Usage) -> String {
-    let mut text = format!("holds {} processes, {} descriptors", usage.processes, usage.descriptors);
-    for (amount, unit) in [(usage.tasks, "tasks"), (usage.memory_kib, "KiB"), (usage.cpu_ms, "ms of CPU")] {
+    let mut text =
+        format!("holds {} processes, {} descriptors", usage.processes, usage.descriptors);
+    for (amount, unit) in
+        [(usage.tasks, "tasks"), (usage.memory_kib, "KiB"), (usage.cpu_ms, "ms of CPU")]
+    {
         if let Some(amount) = amount {
             let _ = write!(text, ", {amount} {unit}");
         }
@@ -97,12 +102,15 @@ fn holdings(usage: &Usage) -> String {
 
 fn at_server(event: &ServerEvent, case: &Case, target: Target) -> String {
     let plan = case.server(target);
-    let noun = if plan.transport == mcp_fault_servers::Transport::Stdio { "process" } else { "socket" };
+    let noun =
+        if plan.transport == mcp_fault_servers::Transport::Stdio { "process" } else { "socket" };
     let by = |side: &Side| if *side == Side::Client { "by the client" } else { "by the server" };
     match event {
         ServerEvent::Opened { conn, .. } => format!("{noun} {conn} opens"),
         ServerEvent::Refused => format!("refuses a new {noun}"),
-        ServerEvent::Closed { conn, by: side, .. } => format!("{noun} {conn} is closed {}", by(side)),
+        ServerEvent::Closed { conn, by: side, .. } => {
+            format!("{noun} {conn} is closed {}", by(side))
+        }
         ServerEvent::StdinClosed { conn, .. } => format!("process {conn} sees its stdin close"),
         ServerEvent::Signalled { conn, signal, target, .. } => {
             format!("process {conn} gets SIG{} ({})", terse(signal).to_uppercase(), terse(target))
@@ -130,11 +138,16 @@ fn at_server(event: &ServerEvent, case: &Case, target: Target) -> String {
         ServerEvent::ToolRan { tool, token, .. } => {
             format!("runs {tool} for {}", token.as_deref().unwrap_or("?"))
         }
-        ServerEvent::ToolsChanged { tools, .. } => format!("now has the tools [{}]", tools.join(", ")),
+        ServerEvent::ToolsChanged { tools, .. } => {
+            format!("now has the tools [{}]", tools.join(", "))
+        }
         ServerEvent::Violation(violation) => format!("sees a broken rule: {}", violation.detail),
-        ServerEvent::Grant { grant, outcome, .. } => format!("OAuth {}: {}", terse(grant), terse(outcome)),
+        ServerEvent::Grant { grant, outcome, .. } => {
+            format!("OAuth {}: {}", terse(grant), terse(outcome))
+        }
         ServerEvent::Fired(fired) => {
-            let action = plan.faults.get(fired.fault).map(|fault| terse(&fault.action)).unwrap_or_default();
+            let action =
+                plan.faults.get(fired.fault).map(|fault| terse(&fault.action)).unwrap_or_default();
             action + &fired.exchange.map(|exchange| format!(" on x{exchange}")).unwrap_or_default()
         }
         other => terse(other),

@@ -28,7 +28,8 @@ struct Version {
 
 impl History {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let header = Header { format: FORMAT, case: self.case.clone(), client: self.client.clone() };
+        let header =
+            Header { format: FORMAT, case: self.case.clone(), client: self.client.clone() };
         let mut line = serde_json::to_vec(&header)?;
         for entry in &self.entries {
             line.push(b'\n');
@@ -51,18 +52,25 @@ impl History {
     }
 
     pub fn parse(input: impl BufRead) -> Result<Self, String> {
-        let mut lines =
-            input.lines().zip(1..).filter(|(line, _)| !line.as_ref().is_ok_and(|l| l.trim().is_empty()));
+        let mut lines = input
+            .lines()
+            .zip(1..)
+            .filter(|(line, _)| !line.as_ref().is_ok_and(|l| l.trim().is_empty()));
         let (first, _) = lines.next().ok_or("it is empty")?;
-        let not_history =
-            |error: &dyn ToString| format!("line 1 is not a history's header: {}", error.to_string());
+        let not_history = |error: &dyn ToString| {
+            format!("line 1 is not a history's header: {}", error.to_string())
+        };
         let first = first.map_err(|error| not_history(&error))?;
         let first = first.trim_start_matches('\u{feff}');
-        let Version { format } = serde_json::from_str(first).map_err(|error| not_history(&error))?;
+        let Version { format } =
+            serde_json::from_str(first).map_err(|error| not_history(&error))?;
         if format != FORMAT {
-            return Err(format!("it has format {format}, and this mcp-chaos reads format {FORMAT}"));
+            return Err(format!(
+                "it has format {format}, and this mcp-chaos reads format {FORMAT}"
+            ));
         }
-        let Header { case, client, .. } = serde_json::from_str(first).map_err(|error| not_history(&error))?;
+        let Header { case, client, .. } =
+            serde_json::from_str(first).map_err(|error| not_history(&error))?;
         let mut entries: Vec<Entry> = Vec::new();
         for (line, number) in lines {
             let on_line = |cause: &dyn ToString| format!("line {number}: {}", cause.to_string());

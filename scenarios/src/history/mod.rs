@@ -172,7 +172,11 @@ struct Log {
 
 impl Recorder {
     pub fn new(clock: impl Clock) -> Self {
-        Self(Arc::new(Log { clock: Box::new(clock), entries: Mutex::default(), count: AtomicUsize::new(0) }))
+        Self(Arc::new(Log {
+            clock: Box::new(clock),
+            entries: Mutex::default(),
+            count: AtomicUsize::new(0),
+        }))
     }
 
     pub fn record(&self, at: Target, event: Event) {
@@ -195,8 +199,13 @@ impl Recorder {
         self.0.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Takes what has been recorded. Call it before tearing the world down, which makes events of its own.
+    /// Takes what has been recorded. Call it before tearing the world down, which makes events of
+    /// its own.
     pub fn finish(&self, case: &Case, client: &Profile) -> History {
-        History { case: case.clone(), client: client.clone(), entries: std::mem::take(&mut self.entries()) }
+        History {
+            case: case.clone(),
+            client: client.clone(),
+            entries: std::mem::take(&mut self.entries()),
+        }
     }
 }

@@ -58,8 +58,8 @@ impl BuiltIn {
         BUILT_IN.iter().find(|adapter| adapter.name == name)
     }
 
-    /// The source goes in an argument, which needs no file and makes Node look for packages from the working
-    /// directory.
+    /// The source goes in an argument, which needs no file and makes Node look for packages from
+    /// the working directory.
     pub(super) fn command(&self) -> Vec<String> {
         match self.runtime {
             Runtime::Python(_) => vec![python(), "-c".into(), self.source.into()],
@@ -67,7 +67,9 @@ impl BuiltIn {
                 let binary = env::current_exe().unwrap_or_else(|_| "mcp-chaos".into());
                 [&binary.to_string_lossy(), "adapter", "--client", self.name].map(Into::into).into()
             }
-            Runtime::Node => ["node", "--input-type=module", "--eval", self.source].map(Into::into).into(),
+            Runtime::Node => {
+                ["node", "--input-type=module", "--eval", self.source].map(Into::into).into()
+            }
         }
     }
 
@@ -81,5 +83,7 @@ impl BuiltIn {
 /// The active virtual environment's interpreter, or else the one on the path.
 fn python() -> String {
     let active = env::var_os("VIRTUAL_ENV").map(|folder| Path::new(&folder).join("bin/python"));
-    active.filter(|python| python.exists()).map_or("python3".into(), |python| python.to_string_lossy().into())
+    active
+        .filter(|python| python.exists())
+        .map_or("python3".into(), |python| python.to_string_lossy().into())
 }

@@ -38,13 +38,16 @@ pub(super) async fn obstacle(session: Session) -> Result<Option<&'static str>, S
         history = session.play(&case, Level::Must) => history?,
     };
     // No clock can help or harm a client that never reaches a server.
-    let reached_server = history.entries.iter().any(|entry| matches!(entry.event, Event::Server(_)));
+    let reached_server =
+        history.entries.iter().any(|entry| matches!(entry.event, Event::Server(_)));
     Ok(escape.filter(|_| reached_server && !timed_out(&history)))
 }
 
 fn case(client: &Profile) -> Option<Case> {
-    let file = ScenarioFile::parse(Path::new("clock-test.toml"), SCENARIO).expect("the file is valid");
-    let revisions = client.revisions.iter().rev().filter_map(|revision| revision.parse().ok()).collect();
+    let file =
+        ScenarioFile::parse(Path::new("clock-test.toml"), SCENARIO).expect("the file is valid");
+    let revisions =
+        client.revisions.iter().rev().filter_map(|revision| revision.parse().ok()).collect();
     let cases = Matrix { revisions, ..Matrix::default() }.cases(&file.name, &file.scenario, 0);
     cases.into_iter().find(|case| case.unfit_for(client).is_none())
 }
@@ -69,12 +72,16 @@ fn find_escape(root: Pid, clock: &SharedClock) -> Option<&'static str> {
     let tree = Tree::of(root);
     let is_unseen = |thread| clock.waiters().all(|(waiter, _)| waiter != thread);
     // A thread that was only passing through a wait is not there at the second look.
-    let hides_a_wait = |tree: &Tree| tree.living().any(|process| process.timed_waiters().any(is_unseen));
+    let hides_a_wait =
+        |tree: &Tree| tree.living().any(|process| process.timed_waiters().any(is_unseen));
     if clock.readings() == 0 {
         Some("the client does not read the time through glibc")
     } else if hides_a_wait(&tree) && hides_a_wait(&Tree::of(root)) {
         Some("the client's timers bypass glibc")
-    } else if tree.living().any(|process| process.descriptors().any(|file| file.contains("[timerfd]"))) {
+    } else if tree
+        .living()
+        .any(|process| process.descriptors().any(|file| file.contains("[timerfd]")))
+    {
         Some("the client's timers use timerfd")
     } else {
         None

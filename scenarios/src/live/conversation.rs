@@ -32,7 +32,9 @@ const EXITING_PATIENCE: Duration = Duration::from_secs(15);
 /// The message for an adapter that broke the protocol.
 pub(super) fn breach(line: &str, cause: &str) -> String {
     let line = printable(&clip(line, QUOTED_CHARS));
-    format!("the adapter broke the protocol: {cause}. It wrote: {line} (see docs/adapter-protocol.md)")
+    format!(
+        "the adapter broke the protocol: {cause}. It wrote: {line} (see docs/adapter-protocol.md)"
+    )
 }
 
 /// What an adapter has written to stderr.
@@ -90,13 +92,16 @@ enum Heard {
 
 impl Conversation {
     pub fn new(adapter: &Launched, pipes: Pipes) -> io::Result<Self> {
-        let codec = AnyDelimiterCodec::new_with_max_length(vec![b'\n'], Vec::new(), MAX_LINE_MIB << 20);
+        let codec =
+            AnyDelimiterCodec::new_with_max_length(vec![b'\n'], Vec::new(), MAX_LINE_MIB << 20);
         let output = Output {
             lines: FramedRead::new(pipe::Receiver::from_owned_fd(pipes.stdout.into())?, codec),
             warden: BufReader::new(UnixStream::from_std(adapter.warden.try_clone()?)?).lines(),
             log: Log::default(),
         };
-        tokio::spawn(output.log.clone().follow(pipe::Receiver::from_owned_fd(pipes.stderr.into())?));
+        tokio::spawn(
+            output.log.clone().follow(pipe::Receiver::from_owned_fd(pipes.stderr.into())?),
+        );
         Ok(Self { stdin: pipe::Sender::from_owned_fd(pipes.stdin.into())?, output })
     }
 
@@ -115,7 +120,9 @@ impl Conversation {
         };
         match heard? {
             Heard::Line(Line::Ready(profile)) => Ok(profile),
-            Heard::Line(other) => Err(breach(&other.to_json().to_string(), "its first line must be `ready`")),
+            Heard::Line(other) => {
+                Err(breach(&other.to_json().to_string(), "its first line must be `ready`"))
+            }
             Heard::Ended(how) => {
                 Err(self.output.log.explain(&format!("the adapter never became ready: it {how}")))
             }
@@ -129,9 +136,11 @@ impl Conversation {
         tokio::time::timeout(EXITING_PATIENCE, ended).await.is_ok()
     }
 
-    /// The script's end of the conversation, and a future that carries it on and ends only with a breach.
+    /// The script's end of the conversation, and a future that carries it on and ends only with a
+    /// breach.
     pub fn into_channel(self) -> (Channel, impl Future<Output = String>) {
-        let ((requests, outbox), (inbox, lines)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let ((requests, outbox), (inbox, lines)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         tokio::spawn(write_requests(self.stdin, outbox));
         (Channel { requests, lines }, self.output.read_lines(inbox))
     }
@@ -154,8 +163,9 @@ impl Output {
             match self.next().await {
                 Ok(Heard::Line(line)) => _ = script.send(line),
                 Ok(Heard::Ended(how)) => {
-                    let _ =
-                        script.send(Line::Crash { error: self.log.explain(&format!("its process {how}")) });
+                    let _ = script.send(Line::Crash {
+                        error: self.log.explain(&format!("its process {how}")),
+                    });
                     return std::future::pending().await;
                 }
                 Err(breach) => return breach,

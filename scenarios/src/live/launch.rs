@@ -59,11 +59,13 @@ pub(super) struct Pipes {
 }
 
 impl Launcher {
-    /// Starts a forker. It has the library loaded but no page, so its clock is real until a run names one.
+    /// Starts a forker. It has the library loaded but no page, so its clock is real until a run
+    /// names one.
     pub fn forker(command: Vec<String>) -> io::Result<Self> {
         let clock = SharedClock::new()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (process, pipes) = runtime.block_on(Self::Command(command).launch(vec![clock.preload()]))?;
+        let (process, pipes) =
+            runtime.block_on(Self::Command(command).launch(vec![clock.preload()]))?;
         Ok(Self::Forker {
             requests: pipes.stdin,
             _keep: Box::new((process, pipes.stdout, pipes.stderr, clock)),
@@ -74,7 +76,8 @@ impl Launcher {
         let folder = scratch_folder()?;
         let listener = UnixListener::bind(folder.path().join(warden::SOCKET))?;
         variables.extend(isolating(folder.path()));
-        let ((input, stdin), (stdout, output), (stderr, log)) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let ((input, stdin), (stdout, output), (stderr, log)) =
+            (io::pipe()?, io::pipe()?, io::pipe()?);
         let (mut child, mut _spawning) = (None, None);
         match self {
             Self::Command(command) => {
@@ -84,7 +87,8 @@ impl Launcher {
                 warden.args(variables.iter().map(|(name, value)| format!("--set={name}={value}")));
                 warden.arg("--").args(command);
                 // A group of its own keeps the terminal's Ctrl-C away from the subject.
-                child = Some(warden.process_group(0).stdin(input).stdout(output).stderr(log).spawn()?);
+                child =
+                    Some(warden.process_group(0).stdin(input).stdout(output).stderr(log).spawn()?);
             }
             Self::Forker { requests, .. } => {
                 let run = json!({
@@ -98,7 +102,10 @@ impl Launcher {
         }
         let (warden, _) = tokio::time::timeout(WARDEN_PATIENCE, listener.accept()).await??;
         let root = Pid::from_raw(warden.peer_cred()?.pid().ok_or(io::ErrorKind::Unsupported)?);
-        Ok((Launched { root, warden: warden.into_std()?, child, folder }, Pipes { stdin, stdout, stderr }))
+        Ok((
+            Launched { root, warden: warden.into_std()?, child, folder },
+            Pipes { stdin, stdout, stderr },
+        ))
     }
 }
 
@@ -139,7 +146,8 @@ fn scratch_folder() -> io::Result<TempDir> {
         .tempdir_in(usual.unwrap_or("/tmp".into()))
 }
 
-/// Keeps the subject's temporary files in the run's folder, and its traffic away from the user's proxy.
+/// Keeps the subject's temporary files in the run's folder, and its traffic away from the user's
+/// proxy.
 fn isolating(folder: &Path) -> [(String, String); 3] {
     let direct = |name: &str| {
         let hosts: Vec<_> = env::var(name).into_iter().chain(["127.0.0.1".into()]).collect();

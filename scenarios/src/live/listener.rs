@@ -15,10 +15,11 @@ use tokio::{
     task::JoinSet,
 };
 
-/// Serves every connection, and returns only if the listener fails. Dropping the future closes them all.
+/// Serves every connection, and returns only if the listener fails. Dropping the future closes them
+/// all.
 ///
-/// The port stays open while the server refuses connections, which are accepted and reset: a closed port
-/// would hide the attempts that `paced` counts.
+/// The port stays open while the server refuses connections, which are accepted and reset: a closed
+/// port would hide the attempts that `paced` counts.
 pub(crate) async fn serve(listener: TcpListener, server: FaultServer) -> io::Error {
     let mut connections = JoinSet::new();
     loop {
@@ -35,7 +36,9 @@ pub(crate) async fn serve(listener: TcpListener, server: FaultServer) -> io::Err
         let _ = stream.set_nodelay(true);
         connections.spawn(async move {
             let (reader, writer) = stream.split();
-            if connection.serve_http(tokio::io::join(Acknowledging(reader), writer)).await == Hangup::Reset {
+            if connection.serve_http(tokio::io::join(Acknowledging(reader), writer)).await
+                == Hangup::Reset
+            {
                 reset(&stream);
             }
         });
@@ -47,8 +50,8 @@ fn reset(stream: &TcpStream) {
     let _ = SockRef::from(stream).set_linger(Some(Duration::ZERO));
 }
 
-/// Acknowledges what it reads at once. The kernel would wait 40 real milliseconds, during which a client that
-/// uses Nagle's algorithm holds the rest of its request back and everybody looks idle.
+/// Acknowledges what it reads at once. The kernel would wait 40 real milliseconds, during which a
+/// client that uses Nagle's algorithm holds the rest of its request back and everybody looks idle.
 struct Acknowledging<'a>(ReadHalf<'a>);
 
 impl AsyncRead for Acknowledging<'_> {

@@ -1,7 +1,9 @@
-//! The live world: the subject is an adapter process, and the servers are real sockets and children.
+//! The live world: the subject is an adapter process, and the servers are real sockets and
+//! children.
 //!
-//! Each run has a thread with a runtime of its own for its servers and its script, a [`warden`] at the root of
-//! the subject's processes, and, where time is skipped, a thread that moves its [`clock`].
+//! Each run has a thread with a runtime of its own for its servers and its script, a [`warden`] at
+//! the root of the subject's processes, and, where time is skipped, a thread that moves its
+//! [`clock`].
 
 mod built_in;
 mod clock;
@@ -48,8 +50,9 @@ const LONGEST_IN_REAL_TIME: Duration = Duration::from_secs(180);
 /// In real time, another client's timers are set to these unless the scenario sets them.
 const SHORT_TIMERS: [(&str, &str); 2] = [("keepalive", "5s"), ("connect_timeout", "30s")];
 
-/// HTTP libraries give up on a stream that is silent for minutes. Unless a scenario says otherwise, streams get a
-/// comment this often, so that this does not pass for a reaction to the scenario's fault.
+/// HTTP libraries give up on a stream that is silent for minutes. Unless a scenario says otherwise,
+/// streams get a comment this often, so that this does not pass for a reaction to the scenario's
+/// fault.
 const HEARTBEAT: Span = Span::from_secs(55);
 
 /// An adapter that fails sooner than this with the library loaded is tried without it.
@@ -69,8 +72,8 @@ pub(crate) enum ClockMode {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Attempt {
     First,
-    /// Before each long jump this also leaves real time for what no thread's state shows, such as packets that the
-    /// kernel has queued.
+    /// Before each long jump this also leaves real time for what no thread's state shows, such as
+    /// packets that the kernel has queued.
     Again,
 }
 
@@ -105,7 +108,8 @@ impl Adapter {
 
     pub fn built_in(adapter: &BuiltIn, mode: ClockMode) -> Result<Self, String> {
         let mut prepared = Self::prepare(adapter.command(), mode)?;
-        if let Some(forker) = adapter.forker_command().filter(|_| prepared.mode == ClockMode::Skip) {
+        if let Some(forker) = adapter.forker_command().filter(|_| prepared.mode == ClockMode::Skip)
+        {
             prepared.launcher = Launcher::forker(forker).map_err(cannot_stage)?;
         }
         Ok(prepared)
@@ -126,9 +130,11 @@ impl Adapter {
         &self.profile
     }
 
-    /// A run that skips time leaves short gaps for another to fill, and one in real time mostly sleeps.
+    /// A run that skips time leaves short gaps for another to fill, and one in real time mostly
+    /// sleeps.
     pub fn runs_per_core(&self) -> NonZeroUsize {
-        NonZeroUsize::new(if self.mode == ClockMode::Skip { 2 } else { 16 }).expect("neither is zero")
+        NonZeroUsize::new(if self.mode == ClockMode::Skip { 2 } else { 16 })
+            .expect("neither is zero")
     }
 
     /// What the user must be told if time was to be skipped and cannot be.
@@ -140,7 +146,8 @@ impl Adapter {
         ))
     }
 
-    /// Makes one run, on the calling thread. It may stop early once a finding of level `fail_on` is certain.
+    /// Makes one run, on the calling thread. It may stop early once a finding of level `fail_on` is
+    /// certain.
     pub fn run(&self, case: &Case, fail_on: Level, attempt: Attempt) -> Result<History, Trouble> {
         if !case.scenario.network.is_empty() {
             return Err(Trouble::Skip(
@@ -149,7 +156,8 @@ impl Adapter {
         }
         if self.profile.is_ours() && needs_a_closed_port(case) {
             return Err(Trouble::Skip(
-                "only the simulation can refuse a connection before the call is written to it".into(),
+                "only the simulation can refuse a connection before the call is written to it"
+                    .into(),
             ));
         }
         let takes = case.scenario.calm() + case.scenario.quiet();
@@ -157,7 +165,10 @@ impl Adapter {
             ClockMode::Skip => Pace::Skipping(attempt),
             ClockMode::Real if takes <= LONGEST_IN_REAL_TIME => Pace::Real,
             ClockMode::Real => {
-                return Err(Trouble::Skip(format!("it would take over {} in real time", length(takes))));
+                return Err(Trouble::Skip(format!(
+                    "it would take over {} in real time",
+                    length(takes)
+                )));
             }
         };
         let case = self.fit(case);
@@ -170,7 +181,8 @@ impl Adapter {
         session::with(&self.launcher, Pace::Real, async |session| Ok(session.exits().await))
     }
 
-    /// The case as another's client gets it. What a scenario expects of our own counts on its exact settings.
+    /// The case as another's client gets it. What a scenario expects of our own counts on its exact
+    /// settings.
     fn fit(&self, case: &Case) -> Case {
         let mut case = case.clone();
         if self.profile.is_ours() {
@@ -186,16 +198,21 @@ impl Adapter {
     }
 }
 
-/// Whether a call with side effects must outlast an outage. Live, a server that is down accepts and then resets,
-/// after which a careful client cannot send such a call again.
+/// Whether a call with side effects must outlast an outage. Live, a server that is down accepts and
+/// then resets, after which a careful client cannot send such a call again.
 fn needs_a_closed_port(case: &Case) -> bool {
     let is_down = |fault: &Fault| matches!(fault.action, Action::Refuse | Action::Outage(_));
     case.transport == Transport::Http
         && case.scenario.faults.iter().any(is_down)
-        && case.scenario.steps.iter().any(|step| step.tool() == "charge" && step.ends == Some(Ending::Ok))
+        && case
+            .scenario
+            .steps
+            .iter()
+            .any(|step| step.tool() == "charge" && step.ends == Some(Ending::Ok))
 }
 
-/// Our client lists the tools as it connects, and many faults wait for that. Most leave it to the application.
+/// Our client lists the tools as it connects, and many faults wait for that. Most leave it to the
+/// application.
 fn with_listing(step: Step) -> impl Iterator<Item = Step> {
     let listing = Step { verb: Verb::Tools, at: step.at, server: step.server, ..Step::default() };
     let connects = step.verb == Verb::Connect;
@@ -217,9 +234,10 @@ fn test_clock(launcher: &Launcher) -> Result<(Profile, Option<String>), String> 
     });
     match tested {
         Ok((profile, obstacle)) => Ok((profile, obstacle?.map(Into::into))),
-        Err(_) if began.elapsed() < QUICK_FAILURE => {
-            Ok((introduce(launcher)?, Some("the client does not start with the clock library loaded".into())))
-        }
+        Err(_) if began.elapsed() < QUICK_FAILURE => Ok((
+            introduce(launcher)?,
+            Some("the client does not start with the clock library loaded".into()),
+        )),
         Err(error) => Err(error),
     }
 }

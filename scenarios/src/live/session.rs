@@ -29,8 +29,9 @@ use crate::{
 
 /// How often, in real time, a run is checked against its limits.
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
-/// A subject that works without a pause lets no time be skipped. Its use of the processor is sampled after the
-/// first of these, and its run is stopped after the second, which lets `bounded` judge the time between.
+/// A subject that works without a pause lets no time be skipped. Its use of the processor is
+/// sampled after the first of these, and its run is stopped after the second, which lets `bounded`
+/// judge the time between.
 const RESTLESSNESS: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(14));
 /// The most real time that any run may take.
 const REAL_TIME_LIMIT: Duration = Duration::from_secs(600);
@@ -88,8 +89,9 @@ impl Session {
         };
         let variables = clock.iter().flat_map(|(clock, _)| clock.shared().variables()).collect();
         let (process, pipes) = launcher.launch(variables).await.map_err(cannot_stage)?;
-        let skipping = clock
-            .map(|(clock, attempt)| (Keeper::start(clock.clone(), process.root, thread, attempt), clock));
+        let skipping = clock.map(|(clock, attempt)| {
+            (Keeper::start(clock.clone(), process.root, thread, attempt), clock)
+        });
         let mut conversation = Conversation::new(&process, pipes).map_err(cannot_stage)?;
         Ok(Self { profile: conversation.ready().await?, conversation, skipping, process })
     }
@@ -120,7 +122,8 @@ impl Session {
             clock_variables,
         };
         let subject = Subject::new(self.process.root, self.conversation.log());
-        let world = LiveWorld::start(case, subject, stage, &mut servers).await.map_err(cannot_stage)?;
+        let world =
+            LiveWorld::start(case, subject, stage, &mut servers).await.map_err(cannot_stage)?;
         let (channel, carrying) = self.conversation.into_channel();
         let keeper = self.skipping.as_ref().map(|(keeper, _)| keeper);
         tokio::select! {
@@ -139,12 +142,18 @@ impl Session {
 }
 
 /// Returns when the run must be cut short, and the history then says why.
-async fn watch(mut referee: Referee<'_>, keeper: Option<&Keeper>, world: &LiveWorld, recorder: &Recorder) {
+async fn watch(
+    mut referee: Referee<'_>,
+    keeper: Option<&Keeper>,
+    world: &LiveWorld,
+    recorder: &Recorder,
+) {
     let sample = || recorder.record(Target::Main, Event::Usage(world.usage()));
     let (began, mut restless) = (Instant::now(), Duration::ZERO);
     let reason = loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
-        let before = std::mem::replace(&mut restless, keeper.map_or(Duration::ZERO, Keeper::restless));
+        let before =
+            std::mem::replace(&mut restless, keeper.map_or(Duration::ZERO, Keeper::restless));
         if referee.stops(recorder) {
             return;
         } else if interrupt::is_requested() {

@@ -45,12 +45,15 @@ mod imp {
     pub fn is_timed_wait(syscall: &str) -> bool {
         let mut words = syscall.split_whitespace();
         let number = words.next().and_then(|number| number.parse().ok());
-        let mut argument =
-            |place| words.nth(place).and_then(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+        let mut argument = |place| {
+            words.nth(place).and_then(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok())
+        };
         match number {
             Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep) => true,
             Some(libc::SYS_ppoll) => argument(2).is_some_and(|span| span != 0),
-            Some(libc::SYS_futex | libc::SYS_epoll_pwait2) => argument(3).is_some_and(|span| span != 0),
+            Some(libc::SYS_futex | libc::SYS_epoll_pwait2) => {
+                argument(3).is_some_and(|span| span != 0)
+            }
             Some(libc::SYS_pselect6) => argument(4).is_some_and(|span| span != 0),
             Some(libc::SYS_epoll_pwait) => argument(3).is_some_and(|millis| millis as i32 > 0),
             #[cfg(target_arch = "x86_64")]

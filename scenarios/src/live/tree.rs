@@ -12,7 +12,8 @@ use nix::unistd::Pid;
 
 use super::sys;
 
-/// One look at a tree. Two that are equal, with nothing busy, show that nothing in it ran between them.
+/// One look at a tree. Two that are equal, with nothing busy, show that nothing in it ran between
+/// them.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Tree {
     /// The root comes first.
@@ -40,7 +41,8 @@ pub(super) fn is_visible() -> bool {
     Path::new("/proc/thread-self/children").exists()
 }
 
-/// Looks at one tree again and again. It keeps `/proc`'s files open, as opening them is most of a look's cost.
+/// Looks at one tree again and again. It keeps `/proc`'s files open, as opening them is most of a
+/// look's cost.
 pub(super) struct Watcher {
     root: Pid,
     known: BTreeMap<Pid, Known>,
@@ -48,7 +50,8 @@ pub(super) struct Watcher {
 
 #[derive(Default)]
 struct Known {
-    /// The processor time when the rest was read. A process that has not run has the same threads and children.
+    /// The processor time when the rest was read. A process that has not run has the same threads
+    /// and children.
     listed_at: Option<Duration>,
     threads: BTreeMap<Pid, ThreadFiles>,
     children: Vec<Pid>,
@@ -69,11 +72,18 @@ impl Watcher {
             if cpu != known.listed_at || pid == self.root {
                 known.list(pid, cpu);
             }
-            let threads: Vec<_> = known.threads.iter().map(|(&id, files)| (id, files.activity())).collect();
+            let threads: Vec<_> =
+                known.threads.iter().map(|(&id, files)| (id, files.activity())).collect();
             // A busy thread may be exiting, and its last moments count as nobody's processor time.
-            known.listed_at.take_if(|_| threads.iter().any(|(_, activity)| *activity == Activity::Busy));
+            known
+                .listed_at
+                .take_if(|_| threads.iter().any(|(_, activity)| *activity == Activity::Busy));
             // After the states, so that it includes any run that ended in a sleep that we saw.
-            tree.processes.push(Process { pid, threads, cpu: sys::cpu_time(pid).unwrap_or_default() });
+            tree.processes.push(Process {
+                pid,
+                threads,
+                cpu: sys::cpu_time(pid).unwrap_or_default(),
+            });
             unseen.extend(&known.children);
             self.known.insert(pid, known);
         }
@@ -82,7 +92,8 @@ impl Watcher {
 
     /// Whether the first thread that `tree` shows busy still is, which saves a whole look.
     pub fn is_still_busy(&self, tree: &Tree) -> bool {
-        let files = tree.first_busy().and_then(|(pid, thread)| self.known.get(&pid)?.threads.get(&thread));
+        let files =
+            tree.first_busy().and_then(|(pid, thread)| self.known.get(&pid)?.threads.get(&thread));
         files.is_some_and(|files| files.activity() == Activity::Busy)
     }
 }
@@ -90,7 +101,8 @@ impl Watcher {
 impl Known {
     fn list(&mut self, pid: Pid, cpu: Option<Duration>) {
         let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-        let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw));
+        let ids =
+            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw));
         let mut open = |id| self.threads.remove(&id).unwrap_or_else(|| ThreadFiles::open(pid, id));
         self.threads = ids.map(|id| (id, open(id))).collect();
         self.children = self.threads.values().flat_map(ThreadFiles::children).collect();
@@ -114,7 +126,8 @@ impl ThreadFiles {
         let mut stat = [0; 40];
         let read = self.stat.as_ref().and_then(|file| file.read_at(&mut stat, 0).ok());
         let stat = &stat[..read.unwrap_or(0)];
-        match stat.iter().rposition(|&byte| byte == b')').and_then(|bracket| stat.get(bracket + 2)) {
+        match stat.iter().rposition(|&byte| byte == b')').and_then(|bracket| stat.get(bracket + 2))
+        {
             Some(b'S' | b'T' | b't') => Activity::Asleep,
             Some(b'Z') => Activity::Dead,
             _ => Activity::Busy,
@@ -143,7 +156,8 @@ impl Tree {
     /// A busy thread and its process.
     pub fn first_busy(&self) -> Option<(Pid, Pid)> {
         self.processes.iter().find_map(|process| {
-            let (thread, _) = process.threads.iter().find(|(_, activity)| *activity == Activity::Busy)?;
+            let (thread, _) =
+                process.threads.iter().find(|(_, activity)| *activity == Activity::Busy)?;
             Some((process.pid, *thread))
         })
     }
@@ -155,8 +169,9 @@ impl Tree {
 
     /// The descendants that have not exited.
     pub fn living(&self) -> impl Iterator<Item = &Process> {
-        let lives =
-            |process: &&Process| process.threads.iter().any(|&(_, activity)| activity != Activity::Dead);
+        let lives = |process: &&Process| {
+            process.threads.iter().any(|&(_, activity)| activity != Activity::Dead)
+        };
         self.processes.iter().skip(1).filter(lives)
     }
 
@@ -168,30 +183,46 @@ impl Tree {
 
     /// The processor time used since `earlier`, by the processes that are still there.
     pub fn cpu_since(&self, earlier: &Self) -> Duration {
-        let before =
-            |pid| earlier.processes.iter().find(|process| process.pid == pid).map(|process| process.cpu);
-        self.processes.iter().map(|now| now.cpu.saturating_sub(before(now.pid).unwrap_or_default())).sum()
+        let before = |pid| {
+            earlier.processes.iter().find(|process| process.pid == pid).map(|process| process.cpu)
+        };
+        self.processes
+            .iter()
+            .map(|now| now.cpu.saturating_sub(before(now.pid).unwrap_or_default()))
+            .sum()
     }
 }
 
 impl Process {
     /// What each open descriptor refers to.
     pub fn descriptors(&self) -> impl Iterator<Item = String> {
-        let entries = fs::read_dir(format!("/proc/{}/fd", self.pid)).into_iter().flatten().flatten();
-        entries.filter_map(|entry| Some(fs::read_link(entry.path()).ok()?.to_string_lossy().into_owned()))
+        let entries =
+            fs::read_dir(format!("/proc/{}/fd", self.pid)).into_iter().flatten().flatten();
+        entries.filter_map(|entry| {
+            Some(fs::read_link(entry.path()).ok()?.to_string_lossy().into_owned())
+        })
     }
 
     /// The threads that the kernel shows in a wait with a timeout.
     pub fn timed_waiters(&self) -> impl Iterator<Item = Pid> {
-        let syscall = |thread| fs::read_to_string(format!("/proc/{}/task/{thread}/syscall", self.pid));
+        let syscall =
+            |thread| fs::read_to_string(format!("/proc/{}/task/{thread}/syscall", self.pid));
         let threads = self.threads.iter().map(|&(thread, _)| thread);
-        threads.filter(move |&thread| syscall(thread).is_ok_and(|syscall| sys::is_timed_wait(&syscall)))
+        threads.filter(move |&thread| {
+            syscall(thread).is_ok_and(|syscall| sys::is_timed_wait(&syscall))
+        })
     }
 
     /// Resident memory that no file backs.
     pub fn memory_kib(&self) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?.split_whitespace().next()?.parse().ok()
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:"))?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
     }
 }
 

@@ -1,8 +1,9 @@
 //! `mcp-chaos warden`: the process at the root of one subject's tree.
 //!
-//! It starts the adapter and adopts every orphan, so nothing that the subject starts can leave the tree. It
-//! holds a socket to the harness. When that closes, because the run is over or the harness was killed, it
-//! ends the tree and removes the run's folder. It signals only its own children and its own group.
+//! It starts the adapter and adopts every orphan, so nothing that the subject starts can leave the
+//! tree. It holds a socket to the harness. When that closes, because the run is over or the harness
+//! was killed, it ends the tree and removes the run's folder. It signals only its own children and
+//! its own group.
 
 use std::{
     ffi::OsString,
@@ -36,7 +37,8 @@ pub(crate) struct Warden {
     /// The adapter, if it is our child already.
     #[arg(long, required_unless_present = "command")]
     adopt: Option<u32>,
-    /// `NAME=VALUE`, for the adapter alone: on the subject's clock, a warden could not outwait the harness.
+    /// `NAME=VALUE`, for the adapter alone: on the subject's clock, a warden could not outwait the
+    /// harness.
     #[arg(long)]
     set: Vec<String>,
     #[arg(last = true)]
@@ -48,11 +50,15 @@ impl Warden {
     pub fn run(self) -> io::Result<()> {
         // Without this, orphans that stay in our group are still ended.
         let _ = sys::adopt_orphans();
-        let Ok(mut harness) = UnixStream::connect(self.folder.join(SOCKET)) else { return end_group() };
+        let Ok(mut harness) = UnixStream::connect(self.folder.join(SOCKET)) else {
+            return end_group();
+        };
         let adapter = self.adopt.map_or_else(|| self.start_adapter(), Ok);
         SigSet::all().thread_block()?;
         let nothing = File::options().read(true).write(true).open("/dev/null")?;
-        unistd::dup2_stdin(&nothing).and(unistd::dup2_stdout(&nothing)).and(unistd::dup2_stderr(&nothing))?;
+        unistd::dup2_stdin(&nothing)
+            .and(unistd::dup2_stdout(&nothing))
+            .and(unistd::dup2_stderr(&nothing))?;
         match adapter {
             Ok(adapter) => {
                 let harness = harness.try_clone()?;

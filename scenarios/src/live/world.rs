@@ -1,4 +1,5 @@
-//! One run's servers, on loopback sockets and behind relays, and what can be seen of the subject from outside.
+//! One run's servers, on loopback sockets and behind relays, and what can be seen of the subject
+//! from outside.
 
 use std::{env, io, net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 
@@ -34,7 +35,8 @@ impl Clock for RunClock {
 /// An adapter that has said `ready`.
 pub(super) struct Subject {
     root: Pid,
-    /// The processes that were there at `ready`: the adapter, and any shell or launcher in front of it.
+    /// The processes that were there at `ready`: the adapter, and any shell or launcher in front of
+    /// it.
     own: Vec<Pid>,
     log: Log,
 }
@@ -53,8 +55,14 @@ impl Subject {
             descriptors: own.iter().map(|process| process.descriptors().count() as u64).sum(),
             log_lines: self.log.lines(),
             tasks: None,
-            memory_kib: own.iter().filter_map(|process| process.memory_kib()).reduce(u64::saturating_add),
-            cpu_ms: own.iter().map(|process| process.cpu.as_millis() as u64).reduce(u64::saturating_add),
+            memory_kib: own
+                .iter()
+                .filter_map(|process| process.memory_kib())
+                .reduce(u64::saturating_add),
+            cpu_ms: own
+                .iter()
+                .map(|process| process.cpu.as_millis() as u64)
+                .reduce(u64::saturating_add),
         }
     }
 }
@@ -70,8 +78,8 @@ pub(super) struct Stage<'a> {
     pub clock: RunClock,
     pub recorder: &'a Recorder,
     pub folder: &'a Path,
-    /// Clients filter their children's environment, so these go in a stdio entry. They keep a wrapper that the
-    /// client puts around its child on the client's clock.
+    /// Clients filter their children's environment, so these go in a stdio entry. They keep a
+    /// wrapper that the client puts around its child on the client's clock.
     pub clock_variables: Variables,
 }
 

@@ -1,4 +1,5 @@
-//! Bugs in handling OAuth tokens. Most replace the client's authorizer by a plain one that has a single flaw.
+//! Bugs in handling OAuth tokens. Most replace the client's authorizer by a plain one that has a
+//! single flaw.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -112,13 +113,21 @@ impl Flawed {
     /// Returns whether there is another token than `refused`.
     async fn renew(&self, refused: Option<String>, exchange: &Exchange) -> bool {
         let renewal = self.clone().refresh(refused, exchange.clone());
-        if self.flaw == Flaw::NoTask { renewal.await } else { tokio::spawn(renewal).await.unwrap_or(false) }
+        if self.flaw == Flaw::NoTask {
+            renewal.await
+        } else {
+            tokio::spawn(renewal).await.unwrap_or(false)
+        }
     }
 
     async fn refresh(self, refused: Option<String>, exchange: Exchange) -> bool {
-        let origin = format!("http://{}", exchange.request.uri().authority().expect("requests are absolute"));
+        let origin = format!(
+            "http://{}",
+            exchange.request.uri().authority().expect("requests are absolute")
+        );
         let (endpoint, resource) = (format!("{origin}/token"), origin + FaultServer::PATH);
-        let _turn = if self.flaw == Flaw::NoLock { None } else { Some(self.refreshing.lock().await) };
+        let _turn =
+            if self.flaw == Flaw::NoLock { None } else { Some(self.refreshing.lock().await) };
         if self.access_token() != refused {
             return true;
         }
@@ -134,7 +143,8 @@ impl Flawed {
         let grant = post(&endpoint, form, exchange).await.unwrap_or_default();
         let field = |name: &str| grant[name].as_str().map(str::to_owned);
         let tokens = &mut self.user().tokens;
-        let granted = field("access_token").map(|access| tokens.access_token = Some(access)).is_some();
+        let granted =
+            field("access_token").map(|access| tokens.access_token = Some(access)).is_some();
         if granted && self.flaw != Flaw::IgnoresRotation || self.flaw == Flaw::ErasesOnFailure {
             tokens.refresh_token = field("refresh_token");
         }
@@ -151,7 +161,8 @@ impl Flawed {
 }
 
 async fn post(endpoint: &str, form: String, mut exchange: Exchange) -> Option<Value> {
-    let request = Request::post(endpoint).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
+    let request =
+        Request::post(endpoint).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
     exchange.request = request.body(form.into()).ok()?;
     let response = exchange.send().await.ok()?;
     let chunks: Vec<Bytes> = response.into_body().try_collect().await.ok()?;

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use mcp_resilient_client::{
     State, Status,
     seams::{
-        CallId, Cause, Delivery, Epoch, Failure, Input, Lifecycle, Machine, Order, Output, Probe, Report,
+        CallId, Cause, Delivery, Epoch, Failure, Input, Lifecycle, Machine, Order, Output, Probe,
+        Report,
     },
 };
 use tokio::time::Instant;
@@ -103,8 +104,10 @@ pub(super) fn loss(input: &mut Input) -> Option<&mut Failure> {
             Report::CallEnded(_, Err(failure))
             | Report::ProbeEnded(_, Err(failure))
             | Report::Refreshed(Err(failure)),
-        ) => matches!(failure.cause, Cause::Disconnected | Cause::SessionLost | Cause::Unauthorized)
-            .then_some(failure),
+        ) => {
+            matches!(failure.cause, Cause::Disconnected | Cause::SessionLost | Cause::Unauthorized)
+                .then_some(failure)
+        }
         _ => None,
     }
 }
@@ -112,7 +115,9 @@ pub(super) fn loss(input: &mut Input) -> Option<&mut Failure> {
 impl Machine for Bent {
     fn handle(&mut self, now: Instant, input: Input) {
         self.now = now;
-        self.ready.extend(self.delayed.extract_if(.., |(until, _)| *until <= now).map(|(_, output)| output));
+        self.ready.extend(
+            self.delayed.extract_if(.., |(until, _)| *until <= now).map(|(_, output)| output),
+        );
         if let Input::Call { call, timeout, .. } = input {
             self.deadlines.insert(call, now + timeout);
         }

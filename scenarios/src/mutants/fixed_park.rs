@@ -1,4 +1,5 @@
-//! The yardstick of the recovery benchmark. It is slow rather than wrong, so it is in no family and no scenario kills it.
+//! The yardstick of the recovery benchmark. It is slow rather than wrong, so it is in no family and
+//! no scenario kills it.
 
 use mcp_resilient_client::{
     State,

@@ -104,7 +104,8 @@ async fn reopen_at_once(exchange: Exchange) -> Outcome {
     }
     let later_bodies = stream::unfold(exchange, async |exchange| {
         exchange.sleep(FIXED_PAUSE_MS).await;
-        let response = exchange.send().await.ok().filter(|response| response.status().is_success())?;
+        let response =
+            exchange.send().await.ok().filter(|response| response.status().is_success())?;
         Some((response.into_body(), exchange))
     });
     Ok(response.map(|body| body.chain(later_bodies.flatten()).boxed()))
@@ -136,7 +137,11 @@ async fn need_the_stream(exchange: Exchange) -> Outcome {
         return Err(unsent(Cause::Disconnected, "the stream of notifications is lost"));
     }
     let response = exchange.send().await?;
-    Ok(if exchange.listens() { at_end(response, move || _ = memory.put("lost", true)) } else { response })
+    Ok(if exchange.listens() {
+        at_end(response, move || _ = memory.put("lost", true))
+    } else {
+        response
+    })
 }
 
 async fn give_up_without_stream(exchange: Exchange) -> Outcome {
@@ -164,9 +169,11 @@ async fn miss_the_end(applies: bool, exchange: Exchange) -> Outcome {
 
 async fn keep_lost_session(exchange: Exchange) -> Outcome {
     let response = exchange.send().await?;
-    if response.status() == StatusCode::NOT_FOUND && exchange.request.headers().contains_key("mcp-session-id")
+    if response.status() == StatusCode::NOT_FOUND
+        && exchange.request.headers().contains_key("mcp-session-id")
     {
-        return Err(Failure::new(Cause::Rejected, "the server answered HTTP 404").delivery(Delivery::Refused));
+        return Err(Failure::new(Cause::Rejected, "the server answered HTTP 404")
+            .delivery(Delivery::Refused));
     }
     Ok(response)
 }
@@ -206,8 +213,9 @@ async fn ignore_retry_after(exchange: Exchange) -> Outcome {
 
 async fn ignore_retry_field(exchange: Exchange) -> Outcome {
     // Without its name, the line is a comment.
-    let unname =
-        |chunk: Bytes| if chunk.starts_with(b"retry:") { chunk.slice("retry".len()..) } else { chunk };
+    let unname = |chunk: Bytes| {
+        if chunk.starts_with(b"retry:") { chunk.slice("retry".len()..) } else { chunk }
+    };
     Ok(exchange.send().await?.map(|body| body.map_ok(unname).boxed()))
 }
 

@@ -26,7 +26,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
                     bent.report(Report::Doubt);
                     Some(output)
                 }
-                Output::To(_, Order::Probe(probe)) if std::mem::take(&mut bent.flag) => bent.pass(probe),
+                Output::To(_, Order::Probe(probe)) if std::mem::take(&mut bent.flag) => {
+                    bent.pass(probe)
+                }
                 output => Some(output),
             });
         },
@@ -36,8 +38,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
         bug: "Does not charge a drop that had calls in flight, so a busy caller keeps a storm going.",
         apply: |parts| {
             parts.on_input(|bent, mut input| {
-                let is_busy_drop =
-                    loss(&mut input).is_some() && bent.is(State::Serving) && !bent.in_flight.is_empty();
+                let is_busy_drop = loss(&mut input).is_some()
+                    && bent.is(State::Serving)
+                    && !bent.in_flight.is_empty();
                 Some(if is_busy_drop { START_AFRESH } else { input })
             });
         },
@@ -74,7 +77,8 @@ pub(super) const MUTANTS: &[Mutant] = &[
                 },
                 |bent, output| match output {
                     Output::Finish(call, Err(_))
-                        if bent.in_flight.contains(&call) && (bent.flag || bent.is(State::Closing)) =>
+                        if bent.in_flight.contains(&call)
+                            && (bent.flag || bent.is(State::Closing)) =>
                     {
                         bent.delay(bent.deadlines[&call], output)
                     }
@@ -173,7 +177,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
                     bent.count += u32::from(bent.flag);
                     Some(input)
                 },
-                |bent, output| (output != Output::Publish || !bent.flag || bent.count == 1).then_some(output),
+                |bent, output| {
+                    (output != Output::Publish || !bent.flag || bent.count == 1).then_some(output)
+                },
             );
         },
     },
@@ -228,7 +234,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
         bug: "Waits for a call's reply for ever.",
         apply: |parts| {
             parts.on_input(|_, input| match input {
-                Input::Call { call, extend, .. } => Some(Input::Call { call, timeout: FOR_EVER, extend }),
+                Input::Call { call, extend, .. } => {
+                    Some(Input::Call { call, timeout: FOR_EVER, extend })
+                }
                 input => Some(input),
             });
         },
@@ -248,7 +256,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "401-is-final",
         bug: "Gives the server up at its first 401.",
         apply: |parts| {
-            parts.on_input(|_, input| give_up(input, |failure| failure.cause == Cause::Unauthorized));
+            parts.on_input(|_, input| {
+                give_up(input, |failure| failure.cause == Cause::Unauthorized)
+            });
         },
     },
     Mutant {
@@ -256,8 +266,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
         bug: "Notices a shutdown only when its present wait is over.",
         apply: |parts| {
             parts.on_input(|bent, input| {
-                let is_waiting =
-                    [State::Connecting, State::Backoff, State::Parked].iter().any(|&state| bent.is(state));
+                let is_waiting = [State::Connecting, State::Backoff, State::Parked]
+                    .iter()
+                    .any(|&state| bent.is(state));
                 if input == Input::Shutdown && is_waiting {
                     bent.flag = true;
                     return None;
@@ -292,9 +303,10 @@ fn count_closes(bent: &mut Bent, output: Output) -> Option<Output> {
 
 fn give_up_after_six(bent: &mut Bent, input: Input) -> Option<Input> {
     match input {
-        Input::From(epoch, Report::Connected { .. }) if bent.count >= 6 => {
-            Some(Input::From(epoch, Report::Failed(Failure::new(Cause::Disabled, "too many reconnects"))))
-        }
+        Input::From(epoch, Report::Connected { .. }) if bent.count >= 6 => Some(Input::From(
+            epoch,
+            Report::Failed(Failure::new(Cause::Disabled, "too many reconnects")),
+        )),
         input => Some(input),
     }
 }

@@ -27,8 +27,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "bad-reply-ends-connection",
         bug: "Drops the connection over one message that is not exactly right.",
         apply: |parts| {
-            parts
-                .on_receive(|_, frame| keep_if(frame.is_empty() || is_strictly_valid(&parse(&frame)), frame));
+            parts.on_receive(|_, frame| {
+                keep_if(frame.is_empty() || is_strictly_valid(&parse(&frame)), frame)
+            });
         },
     },
     Mutant {
@@ -62,18 +63,24 @@ pub(super) const MUTANTS: &[Mutant] = &[
         apply: |parts| {
             parts.on_messages(note_request, |memories, frame| {
                 let is_discovery = parse(&frame)["result"]["supportedVersions"].is_array();
-                Ok((!is_discovery || memories.connection.get("initialize").is_none()).then_some(frame))
+                Ok((!is_discovery || memories.connection.get("initialize").is_none())
+                    .then_some(frame))
             });
         },
     },
 ];
 
 fn keep_if(acceptable: bool, frame: Bytes) -> Frame {
-    if acceptable { Ok(Some(frame)) } else { Err(Failure::new(Cause::Disconnected, "the reader failed")) }
+    if acceptable {
+        Ok(Some(frame))
+    } else {
+        Err(Failure::new(Cause::Disconnected, "the reader failed"))
+    }
 }
 
 fn is_strictly_valid(message: &Value) -> bool {
-    let is_reply = message["id"].is_i64() && message["result"].is_object() != message["error"].is_object();
+    let is_reply =
+        message["id"].is_i64() && message["result"].is_object() != message["error"].is_object();
     message["jsonrpc"] == "2.0" && (message["method"].is_string() || is_reply)
 }
 

@@ -1,4 +1,5 @@
-//! Mutants: the reference client with one historic bug put back. They prove that the scenarios can fail.
+//! Mutants: the reference client with one historic bug put back. They prove that the scenarios can
+//! fail.
 
 mod auth;
 mod bent;

@@ -26,7 +26,8 @@ pub(super) const MUTANTS: &[Mutant] = &[
         apply: |parts| {
             parts.side_effect = |pool, failed, event| {
                 if let Event::StateChanged { to: State::Backoff, .. } = event {
-                    let others = pool.clients().into_iter().filter(|client| client.name() != failed);
+                    let others =
+                        pool.clients().into_iter().filter(|client| client.name() != failed);
                     others.for_each(|client| client.reconnect());
                 }
             };
@@ -42,8 +43,8 @@ pub(super) const MUTANTS: &[Mutant] = &[
         bug: "Does not act on a corrected entry while it is parked.",
         apply: |parts| {
             parts.on_input(|bent, input| {
-                let is_ignored =
-                    matches!(input, Input::Reconnect { .. }) && bent.machine.status().state == State::Parked;
+                let is_ignored = matches!(input, Input::Reconnect { .. })
+                    && bent.machine.status().state == State::Parked;
                 (!is_ignored).then_some(input)
             });
         },
@@ -52,7 +53,8 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "ignores-disabled",
         bug: "Goes on connecting to a server that the user has switched off.",
         apply: |parts| {
-            parts.reconfigure = |client, entry: ServerConfig| client.reconfigure(entry.disabled(false))
+            parts.reconfigure =
+                |client, entry: ServerConfig| client.reconfigure(entry.disabled(false))
         },
     },
 ];

@@ -16,7 +16,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "trusts-eof",
         bug: "Closes a child's input and takes it for granted that the child then exits.",
-        apply: |parts| parts.on_child(|child| Neglect { no_term: true, no_kill: true, ..NONE }.of(child)),
+        apply: |parts| {
+            parts.on_child(|child| Neglect { no_term: true, no_kill: true, ..NONE }.of(child))
+        },
     },
     Mutant {
         name: "never-kills",
@@ -31,7 +33,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "forgets-descendants",
         bug: "Takes the exit of its own child for the end of all that the child started.",
-        apply: |parts| parts.on_child(|child| Neglect { no_group: true, no_kill: true, ..NONE }.of(child)),
+        apply: |parts| {
+            parts.on_child(|child| Neglect { no_group: true, no_kill: true, ..NONE }.of(child))
+        },
     },
     Mutant {
         name: "exit-needs-eof",
@@ -137,7 +141,8 @@ const NONE: Neglect = Neglect { no_exit: false, no_group: false, no_term: false,
 
 impl Neglect {
     fn of(self, mut child: Child) -> Child {
-        child.process = Box::new(Neglected { process: Some(child.process), neglect: self, _unread: None });
+        child.process =
+            Box::new(Neglected { process: Some(child.process), neglect: self, _unread: None });
         child
     }
 }
@@ -158,7 +163,8 @@ impl Neglected {
 
 impl Process for Neglected {
     fn exited(&mut self) -> BoxFuture<'_, Option<i32>> {
-        self.unless(self.neglect.no_exit).map_or_else(|| Box::pin(pending()) as _, |process| process.exited())
+        self.unless(self.neglect.no_exit)
+            .map_or_else(|| Box::pin(pending()) as _, |process| process.exited())
     }
 
     fn group_alive(&mut self) -> bool {
@@ -179,7 +185,8 @@ impl Process for Neglected {
 }
 
 impl Drop for Neglected {
-    /// Dropping a process kills it. A task keeps it instead, so that it leaks for the run and no longer.
+    /// Dropping a process kills it. A task keeps it instead, so that it leaks for the run and no
+    /// longer.
     fn drop(&mut self) {
         if self.neglect.no_kill
             && let Ok(runtime) = tokio::runtime::Handle::try_current()

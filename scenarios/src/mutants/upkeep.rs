@@ -35,7 +35,8 @@ pub(super) const MUTANTS: &[Mutant] = &[
         apply: |parts| {
             parts.policy.attempt_interval = Duration::ZERO;
             parts.on_input(|bent, input| {
-                if matches!(input, Input::Call { .. }) && (bent.is(State::Backoff) || bent.is(State::Parked))
+                if matches!(input, Input::Call { .. })
+                    && (bent.is(State::Backoff) || bent.is(State::Parked))
                 {
                     bent.feed(Input::Reconnect { changed: true });
                 }
@@ -54,7 +55,10 @@ pub(super) const MUTANTS: &[Mutant] = &[
                 },
                 |bent, output| {
                     if bent.flag && matches!(output, Output::To(_, Order::AbortProbes)) {
-                        bent.report(Report::Failed(Failure::new(Cause::Disconnected, "no keepalive")));
+                        bent.report(Report::Failed(Failure::new(
+                            Cause::Disconnected,
+                            "no keepalive",
+                        )));
                     }
                     Some(output)
                 },
@@ -79,7 +83,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
         apply: |parts| {
             parts.policy.call_ceiling = Duration::MAX;
             parts.on_input(|_, input| match input {
-                Input::Call { call, timeout, .. } => Some(Input::Call { call, timeout, extend: true }),
+                Input::Call { call, timeout, .. } => {
+                    Some(Input::Call { call, timeout, extend: true })
+                }
                 input => Some(input),
             });
         },
@@ -87,7 +93,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "never-cancels",
         bug: "Stops waiting for a call without telling the server.",
-        apply: |parts| parts.on_send(|_, sent| (sent["method"] != "notifications/cancelled").then_some(sent)),
+        apply: |parts| {
+            parts.on_send(|_, sent| (sent["method"] != "notifications/cancelled").then_some(sent))
+        },
     },
     Mutant {
         name: "ignores-pings",
@@ -99,7 +107,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
         bug: "Closes the connection at the first line that is not JSON.",
         apply: |parts| {
             parts.on_receive(|_, frame| match serde_json::from_slice::<Value>(&frame) {
-                Err(error) if !frame.trim_ascii().is_empty() => Err(Failure::new(Cause::Disconnected, error)),
+                Err(error) if !frame.trim_ascii().is_empty() => {
+                    Err(Failure::new(Cause::Disconnected, error))
+                }
                 _ => Ok(Some(frame)),
             });
         },
@@ -173,7 +183,8 @@ fn map_cursor(frame: Bytes, map: impl FnOnce(&str) -> Option<String>) -> Option<
 
 /// Numbers the cursors on their way in, so that the client never sees one repeat.
 fn number_cursor(memories: &Memories, frame: Bytes) -> Frame {
-    let number = memories.connection.get("frames").and_then(|count| count.as_u64()).unwrap_or(0) + 1;
+    let number =
+        memories.connection.get("frames").and_then(|count| count.as_u64()).unwrap_or(0) + 1;
     memories.connection.put("frames", number);
     Ok(map_cursor(frame, |cursor| Some(format!("{number} {cursor}"))))
 }

@@ -41,8 +41,13 @@ impl Known {
 
 impl fmt::Display for Known {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let variant = self.variant.as_ref().map(|variant| format!("/{variant}")).unwrap_or_default();
-        write!(f, "{}{variant} [{} {}] {}", self.scenario, self.transport, self.revision, self.check)
+        let variant =
+            self.variant.as_ref().map(|variant| format!("/{variant}")).unwrap_or_default();
+        write!(
+            f,
+            "{}{variant} [{} {}] {}",
+            self.scenario, self.transport, self.revision, self.check
+        )
     }
 }
 
@@ -65,15 +70,16 @@ impl Baseline {
     /// The error names the file, the place and the cause.
     pub fn read(path: &Path) -> Result<Self, String> {
         let mut bytes = Vec::new();
-        let read =
-            File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+        let read = File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
         (read.map_err(|error| error.to_string()))
             .and_then(|_| Self::parse(&text::decode(&bytes, MAX_FILE_BYTES)?))
             .map_err(|cause| format!("the baseline {}: {cause}", path.display()))
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let value: serde_json::Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let value: serde_json::Value =
+            serde_json::from_str(text).map_err(|error| error.to_string())?;
         if value["format"] != FORMAT {
             return Err(format!(
                 "its `format` is {}, and this mcp-chaos reads format {FORMAT}",
@@ -93,7 +99,8 @@ impl Baseline {
 
     /// Whether `run` failed, and only in ways that are listed.
     pub fn excuses(&self, run: &RunRecord, fail_on: Level) -> bool {
-        run.verdict == Verdict::Fail && failures(run, fail_on).all(|failure| self.known.contains(&failure))
+        run.verdict == Verdict::Fail
+            && failures(run, fail_on).all(|failure| self.known.contains(&failure))
     }
 
     /// The entries whose run was made and judged, and no longer fails in that way.
@@ -113,11 +120,26 @@ mod tests {
 
     #[test]
     fn an_entry_is_stale_only_if_its_run_was_made() {
-        let (name, transport, revision) = ("slow".to_owned(), Transport::Stdio, Revision::V2025_11_25);
-        let known = Known { scenario: name.clone(), variant: None, transport, revision, check: Check::Paced };
+        let (name, transport, revision) =
+            ("slow".to_owned(), Transport::Stdio, Revision::V2025_11_25);
+        let known = Known {
+            scenario: name.clone(),
+            variant: None,
+            transport,
+            revision,
+            check: Check::Paced,
+        };
         let baseline = Baseline { format: FORMAT, known: [known.clone()].into() };
-        let case = Case { name, variant: None, transport, revision, seed: 1, scenario: Default::default() };
-        let judged = Judged { judgement: Judgement::without_run(Verdict::Skip, "too long"), history: None };
+        let case = Case {
+            name,
+            variant: None,
+            transport,
+            revision,
+            seed: 1,
+            scenario: Default::default(),
+        };
+        let judged =
+            Judged { judgement: Judgement::without_run(Verdict::Skip, "too long"), history: None };
         let mut runs = [RunRecord::new(&case, &judged, String::new())];
         assert_eq!(baseline.stale(&runs), []);
         runs[0].virtual_ms = 1;

@@ -1,4 +1,5 @@
-//! Chooses which of a long history's entries a reader is shown: the evidence, and whatever is not a repeat.
+//! Chooses which of a long history's entries a reader is shown: the evidence, and whatever is not a
+//! repeat.
 
 use std::{
     collections::HashMap,
@@ -46,11 +47,15 @@ pub(super) fn stretches(entries: &[Entry], findings: &[Finding], limit: usize) -
         show(&mut bursts[index]);
     }
     let mut stretches = join(&bursts);
-    stretches.iter_mut().filter(|fold| !fold.shown && fold.entries.len() < SHORTEST_FOLD).for_each(show);
+    stretches
+        .iter_mut()
+        .filter(|fold| !fold.shown && fold.entries.len() < SHORTEST_FOLD)
+        .for_each(show);
     join(&stretches)
 }
 
-/// The entries of a shown stretch, less the samples of the client's resources that no finding cites.
+/// The entries of a shown stretch, less the samples of the client's resources that no finding
+/// cites.
 pub(super) fn notable(
     entries: &[Entry],
     findings: &[Finding],
@@ -65,13 +70,15 @@ fn is_sample(entry: &Entry) -> bool {
     matches!(entry.event, Event::Usage(_))
 }
 
-/// What a folded stretch holds: `412 events in 2h 5m: 25 faults, 25 connections, 60 calls, 58 errors`.
+/// What a folded stretch holds: `412 events in 2h 5m: 25 faults, 25 connections, 60 calls, 58
+/// errors`.
 pub(super) fn summary(entries: &[Entry]) -> String {
     let mut counts = [(0, "fault"), (0, "connection"), (0, "call"), (0, "error")];
     for entry in entries {
         let which = match &entry.event {
             Event::Server(ServerEvent::Fired(_)) | Event::Network { active: true, .. } => 0,
-            Event::Server(ServerEvent::Opened { .. } | ServerEvent::Refused) | Event::Unreachable {} => 1,
+            Event::Server(ServerEvent::Opened { .. } | ServerEvent::Refused)
+            | Event::Unreachable {} => 1,
             Event::Asked(asked) if asked.op == Verb::Call => 2,
             Event::Answered { outcome, .. } if !outcome.is_success() => 3,
             _ => continue,
@@ -79,9 +86,13 @@ pub(super) fn summary(entries: &[Entry]) -> String {
         counts[which].0 += 1;
     }
     let ms = entries.first().zip(entries.last()).map_or(0, |(first, last)| last.ms - first.ms);
-    let whole = format!("{} in {}", plural(entries.len(), "event"), length(Duration::from_millis(ms)));
-    let parts: Vec<_> =
-        counts.iter().filter(|(count, _)| *count > 0).map(|(count, noun)| plural(*count, noun)).collect();
+    let whole =
+        format!("{} in {}", plural(entries.len(), "event"), length(Duration::from_millis(ms)));
+    let parts: Vec<_> = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, noun)| plural(*count, noun))
+        .collect();
     if parts.is_empty() { whole } else { format!("{whole}: {}", parts.join(", ")) }
 }
 
@@ -98,7 +109,10 @@ fn bursts(entries: &[Entry]) -> Vec<Stretch> {
 
 fn join(stretches: &[Stretch]) -> Vec<Stretch> {
     (stretches.chunk_by(|a, b| a.shown == b.shown))
-        .map(|run| Stretch { entries: run[0].entries.start..run[run.len() - 1].entries.end, ..run[0] })
+        .map(|run| Stretch {
+            entries: run[0].entries.start..run[run.len() - 1].entries.end,
+            ..run[0]
+        })
         .collect()
 }
 
@@ -143,7 +157,9 @@ fn claims(entries: &[Entry], bursts: &[Stretch], findings: &[Finding]) -> Vec<Cl
         }
         claims.push(claim);
     }
-    for &at in findings.iter().flat_map(|finding| &finding.evidence).filter(|&&at| at < entries.len()) {
+    for &at in
+        findings.iter().flat_map(|finding| &finding.evidence).filter(|&&at| at < entries.len())
+    {
         let index = bursts.partition_point(|burst| burst.entries.end <= at);
         for near in claims.iter_mut().take(index + 2).skip(index.saturating_sub(1)) {
             *near = (*near).min(Claim::Context);
@@ -177,8 +193,14 @@ fn shape(entry: &Entry) -> Shape<'_> {
         Event::Server(ServerEvent::Violation(violation)) => (violation.rule.as_str(), 0),
         _ => ("", 0),
     };
-    let at_server = if let Event::Server(event) = &entry.event { Some(discriminant(event)) } else { None };
-    Shape { is_main: entry.at == Target::Main, kind: (discriminant(&entry.event), at_server), word, number }
+    let at_server =
+        if let Event::Server(event) = &entry.event { Some(discriminant(event)) } else { None };
+    Shape {
+        is_main: entry.at == Target::Main,
+        kind: (discriminant(&entry.event), at_server),
+        word,
+        number,
+    }
 }
 
 #[cfg(test)]
@@ -198,11 +220,23 @@ mod tests {
 
     fn blaming(at: usize) -> [Finding; 1] {
         let (check, level, message) = (Check::Paced, Level::Practice, String::new());
-        [Finding { check, rule: String::new(), level, message, page: None, evidence: vec![at], repeats: 0 }]
+        [Finding {
+            check,
+            rule: String::new(),
+            level,
+            message,
+            page: None,
+            evidence: vec![at],
+            repeats: 0,
+        }]
     }
 
     fn shown(stretches: &[Stretch]) -> Vec<usize> {
-        stretches.iter().filter(|stretch| stretch.shown).flat_map(|stretch| stretch.entries.clone()).collect()
+        stretches
+            .iter()
+            .filter(|stretch| stretch.shown)
+            .flat_map(|stretch| stretch.entries.clone())
+            .collect()
     }
 
     #[test]
@@ -213,7 +247,10 @@ mod tests {
 
     #[test]
     fn a_few_repeats_are_not_worth_a_fold() {
-        assert_eq!(stretches(&states(["backoff"; 20]), &[], 100), [Stretch { entries: 0..20, shown: true }]);
+        assert_eq!(
+            stretches(&states(["backoff"; 20]), &[], 100),
+            [Stretch { entries: 0..20, shown: true }]
+        );
     }
 
     #[test]

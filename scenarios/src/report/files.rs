@@ -1,4 +1,5 @@
-//! Writing output files. Each appears whole or not at all, and nothing else in the folder is touched.
+//! Writing output files. Each appears whole or not at all, and nothing else in the folder is
+//! touched.
 
 use std::{
     fs,
@@ -19,9 +20,11 @@ pub(crate) fn write_atomically(
         if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
             return Err(io::Error::other("something that is not a plain file is there"));
         }
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder =
+            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
-        // `File::create_new`, because tempfile's own files are private to the user, and CI must read these.
+        // `File::create_new`, because tempfile's own files are private to the user, and CI must
+        // read these.
         let temporary = tempfile::Builder::new()
             .prefix(".mcp-chaos")
             .make_in(folder, |path| fs::File::create_new(path))?;

@@ -28,17 +28,26 @@ pub(crate) struct Step {
 impl Step {
     /// The step that this process runs in, if it runs on GitHub Actions.
     pub fn detect() -> Option<Self> {
-        let summary = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()).map(PathBuf::from);
-        env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true").then_some(Self { summary })
+        let summary =
+            env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()).map(PathBuf::from);
+        env::var_os("GITHUB_ACTIONS")
+            .is_some_and(|value| value == "true")
+            .then_some(Self { summary })
     }
 
     /// The workflow commands to print. `file_of` finds a scenario's file, if it is the user's own.
-    pub fn annotations<'a>(&self, report: &Report, file_of: impl Fn(&str) -> Option<&'a Path>) -> String {
+    pub fn annotations<'a>(
+        &self,
+        report: &Report,
+        file_of: impl Fn(&str) -> Option<&'a Path>,
+    ) -> String {
         let mut commands = String::new();
         for (run, alike) in troubles(report).into_iter().take(MOST_ANNOTATIONS) {
-            let file = file_of(&run.scenario).map(|path| property(&printable(&path.to_string_lossy())));
+            let file =
+                file_of(&run.scenario).map(|path| property(&printable(&path.to_string_lossy())));
             let file = file.map(|file| format!("file={file},")).unwrap_or_default();
-            let (title, detail) = (property(&run.title()), data(&terminal::plain_detail(run, alike)));
+            let (title, detail) =
+                (property(&run.title()), data(&terminal::plain_detail(run, alike)));
             let _ = writeln!(commands, "::error {file}title={title}::{detail}");
         }
         commands
@@ -53,7 +62,8 @@ impl Step {
     }
 }
 
-/// For each scenario that needs looking into, its worst run and how many more there are. Failures come first.
+/// For each scenario that needs looking into, its worst run and how many more there are. Failures
+/// come first.
 fn troubles(report: &Report) -> Vec<(&RunRecord, usize)> {
     let worst = |runs| {
         let troubled = || <[RunRecord]>::iter(runs).filter(|run| run.is_trouble());
@@ -84,16 +94,28 @@ fn summary(report: &Report) -> String {
         for (run, alike) in troubles.iter().take(MOST_ROWS) {
             let [scenario, what, replay] =
                 [&run.scenario, &run.headline(), &run.replay].map(|text| code(text));
-            let _ = writeln!(text, "| {} | {scenario} | {} | {what} | {replay} |", run.verdict, alike + 1);
+            let _ = writeln!(
+                text,
+                "| {} | {scenario} | {} | {what} | {replay} |",
+                run.verdict,
+                alike + 1
+            );
         }
         text += "\n";
     }
     if troubles.len() > MOST_ROWS {
-        let _ = writeln!(text, "The report has {} more.\n", plural(troubles.len() - MOST_ROWS, "scenario"));
+        let _ = writeln!(
+            text,
+            "The report has {} more.\n",
+            plural(troubles.len() - MOST_ROWS, "scenario")
+        );
     }
     for stale in report.stale.iter().take(MOST_ROWS) {
-        let _ =
-            writeln!(text, "- {} no longer fails; remove it from the baseline.", code(&stale.to_string()));
+        let _ = writeln!(
+            text,
+            "- {} no longer fails; remove it from the baseline.",
+            code(&stale.to_string())
+        );
     }
     text
 }
@@ -102,7 +124,11 @@ fn summary(report: &Report) -> String {
 fn code(text: &str) -> String {
     let mut cell = "<code>".to_owned();
     for c in clip(&printable(text), LONGEST_CELL).chars() {
-        let _ = if c.is_ascii_punctuation() { write!(cell, "&#{};", c as u32) } else { cell.write_char(c) };
+        let _ = if c.is_ascii_punctuation() {
+            write!(cell, "&#{};", c as u32)
+        } else {
+            cell.write_char(c)
+        };
     }
     cell + "</code>"
 }

@@ -30,7 +30,9 @@ fn test_case(run: &RunRecord) -> TestCase {
     case.set_classname(printable(&run.scenario));
     match (run.verdict, run.findings.first()) {
         (Verdict::Fail, Some(finding)) => {
-            case.status.set_type(finding.check.to_string()).set_description(terminal::plain_detail(run, 0));
+            case.status
+                .set_type(finding.check.to_string())
+                .set_description(terminal::plain_detail(run, 0));
         }
         (Verdict::Inconclusive, _) => {
             case.status.set_type("inconclusive").set_description(terminal::plain_detail(run, 0));

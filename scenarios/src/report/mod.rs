@@ -123,7 +123,9 @@ impl Report {
     pub fn verdict(&self) -> Verdict {
         match Tally::of(&self.runs) {
             Tally { failed: 1.., .. } => Verdict::Fail,
-            Tally { inconclusive: 1.., .. } | Tally { passed: 0, known: 0, .. } => Verdict::Inconclusive,
+            Tally { inconclusive: 1.., .. } | Tally { passed: 0, known: 0, .. } => {
+                Verdict::Inconclusive
+            }
             _ if self.interrupted => Verdict::Inconclusive,
             _ => Verdict::Pass,
         }
@@ -147,8 +149,11 @@ impl fmt::Display for ClientRecord {
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} passed, {} failed", self.passed, self.failed)?;
-        let rest =
-            [(self.known, "known to fail"), (self.inconclusive, "inconclusive"), (self.skipped, "skipped")];
+        let rest = [
+            (self.known, "known to fail"),
+            (self.inconclusive, "inconclusive"),
+            (self.skipped, "skipped"),
+        ];
         rest.iter()
             .filter(|(count, _)| *count > 0)
             .try_for_each(|(count, what)| write!(f, ", {count} {what}"))
@@ -212,14 +217,16 @@ impl RunRecord {
 
     /// The reason for its verdict, or else its most serious finding, safe to print.
     fn headline(&self) -> String {
-        let finding =
-            || self.findings.first().map(|finding| format!("{}: {}", finding.check, finding.message));
+        let finding = || {
+            self.findings.first().map(|finding| format!("{}: {}", finding.check, finding.message))
+        };
         printable(&self.reason.clone().or_else(finding).unwrap_or_default())
     }
 
     /// `rapid-drop-parking/busy [http 2025-11-25 seed 1]`, safe to print.
     pub fn title(&self) -> String {
-        let variant = self.variant.as_ref().map(|variant| format!("/{variant}")).unwrap_or_default();
+        let variant =
+            self.variant.as_ref().map(|variant| format!("/{variant}")).unwrap_or_default();
         printable(&format!(
             "{}{variant} [{} {} seed {}]",
             self.scenario, self.transport, self.revision, self.seed

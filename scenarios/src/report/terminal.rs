@@ -1,4 +1,5 @@
-//! The report as a terminal shows it. Styles are always written; the output stream strips them where unwanted.
+//! The report as a terminal shows it. Styles are always written; the output stream strips them
+//! where unwanted.
 
 use std::{collections::BTreeSet, fmt::Write, time::Duration};
 
@@ -29,8 +30,10 @@ pub(crate) fn status(style: Style, word: &str, rest: impl std::fmt::Display) -> 
 pub(crate) fn scenario_line(runs: &[RunRecord], width: usize) -> String {
     let tally = Tally::of(runs);
     let checks = || {
-        let findings =
-            runs.iter().flat_map(|run| &run.findings).filter(|finding| finding.level > Level::Warning);
+        let findings = runs
+            .iter()
+            .flat_map(|run| &run.findings)
+            .filter(|finding| finding.level > Level::Warning);
         let checks: BTreeSet<_> = findings.map(|finding| finding.check).collect();
         checks.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
     };
@@ -44,17 +47,26 @@ pub(crate) fn scenario_line(runs: &[RunRecord], width: usize) -> String {
     };
     let warned = runs.iter().any(|run| !run.findings.is_empty());
     let (style, word, note) = match tally {
-        Tally { failed: 1.., .. } => (BAD, "FAIL", format!("{} failed: {}", tally.failed, checks())),
-        Tally { inconclusive: 1.., .. } => (DOUBTFUL, "INCONCLUSIVE", reason(Verdict::Inconclusive)),
-        Tally { known: 1.., .. } => (DOUBTFUL, "KNOWN", format!("{} failed: {}", tally.known, checks())),
+        Tally { failed: 1.., .. } => {
+            (BAD, "FAIL", format!("{} failed: {}", tally.failed, checks()))
+        }
+        Tally { inconclusive: 1.., .. } => {
+            (DOUBTFUL, "INCONCLUSIVE", reason(Verdict::Inconclusive))
+        }
+        Tally { known: 1.., .. } => {
+            (DOUBTFUL, "KNOWN", format!("{} failed: {}", tally.known, checks()))
+        }
         Tally { passed: 0, .. } => (FAINT, "SKIP", reason(Verdict::Skip)),
         _ if warned => (GOOD, "PASS", "with warnings".to_owned()),
         Tally { skipped: 1.., .. } => (GOOD, "PASS", format!("{} skipped", tally.skipped)),
         _ => (GOOD, "PASS", String::new()),
     };
     let name = printable(runs.first().map_or("", |run| &run.scenario));
-    let line =
-        format!("{name:<width$} {FAINT}{:>9} {:>9}{FAINT:#}", plural(runs.len(), "run"), virtual_time(runs));
+    let line = format!(
+        "{name:<width$} {FAINT}{:>9} {:>9}{FAINT:#}",
+        plural(runs.len(), "run"),
+        virtual_time(runs)
+    );
     status(style, word, if note.is_empty() { line } else { format!("{line}  {note}") })
 }
 
@@ -69,7 +81,10 @@ pub(crate) fn details(runs: &[RunRecord]) -> String {
         let mut kinds: Vec<(_, &RunRecord, usize)> = Vec::new();
         for run in scenario.iter().filter(|run| run.is_trouble()) {
             let kind: BTreeSet<_> = run.findings.iter().map(|finding| finding.check).collect();
-            match kinds.iter_mut().find(|(known, first, _)| *known == kind && first.verdict == run.verdict) {
+            match kinds
+                .iter_mut()
+                .find(|(known, first, _)| *known == kind && first.verdict == run.verdict)
+            {
                 Some((.., alike)) => *alike += 1,
                 None => kinds.push((kind, run, 0)),
             }
@@ -125,7 +140,8 @@ fn finding(finding: &FindingRecord) -> String {
     text += "\n";
     for event in events {
         let at = instant(Duration::from_millis(event.virtual_ms));
-        let _ = writeln!(text, "{INDENT}{FAINT}{at:>14}  {:<7}{FAINT:#} {}", event.actor, event.text);
+        let _ =
+            writeln!(text, "{INDENT}{FAINT}{at:>14}  {:<7}{FAINT:#} {}", event.actor, event.text);
     }
     if let Some(rule) = rule {
         let _ = writeln!(text, "{INDENT}   rule: {}", printable(rule));
@@ -154,5 +170,9 @@ pub(crate) fn summary(report: &Report, elapsed: Duration) -> String {
     };
     let word = if report.interrupted { "Interrupted" } else { "Summary" };
     let times = format!("{} of virtual time in {}", virtual_time(&report.runs), length(elapsed));
-    text + &status(style, word, format_args!("{}: {counts}; {times}", plural(report.runs.len(), "run")))
+    text + &status(
+        style,
+        word,
+        format_args!("{}: {counts}; {times}", plural(report.runs.len(), "run")),
+    )
 }

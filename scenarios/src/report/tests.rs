@@ -1,4 +1,5 @@
-//! Whatever somebody does to a history's file, it is refused, or else judged and shown without a panic.
+//! Whatever somebody does to a history's file, it is refused, or else judged and shown without a
+//! panic.
 
 use std::sync::Arc;
 
@@ -16,7 +17,8 @@ fn saved_histories() -> Vec<String> {
     let client = Client::Simulated(Arc::new(Reference::default()));
     let runner = Runner { client, skip: true, fail_on: Level::Practice };
     let files = corpus::select(&["child-exit-mid-call", "hang-mid-call"]).unwrap();
-    let cases = files.iter().flat_map(|file| Matrix::default().cases(&file.name, &file.scenario, 1));
+    let cases =
+        files.iter().flat_map(|file| Matrix::default().cases(&file.name, &file.scenario, 1));
     let save = |history: History| {
         let mut file = Vec::new();
         history.write(&mut file).unwrap();
@@ -41,8 +43,10 @@ fn edit(lines: &mut Vec<String>, rng: &mut fastrand::Rng) {
 
 fn renumber(line: &str, nth: usize, number: u64) -> String {
     let is_digit = |c: char| c.is_ascii_digit();
-    let mut starts =
-        line.match_indices("\":").map(|(at, _)| at + 2).filter(|&at| line[at..].starts_with(is_digit));
+    let mut starts = line
+        .match_indices("\":")
+        .map(|(at, _)| at + 2)
+        .filter(|&at| line[at..].starts_with(is_digit));
     let Some(start) = starts.nth(nth) else { return line.to_owned() };
     format!("{}{number}{}", &line[..start], line[start..].trim_start_matches(is_digit))
 }
@@ -50,7 +54,8 @@ fn renumber(line: &str, nth: usize, number: u64) -> String {
 fn judge_and_show(history: History) {
     let judgement = checks::judge(&history, Level::Practice);
     transcript::print(&history, &judgement.findings, false, drop);
-    let (case, client, gallery) = (history.case.clone(), history.client.clone(), Gallery::default());
+    let (case, client, gallery) =
+        (history.case.clone(), history.client.clone(), Gallery::default());
     let judged = Judged { judgement, history: Some(history) };
     let run = RunRecord::new(&case, &judged, String::new());
     gallery.offer(&case, &run, &judged);

@@ -20,7 +20,12 @@ const MOST_EVENTS: usize = 600;
 const LONG_PAUSE: Duration = Duration::from_secs(10);
 
 /// Hands each line to `emit`. Unless `everything` is wanted, repeats are folded.
-pub(crate) fn print(history: &History, findings: &[Finding], everything: bool, mut emit: impl FnMut(String)) {
+pub(crate) fn print(
+    history: &History,
+    findings: &[Finding],
+    everything: bool,
+    mut emit: impl FnMut(String),
+) {
     let History { case, entries, .. } = history;
     let blamed: BTreeMap<_, _> = (findings.iter().rev())
         .flat_map(|finding| finding.evidence.iter().map(move |&at| (at, finding)))

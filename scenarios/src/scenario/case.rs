@@ -27,7 +27,8 @@ pub(crate) struct Matrix {
 impl Matrix {
     /// The runs of one scenario for one seed, in a stable order.
     pub fn cases(&self, name: &str, scenario: &Scenario, seed: u64) -> Vec<Case> {
-        let chosen = [&self.revisions, &scenario.revisions].into_iter().find(|list| !list.is_empty());
+        let chosen =
+            [&self.revisions, &scenario.revisions].into_iter().find(|list| !list.is_empty());
         let revisions = chosen.map_or(&DEFAULT_REVISIONS[..], Vec::as_slice);
         let mut cases = Vec::new();
         for (variant, version) in scenario.versions() {
@@ -53,7 +54,12 @@ impl Matrix {
     }
 
     /// The scenario as it runs on this transport and revision, unless it makes no sense there.
-    fn fit(&self, scenario: &Scenario, transport: Transport, revision: Revision) -> Option<Scenario> {
+    fn fit(
+        &self,
+        scenario: &Scenario,
+        transport: Transport,
+        revision: Revision,
+    ) -> Option<Scenario> {
         let second_transport =
             scenario.second.as_ref().and_then(|second| second.transport).unwrap_or(transport);
         let applies = allows(&scenario.transports, &transport)
@@ -78,10 +84,13 @@ impl Matrix {
         if self.live {
             fitted.calm = fitted.live_calm.or(fitted.calm);
         }
-        let targets = if fitted.is_pool() { &[Target::Second, Target::Main][..] } else { &[Target::Main] };
+        let targets =
+            if fitted.is_pool() { &[Target::Second, Target::Main][..] } else { &[Target::Main] };
         for &server in targets {
             let first = (fitted.steps.iter())
-                .filter(|step| step.server == server && matches!(step.verb, Verb::Connect | Verb::Close))
+                .filter(|step| {
+                    step.server == server && matches!(step.verb, Verb::Connect | Verb::Close)
+                })
                 .min_by_key(|step| step.at);
             if first.is_none_or(|step| step.verb == Verb::Close) {
                 fitted.steps.insert(0, Step { verb: Verb::Connect, server, ..Step::default() });
@@ -96,9 +105,11 @@ fn allows<T: PartialEq>(filter: &[T], value: &T) -> bool {
 }
 
 impl Scenario {
-    /// The faults that every run leaves out, on any revision. Such a scenario tests less than it says.
+    /// The faults that every run leaves out, on any revision. Such a scenario tests less than it
+    /// says.
     pub fn idle_faults(&self) -> Vec<&Fault> {
-        let cases = Matrix { revisions: Revision::ALL.to_vec(), ..Matrix::default() }.cases("", self, 0);
+        let cases =
+            Matrix { revisions: Revision::ALL.to_vec(), ..Matrix::default() }.cases("", self, 0);
         let of_second = self.second.iter().flat_map(|second| &second.faults);
         let of_variants = self
             .variants
@@ -108,7 +119,8 @@ impl Scenario {
             .chain(of_second.map(|fault| (Target::Second, None, fault)))
             .chain(of_variants);
         let is_idle = |&(target, variant, fault): &(Target, Option<&String>, &Fault)| {
-            let mut cases = cases.iter().filter(|case| variant.is_none() || variant == case.variant.as_ref());
+            let mut cases =
+                cases.iter().filter(|case| variant.is_none() || variant == case.variant.as_ref());
             !cases.any(|case| case.server(target).faults.contains(fault))
         };
         faults.filter(is_idle).map(|(.., fault)| fault).collect()
@@ -116,7 +128,9 @@ impl Scenario {
 }
 
 fn fault_count(scenario: &Scenario) -> usize {
-    scenario.faults.len() + scenario.network.len() + scenario.second.as_ref().map_or(0, |s| s.faults.len())
+    scenario.faults.len()
+        + scenario.network.len()
+        + scenario.second.as_ref().map_or(0, |s| s.faults.len())
 }
 
 /// All that determines one run, apart from the client.
@@ -127,7 +141,8 @@ pub(crate) struct Case {
     pub transport: Transport,
     pub revision: Revision,
     pub seed: u64,
-    /// With the variant applied, the opening `connect` spelt out, and only the faults that can fire here.
+    /// With the variant applied, the opening `connect` spelt out, and only the faults that can fire
+    /// here.
     pub scenario: Arc<Scenario>,
 }
 
@@ -141,7 +156,11 @@ pub(crate) struct ServerPlan<'a> {
 impl Case {
     /// The servers that a world must start.
     pub fn servers(&self) -> &'static [Target] {
-        if self.scenario.second.is_some() { &[Target::Main, Target::Second] } else { &[Target::Main] }
+        if self.scenario.second.is_some() {
+            &[Target::Main, Target::Second]
+        } else {
+            &[Target::Main]
+        }
     }
 
     /// The servers that the application addresses.
@@ -157,9 +176,11 @@ impl Case {
                 settings: &second.server,
                 faults: &second.faults,
             },
-            _ => {
-                ServerPlan { transport: self.transport, settings: &scenario.server, faults: &scenario.faults }
-            }
+            _ => ServerPlan {
+                transport: self.transport,
+                settings: &scenario.server,
+                faults: &scenario.faults,
+            },
         }
     }
 
@@ -178,8 +199,7 @@ impl Case {
         if !client.revisions.iter().any(|revision| revision == self.revision.as_str()) {
             return Some(format!("the client does not speak revision {}", self.revision));
         }
-        let bends_cursor =
-            |fault: &Fault| matches!(&fault.action, Action::Override(reply) if reply.cursor.is_some());
+        let bends_cursor = |fault: &Fault| matches!(&fault.action, Action::Override(reply) if reply.cursor.is_some());
         if client.claims(Feature::ManualPaging) && self.scenario.faults.iter().any(bends_cursor) {
             return Some("the client leaves paging to the application".to_owned());
         }
@@ -197,7 +217,9 @@ impl Case {
             .chain(self.scenario.steps.iter().flat_map(Step::needs))
             .find(|&feature| !client.claims(feature))
             .map(|feature| match feature {
-                Feature::Policy => "the scenario is about the reference client's own policy".to_owned(),
+                Feature::Policy => {
+                    "the scenario is about the reference client's own policy".to_owned()
+                }
                 feature => format!("the client does not claim `{feature}`"),
             })
     }
@@ -209,21 +231,27 @@ impl Case {
             && plan.settings.session_idle.is_none()
             && (target != Target::Main || scenario.network.is_empty());
         let by_default = untouched || (scenario.check == Check::Contained && !scenario.is_pool());
-        let well_configured = (scenario.steps.iter().filter(|step| step.server == target))
-            .all(|step| matches!(step.entry, None | Some(ConfigEntry::Right | ConfigEntry::Untyped)));
+        let well_configured =
+            (scenario.steps.iter().filter(|step| step.server == target)).all(|step| {
+                matches!(step.entry, None | Some(ConfigEntry::Right | ConfigEntry::Untyped))
+            });
         well_configured && scenario.harmless.unwrap_or(by_default)
     }
 
-    /// Whether a fault takes the client's credentials away, and the application brings no new ones afterwards.
+    /// Whether a fault takes the client's credentials away, and the application brings no new ones
+    /// afterwards.
     pub fn locks_out(&self, target: Target) -> bool {
         let is_mended = |fault: &Fault, by: &[Verb]| {
             let lost = fault.when.at.or(fault.when.from).unwrap_or_default();
-            let mends = |step: &Step| by.contains(&step.verb) && step.at > lost && step.when.is_none();
+            let mends =
+                |step: &Step| by.contains(&step.verb) && step.at > lost && step.when.is_none();
             self.scenario.steps.iter().any(mends)
         };
         self.server(target).faults.iter().any(|fault| match fault.action {
             Action::Mutate(Mutate::Bearer(_)) => !is_mended(fault, &[Verb::Reconfigure]),
-            Action::Mutate(Mutate::RevokeTokens) => !is_mended(fault, &[Verb::Reconnect, Verb::Reconfigure]),
+            Action::Mutate(Mutate::RevokeTokens) => {
+                !is_mended(fault, &[Verb::Reconnect, Verb::Reconfigure])
+            }
             _ => false,
         })
     }
@@ -244,7 +272,9 @@ impl ServerPlan<'_> {
     /// The static token that the server wants at `now`, as far as the file tells.
     pub fn bearer(&self, now: Duration) -> Option<&str> {
         let changes = self.faults.iter().filter_map(|fault| match (&fault.action, fault.when.at) {
-            (Action::Mutate(Mutate::Bearer(token)), Some(at)) if at.duration() <= now => Some((at, token)),
+            (Action::Mutate(Mutate::Bearer(token)), Some(at)) if at.duration() <= now => {
+                Some((at, token))
+            }
             _ => None,
         });
         let latest = changes.max_by_key(|(at, _)| *at).map(|(_, token)| token);

@@ -21,7 +21,8 @@ pub(crate) fn built_in() -> Result<Vec<ScenarioFile>, LoadError> {
     files.iter().map(|file| ScenarioFile::parse(file.path(), file.contents())).collect()
 }
 
-/// The scenarios that these names, themes, tags, files and folders stand for. With none, the built-in ones.
+/// The scenarios that these names, themes, tags, files and folders stand for. With none, the
+/// built-in ones.
 pub(crate) fn select(selectors: &[impl AsRef<Path>]) -> Result<Vec<ScenarioFile>, LoadError> {
     let corpus = built_in()?;
     if selectors.is_empty() {
@@ -37,7 +38,8 @@ pub(crate) fn select(selectors: &[impl AsRef<Path>]) -> Result<Vec<ScenarioFile>
                 None => selected.push(file),
                 Some((earlier, _)) if earlier == origin => {}
                 Some((_, earlier)) => {
-                    let message = format!("it has the same name as `{earlier}`; rename one of them");
+                    let message =
+                        format!("it has the same name as `{earlier}`; rename one of them");
                     return Err(LoadError::new(&file.selector(), message));
                 }
             }
@@ -49,8 +51,11 @@ pub(crate) fn select(selectors: &[impl AsRef<Path>]) -> Result<Vec<ScenarioFile>
 /// The one scenario that a name or a file stands for.
 pub(crate) fn one(selector: &Path) -> Result<ScenarioFile, LoadError> {
     <[_; 1]>::try_from(select(&[selector])?).map(|[file]| file).map_err(|files| {
-        LoadError::new(&selector.to_string_lossy(), format!("this stands for {} scenarios", files.len()))
-            .help(Some("`mcp-chaos list` shows the names".to_owned()))
+        LoadError::new(
+            &selector.to_string_lossy(),
+            format!("this stands for {} scenarios", files.len()),
+        )
+        .help(Some("`mcp-chaos list` shows the names".to_owned()))
     })
 }
 
@@ -63,7 +68,8 @@ fn resolve(selector: &Path, corpus: &[ScenarioFile]) -> Result<Vec<ScenarioFile>
     if !own.is_empty() {
         return own.iter().map(|path| ScenarioFile::read(path)).collect();
     }
-    let tagged: Vec<_> = corpus.iter().filter(|file| file.tags().any(|tag| tag == word)).cloned().collect();
+    let tagged: Vec<_> =
+        corpus.iter().filter(|file| file.tags().any(|tag| tag == word)).cloned().collect();
     if !tagged.is_empty() {
         return Ok(tagged);
     }
@@ -71,7 +77,8 @@ fn resolve(selector: &Path, corpus: &[ScenarioFile]) -> Result<Vec<ScenarioFile>
         return Err(LoadError::new(&word, "this folder holds no `.toml` file"));
     }
     let words = corpus.iter().flat_map(|file| file.tags().chain([file.name.as_str()]));
-    let help = did_you_mean(&word, words).unwrap_or_else(|| "`mcp-chaos list` shows the names".to_owned());
+    let help =
+        did_you_mean(&word, words).unwrap_or_else(|| "`mcp-chaos list` shows the names".to_owned());
     Err(LoadError::new(&word, "no scenario, theme, file or folder has this name").help(Some(help)))
 }
 

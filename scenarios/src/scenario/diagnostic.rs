@@ -22,7 +22,9 @@ impl LoadError {
     }
 
     pub fn at(mut self, text: &str, span: Option<Range<usize>>) -> Self {
-        self.place = span.filter(|span| text.get(span.clone()).is_some()).map(|span| (text.to_owned(), span));
+        self.place = span
+            .filter(|span| text.get(span.clone()).is_some())
+            .map(|span| (text.to_owned(), span));
         self
     }
 
@@ -42,7 +44,9 @@ impl LoadError {
             .and_then(|written| did_you_mean(written, quoted));
         let message = message.replacen("unknown field", "unknown key", 1);
         let message = message.replacen("unknown variant", "unknown value", 1);
-        Self::new(file, message.replacen("missing field", "missing key", 1)).at(text, error.span()).help(help)
+        Self::new(file, message.replacen("missing field", "missing key", 1))
+            .at(text, error.span())
+            .help(help)
     }
 }
 
@@ -51,7 +55,9 @@ impl fmt::Display for LoadError {
         let (file, message) = (printable(&self.file), printable(&self.message));
         let mut group = match &self.place {
             Some((text, span)) => Level::ERROR.no_name().primary_title(message).element(
-                Snippet::source(text).path(file).annotation(AnnotationKind::Primary.span(span.clone())),
+                Snippet::source(text)
+                    .path(file)
+                    .annotation(AnnotationKind::Primary.span(span.clone())),
             ),
             None => annotate_snippets::Group::with_title(
                 Level::ERROR.no_name().primary_title(format!("{file}: {message}")),

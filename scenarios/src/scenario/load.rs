@@ -39,8 +39,8 @@ impl ScenarioFile {
     /// `path` supplies the name and the theme, and labels errors.
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, LoadError> {
         let label = path.to_string_lossy();
-        let text =
-            crate::text::decode(bytes, MAX_FILE_BYTES).map_err(|cause| LoadError::new(&label, cause))?;
+        let text = crate::text::decode(bytes, MAX_FILE_BYTES)
+            .map_err(|cause| LoadError::new(&label, cause))?;
         let scenario = parse(&label, &text)?;
         let part = |part: &std::ffi::OsStr| part.to_string_lossy().into_owned();
         Ok(Self {
@@ -59,11 +59,14 @@ impl ScenarioFile {
 
     /// What to pass to `mcp-chaos run` to get this scenario.
     pub fn selector(&self) -> String {
-        self.path.as_ref().map_or_else(|| self.name.clone(), |path| path.to_string_lossy().into_owned())
+        self.path
+            .as_ref()
+            .map_or_else(|| self.name.clone(), |path| path.to_string_lossy().into_owned())
     }
 }
 
-/// The parts of a file that the client defines. A `Scenario` keeps them as written, to pass them on.
+/// The parts of a file that the client defines. A `Scenario` keeps them as written, to pass them
+/// on.
 #[derive(Deserialize)]
 struct Policies {
     #[serde(rename = "client")]
@@ -77,13 +80,16 @@ fn parse(label: &str, text: &str) -> Result<Scenario, LoadError> {
     let document = DeValue::Table(DeTable::parse(text).map_err(syntax)?.into_inner());
     // Before anything else: a later format may have keys that this build would call unknown.
     match document.get("format") {
-        Some(format) if format.get_ref().as_integer().is_some_and(|n| n.as_str() == FORMAT.to_string()) => {}
+        Some(format)
+            if format.get_ref().as_integer().is_some_and(|n| n.as_str() == FORMAT.to_string()) => {}
         Some(format) => {
             return Err(LoadError::new(label, format!("this mcp-chaos reads `format = {FORMAT}`"))
                 .at(text, Some(format.span()))
                 .help(Some("a higher number needs a newer mcp-chaos".to_owned())));
         }
-        None => return Err(LoadError::new(label, format!("it must start with `format = {FORMAT}`"))),
+        None => {
+            return Err(LoadError::new(label, format!("it must start with `format = {FORMAT}`")));
+        }
     }
     let scenario: Scenario = toml::from_str(text).map_err(syntax)?;
     toml::from_str::<Policies>(text).map_err(syntax)?;
@@ -97,7 +103,8 @@ fn parse(label: &str, text: &str) -> Result<Scenario, LoadError> {
 fn locate(document: &DeValue<'_>, key: &str) -> Option<Range<usize>> {
     let (mut value, mut span) = (document, None);
     for part in key.split('.') {
-        let Some(inner) = part.parse::<usize>().map_or_else(|_| value.get(part), |index| value.get(index))
+        let Some(inner) =
+            part.parse::<usize>().map_or_else(|_| value.get(part), |index| value.get(index))
         else {
             break;
         };

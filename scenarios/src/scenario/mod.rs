@@ -1,4 +1,5 @@
-//! Scenario files: what the servers and the application do, and what must hold. See `docs/scenarios.md`.
+//! Scenario files: what the servers and the application do, and what must hold. See
+//! `docs/scenarios.md`.
 
 /// Displays unit enums by the names that files use for them.
 macro_rules! display_as_in_files {
@@ -58,7 +59,8 @@ pub(crate) struct Scenario {
     pub tags: Vec<String>,
     /// The check that this is about. A run in which it has nothing to judge does not pass.
     pub check: Check,
-    /// Whether a client should shrug the faults off. By default, if `check` is `contained` and there is one server.
+    /// Whether a client should shrug the faults off. By default, if `check` is `contained` and
+    /// there is one server.
     #[serde(default, skip_serializing_if = "is_default")]
     pub harmless: Option<bool>,
     /// The transports that it runs on. By default all.
@@ -73,7 +75,8 @@ pub(crate) struct Scenario {
     /// The revisions that it runs on, unless `--revision` is given. By default one for each era.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revisions: Vec<Revision>,
-    /// The seed, unless `--seed` is given. By default 1. Only a race that other seeds miss needs it.
+    /// The seed, unless `--seed` is given. By default 1. Only a race that other seeds miss needs
+    /// it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub seed: Option<u64>,
     /// Features without which a client skips it, beyond those that its steps imply.
@@ -154,7 +157,9 @@ pub(crate) struct SecondServer {
 }
 
 /// One of a scenario's servers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Target {
     #[default]
@@ -209,7 +214,10 @@ impl Scenario {
         if self.variants.is_empty() {
             return vec![(None, self.clone())];
         }
-        self.variants.iter().map(|variant| (Some(variant.name.clone()), self.with(variant.clone()))).collect()
+        self.variants
+            .iter()
+            .map(|variant| (Some(variant.name.clone()), self.with(variant.clone())))
+            .collect()
     }
 
     fn with(&self, variant: Variant) -> Scenario {

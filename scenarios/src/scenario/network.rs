@@ -30,7 +30,8 @@ pub(crate) struct NetworkFault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum NetworkKind {
-    /// Packets are lost. New connections fail at once, and one that is written to meanwhile stays dead.
+    /// Packets are lost. New connections fail at once, and one that is written to meanwhile stays
+    /// dead.
     Partition,
     /// Packets wait, and all arrive when the fault ends.
     Hold,

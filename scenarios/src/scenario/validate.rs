@@ -5,8 +5,8 @@ use std::{fmt::Display, time::Duration};
 use mcp_fault_servers::{Fault, Settings, Span};
 
 use super::{
-    ConfigEntry, Counted, Expectation, Matrix, NetworkFault, NetworkKind, Scenario, Step, Target, Verb,
-    did_you_mean,
+    ConfigEntry, Counted, Expectation, Matrix, NetworkFault, NetworkKind, Scenario, Step, Target,
+    Verb, did_you_mean,
 };
 use crate::mutants;
 
@@ -30,7 +30,11 @@ pub(super) struct Flaw {
 type Outcome = Result<(), Flaw>;
 
 fn require(holds: bool, key: &str, message: impl Display) -> Outcome {
-    if holds { Ok(()) } else { Err(Flaw { key: key.to_owned(), message: message.to_string(), help: None }) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Flaw { key: key.to_owned(), message: message.to_string(), help: None })
+    }
 }
 
 fn under(key: impl Display, outcome: Outcome) -> Outcome {
@@ -38,14 +42,22 @@ fn under(key: impl Display, outcome: Outcome) -> Outcome {
 }
 
 fn each<T>(key: &str, items: &[T], check: impl Fn(&T) -> Outcome) -> Outcome {
-    require(items.len() <= MAX_ITEMS, key, format_args!("there may be at most {MAX_ITEMS} of `{key}`"))?;
-    items.iter().enumerate().try_for_each(|(index, item)| under(format_args!("{key}.{index}"), check(item)))
+    require(
+        items.len() <= MAX_ITEMS,
+        key,
+        format_args!("there may be at most {MAX_ITEMS} of `{key}`"),
+    )?;
+    items
+        .iter()
+        .enumerate()
+        .try_for_each(|(index, item)| under(format_args!("{key}.{index}"), check(item)))
 }
 
 /// Refuses each of `keys` that is set although it does not apply.
 fn only_for(applies: bool, what: &str, keys: &[(&str, bool)]) -> Outcome {
-    keys.iter()
-        .try_for_each(|(key, set)| require(applies || !set, key, format_args!("`{key}` is only for {what}")))
+    keys.iter().try_for_each(|(key, set)| {
+        require(applies || !set, key, format_args!("`{key}` is only for {what}"))
+    })
 }
 
 pub(super) fn scenario(file: &Scenario) -> Outcome {
@@ -58,7 +70,8 @@ pub(super) fn scenario(file: &Scenario) -> Outcome {
     let in_order = file.revisions.is_sorted_by(|earlier, later| earlier < later);
     require(in_order, "revisions", "`revisions` must list each once, the oldest first")?;
     each("sources", &file.sources, |source| {
-        let is_web = url::Url::parse(source).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+        let is_web =
+            url::Url::parse(source).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         require(is_web, "", "a source is an http or https URL")
     })?;
     for name in file.kills.keys() {
@@ -81,7 +94,11 @@ pub(super) fn scenario(file: &Scenario) -> Outcome {
         let name = &variant.name;
         let plain = (1..=40).contains(&name.len())
             && name.chars().all(|c| c.is_alphanumeric() || c == '-' || c == '_');
-        require(plain, "name", "a variant needs a `name` of up to 40 letters, digits, `-` and `_`")?;
+        require(
+            plain,
+            "name",
+            "a variant needs a `name` of up to 40 letters, digits, `-` and `_`",
+        )?;
         let unique = file.variants.iter().filter(|other| other.name == *name).count() == 1;
         require(unique, "name", format_args!("two variants are called `{name}`"))?;
         server(file, variant.server.as_ref(), &variant.faults)?;
@@ -97,8 +114,11 @@ pub(super) fn scenario(file: &Scenario) -> Outcome {
 fn whole(version: &Scenario) -> Outcome {
     let runs = !Matrix::default().cases("", version, 0).is_empty();
     require(runs, "transports", "no transport and era is left on which its faults can fire")?;
-    let mut periods: Vec<_> =
-        version.network.iter().map(|fault| (fault.from, fault.until.unwrap_or(Span::MAX))).collect();
+    let mut periods: Vec<_> = version
+        .network
+        .iter()
+        .map(|fault| (fault.from, fault.until.unwrap_or(Span::MAX)))
+        .collect();
     periods.sort();
     require(
         periods.windows(2).all(|pair| pair[0].1 <= pair[1].0),
@@ -113,11 +133,13 @@ fn whole(version: &Scenario) -> Outcome {
     };
     let operations = (version.steps.iter())
         .map(|step| times(step.every, step.at, step.until) * u64::from(step.count.unwrap_or(1)));
-    let faults = (version.faults.iter().chain(version.second.iter().flat_map(|second| &second.faults)))
-        .map(|Fault { when, .. }| times(when.every, when.at.unwrap_or_default(), when.until));
+    let faults =
+        (version.faults.iter().chain(version.second.iter().flat_map(|second| &second.faults)))
+            .map(|Fault { when, .. }| times(when.every, when.at.unwrap_or_default(), when.until));
     let events: u64 = operations.chain(faults).sum();
-    let message =
-        format_args!("its steps and timed faults come to {events} events; the limit is {MAX_EVENTS}");
+    let message = format_args!(
+        "its steps and timed faults come to {events} events; the limit is {MAX_EVENTS}"
+    );
     require(events <= MAX_EVENTS, "step", message)
 }
 
@@ -145,7 +167,11 @@ fn script(
 
 fn before_calm(file: &Scenario, key: &str, at: Option<Span>) -> Outcome {
     let calm = file.live_calm.unwrap_or(file.calm().into());
-    require(at.is_none_or(|at| at < calm), key, format_args!("faults end at {calm}; set a later `calm`"))
+    require(
+        at.is_none_or(|at| at < calm),
+        key,
+        format_args!("faults end at {calm}; set a later `calm`"),
+    )
 }
 
 fn within_run(file: &Scenario, key: &str, at: Option<Span>) -> Outcome {
@@ -170,8 +196,9 @@ fn network_fault(file: &Scenario, fault: &NetworkFault) -> Outcome {
     in_order(fault.from, fault.until)?;
     let slow = fault.kind == NetworkKind::Latency;
     only_for(slow, "`do = \"latency\"`", &[("latency", fault.latency.is_some())])?;
-    let sensible =
-        fault.latency.is_some_and(|latency| latency > Span::ZERO && latency.duration() <= MAX_LATENCY);
+    let sensible = fault
+        .latency
+        .is_some_and(|latency| latency > Span::ZERO && latency.duration() <= MAX_LATENCY);
     require(
         !slow || sensible,
         "latency",
@@ -214,7 +241,11 @@ fn step(file: &Scenario, step: &Step) -> Outcome {
     only_for(configures, "`connect` and `reconfigure`", &[("entry", step.entry.is_some())])?;
     only_for(step.every.is_some(), "a step with `every`", &[("until", step.until.is_some())])?;
     only_for(step.when.is_some(), "a step with `when`", &[("after", step.after.is_some())])?;
-    only_for(step.has_expectation(), "a step that expects something", &[("everyone", step.everyone)])
+    only_for(
+        step.has_expectation(),
+        "a step that expects something",
+        &[("everyone", step.everyone)],
+    )
 }
 
 fn expectation(file: &Scenario, expect: &Expectation) -> Outcome {
@@ -235,7 +266,11 @@ fn expectation(file: &Scenario, expect: &Expectation) -> Outcome {
     only_for(expect.count.is_some(), "an expectation with `count`", &[bounds, window].concat())?;
     let filters = [("method", expect.method.is_some()), ("verb", expect.verb.is_some())];
     only_for(expect.count == Some(Counted::Requests), "`count = \"requests\"`", &filters)?;
-    only_for(expect.count == Some(Counted::Runs), "`count = \"runs\"`", &[("tool", expect.tool.is_some())])?;
+    only_for(
+        expect.count == Some(Counted::Runs),
+        "`count = \"runs\"`",
+        &[("tool", expect.tool.is_some())],
+    )?;
     let Some(count) = expect.count else {
         return require(
             expect.state.is_some() && expect.at.is_some(),
@@ -244,12 +279,18 @@ fn expectation(file: &Scenario, expect: &Expectation) -> Outcome {
         );
     };
     only_for(false, "an expectation without `count`", &[("at", expect.at.is_some())])?;
-    only_for(count == Counted::States, "`count = \"states\"`", &[("state", expect.state.is_some())])?;
+    only_for(
+        count == Counted::States,
+        "`count = \"states\"`",
+        &[("state", expect.state.is_some())],
+    )?;
     match (expect.exactly, expect.at_least, expect.at_most) {
         (None, None | Some(0), None) => {
             require(false, "count", "it cannot fail; give `exactly`, `at_least` or `at_most`")
         }
-        (None, Some(least), Some(most)) => require(least <= most, "at_most", "`at_most` is below `at_least`"),
+        (None, Some(least), Some(most)) => {
+            require(least <= most, "at_most", "`at_most` is below `at_least`")
+        }
         (Some(_), least, most) => {
             require(least.or(most).is_none(), "exactly", "`exactly` allows no other bound")
         }

@@ -120,14 +120,18 @@ impl<'a, W: World> Application<'a, W> {
         let (id, server, entry) = (self.last_id, step.server, step.entry.unwrap_or_default());
         let timeout_ms = step.timeout.map(Span::as_millis);
         let tool = (step.verb == Verb::Call).then(|| step.tool().to_owned());
-        self.recorder
-            .record(server, Event::Asked(Asked { id, op: step.verb, step: index, entry, tool, timeout_ms }));
+        self.recorder.record(
+            server,
+            Event::Asked(Asked { id, op: step.verb, step: index, entry, tool, timeout_ms }),
+        );
 
         let handle = &mut self.servers[server as usize];
         let op = match step.verb {
-            Verb::Call => {
-                Op::Call { tool: step.tool().to_owned(), arguments: arguments(step, id), timeout_ms }
-            }
+            Verb::Call => Op::Call {
+                tool: step.tool().to_owned(),
+                arguments: arguments(step, id),
+                timeout_ms,
+            },
             Verb::Tools => Op::Tools,
             Verb::Reconnect => Op::Reconnect,
             Verb::Reconfigure => {
@@ -176,7 +180,11 @@ impl<'a, W: World> Application<'a, W> {
         let id = self.ask(step, None);
         let give_up = self.pending[&id].give_up;
         while self.pending.contains_key(&id) && self.listen(give_up).await? {}
-        Ok(self.last_answer.take().filter(|(answered, _)| *answered == id).map(|(_, outcome)| outcome))
+        Ok(self
+            .last_answer
+            .take()
+            .filter(|(answered, _)| *answered == id)
+            .map(|(_, outcome)| outcome))
     }
 
     pub async fn pause(&mut self, length: Duration) -> Played {
@@ -187,7 +195,9 @@ impl<'a, W: World> Application<'a, W> {
 
     /// Waits until every operation has ended or is overdue.
     pub async fn drain(&mut self) -> Played {
-        let Some(give_up) = self.pending.values().map(|pending| pending.give_up).max() else { return Ok(()) };
+        let Some(give_up) = self.pending.values().map(|pending| pending.give_up).max() else {
+            return Ok(());
+        };
         while !self.pending.is_empty() && self.listen(give_up).await? {}
         Ok(())
     }
@@ -231,7 +241,8 @@ impl<'a, W: World> Application<'a, W> {
         let Some(Pending { verb, server, .. }) = self.pending.remove(&id) else {
             return Err(breach(&Line::Reply { id, result }, "no operation with this id is open"));
         };
-        let outcome = outcome(verb, &result).map_err(|cause| breach(&Line::Reply { id, result }, cause))?;
+        let outcome =
+            outcome(verb, &result).map_err(|cause| breach(&Line::Reply { id, result }, cause))?;
         let handle = &mut self.servers[server as usize];
         match verb {
             Verb::Connect => {
@@ -284,7 +295,8 @@ fn outcome(verb: Verb, result: &Result<Value, Failure>) -> Result<Outcome, &'sta
             Ok(Outcome::Tools(names))
         }
         (Verb::Call, Ok(value)) => {
-            let result = value.as_object().ok_or("`call` is answered with the tool's result, an object")?;
+            let result =
+                value.as_object().ok_or("`call` is answered with the tool's result, an object")?;
             let content = result.get("content").and_then(Value::as_array).into_iter().flatten();
             let text: String = content.filter_map(|part| part["text"].as_str()).collect();
             Ok(match result.get("isError") {

@@ -27,7 +27,8 @@ pub(super) fn connect(
     };
     let server = entry.leads_to(target);
     let oauth = case.server(server).uses_oauth().then(|| {
-        let tokens = (entry != ConfigEntry::LoggedOut).then(|| world.server(server).authorize()).flatten();
+        let tokens =
+            (entry != ConfigEntry::LoggedOut).then(|| world.server(server).authorize()).flatten();
         tokens.map_or_else(OAuth::default, |tokens| OAuth {
             client_id: Some(tokens.client_id),
             access_token: Some(tokens.access_token),
@@ -44,14 +45,19 @@ pub(super) fn json(case: &Case, world: &impl World, target: Target, entry: Confi
     let plan = case.server(target);
     let mut value = match world.address(target) {
         Address::Command { program, args, mut env } => {
-            let command = if entry == ConfigEntry::Broken { "mcp-chaos-no-such-command" } else { &program };
-            env.extend((entry == ConfigEntry::UnsetVariable).then(|| ("TOKEN".into(), UNSET.into())));
+            let command =
+                if entry == ConfigEntry::Broken { "mcp-chaos-no-such-command" } else { &program };
+            env.extend(
+                (entry == ConfigEntry::UnsetVariable).then(|| ("TOKEN".into(), UNSET.into())),
+            );
             json!({"command": command, "args": args, "env": env})
         }
         Address::Url(url) => {
-            let mut value = json!({"url": if entry == ConfigEntry::Broken { "not a url" } else { &url }});
+            let mut value =
+                json!({"url": if entry == ConfigEntry::Broken { "not a url" } else { &url }});
             if entry != ConfigEntry::Untyped {
-                value["type"] = json!(if plan.transport == Transport::Sse { "sse" } else { "http" });
+                value["type"] =
+                    json!(if plan.transport == Transport::Sse { "sse" } else { "http" });
             }
             let token = match entry {
                 ConfigEntry::WrongToken => Some("not-the-token"),

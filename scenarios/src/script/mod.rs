@@ -1,7 +1,7 @@
 //! Plays the application's part of a run, in either world.
 //!
-//! The scenario's steps come first. Then the faults end, the client must recover, and it is shut down.
-//! Nothing is judged here: this only asks, waits and records.
+//! The scenario's steps come first. Then the faults end, the client must recover, and it is shut
+//! down. Nothing is judged here: this only asks, waits and records.
 
 mod application;
 mod entry;
@@ -24,7 +24,8 @@ use crate::{
 /// The first and the longest pause between the calls that look for recovery.
 const PROBE_PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
 const PROBE_TIMEOUT: Span = Span::from_secs(30);
-/// A client that does not claim to reconnect gets this many calls, as the first may find a stale socket.
+/// A client that does not claim to reconnect gets this many calls, as the first may find a stale
+/// socket.
 const PROBES_WITHOUT_RECONNECT: u32 = 2;
 
 /// What the application needs from the simulation or the real machine.
@@ -112,15 +113,19 @@ async fn recover(app: &mut Application<'_, impl World>, target: Target) -> Playe
     // Many clients leave a failed first connect to the application, even if they mend later losses.
     if app.connect_failed(target) && !app.client.is_ours() {
         app.perform(&step(Verb::Close, target)).await?;
-        app.perform(&Step { entry: Some(app.entry(target)), ..step(Verb::Connect, target) }).await?;
+        app.perform(&Step { entry: Some(app.entry(target)), ..step(Verb::Connect, target) })
+            .await?;
     }
-    let tries = if app.client.claims(Feature::Reconnect) { u32::MAX } else { PROBES_WITHOUT_RECONNECT };
-    if !repeat(app, &step(Verb::Call, target), tries, bounds::RECOVERY, Outcome::is_success).await? {
+    let tries =
+        if app.client.claims(Feature::Reconnect) { u32::MAX } else { PROBES_WITHOUT_RECONNECT };
+    if !repeat(app, &step(Verb::Call, target), tries, bounds::RECOVERY, Outcome::is_success).await?
+    {
         return Ok(());
     }
     let mut offered = app.world.server(app.entry(target).leads_to(target)).tools();
     offered.sort();
-    let is_current = |outcome: &Outcome| matches!(outcome, Outcome::Tools(seen) if *seen == offered);
+    let is_current =
+        |outcome: &Outcome| matches!(outcome, Outcome::Tools(seen) if *seen == offered);
     repeat(app, &step(Verb::Tools, target), u32::MAX, bounds::CATCH_UP, is_current).await?;
     Ok(())
 }

@@ -42,7 +42,8 @@ impl Agenda {
     }
 
     fn take_due(&mut self, now: Duration) -> Option<(Duration, Item)> {
-        let ((at, _), item) = self.items.first_entry().filter(|first| first.key().0 <= now)?.remove_entry();
+        let ((at, _), item) =
+            self.items.first_entry().filter(|first| first.key().0 <= now)?.remove_entry();
         Some((at, item))
     }
 }
@@ -54,7 +55,9 @@ pub(super) async fn play(app: &mut Application<'_, impl World>) -> Played {
     (0..=SAMPLES).for_each(|n| agenda.plan(calm * n / SAMPLES, Item::Sample));
     agenda.plan(calm, Item::Calm);
     agenda.plan(end, Item::End);
-    for (index, step) in scenario.steps.iter().enumerate().filter(|(_, step)| step.at.duration() <= end) {
+    for (index, step) in
+        scenario.steps.iter().enumerate().filter(|(_, step)| step.at.duration() <= end)
+    {
         agenda.plan(step.at.into(), Item::Due(index));
     }
     let mut player = Player { agenda, waiting: Vec::new() };
@@ -72,7 +75,8 @@ pub(super) async fn play(app: &mut Application<'_, impl World>) -> Played {
 
 struct Player {
     agenda: Agenda,
-    /// Steps that are due and wait for the client. A repeating step stands here once, however often it fell due.
+    /// Steps that are due and wait for the client. A repeating step stands here once, however often
+    /// it fell due.
     waiting: Vec<usize>,
 }
 
@@ -86,7 +90,8 @@ impl Player {
                     .until
                     .map_or(scenario.calm(), Duration::from)
                     .min(scenario.calm() + scenario.quiet());
-                if let Some(next) = step.every.map(|every| at + every.duration()).filter(|next| *next < until)
+                if let Some(next) =
+                    step.every.map(|every| at + every.duration()).filter(|next| *next < until)
                 {
                     self.agenda.plan(next, Item::Due(index));
                 }
@@ -108,10 +113,13 @@ impl Player {
     /// Issues the waiting steps that the client is now ready for.
     fn release(&mut self, app: &mut Application<'_, impl World>) {
         let steps = &app.case.scenario.steps;
-        while let Some(place) = self.waiting.iter().position(|&index| is_ready(app, &steps[index])) {
+        while let Some(place) = self.waiting.iter().position(|&index| is_ready(app, &steps[index]))
+        {
             let index = self.waiting.remove(place);
             match steps[index].after {
-                Some(after) => self.agenda.plan(app.world.now() + after.duration(), Item::Triggered(index)),
+                Some(after) => {
+                    self.agenda.plan(app.world.now() + after.duration(), Item::Triggered(index))
+                }
                 None => self.issue(app, index),
             }
         }
@@ -127,7 +135,8 @@ impl Player {
         }
     }
 
-    /// Whether a step waits only for a `connect` or `close` to end. One that waits for a state has had its time.
+    /// Whether a step waits only for a `connect` or `close` to end. One that waits for a state has
+    /// had its time.
     fn is_blocked(&self, app: &Application<'_, impl World>) -> bool {
         self.waiting.iter().any(|&index| app.case.scenario.steps[index].when.is_none())
     }

@@ -1,4 +1,5 @@
-//! Real time that begins with the client's first contact, so that its user need not hurry to set it up.
+//! Real time that begins with the client's first contact, so that its user need not hurry to set it
+//! up.
 
 use std::{sync::Arc, time::Duration};
 

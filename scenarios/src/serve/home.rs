@@ -1,5 +1,5 @@
-//! Where a run on stdio lives. A client's child comes and goes, so the run has a process of its own, which each
-//! child finds through a socket in a private folder.
+//! Where a run on stdio lives. A client's child comes and goes, so the run has a process of its
+//! own, which each child finds through a socket in a private folder.
 
 use std::{
     env,
@@ -33,7 +33,11 @@ impl Home {
     /// Commands with the same `identity`, user and working folder share a home.
     pub fn find(identity: impl Hash) -> io::Result<Self> {
         let temporary = env::temp_dir();
-        let base = if temporary.as_os_str().len() <= LONGEST_BASE { &temporary } else { Path::new("/tmp") };
+        let base = if temporary.as_os_str().len() <= LONGEST_BASE {
+            &temporary
+        } else {
+            Path::new("/tmp")
+        };
         let user = tempfile::tempfile_in(base)?.metadata()?.uid();
         let private = base.join(format!("mcp-chaos-{user}"));
         DirBuilder::new().recursive(true).mode(0o700).create(&private)?;
@@ -68,15 +72,16 @@ impl Home {
         Ok(Claim { socket: self.socket(), _lock: lock })
     }
 
-    /// Unless the run is going on, starts it in the background: this command again, with `flag` and the client's
-    /// process id, and with its output in `log`.
+    /// Unless the run is going on, starts it in the background: this command again, with `flag` and
+    /// the client's process id, and with its output in `log`.
     pub fn ensure_running(&self, flag: &str, log: &Path) -> io::Result<()> {
         let turn = File::create(self.0.join("start.lock"))?;
         turn.lock()?;
         if UnixStream::connect(self.socket()).is_ok() {
             return Ok(());
         }
-        // The shell exits at once, so a client that kills its child's group or descendants spares the run.
+        // The shell exits at once, so a client that kills its child's group or descendants spares
+        // the run.
         let mut shell = Command::new("/bin/sh")
             .args(["-c", r#""$@" &"#, "sh"])
             .arg(env::current_exe()?)
@@ -102,8 +107,10 @@ impl Home {
 
     /// Turns this process into the relay, and returns only if that fails.
     pub fn become_relay(&self) -> io::Error {
-        env::current_exe()
-            .map_or_else(|error| error, |program| Command::new(program).args(self.relay_args()).exec())
+        env::current_exe().map_or_else(
+            |error| error,
+            |program| Command::new(program).args(self.relay_args()).exec(),
+        )
     }
 }
 

@@ -36,7 +36,9 @@ const MOST_ENTRIES: usize = 200_000;
 pub(crate) fn obstacle(case: &Case) -> Option<&'static str> {
     match () {
         () if case.scenario.second.is_some() => Some("it needs two servers"),
-        () if !case.scenario.network.is_empty() => Some("only the simulation can stage its network faults"),
+        () if !case.scenario.network.is_empty() => {
+            Some("only the simulation can stage its network faults")
+        }
         () => None,
     }
 }
@@ -87,12 +89,13 @@ impl Service {
         let recorder = Recorder::new(clock.clone());
         recorder.record(Target::Main, Event::Stage(Stage::Unscripted));
         let (stopwatch, mut record) = (clock.clone(), recorder.observer(Target::Main));
-        let mut builder = case.server_builder(Target::Main).clock(clock.clone()).observer(move |event| {
-            if matches!(event, ServerEvent::Opened { .. } | ServerEvent::Refused) {
-                stopwatch.start();
-            }
-            record(event);
-        });
+        let mut builder =
+            case.server_builder(Target::Main).clock(clock.clone()).observer(move |event| {
+                if matches!(event, ServerEvent::Opened { .. } | ServerEvent::Refused) {
+                    stopwatch.start();
+                }
+                record(event);
+            });
         if let Some(upstream) = upstream.clone() {
             builder = builder.upstream(upstream);
         }
@@ -105,7 +108,11 @@ impl Service {
             tasks: JoinSet::new(),
             phase: Phase::Faults { until: case.scenario.calm() },
             awaited: (0..faults.len()).filter(|&index| waits_for_a_call(&faults[index])).collect(),
-            history: History { case, client: Profile::new("an unscripted client", ""), entries: Vec::new() },
+            history: History {
+                case,
+                client: Profile::new("an unscripted client", ""),
+                entries: Vec::new(),
+            },
             connections: BTreeSet::new(),
             last_event: Instant::now(),
         })
@@ -161,7 +168,9 @@ impl Service {
                     "the history reached its limit of {MOST_ENTRIES} entries"
                 )));
             }
-            Phase::Faults { until } if now > until && (self.awaited.is_empty() || now > until + PATIENCE) => {
+            Phase::Faults { until }
+                if now > until && (self.awaited.is_empty() || now > until + PATIENCE) =>
+            {
                 self.recorder.record(Target::Main, Event::Stage(Stage::Calm));
                 self.server.calm();
                 self.phase = Phase::Calm { since: now, judged: now };
@@ -182,8 +191,12 @@ impl Service {
         for entry in &fresh {
             self.last_event = Instant::now();
             match (&entry.event, &mut self.phase) {
-                (Event::Server(ServerEvent::Opened { conn, .. }), _) => _ = self.connections.insert(*conn),
-                (Event::Server(ServerEvent::Closed { conn, .. }), _) => _ = self.connections.remove(conn),
+                (Event::Server(ServerEvent::Opened { conn, .. }), _) => {
+                    _ = self.connections.insert(*conn)
+                }
+                (Event::Server(ServerEvent::Closed { conn, .. }), _) => {
+                    _ = self.connections.remove(conn)
+                }
                 (Event::Server(ServerEvent::Fired(fired)), Phase::Faults { until })
                     if self.awaited.remove(&fired.fault) =>
                 {

@@ -17,7 +17,8 @@ const INTERNAL_ERROR: i32 = -32603;
 pub(crate) fn entry(target: &str, headers: &[String]) -> Result<ServerConfig, String> {
     if target.starts_with("http://") || target.starts_with("https://") {
         return headers.iter().try_fold(ServerConfig::http(target), |entry, header| {
-            let (name, value) = header.split_once(':').ok_or("write an upstream header as `Name: value`")?;
+            let (name, value) =
+                header.split_once(':').ok_or("write an upstream header as `Name: value`")?;
             Ok(entry.header(name.trim(), value.trim()))
         });
     }
@@ -36,8 +37,9 @@ pub(super) struct RealServer {
 
 impl RealServer {
     pub async fn connect(entry: ServerConfig) -> Result<Self, String> {
-        let client =
-            Client::builder().identity("mcp-chaos", env!("CARGO_PKG_VERSION")).build("upstream", entry);
+        let client = Client::builder()
+            .identity("mcp-chaos", env!("CARGO_PKG_VERSION"))
+            .build("upstream", entry);
         if let Err(error) = client.start().await {
             client.close().await;
             return Err(format!("cannot reach the upstream server: {error}"));
@@ -58,7 +60,8 @@ impl RealServer {
     pub fn adapt(&self, case: &mut Case) {
         let tools = self.client.tools();
         for fault in &mut Arc::make_mut(&mut case.scenario).faults {
-            if fault.when.tool.take_if(|name| tools.iter().all(|tool| tool.name != *name)).is_some() {
+            if fault.when.tool.take_if(|name| tools.iter().all(|tool| tool.name != *name)).is_some()
+            {
                 fault.when.method = Some("tools/call".to_owned());
             }
         }
@@ -83,7 +86,9 @@ impl Upstream for RealServer {
                 "tools/list" => Ok(json!({"tools": *client.tools()})),
                 "tools/call" => reply(client.call_tool(name, arguments).await),
                 "resources/list" => listing("resources", client.resources().await),
-                "resources/templates/list" => listing("resourceTemplates", client.resource_templates().await),
+                "resources/templates/list" => {
+                    listing("resourceTemplates", client.resource_templates().await)
+                }
                 "resources/read" => reply(client.read_resource(uri).await),
                 "prompts/list" => listing("prompts", client.prompts().await),
                 "prompts/get" => reply(client.get_prompt(name, arguments).await),

@@ -40,7 +40,8 @@ impl Simulated {
         self.servers.iter().find(fits).cloned()
     }
 
-    /// turmoil leaks a connection whose connect is dropped half-way, so `work` is always finished, by a task of its own.
+    /// turmoil leaks a connection whose connect is dropped half-way, so `work` is always finished,
+    /// by a task of its own.
     fn finish<T: Send + 'static>(
         &self,
         work: impl Future<Output = io::Result<T>> + Send + 'static,
@@ -62,8 +63,11 @@ impl Simulated {
             self.recorder.record(server.target, Event::Unreachable {});
         }
         let refused = || io::Error::from(io::ErrorKind::ConnectionRefused);
-        let stream =
-            self.host.relayed(TcpStream::connect((server.name(), PORT))).await.map_err(|_| refused())?;
+        let stream = self
+            .host
+            .relayed(TcpStream::connect((server.name(), PORT)))
+            .await
+            .map_err(|_| refused())?;
         let port = stream.local_addr()?.port();
         let wire = server.pick_up(port).ok_or_else(refused)?;
         Ok((Socket::new(stream, wire, End::Client, &self.host, Some(self.sockets.enrol())), port))
@@ -73,7 +77,8 @@ impl Simulated {
         let pipe = || self.connect(&server);
         let (stdin, stdout, stderr) = try_join3(pipe(), pipe(), pipe()).await?;
         let started = self.host.relayed(server.spawn([stdin.1, stdout.1, stderr.1])).await;
-        let started = started.map_err(|_| io::Error::other("the system refused to start the process"))?;
+        let started =
+            started.map_err(|_| io::Error::other("the system refused to start the process"))?;
         let process = Process {
             started,
             home: self.host.clone(),
@@ -134,8 +139,10 @@ impl env::Process for Process {
     fn exited(&mut self) -> BoxFuture<'_, Option<i32>> {
         Box::pin(async {
             let life = &mut self.started.life;
-            let exit =
-                self.home.relayed(async { life.wait_for(|life| life.exit.is_some()).await.ok()?.exit }).await;
+            let exit = self
+                .home
+                .relayed(async { life.wait_for(|life| life.exit.is_some()).await.ok()?.exit })
+                .await;
             self.member = None;
             match exit {
                 Some(Exit::Status(status)) => Some(status.into()),

@@ -51,11 +51,12 @@ pub(super) fn guarded(work: impl FnOnce(&Pulse) + Send + 'static) -> Result<(), 
     install_hook();
     let (pulse, (report, reports)) = (Pulse::default(), mpsc::channel());
     let watched = pulse.clone();
-    let spawned = thread::Builder::new().name("simulation".into()).stack_size(STACK_BYTES).spawn(move || {
-        GUARD.set(Some(report));
-        let _ = panic::catch_unwind(AssertUnwindSafe(|| work(&pulse)));
-        report_end();
-    });
+    let spawned =
+        thread::Builder::new().name("simulation".into()).stack_size(STACK_BYTES).spawn(move || {
+            GUARD.set(Some(report));
+            let _ = panic::catch_unwind(AssertUnwindSafe(|| work(&pulse)));
+            report_end();
+        });
     spawned.map_err(|error| Mishap::HarnessPanicked(format!("cannot start a thread: {error}")))?;
     // Beats are counted, not timed, so that a suspended laptop accuses nobody.
     let (mut last, mut missed) = (0, 0);
@@ -80,8 +81,9 @@ fn report_end() {
 
 /// Must be the first thing to spawn on the client's runtime.
 ///
-/// When a task panics under `tokio_unstable`, tokio drops the others in a state in which every wake-up panics too,
-/// and two in one destructor abort the process. These tasks are dropped first, and leave the thread behind.
+/// When a task panics under `tokio_unstable`, tokio drops the others in a state in which every
+/// wake-up panics too, and two in one destructor abort the process. These tasks are dropped first,
+/// and leave the thread behind.
 pub(super) fn lay_tripwires() {
     struct Tripwire;
 
@@ -118,7 +120,8 @@ pub(super) fn blaming_harness<T>(harness: bool, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Notes the first panic of a guarded thread in place of printing it. Other threads keep the hook that they had.
+/// Notes the first panic of a guarded thread in place of printing it. Other threads keep the hook
+/// that they had.
 fn install_hook() {
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| {
@@ -129,10 +132,17 @@ fn install_hook() {
             }
             // The file's name without its folders: a history is the same on every machine.
             let place = info.location().map(|at| {
-                format!(" at {}:{}", at.file().rsplit(['/', '\\']).next().unwrap_or_default(), at.line())
+                format!(
+                    " at {}:{}",
+                    at.file().rsplit(['/', '\\']).next().unwrap_or_default(),
+                    at.line()
+                )
             });
-            let message =
-                format!("panicked{}: {}", place.unwrap_or_default(), info.payload_as_str().unwrap_or("?"));
+            let message = format!(
+                "panicked{}: {}",
+                place.unwrap_or_default(),
+                info.payload_as_str().unwrap_or("?")
+            );
             let mishap = if IN_HARNESS.get() {
                 Mishap::HarnessPanicked(message)
             } else {

@@ -1,8 +1,9 @@
 //! Virtual time, and the one door through which a simulated host is woken.
 //!
-//! tokio interleaves tasks woken from outside its runtime with its own by a counter that also counts idle ticks, so
-//! skipping ticks would change the order. Every outside wake-up (a packet, a timer, another host) is therefore queued
-//! here, and a task inside the host passes them on in order. The queue also tells the runner when a host is idle.
+//! tokio interleaves tasks woken from outside its runtime with its own by a counter that also
+//! counts idle ticks, so skipping ticks would change the order. Every outside wake-up (a packet, a
+//! timer, another host) is therefore queued here, and a task inside the host passes them on in
+//! order. The queue also tells the runner when a host is idle.
 
 use std::{
     collections::BTreeMap,
@@ -156,7 +157,8 @@ impl Future for Sleep {
         if self.key.0 <= self.host.time.ms() {
             return Poll::Ready(());
         }
-        // Dropping a waker can drop a task, and that task's timers, so it must happen outside the lock.
+        // Dropping a waker can drop a task, and that task's timers, so it must happen outside the
+        // lock.
         let _replaced = lock(&self.host.inbox).timers.insert(self.key, cx.waker().clone());
         Poll::Pending
     }

@@ -19,9 +19,12 @@ impl LogCounter {
 
 impl Subscriber for LogCounter {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        // What rmcp says as its loop ends depends on a random tie, which skipping time would change.
+        // What rmcp says as its loop ends depends on a random tie, which skipping time would
+        // change.
         let least = if metadata.target() == "rmcp::service" { Level::WARN } else { Level::INFO };
-        metadata.is_event() && *metadata.level() <= least && !metadata.target().starts_with("turmoil")
+        metadata.is_event()
+            && *metadata.level() <= least
+            && !metadata.target().starts_with("turmoil")
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {

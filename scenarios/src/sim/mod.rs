@@ -1,4 +1,5 @@
-//! The simulated world: the client and the servers are turmoil hosts, and a run is a function of its case.
+//! The simulated world: the client and the servers are turmoil hosts, and a run is a function of
+//! its case.
 
 mod environment;
 mod guard;
@@ -63,7 +64,8 @@ pub(crate) struct Options {
     pub fail_on: Level,
 }
 
-/// Whether this build replays ties exactly. turmoil can seed tokio's `select!` only under `--cfg tokio_unstable`.
+/// Whether this build replays ties exactly. turmoil can seed tokio's `select!` only under
+/// `--cfg tokio_unstable`.
 pub(crate) const EXACT_REPLAY: bool = cfg!(tokio_unstable);
 
 /// Runs one case. Whatever the client does, this returns.
@@ -81,15 +83,18 @@ pub(crate) fn run(case: &Case, client: &Arc<dyn Inhabitant>, options: Options) -
     };
     let finished = Arc::new(Mutex::new(None));
     let slot = finished.clone();
-    let outcome = guard::guarded(move |pulse| guard::blaming_harness(true, || run.simulate(pulse, &slot)));
+    let outcome =
+        guard::guarded(move |pulse| guard::blaming_harness(true, || run.simulate(pulse, &slot)));
 
-    let mut history = lock(&finished).take().unwrap_or_else(|| recorder.finish(case, &client.profile()));
+    let mut history =
+        lock(&finished).take().unwrap_or_else(|| recorder.finish(case, &client.profile()));
     let Err(mishap) = outcome else { return history };
     let event = match mishap {
         Mishap::ClientPanicked(message) => Event::Crash(format!("it {message}")),
         Mishap::HarnessPanicked(message) => Event::Stopped(format!("mcp-chaos itself {message}")),
         Mishap::Stuck => {
-            // If it spins in async code, this ends its thread. Nothing can end one that never yields.
+            // If it spins in async code, this ends its thread. Nothing can end one that never
+            // yields.
             home.post(|| panic::resume_unwind(Box::new(())));
             Event::Crash("it spins or deadlocks, and never lets time pass".to_owned())
         }
@@ -113,18 +118,21 @@ struct Run {
 }
 
 impl Run {
-    /// Leaves the history in `finished` before it tears the world down, which makes events of its own.
+    /// Leaves the history in `finished` before it tears the world down, which makes events of its
+    /// own.
     fn simulate(self, pulse: &Pulse, finished: &Mutex<Option<History>>) {
         let logs = LogCounter::default();
         let _counting = tracing::subscriber::set_default(logs.clone());
-        let servers: Arc<[_]> = self.case.servers().iter().map(|&target| self.server(target)).collect();
+        let servers: Arc<[_]> =
+            self.case.servers().iter().map(|&target| self.server(target)).collect();
         let mut sim = turmoil::Builder::new()
             .rng_seed(self.case.seed)
             .epoch(SystemTime::UNIX_EPOCH)
             .simulation_duration(Duration::MAX)
             .min_message_latency(MIN_LATENCY)
             .max_message_latency(MAX_LATENCY)
-            // Sockets limit bytes themselves, so turmoil's limit on segments must never be the first to bite.
+            // Sockets limit bytes themselves, so turmoil's limit on segments must never be the
+            // first to bite.
             .tcp_capacity(socket::WINDOW + 1)
             .build();
         sim.set_message_latency_curve(1.0);
@@ -143,15 +151,19 @@ impl Run {
             weather: Weather::new(&self.case.scenario),
             referee: Referee::new(&self.case, &profile, self.options.fail_on),
         };
-        let skipper = || Some(Skipper::new(runtime.get().cloned()?, self.time.clone(), self.client.timers()));
+        let skipper =
+            || Some(Skipper::new(runtime.get().cloned()?, self.time.clone(), self.client.timers()));
         let _ = panic::catch_unwind(panic::AssertUnwindSafe(|| ticker.run(pulse, skipper)));
         *lock(finished) = Some(self.recorder.finish(&self.case, &profile));
     }
 
     fn server(&self, target: Target) -> Arc<ServerHost> {
         let host = Host::new(&self.time);
-        let server =
-            self.case.server_builder(target).clock(host.clone()).observer(self.recorder.observer(target));
+        let server = self
+            .case
+            .server_builder(target)
+            .clock(host.clone())
+            .observer(self.recorder.observer(target));
         let server = server.build().expect("a scenario is validated before it runs");
         ServerHost::new(target, self.case.server(target).transport, server, host)
     }
@@ -179,15 +191,19 @@ impl Run {
                 rng: Arc::new(Mutex::new(fastrand::Rng::with_seed(case.seed))),
             };
             spawn_local(async move { host.serve().await });
-            let ((requests, inbox), (outbox, lines)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+            let ((requests, inbox), (outbox, lines)) =
+                (mpsc::unbounded_channel(), mpsc::unbounded_channel());
             let handler = client.start(Arc::new(environment.clone()), outbox.clone());
             tokio::spawn(adapter::serve(handler, inbox, outbox));
 
             let (world, profile) = (Sim { environment, logs }, client.profile());
-            let played = script::play(&case, &profile, &world, Channel { requests, lines }, &recorder);
+            let played =
+                script::play(&case, &profile, &world, Channel { requests, lines }, &recorder);
             if let Err(Interruption::Breach { line, cause }) = guard::as_harness(played).await {
-                recorder
-                    .record(Target::Main, Event::Stopped(format!("{cause}, but the client answered {line}")));
+                recorder.record(
+                    Target::Main,
+                    Event::Stopped(format!("{cause}, but the client answered {line}")),
+                );
             }
             Ok(())
         }

@@ -21,7 +21,8 @@ pub(super) struct Weather<'a> {
 #[derive(Clone, Copy, PartialEq)]
 enum HostState {
     Up,
-    /// turmoil drops a crashed host's tasks in no fixed order, so the server first gets a tick to end them in order.
+    /// turmoil drops a crashed host's tasks in no fixed order, so the server first gets a tick to
+    /// end them in order.
     GoingDown,
     Down,
 }
@@ -41,7 +42,11 @@ impl<'a> Weather<'a> {
 
     /// When something is next to be done here.
     pub fn next_change(&self, now: u64) -> Option<u64> {
-        if self.host == HostState::GoingDown { Some(now) } else { self.changes.front().map(|(at, ..)| *at) }
+        if self.host == HostState::GoingDown {
+            Some(now)
+        } else {
+            self.changes.front().map(|(at, ..)| *at)
+        }
     }
 
     /// Whether the packets to and from the main server are going nowhere for now.
@@ -70,7 +75,11 @@ impl<'a> Weather<'a> {
                 (NetworkKind::Hold, true) => sim.hold(CLIENT, name),
                 (NetworkKind::Hold, false) => sim.release(CLIENT, name),
                 (NetworkKind::Latency, true) => {
-                    sim.set_link_latency(CLIENT, name, fault.latency.map_or(MIN_LATENCY, Duration::from));
+                    sim.set_link_latency(
+                        CLIENT,
+                        name,
+                        fault.latency.map_or(MIN_LATENCY, Duration::from),
+                    );
                 }
                 (NetworkKind::Latency, false) => {
                     sim.set_link_latency(CLIENT, name, MIN_LATENCY);

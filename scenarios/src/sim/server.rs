@@ -54,7 +54,15 @@ pub(super) struct Life {
 impl ServerHost {
     pub fn new(target: Target, transport: Transport, server: FaultServer, host: Host) -> Arc<Self> {
         let (accepted, pipes) = Default::default();
-        Arc::new(Self { target, transport, server, host, cut_off: AtomicBool::new(false), accepted, pipes })
+        Arc::new(Self {
+            target,
+            transport,
+            server,
+            host,
+            cut_off: AtomicBool::new(false),
+            accepted,
+            pipes,
+        })
     }
 
     /// Its name on the simulated network, and the command that starts it.
@@ -79,8 +87,10 @@ impl ServerHost {
         let accepting = async {
             while let Ok((stream, client)) = self.host.relayed(listener.accept()).await {
                 let wire = Wire::default();
-                if self.admit(Socket::new(stream, wire.clone(), End::Server, &self.host, None), client.port())
-                {
+                if self.admit(
+                    Socket::new(stream, wire.clone(), End::Server, &self.host, None),
+                    client.port(),
+                ) {
                     lock(&self.accepted).insert(client.port(), wire);
                 }
             }
@@ -104,18 +114,25 @@ impl ServerHost {
         lock(&self.accepted).remove(&client_port)
     }
 
-    /// Starts a child on the pipes that came from these ports. The answer is dropped if the spawn is refused.
+    /// Starts a child on the pipes that came from these ports. The answer is dropped if the spawn
+    /// is refused.
     pub fn spawn(self: &Arc<Self>, ports: [u16; 3]) -> oneshot::Receiver<Started> {
         let (this, (answer, answered)) = (self.clone(), oneshot::channel());
         self.host.post(move || {
-            let [Some(stdin), Some(stdout), Some(stderr)] = ports.map(|port| lock(&this.pipes).remove(&port))
+            let [Some(stdin), Some(stdout), Some(stderr)] =
+                ports.map(|port| lock(&this.pipes).remove(&port))
             else {
                 return;
             };
             let Ok(connection) = this.server.accept() else { return };
             let (life, watcher) = watch::channel(Life::default());
             let _ = answer.send(Started { process: connection.process(), life: watcher });
-            spawn_local(as_harness(run_child(connection, [stdin, stdout, stderr], life, this.host.clone())));
+            spawn_local(as_harness(run_child(
+                connection,
+                [stdin, stdout, stderr],
+                life,
+                this.host.clone(),
+            )));
         });
         answered
     }
@@ -133,7 +150,8 @@ async fn run_child(
     life: watch::Sender<Life>,
     host: Host,
 ) {
-    // What a real child wrote before it exited can be read by the time that its parent learns of the exit.
+    // What a real child wrote before it exited can be read by the time that its parent learns of
+    // the exit.
     let delivery = || host.sleep_until(host.now() + MAX_LATENCY + Duration::from_millis(1));
     let process = connection.process();
     let leader = async {

@@ -1,7 +1,8 @@
 //! Skips the time in which nothing can happen.
 //!
-//! turmoil ticks every millisecond, so 63 hours would take ten minutes. When no packet is on its way and no task is
-//! ready, the clocks jump to the earliest deadline. The oracle is plain ticking: `--no-skip` gives the same history.
+//! turmoil ticks every millisecond, so 63 hours would take ten minutes. When no packet is on its
+//! way and no task is ready, the clocks jump to the earliest deadline. The oracle is plain ticking:
+//! `--no-skip` gives the same history.
 
 use std::time::Duration;
 
@@ -36,7 +37,8 @@ impl Skipper {
         Self { runtime, time, timers, activity: 0, last_awake: 0 }
     }
 
-    /// Whether any of the client's tasks ran in the tick that just ended. Ask once after every tick.
+    /// Whether any of the client's tasks ran in the tick that just ended. Ask once after every
+    /// tick.
     pub fn client_woke(&mut self) -> bool {
         let (count, when_idle) = activity(&self.runtime);
         let woke = count - std::mem::replace(&mut self.activity, count) > when_idle;
@@ -74,7 +76,8 @@ fn activity(runtime: &Handle) -> (u64, u64) {
     (runtime.metrics().worker_poll_count(0), 0)
 }
 
-/// Stable tokio does not count polls. A timer that a jump has passed shows as one more park; other wake-ups go unseen.
+/// Stable tokio does not count polls. A timer that a jump has passed shows as one more park; other
+/// wake-ups go unseen.
 #[cfg(not(tokio_unstable))]
 fn activity(runtime: &Handle) -> (u64, u64) {
     (runtime.metrics().worker_park_count(0), 2)

@@ -1,7 +1,7 @@
 //! turmoil's TCP streams, with the behaviour of real sockets and pipes that they lack.
 //!
-//! turmoil limits segments rather than bytes, never wakes a writer whose peer has gone, and cannot reset on demand.
-//! The two ends share a [`Wire`] that supplies these.
+//! turmoil limits segments rather than bytes, never wakes a writer whose peer has gone, and cannot
+//! reset on demand. The two ends share a [`Wire`] that supplies these.
 
 use std::{
     io,
@@ -73,7 +73,13 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, wire: Wire, end: End, host: &Host, member: Option<Member>) -> Self {
+    pub fn new(
+        stream: TcpStream,
+        wire: Wire,
+        end: End,
+        host: &Host,
+        member: Option<Member>,
+    ) -> Self {
         Self {
             stream,
             wire,
@@ -91,7 +97,11 @@ impl Socket {
 }
 
 impl AsyncRead for Socket {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let (this, room) = (self.get_mut(), buf.remaining());
         ready!(Pin::new(&mut this.stream).poll_read(&mut this.reading.context(cx), buf))?;
         let read = room - buf.remaining();
@@ -106,7 +116,11 @@ impl AsyncRead for Socket {
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
         let mut cx = this.writing.context(cx);
         let flow = &mut lock(&this.wire.0)[this.outgoing];
@@ -117,8 +131,9 @@ impl AsyncWrite for Socket {
                 Poll::Pending
             }
             room => {
-                let written =
-                    ready!(Pin::new(&mut this.stream).poll_write(&mut cx, &buf[..buf.len().min(room)]))?;
+                let written = ready!(
+                    Pin::new(&mut this.stream).poll_write(&mut cx, &buf[..buf.len().min(room)])
+                )?;
                 flow.unread += written;
                 Poll::Ready(Ok(written))
             }

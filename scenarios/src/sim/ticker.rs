@@ -35,7 +35,8 @@ struct Restlessness {
 }
 
 impl Ticker<'_, '_> {
-    /// Ticks until the script ends or the run is stopped. `skipper` is available after the first tick.
+    /// Ticks until the script ends or the run is stopped. `skipper` is available after the first
+    /// tick.
     pub fn run(mut self, pulse: &Pulse, skipper: impl FnOnce() -> Option<Skipper>) {
         let Run { time, recorder, options, .. } = self.run;
         let mut finished = self.tick();
@@ -48,14 +49,18 @@ impl Ticker<'_, '_> {
                 skipper.note_traffic();
             }
             if eventful || time.ms() - restless.since_ms > POLLING_WINDOW_MS {
-                restless = Restlessness { since_ms: time.ms(), entries: recorder.count(), wakeups: 0 };
+                restless =
+                    Restlessness { since_ms: time.ms(), entries: recorder.count(), wakeups: 0 };
             }
             restless.wakeups += u64::from(woke);
             let stop = if restless.wakeups > POLLING_WINDOW_MS / 2 - 100 {
-                Some(Event::Crash("it spins: it wakes every few milliseconds with nothing to do".to_owned()))
+                Some(Event::Crash(
+                    "it spins: it wakes every few milliseconds with nothing to do".to_owned(),
+                ))
             } else if options.skip && ticks > MAX_TICKS {
                 Some(Event::Stopped(
-                    "the client is never idle for long enough to simulate this much time".to_owned(),
+                    "the client is never idle for long enough to simulate this much time"
+                        .to_owned(),
                 ))
             } else {
                 interrupt::is_requested().then(|| Event::Stopped("interrupted".to_owned()))
@@ -99,6 +104,9 @@ impl Ticker<'_, '_> {
     fn next_deadline(&self) -> Option<u64> {
         let running = self.servers.iter().skip(usize::from(self.weather.is_down()));
         let hosts = running.map(|server| &server.host).chain([&self.run.home]);
-        hosts.filter_map(|host| host.next_work()).chain(self.weather.next_change(self.run.time.ms())).min()
+        hosts
+            .filter_map(|host| host.next_work())
+            .chain(self.weather.next_change(self.run.time.ms()))
+            .min()
     }
 }

@@ -1,4 +1,5 @@
-//! What the built-in corpus promises about itself. `cargo xtask chaos` runs it against the reference client.
+//! What the built-in corpus promises about itself. `cargo xtask chaos` runs it against the
+//! reference client.
 
 use std::collections::BTreeSet;
 
@@ -56,18 +57,22 @@ fn four_in_five_scenarios_with_a_source_catch_a_mutant() {
     let listed = listed();
     let has = |scenario: &Value, key: &str| !scenario[key].as_array().unwrap().is_empty();
     let sourced: Vec<_> = listed.iter().filter(|scenario| has(scenario, "sources")).collect();
-    let toothless: Vec<_> =
-        sourced.iter().filter(|scenario| !has(scenario, "kills")).map(|scenario| &scenario["name"]).collect();
+    let toothless: Vec<_> = sourced
+        .iter()
+        .filter(|scenario| !has(scenario, "kills"))
+        .map(|scenario| &scenario["name"])
+        .collect();
     assert!(toothless.len() * 5 <= sourced.len(), "{toothless:?}");
 }
 
 #[test]
 fn names_are_unique_and_no_name_hides_a_theme_or_a_tag() {
     let listed = listed();
-    let names: BTreeSet<_> = listed.iter().map(|scenario| scenario["name"].as_str().unwrap()).collect();
+    let names: BTreeSet<_> =
+        listed.iter().map(|scenario| scenario["name"].as_str().unwrap()).collect();
     assert_eq!(names.len(), listed.len());
-    let mut tags = listed
-        .iter()
-        .flat_map(|scenario| scenario["tags"].as_array().unwrap().iter().chain([&scenario["theme"]]));
+    let mut tags = listed.iter().flat_map(|scenario| {
+        scenario["tags"].as_array().unwrap().iter().chain([&scenario["theme"]])
+    });
     assert_eq!(tags.find(|tag| names.contains(tag.as_str().unwrap())), None);
 }

@@ -1,6 +1,7 @@
 //! A simulated run is a function of its scenario and its seed.
 //!
-//! Without `--cfg tokio_unstable` the binary says that ties may replay differently, and promises none of this.
+//! Without `--cfg tokio_unstable` the binary says that ties may replay differently, and promises
+//! none of this.
 
 #![cfg(tokio_unstable)]
 
@@ -39,7 +40,8 @@ fn one_seed_gives_the_same_bytes_in_another_process_with_other_jobs() {
 fn different_seeds_give_different_runs() {
     let runs = histories(&Scratch::new(), "healthy-control parked-self-probe --seeds 4", "out");
     // The first line names the seed, which would make any two differ.
-    let distinct: BTreeSet<_> = runs.values().map(|history| history.split_once('\n').unwrap().1).collect();
+    let distinct: BTreeSet<_> =
+        runs.values().map(|history| history.split_once('\n').unwrap().1).collect();
     assert_eq!(distinct.len(), runs.len());
 }
 
@@ -56,7 +58,8 @@ fn skipping_idle_time_changes_no_history() {
     let short: Vec<_> =
         longest.iter().filter(|(_, ms)| **ms <= AFFORDABLE_MS).map(|(name, _)| *name).collect();
     let selections = [
-        // A shard count that shares no factor with the number of transports spreads the sample over them all.
+        // A shard count that shares no factor with the number of transports spreads the sample over
+        // them all.
         format!("{} --shard 1/3", short.join(" ")),
         "parked-self-probe --transport http --revision 2025-11-25".to_owned(),
         "network --shard 1/3".to_owned(),

@@ -22,10 +22,16 @@ fn the_reference_client_survives_an_exploration_that_reaches_every_transition_an
 fn a_bug_is_shrunk_to_a_short_file_that_fails_again_and_only_for_its_client() {
     let scratch = Scratch::new();
     let ran = scratch.chaos(&format!("explore {BUGGY} --fail-fast"), 1);
-    assert_says(&ran.stdout, &["1 failed", "ran 2 times", "replay: mcp-chaos run found/at-most-once-twice-"]);
+    assert_says(
+        &ran.stdout,
+        &["1 failed", "ran 2 times", "replay: mcp-chaos run found/at-most-once-twice-"],
+    );
     for (name, text) in scratch.files("found") {
         assert!(text.starts_with("# Shrunk from run") && text.lines().count() <= 40, "{text}");
-        assert_says(&scratch.chaos(&format!("run found/{name} {BUGGY}"), 1).stdout, &["at-most-once"]);
+        assert_says(
+            &scratch.chaos(&format!("run found/{name} {BUGGY}"), 1).stdout,
+            &["at-most-once"],
+        );
         scratch.chaos(&format!("run found/{name}"), 0);
     }
 }
@@ -50,7 +56,12 @@ fn shards_make_each_run_once_and_another_seed_makes_others() {
     let seeds = |args: &str| {
         scratch.chaos(&format!("explore --runs 21 --out out {args}"), 0);
         let report = scratch.json("out/report.json");
-        report["runs"].as_array().unwrap().iter().map(|run| run["seed"].as_u64().unwrap()).collect::<Vec<_>>()
+        report["runs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|run| run["seed"].as_u64().unwrap())
+            .collect::<Vec<_>>()
     };
     let (mut whole, mut parts) = (seeds(""), [seeds("--shard 1/2"), seeds("--shard 2/2")].concat());
     whole.sort_unstable();

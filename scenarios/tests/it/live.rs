@@ -19,7 +19,10 @@ use crate::support::{BINARY, Scratch, assert_says};
 fn command(scratch: &Scratch, adapter: &str, selection: &str) -> Command {
     fs::create_dir_all(scratch.path("tmp")).unwrap();
     let mut command = Command::new(BINARY);
-    command.current_dir(scratch.path("")).env("TMPDIR", scratch.path("tmp")).env_remove("GITHUB_ACTIONS");
+    command
+        .current_dir(scratch.path(""))
+        .env("TMPDIR", scratch.path("tmp"))
+        .env_remove("GITHUB_ACTIONS");
     command.arg("run").args(selection.split(' ')).args(["--out", "out", "--adapter", adapter]);
     command
 }
@@ -27,12 +30,20 @@ fn command(scratch: &Scratch, adapter: &str, selection: &str) -> Command {
 /// The exit status, and all that was printed.
 fn run(scratch: &Scratch, adapter: &str, selection: &str) -> (i32, String) {
     let output = command(scratch, adapter, selection).output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }
 
 fn verdicts(scratch: &Scratch) -> Vec<String> {
     let report = scratch.json("out/report.json");
-    report["runs"].as_array().unwrap().iter().map(|run| run["verdict"].as_str().unwrap().into()).collect()
+    report["runs"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|run| run["verdict"].as_str().unwrap().into())
+        .collect()
 }
 
 /// The processes that a littering adapter has abandoned.
@@ -65,7 +76,8 @@ fn eventually(holds: impl Fn() -> bool) {
 #[test]
 fn the_reference_client_passes_on_real_pipes_and_sockets() {
     let scratch = Scratch::new();
-    let (status, printed) = run(&scratch, &reference(), "healthy-control child-exit-mid-call hang-mid-call");
+    let (status, printed) =
+        run(&scratch, &reference(), "healthy-control child-exit-mid-call hang-mid-call");
     assert!(status == 0 && !printed.contains("real time"), "{printed}");
     assert!(verdicts(&scratch).iter().all(|verdict| verdict == "pass"));
     assert!(is_clean(&scratch));
@@ -78,7 +90,10 @@ fn a_server_that_ignores_sigterm_outlives_its_launcher_whichever_reports_the_sig
     let (status, printed) = run(&scratch, &reference(), selection);
     assert_eq!(status, 0, "{printed}");
     assert!(
-        scratch.files("out/histories").values().all(|history| history.contains(r#""signal":"kill""#)),
+        scratch
+            .files("out/histories")
+            .values()
+            .all(|history| history.contains(r#""signal":"kill""#)),
         "{printed}"
     );
 }
@@ -101,7 +116,10 @@ fn a_dishonest_adapter_passes_nothing() {
 fn a_broken_adapter_is_quoted_and_its_client_is_not_blamed() {
     for (adapter, says) in [
         (misbehaving("junk"), r"It wrote: \u{1b}[2Jworking on it"),
-        (misbehaving("repeats"), r#"no operation with this id is open. It wrote: {"id":1,"ok":null}"#),
+        (
+            misbehaving("repeats"),
+            r#"no operation with this id is open. It wrote: {"id":1,"ok":null}"#,
+        ),
         (misbehaving("dies"), "exited with status 1. Its stderr ends: no such package"),
         ("mcp-chaos-no-such-adapter".into(), "could not be started"),
         ("echo 'unclosed".into(), "unclosed quote"),
@@ -115,7 +133,8 @@ fn a_broken_adapter_is_quoted_and_its_client_is_not_blamed() {
 #[test]
 fn a_client_off_the_shifted_clock_runs_in_real_time_and_the_user_is_told() {
     let scratch = Scratch::new();
-    let (status, printed) = run(&scratch, &format!("env -u LD_PRELOAD {}", reference()), "parked-self-probe");
+    let (status, printed) =
+        run(&scratch, &format!("env -u LD_PRELOAD {}", reference()), "parked-self-probe");
     assert_says(&printed, &["running in real time"]);
     assert!(verdicts(&scratch).iter().all(|verdict| verdict == "skip"));
     assert_eq!(status, 3);
@@ -124,7 +143,8 @@ fn a_client_off_the_shifted_clock_runs_in_real_time_and_the_user_is_told() {
 #[test]
 fn an_orphan_in_a_session_of_its_own_is_seen_and_ended() {
     let scratch = Scratch::new();
-    let (status, printed) = run(&scratch, &misbehaving("litters"), "healthy-control --transport stdio");
+    let (status, printed) =
+        run(&scratch, &misbehaving("litters"), "healthy-control --transport stdio");
     assert_eq!(status, 1);
     assert_says(&printed, &["still held 1 descendant"]);
     assert!(!abandoned(&scratch).is_empty() && is_clean(&scratch));
@@ -146,7 +166,8 @@ fn nothing_is_left_behind_when_the_harness_is_interrupted_or_killed() {
 
 #[test]
 fn check_adapter_tells_a_true_adapter_from_a_false_one() {
-    for (adapter, status) in [(reference(), 0), (misbehaving("fails"), 1), (misbehaving("junk"), 2)] {
+    for (adapter, status) in [(reference(), 0), (misbehaving("fails"), 1), (misbehaving("junk"), 2)]
+    {
         Scratch::new().chaos(&shlex::try_join(["check-adapter", &adapter]).unwrap(), status);
     }
 }

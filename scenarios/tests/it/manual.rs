@@ -1,4 +1,5 @@
-//! The README and the docs: their scenario examples pass, their commands work, and their links lead somewhere.
+//! The README and the docs: their scenario examples pass, their commands work, and their links lead
+//! somewhere.
 
 use std::{
     fs,
@@ -27,7 +28,9 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
 fn every_whole_scenario_in_the_manual_passes() {
     let (scratch, mut found) = (Scratch::new(), 0);
     for (_, page) in pages() {
-        for scenario in blocks(&page, "toml").filter(|block| block.lines().any(|line| line == "format = 1")) {
+        for scenario in
+            blocks(&page, "toml").filter(|block| block.lines().any(|line| line == "format = 1"))
+        {
             found += 1;
             scratch.write(&format!("examples/{found}.toml"), scenario);
         }
@@ -35,17 +38,27 @@ fn every_whole_scenario_in_the_manual_passes() {
     scratch.chaos("run examples", 0);
 }
 
-/// Each page's commands run in order, in a folder of their own. A comment `# exits N` gives a status other than 0.
-/// One that needs another client or never ends is only checked for its usage.
+/// Each page's commands run in order, in a folder of their own. A comment `# exits N` gives a
+/// status other than 0. One that needs another client or never ends is only checked for its usage.
 #[test]
 fn every_command_in_the_manual_works() {
-    const ELSEWHERE: [&str; 9] =
-        ["python", "typescript", "hermes", "--adapter", "check-adapter", "serve", "--for", "--runs", "$"];
+    const ELSEWHERE: [&str; 9] = [
+        "python",
+        "typescript",
+        "hermes",
+        "--adapter",
+        "check-adapter",
+        "serve",
+        "--for",
+        "--runs",
+        "$",
+    ];
     let mut found = 0;
     for (_, page) in pages() {
         let scratch = Scratch::new();
-        for line in
-            blocks(&page, "sh").flat_map(str::lines).filter_map(|line| line.strip_prefix("mcp-chaos "))
+        for line in blocks(&page, "sh")
+            .flat_map(str::lines)
+            .filter_map(|line| line.strip_prefix("mcp-chaos "))
         {
             found += 1;
             let (command, comment) = line.split_once(" #").unwrap_or((line, ""));
@@ -84,7 +97,8 @@ fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
             .filter(|link| !link.contains("://"))
         {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { path.clone() } else { path.with_file_name("").join(file) };
+            let target =
+                if file.is_empty() { path.clone() } else { path.with_file_name("").join(file) };
             assert!(target.exists(), "{}: {link}", path.display());
             let has_heading = || {
                 fs::read_to_string(&target)

@@ -7,7 +7,8 @@ use quick_xml::events::Event;
 use crate::support::{Scratch, assert_says};
 
 const HOSTILE: &str = include_str!("../browser/hostile.toml");
-const RESENDS: &str = "child-exit-mid-call --revision 2025-11-25 --client mutant:resends-every-call";
+const RESENDS: &str =
+    "child-exit-mid-call --revision 2025-11-25 --client mutant:resends-every-call";
 const RESENDS_HISTORY: &str = "out/histories/child-exit-mid-call.stdio.2025-11-25.1.jsonl";
 const NEVER_FIRES: &str = r#"format = 1
 about = "Nobody calls charge."
@@ -20,11 +21,15 @@ fn junit(xml: &str) -> Vec<(String, String)> {
     let (mut reader, mut found) = (quick_xml::Reader::from_str(xml), Vec::new());
     loop {
         match reader.read_event().unwrap() {
-            Event::Start(tag) | Event::Empty(tag) if !tag.name().as_ref().starts_with(b"testsuite") => {
+            Event::Start(tag) | Event::Empty(tag)
+                if !tag.name().as_ref().starts_with(b"testsuite") =>
+            {
                 let message = tag.try_get_attribute("message").unwrap();
                 let message = message.map(|message| message.unescape_value().unwrap().into_owned());
-                found
-                    .push((String::from_utf8_lossy(tag.name().as_ref()).into(), message.unwrap_or_default()));
+                found.push((
+                    String::from_utf8_lossy(tag.name().as_ref()).into(),
+                    message.unwrap_or_default(),
+                ));
             }
             Event::Eof => return found,
             _ => {}
@@ -41,7 +46,8 @@ fn junit_has_a_case_for_each_run_and_keeps_hostile_text_as_text() {
         "run healthy-control hostile.toml unfired.toml --transport stdio --revision 2025-11-25 --out out",
         1,
     );
-    let (tags, messages): (Vec<_>, Vec<_>) = junit(&scratch.read("out/junit.xml")).into_iter().unzip();
+    let (tags, messages): (Vec<_>, Vec<_>) =
+        junit(&scratch.read("out/junit.xml")).into_iter().unzip();
     assert_eq!(tags, ["testcase", "testcase", "failure", "testcase", "error"]);
     assert_says(&messages[2], &["expect: ", "</script><!--<img src=x onerror=alert(3)>]]>&|"]);
     assert_says(&messages[4], &["a fault never fired"]);
@@ -59,7 +65,9 @@ fn a_known_failure_is_skipped_in_junit() {
 #[test]
 fn the_page_neither_grows_with_seeds_nor_depends_on_jobs() {
     let scratch = Scratch::new();
-    for (out, options) in [("one", ""), ("many", "--seeds 40 --jobs 4"), ("serial", "--seeds 40 --jobs 1")] {
+    for (out, options) in
+        [("one", ""), ("many", "--seeds 40 --jobs 4"), ("serial", "--seeds 40 --jobs 1")]
+    {
         scratch.chaos(&format!("run {RESENDS} {options} --out {out}"), 1);
     }
     let [one, many, serial] =
@@ -78,7 +86,8 @@ fn on_github_a_failure_is_one_annotation_and_one_row_whatever_its_text() {
     let ran = command.args(["run", "a,b:100%.toml", "healthy-control"]).assert().code(1);
 
     let stdout = String::from_utf8_lossy(&ran.get_output().stdout);
-    let commands: Vec<_> = stdout.lines().filter(|line| line.trim_start().starts_with("::")).collect();
+    let commands: Vec<_> =
+        stdout.lines().filter(|line| line.trim_start().starts_with("::")).collect();
     assert_eq!(commands.len(), 1, "{stdout}");
     assert_says(
         commands[0],
@@ -88,7 +97,10 @@ fn on_github_a_failure_is_one_annotation_and_one_row_whatever_its_text() {
     let summary = scratch.read("summary.md");
     assert!(summary.starts_with("An earlier step.\n### mcp-chaos: failed\n"), "{summary}");
     let row = summary.lines().find(|line| line.starts_with("| fail")).unwrap();
-    assert_eq!((row.matches('|').count(), row.matches('<').count(), row.matches('`').count()), (6, 6, 0));
+    assert_eq!(
+        (row.matches('|').count(), row.matches('<').count(), row.matches('`').count()),
+        (6, 6, 0)
+    );
 }
 
 #[test]
@@ -121,7 +133,8 @@ fn a_long_history_is_folded_unless_all_of_it_is_wanted() {
     );
     scratch.chaos("run busy.toml --transport stdio --revision 2025-11-25 --out out", 0);
     let file = "out/histories/busy.stdio.2025-11-25.1.jsonl";
-    let events = |text: &str| text.lines().filter(|line| line.trim_start().starts_with("0:0")).count();
+    let events =
+        |text: &str| text.lines().filter(|line| line.trim_start().starts_with("0:0")).count();
     let folded = scratch.chaos(&format!("timeline {file}"), 0).stdout;
     assert!(events(&folded) < 150 && folded.contains("left out, "), "{folded}");
     let whole = scratch.chaos(&format!("timeline --all {file}"), 0).stdout;

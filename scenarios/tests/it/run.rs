@@ -35,13 +35,15 @@ fn a_pass_prints_one_line_for_the_scenario_and_writes_the_report() {
 #[test]
 fn a_failure_shows_its_check_its_events_and_a_command_that_replays_it() {
     let scratch = Scratch::new();
-    let ran = scratch.chaos("run child-exit-mid-call --client mutant:resends-every-call --seed 9 --out a", 1);
+    let ran = scratch
+        .chaos("run child-exit-mid-call --client mutant:resends-every-call --seed 9 --out a", 1);
     assert_says(
         &ran.stdout,
         &["FAIL child-exit-mid-call", "at-most-once (practice)", "0:00:05.0", "runs charge"],
     );
 
-    let replay = ran.stdout.lines().find_map(|line| line.trim().strip_prefix("replay: mcp-chaos ")).unwrap();
+    let replay =
+        ran.stdout.lines().find_map(|line| line.trim().strip_prefix("replay: mcp-chaos ")).unwrap();
     scratch.chaos(&format!("{replay} --out b"), 1);
     let (original, replayed) = (scratch.json("a/report.json"), scratch.json("b/report.json"));
     assert_eq!(replayed["runs"], json!([original["runs"][0]]));
@@ -62,19 +64,27 @@ fn a_fault_that_never_fires_is_inconclusive() {
     let scratch = Scratch::new();
     scratch.write("my folder/naïve.toml", NEVER_FIRES);
     let ran = scratch.chaos("run 'my folder' healthy-control", 3);
-    assert_says(&ran.stdout, &["INCONCLUSIVE naïve", "a fault never fired", "PASS healthy-control"]);
+    assert_says(
+        &ran.stdout,
+        &["INCONCLUSIVE naïve", "a fault never fired", "PASS healthy-control"],
+    );
 }
 
 #[test]
 fn a_fault_that_no_run_has_is_pointed_out() {
     let scratch = Scratch::new();
-    let faults = "fault = [{ when.at = '1s', do.cut = {} }, { when.method = 'ping', do.stall = {} }]";
+    let faults =
+        "fault = [{ when.at = '1s', do.cut = {} }, { when.method = 'ping', do.stall = {} }]";
     for (era, is_idle) in [("stateless", true), ("handshake", false)] {
         let head = "format = 1\nabout = 'A test.'\ncheck = 'recovers'\nclient.keepalive = '5s'";
         scratch.write("ping.toml", format!("{head}\nera = '{era}'\n{faults}"));
         for command in ["validate ping.toml", "run ping.toml"] {
             let notes = scratch.chaos(command, 0).stderr;
-            assert_eq!(notes.contains("ping.toml: `stall` when `method=ping` fits none"), is_idle, "{notes}");
+            assert_eq!(
+                notes.contains("ping.toml: `stall` when `method=ping` fits none"),
+                is_idle,
+                "{notes}"
+            );
         }
     }
 }
@@ -124,10 +134,14 @@ fn nothing_of_the_users_in_the_output_folder_is_touched_and_no_temporary_file_st
             .unwrap()
             .map(|entry| entry.unwrap().file_name().into_string().unwrap())
     };
-    let expected = ["histories", "junit.xml", "notes.txt", "report.html", "report.json"].map(String::from);
+    let expected =
+        ["histories", "junit.xml", "notes.txt", "report.html", "report.json"].map(String::from);
     assert_eq!(names("out").collect::<BTreeSet<_>>(), expected.into());
     assert_eq!(names("out/histories").count(), 2);
-    assert_eq!(scratch.read("out/notes.txt") + &scratch.read("out/histories/old.jsonl"), "minemine too");
+    assert_eq!(
+        scratch.read("out/notes.txt") + &scratch.read("out/histories/old.jsonl"),
+        "minemine too"
+    );
 }
 
 #[test]
@@ -141,7 +155,11 @@ fn colour_appears_only_where_it_is_wanted() {
         command.output().unwrap().stdout.contains(&0x1b)
     };
     assert_eq!(
-        [is_coloured(&[]), is_coloured(&["CLICOLOR_FORCE"]), is_coloured(&["CLICOLOR_FORCE", "NO_COLOR"])],
+        [
+            is_coloured(&[]),
+            is_coloured(&["CLICOLOR_FORCE"]),
+            is_coloured(&["CLICOLOR_FORCE", "NO_COLOR"])
+        ],
         [false, true, false]
     );
 }
@@ -171,5 +189,8 @@ fn an_interrupted_run_reports_what_finished() {
     assert_eq!(child.wait().unwrap().code(), Some(3));
 
     let report = scratch.json("out/report.json");
-    assert_eq!((&report["interrupted"], report["runs"].as_array().unwrap().len()), (&json!(true), 2));
+    assert_eq!(
+        (&report["interrupted"], report["runs"].as_array().unwrap().len()),
+        (&json!(true), 2)
+    );
 }

@@ -32,8 +32,12 @@ impl Process {
     fn start(scratch: &Scratch, args: &[&str]) -> Self {
         let mut command = Command::new(BINARY);
         command.args(args).current_dir(scratch.path("")).env("TMPDIR", scratch.path(""));
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
     }
 
@@ -61,7 +65,8 @@ impl Process {
 
     fn handshake(mut self) -> Self {
         let client = json!({"name": "test", "version": "1"});
-        let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client});
+        let hello =
+            json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client});
         assert_eq!(self.request(0, "initialize", hello).unwrap()["protocolVersion"], "2025-11-25");
         self.send(json!({"method": "notifications/initialized"}));
         self
@@ -115,7 +120,10 @@ fn end_background_run(scratch: &Scratch) -> String {
 }
 
 async fn connect(entry: Value) -> Client {
-    Client::builder().connect("chaos", serde_json::from_value::<ServerConfig>(entry).unwrap()).await.unwrap()
+    Client::builder()
+        .connect("chaos", serde_json::from_value::<ServerConfig>(entry).unwrap())
+        .await
+        .unwrap()
 }
 
 async fn call(client: &Client, tool: &str, token: &str) -> Option<Value> {
@@ -126,8 +134,10 @@ async fn call(client: &Client, tool: &str, token: &str) -> Option<Value> {
 #[test]
 fn as_the_clients_own_child_it_keeps_the_faults_state_across_a_respawn() {
     let scratch = Scratch::new();
-    let spawn =
-        || Process::start(&scratch, &["serve", "child-exit-mid-call", "--stdio", "--out", "out"]).handshake();
+    let spawn = || {
+        Process::start(&scratch, &["serve", "child-exit-mid-call", "--stdio", "--out", "out"])
+            .handshake()
+    };
     let mut first = spawn();
     assert_eq!(first.charge(1, "a"), None);
     first.finish(1);
@@ -149,7 +159,8 @@ fn a_watched_run_prints_an_entry_that_works_and_fails_a_broken_rule() {
     let entry = serve.entry();
     Process::start(&scratch, &args).finish(2);
 
-    let relay: Vec<_> = entry["args"].as_array().unwrap().iter().filter_map(Value::as_str).collect();
+    let relay: Vec<_> =
+        entry["args"].as_array().unwrap().iter().filter_map(Value::as_str).collect();
     assert_eq!(entry["command"], BINARY);
     let mut child = Process::start(&scratch, &relay).handshake();
     child.charge(0, "the id of the handshake");
@@ -183,7 +194,8 @@ async fn the_faults_stand_in_front_of_an_upstream_url() {
     scratch.write("cut.toml", "format = 1\nabout = 'Cut.'\ncheck = 'recovers'\nfault = [{ when = { tool = 'absent', nth = 1 }, do.override.error = { code = -32000, message = 'no' } }]");
     let mut real = Process::start(&scratch, &["serve", "real.toml", "--http", "0"]);
     let url = real.entry()["url"].take();
-    let upstream = ["--upstream", url.as_str().unwrap(), "--upstream-header", "Authorization: Bearer secret"];
+    let upstream =
+        ["--upstream", url.as_str().unwrap(), "--upstream-header", "Authorization: Bearer secret"];
     let mut serve =
         Process::start(&scratch, &[&["serve", "cut.toml", "--http", "0"][..], &upstream].concat());
 

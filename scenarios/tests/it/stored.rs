@@ -1,4 +1,5 @@
-//! What users stored with an earlier release still opens. The files under `tests/stored/` are never edited.
+//! What users stored with an earlier release still opens. The files under `tests/stored/` are never
+//! edited.
 
 use std::{fs, path::PathBuf};
 
@@ -26,7 +27,8 @@ fn a_stored_scenario_still_passes_and_its_baseline_still_excuses() {
         let (scratch, scenario) = (Scratch::new(), quoted(scenario));
         scratch.chaos(&format!("run {scenario}"), 0);
         scratch.chaos(&format!("run {scenario} {BUGGY}"), 1);
-        let known = scratch.chaos(&format!("run {scenario} {BUGGY} --baseline {}", quoted(&baseline)), 0);
+        let known =
+            scratch.chaos(&format!("run {scenario} {BUGGY} --baseline {}", quoted(&baseline)), 0);
         assert!(!known.stdout.contains("STALE"));
     }
 }
@@ -37,11 +39,19 @@ fn a_stored_history_is_judged_as_it_was_and_the_report_keeps_its_keys() {
         match old {
             Value::Object(keys) => {
                 for (key, old) in keys.iter().filter(|(key, _)| *key != "history") {
-                    assert_keeps(old, new.get(key).unwrap_or_else(|| panic!("{path}/{key} is gone")), key);
+                    assert_keeps(
+                        old,
+                        new.get(key).unwrap_or_else(|| panic!("{path}/{key} is gone")),
+                        key,
+                    );
                 }
             }
-            Value::Array(items) => items.iter().take(1).for_each(|old| assert_keeps(old, &new[0], path)),
-            _ if ["verdict", "check", "level", "virtual_ms"].contains(&path) => assert_eq!(old, new),
+            Value::Array(items) => {
+                items.iter().take(1).for_each(|old| assert_keeps(old, &new[0], path))
+            }
+            _ if ["verdict", "check", "level", "virtual_ms"].contains(&path) => {
+                assert_eq!(old, new)
+            }
             _ => assert_eq!(std::mem::discriminant(old), std::mem::discriminant(new), "{path}"),
         }
     }

@@ -1,4 +1,5 @@
-//! Clients written in Rust, in the simulation: the ones that misbehave fail their own runs and no other.
+//! Clients written in Rust, in the simulation: the ones that misbehave fail their own runs and no
+//! other.
 
 use std::{sync::Mutex, time::Duration};
 
@@ -110,7 +111,10 @@ fn suite() -> Suite {
 #[track_caller]
 fn assert_fails_alone<const QUIRK: u8>(check: Check, phrase: &str) {
     let results = suite().run::<Quirky<QUIRK>>().unwrap();
-    assert!(results.failures().any(|failure| failure == ("child-exit-mid-call", check)), "{results}");
+    assert!(
+        results.failures().any(|failure| failure == ("child-exit-mid-call", check)),
+        "{results}"
+    );
     crate::support::assert_says(&results.to_string(), &[phrase, "PASS healthy-control"]);
 }
 

@@ -46,7 +46,10 @@ impl Scratch {
         let entries = fs::read_dir(self.path(folder)).unwrap().map(Result::unwrap);
         entries
             .map(|entry| {
-                (entry.file_name().into_string().unwrap(), fs::read_to_string(entry.path()).unwrap())
+                (
+                    entry.file_name().into_string().unwrap(),
+                    fs::read_to_string(entry.path()).unwrap(),
+                )
             })
             .collect()
     }
@@ -64,7 +67,8 @@ impl Scratch {
     #[track_caller]
     pub fn chaos(&self, args: &str, status: i32) -> Ran {
         let output = self.command().args(shlex::split(args).unwrap()).output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert_eq!(output.status.code(), Some(status), "mcp-chaos {args}\n{stdout}\n{stderr}");
         Ran { stdout, stderr }
     }

@@ -23,15 +23,20 @@ use url::{Position, Url};
 const CLIENT_METADATA_URL: &str = "https://conformance-test.local/client-metadata.json";
 
 pub async fn run(url: &str) -> Result<()> {
-    let context: Value = env::var("MCP_CONFORMANCE_CONTEXT").map_or(Ok(json!({})), |text| text.parse())?;
+    let context: Value =
+        env::var("MCP_CONFORMANCE_CONTEXT").map_or(Ok(json!({})), |text| text.parse())?;
     let mut identity = OAuthConfig::default().client_metadata_url(CLIENT_METADATA_URL);
-    if let (Some(id), Some(secret)) = (context["client_id"].as_str(), context["client_secret"].as_str()) {
+    if let (Some(id), Some(secret)) =
+        (context["client_id"].as_str(), context["client_secret"].as_str())
+    {
         identity = identity.client_id(id).client_secret(secret);
     }
-    let accept =
-        |_: &str, _| async { Ok(ElicitResult::new(ElicitationAction::Accept).with_content(json!({}))) };
+    let accept = |_: &str, _| async {
+        Ok(ElicitResult::new(ElicitationAction::Accept).with_content(json!({})))
+    };
     let client = Client::builder()
-        // The suite serves dozens of clients at once from one thread, and can be slow to answer the first request.
+        // The suite serves dozens of clients at once from one thread, and can be slow to answer the
+        // first request.
         .policy(Policy::default().discover_timeout(Duration::from_secs(30)))
         .handlers(Handlers::default().elicitation(accept))
         .oauth(OAuth::default().login(Consent))
@@ -53,7 +58,10 @@ async fn exercise(client: &Client, context: &Value) -> Result<()> {
     };
     for call in calls {
         client
-            .call_tool(call["name"].as_str().context("a call has no name")?, call["arguments"].clone())
+            .call_tool(
+                call["name"].as_str().context("a call has no name")?,
+                call["arguments"].clone(),
+            )
             .await?;
     }
     for resource in client.resources().await? {
@@ -65,9 +73,11 @@ async fn exercise(client: &Client, context: &Value) -> Result<()> {
     Ok(())
 }
 
-/// A value for each plain parameter. One called `schema` gets the first tool's schema, which the suite wants echoed.
+/// A value for each plain parameter. One called `schema` gets the first tool's schema, which the
+/// suite wants echoed.
 fn arguments(tool: &Tool, all: &[Tool]) -> Value {
-    let parameters = tool.input_schema.get("properties").and_then(Value::as_object).into_iter().flatten();
+    let parameters =
+        tool.input_schema.get("properties").and_then(Value::as_object).into_iter().flatten();
     let argument = |(name, schema): (&String, &Value)| {
         let value = match schema["type"].as_str()? {
             _ if name == "schema" => json!(all[0].input_schema),
@@ -98,7 +108,10 @@ async fn redirect_from(page: &str) -> Result<String> {
     let (target, host) = (&page[Position::BeforePath..], page.authority());
     let mut socket = TcpStream::connect(host).await?;
     socket
-        .write_all(format!("GET {target} HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\n\r\n").as_bytes())
+        .write_all(
+            format!("GET {target} HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\n\r\n")
+                .as_bytes(),
+        )
         .await?;
     let mut response = String::new();
     socket.read_to_string(&mut response).await?;

@@ -12,10 +12,14 @@ async fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["conformance", url] => conformance::run(url).await,
-        ["everything", ref command @ ..] if !command.is_empty() => servers::EVERYTHING.drive(command).await,
+        ["everything", ref command @ ..] if !command.is_empty() => {
+            servers::EVERYTHING.drive(command).await
+        }
         ["python", ref command @ ..] if !command.is_empty() => servers::PYTHON.drive(command).await,
         ["serve"] => serve().await,
-        _ => bail!("usage: mcp-peers (conformance URL | everything COMMAND... | python COMMAND... | serve)"),
+        _ => bail!(
+            "usage: mcp-peers (conformance URL | everything COMMAND... | python COMMAND... | serve)"
+        ),
     }
 }
 

@@ -1,9 +1,12 @@
-//! Uses a server that we did not write, kills it, and uses it again, on each transport and in each era.
+//! Uses a server that we did not write, kills it, and uses it again, on each transport and in each
+//! era.
 
 use std::{fs, net::TcpListener, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use mcp_resilient_client::{Builder, CallOptions, Client, Era, Policy, State, config::ServerConfig};
+use mcp_resilient_client::{
+    Builder, CallOptions, Client, Era, Policy, State, config::ServerConfig,
+};
 use serde_json::{Value, json};
 use tokio::{
     net::TcpStream,
@@ -14,7 +17,8 @@ use tokio::{
 const PATIENCE: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_millis(50);
 
-/// A server whose last argument is the transport, whose port is `PORT`, and whose `echo` takes a `message`.
+/// A server whose last argument is the transport, whose port is `PORT`, and whose `echo` takes a
+/// `message`.
 pub struct Peer {
     name: &'static str,
     /// The transport, how the client opens, and the revision that they should agree on.
@@ -63,8 +67,8 @@ impl Peer {
 
 async fn as_child(builder: &Builder, command: &[&str], revision: &str) -> Result<()> {
     let pid_file = tempfile::NamedTempFile::new()?;
-    let noting_pid =
-        ["-c", r#"echo $$ > "$0"; exec "$@""#, &pid_file.path().to_string_lossy()].map(str::to_owned);
+    let noting_pid = ["-c", r#"echo $$ > "$0"; exec "$@""#, &pid_file.path().to_string_lossy()]
+        .map(str::to_owned);
     let args = noting_pid.into_iter().chain(command.iter().map(ToString::to_string));
     let client = builder.connect("peer", ServerConfig::stdio("sh", args)).await?;
     use_everything(&client, revision).await?;
@@ -85,8 +89,9 @@ async fn over_http(builder: &Builder, command: &[&str], path: &str, revision: &s
     let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
     let mut server = listening(command, port).await?;
     // The entry has no `type`, so the client finds the transport out.
-    let client =
-        builder.connect("peer", ServerConfig::http(format!("http://127.0.0.1:{port}/{path}"))).await?;
+    let client = builder
+        .connect("peer", ServerConfig::http(format!("http://127.0.0.1:{port}/{path}")))
+        .await?;
     use_everything(&client, revision).await?;
 
     server.kill().await?;
@@ -102,7 +107,8 @@ async fn over_http(builder: &Builder, command: &[&str], path: &str, revision: &s
 async fn listening(command: &[&str], port: u16) -> Result<Child> {
     let mut server = Command::new(command[0]);
     server.args(&command[1..]).env("PORT", port.to_string()).kill_on_drop(true);
-    let mut server = server.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    let mut server =
+        server.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     while TcpStream::connect(("127.0.0.1", port)).await.is_err() {
         ensure!(server.try_wait()?.is_none(), "`PORT={port} {}` exited", command.join(" "));
         sleep(POLL).await;
@@ -128,8 +134,11 @@ async fn recover(client: &Client) {
 }
 
 async fn echo(client: &Client, timeout: Duration) -> Result<()> {
-    let result =
-        client.call_tool_with("echo", json!({"message": "héllo"}), CallOptions::default().timeout(timeout));
+    let result = client.call_tool_with(
+        "echo",
+        json!({"message": "héllo"}),
+        CallOptions::default().timeout(timeout),
+    );
     let result = json!(result.await?);
     ensure!(
         result["content"][0]["text"].as_str().is_some_and(|text| text.contains("héllo")),
@@ -144,10 +153,16 @@ async fn use_everything(client: &Client, revision: &str) -> Result<()> {
     let resource = client.resources().await?.into_iter().next().context("no resources")?;
     ensure!(!client.read_resource(&resource.uri).await?.contents.is_empty(), "an empty resource");
     let prompt = client.prompts().await?.into_iter().next().context("no prompts")?;
-    ensure!(!client.get_prompt(&prompt.name, Value::Null).await?.messages.is_empty(), "an empty prompt");
+    ensure!(
+        !client.get_prompt(&prompt.name, Value::Null).await?.messages.is_empty(),
+        "an empty prompt"
+    );
 
     let status = client.status();
     let agreed = status.server.map(|server| server.protocol_version.to_string());
-    ensure!(status.state == State::Serving && agreed.as_deref() == Some(revision), "agreed on {agreed:?}");
+    ensure!(
+        status.state == State::Serving && agreed.as_deref() == Some(revision),
+        "agreed on {agreed:?}"
+    );
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! A thousand real lives leave nothing behind. The test has this process to itself, since it counts what the process holds.
+//! A thousand real lives leave nothing behind. The test has this process to itself, since it counts
+//! what the process holds.
 
 #![cfg(target_os = "linux")]
 
@@ -24,7 +25,11 @@ struct Held {
 impl Held {
     fn now() -> Self {
         let descriptors = fs::read_dir("/proc/self/fd").unwrap().count();
-        Self { descriptors, children: children(), tasks: Handle::current().metrics().num_alive_tasks() }
+        Self {
+            descriptors,
+            children: children(),
+            tasks: Handle::current().metrics().num_alive_tasks(),
+        }
     }
 
     /// Dropped clients close in the background.
@@ -63,7 +68,8 @@ async fn echo(client: &Client) {
 
 /// Connects, loses the server, gets it back, and closes or just lets go.
 async fn cycle(number: u32) {
-    let client = if number.is_multiple_of(2) { outlive_a_child().await } else { outlive_a_session().await };
+    let client =
+        if number.is_multiple_of(2) { outlive_a_child().await } else { outlive_a_session().await };
     if number % 4 < 2 {
         client.close().await;
     }
@@ -76,7 +82,14 @@ async fn outlive_a_child() -> Client {
     let client = Client::builder().connect("child", ServerConfig::stdio("sh", args)).await.unwrap();
     echo(&client).await;
     let pid = fs::read_to_string(&pid_file).unwrap();
-    assert!(Command::new("sh").args(["-c", &format!("kill -KILL {pid}")]).status().await.unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -KILL {pid}")])
+            .status()
+            .await
+            .unwrap()
+            .success()
+    );
     echo(&client).await;
     assert_ne!(fs::read_to_string(&pid_file).unwrap(), pid);
     client
@@ -85,7 +98,8 @@ async fn outlive_a_child() -> Client {
 async fn outlive_a_session() -> Client {
     let server = FaultServer::builder(Transport::Http).build().unwrap();
     let listening = server.listen().await.unwrap();
-    let client = Client::builder().connect("remote", ServerConfig::http(listening.url())).await.unwrap();
+    let client =
+        Client::builder().connect("remote", ServerConfig::http(listening.url())).await.unwrap();
     echo(&client).await;
     server.crash();
     echo(&client).await;
@@ -106,5 +120,10 @@ async fn a_thousand_connects_kills_and_closes_leave_nothing_behind() {
         heap.push(heap_kib());
     }
     println!("{baseline:?}; heap after the warm-up and at the end: {heap:?} KiB");
-    assert!(heap[1] <= heap[0] + MEMORY_SLACK_KIB, "the heap grew from {} KiB to {} KiB", heap[0], heap[1]);
+    assert!(
+        heap[1] <= heap[0] + MEMORY_SLACK_KIB,
+        "the heap grew from {} KiB to {} KiB",
+        heap[0],
+        heap[1]
+    );
 }

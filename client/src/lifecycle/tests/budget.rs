@@ -18,15 +18,21 @@ fn start_resolves_after_the_tools_are_published() {
 
 #[test]
 fn a_start_whose_outcome_is_known_resolves_at_once() {
-    for (mut rig, fails) in [(Rig::new(exact()).serving(), false), (Rig::new(exact()).parked(), true)] {
+    for (mut rig, fails) in
+        [(Rig::new(exact()).serving(), false), (Rig::new(exact()).parked(), true)]
+    {
         rig.feed(Input::Start);
-        assert_eq!((rig.saw(&Output::Started(Ok(()))), rig.take(is_failed_start) == 1), (!fails, fails));
+        assert_eq!(
+            (rig.saw(&Output::Started(Ok(()))), rig.take(is_failed_start) == 1),
+            (!fails, fails)
+        );
     }
 }
 
 #[test]
 fn only_an_attempt_that_somebody_waits_for_may_open_a_login() {
-    let attended = |rig: &mut Rig| rig.take(|output| matches!(output, Output::Open { requested: true, .. }));
+    let attended =
+        |rig: &mut Rig| rig.take(|output| matches!(output, Output::Open { requested: true, .. }));
     let mut rig = Rig::new(exact()).started();
     rig.refuse_until_parked();
     assert_eq!(attended(&mut rig), 4);
@@ -110,7 +116,8 @@ fn an_idle_http_client_returns_within_a_second_and_a_call_cuts_that_short() {
         rig.fail(Cause::SessionLost);
         rig
     };
-    let waits: std::collections::BTreeSet<_> = (0..50).map(|seed| dropped(seed).until_attempt()).collect();
+    let waits: std::collections::BTreeSet<_> =
+        (0..50).map(|seed| dropped(seed).until_attempt()).collect();
     assert!(waits.len() > 40 && waits.iter().all(|&wait| wait <= secs(1)));
     let mut rig = dropped(1);
     assert_eq!(rig.state(), State::Backoff);
@@ -236,9 +243,11 @@ fn a_request_revives_at_once_and_is_remembered_during_a_failing_attempt() {
 
 #[test]
 fn a_request_clears_the_budget_only_if_the_entry_changed_or_the_server_is_parked() {
-    for (cause, changed, failures) in
-        [(Cause::Disconnected, false, 1), (Cause::Disconnected, true, 0), (Cause::Permanent, false, 0)]
-    {
+    for (cause, changed, failures) in [
+        (Cause::Disconnected, false, 1),
+        (Cause::Disconnected, true, 0),
+        (Cause::Permanent, false, 0),
+    ] {
         let mut rig = Rig::new(exact()).started();
         rig.fail(cause);
         rig.feed(Input::Reconnect { changed });
@@ -328,7 +337,10 @@ fn a_disabled_entry_pauses_the_probes_until_the_application_asks() {
 #[test]
 fn retry_after_delays_the_next_attempt() {
     let mut rig = Rig::new(exact()).started();
-    rig.report(Report::Failed(Failure { retry_after: Some(secs(20)), ..failure(Cause::Throttled) }));
+    rig.report(Report::Failed(Failure {
+        retry_after: Some(secs(20)),
+        ..failure(Cause::Throttled)
+    }));
     rig.reconnect();
     assert_eq!(rig.until_attempt(), secs(20));
 }
@@ -349,7 +361,9 @@ fn news_from_an_old_connection_changes_nothing() {
 #[traced_test]
 fn only_news_is_logged_as_a_warning() {
     let mut rig = Rig::new(exact()).parked();
-    for cause in [Cause::Disconnected, Cause::Disconnected, Cause::Unauthorized, Cause::Unauthorized] {
+    for cause in
+        [Cause::Disconnected, Cause::Disconnected, Cause::Unauthorized, Cause::Unauthorized]
+    {
         rig.until_attempt();
         rig.fail(cause);
     }
@@ -364,8 +378,12 @@ fn only_news_is_logged_as_a_warning() {
         let texts: Vec<_> = warnings
             .filter_map(|line| line.split("::log: ").nth(1)?.strip_suffix(" server=\"files\""))
             .collect();
-        let news =
-            ["connection lost: Disconnected", "parked: Disconnected", "parked: Unauthorized", "revived"];
+        let news = [
+            "connection lost: Disconnected",
+            "parked: Disconnected",
+            "parked: Unauthorized",
+            "revived",
+        ];
         (texts == news).then_some(()).ok_or(format!("{texts:?}"))
     });
 }

@@ -67,7 +67,10 @@ fn a_call_that_may_have_run_once_is_never_reported_as_not_sent() {
     rig.feed(Input::Repeatable(call));
     rig.end(call, Cause::Disconnected, Delivery::Unknown);
     rig.refuse_until_parked();
-    assert!(rig.error(call).is_some_and(|error| error.may_have_run() && error.kind() == ErrorKind::Unknown));
+    assert!(
+        rig.error(call)
+            .is_some_and(|error| error.may_have_run() && error.kind() == ErrorKind::Unknown)
+    );
 }
 
 #[test]
@@ -98,8 +101,10 @@ fn calls_that_meet_a_lost_session_together_each_learn_that_they_were_refused() {
 fn a_throttled_call_waits_as_told_and_gives_up_after_two_more_tries() {
     let mut rig = Rig::new(exact()).proven();
     let call = rig.call();
-    let throttled =
-        Failure { retry_after: Some(secs(7)), ..failure(Cause::Throttled).delivery(Delivery::Refused) };
+    let throttled = Failure {
+        retry_after: Some(secs(7)),
+        ..failure(Cause::Throttled).delivery(Delivery::Refused)
+    };
     for _ in 0..3 {
         assert!(rig.ordered(Order::Send(call)));
         rig.report(Report::CallEnded(call, Err(throttled.clone())));
@@ -118,7 +123,10 @@ fn a_call_waits_out_a_pause_only_if_that_ends_before_its_deadline() {
         let mut rig = Rig::new(exact()).proven();
         let sent = rig.call_for(secs(timeout));
         let throttled = failure(Cause::Throttled).delivery(Delivery::Refused);
-        rig.report(Report::CallEnded(sent, Err(Failure { retry_after: Some(secs(7)), ..throttled })));
+        rig.report(Report::CallEnded(
+            sent,
+            Err(Failure { retry_after: Some(secs(7)), ..throttled }),
+        ));
         let new = rig.call_for(secs(timeout));
         assert_eq!([sent, new].map(|call| rig.outcome(call)), outcomes);
     }
@@ -136,7 +144,8 @@ fn a_403_fails_only_its_call() {
 #[test]
 fn three_failures_in_a_row_open_the_breaker_and_an_answer_breaks_the_row() {
     let mut rig = Rig::new(exact()).proven();
-    for cause in [Cause::Faulty, Cause::Faulty, Cause::Rejected, Cause::Faulty, Cause::Faulty, Cause::Faulty]
+    for cause in
+        [Cause::Faulty, Cause::Faulty, Cause::Rejected, Cause::Faulty, Cause::Faulty, Cause::Faulty]
     {
         let call = rig.call();
         assert!(rig.ordered(Order::Send(call)));
@@ -196,8 +205,11 @@ fn late_progress_on_a_call_that_timed_out_does_not_stand_in_for_the_check() {
 #[test]
 fn extreme_settings_overflow_nothing() {
     let longest = Duration::MAX;
-    let policy =
-        exact().backoff(longest).connect_timeout(longest).attempt_interval(longest).keepalive(longest);
+    let policy = exact()
+        .backoff(longest)
+        .connect_timeout(longest)
+        .attempt_interval(longest)
+        .keepalive(longest);
     let mut rig = Rig::new(policy.jitter(f64::NAN).shutdown_timeout(longest)).serving();
     let call = rig.call_for(longest);
     rig.end(call, Cause::Disconnected, Delivery::NotSent);

@@ -1,4 +1,5 @@
-//! Every short sequence of inputs, checked against the invariants from the inside and from the outside.
+//! Every short sequence of inputs, checked against the invariants from the inside and from the
+//! outside.
 
 use std::collections::BTreeSet;
 
@@ -54,7 +55,8 @@ fn ensure(holds: bool, invariant: &'static str) -> Result<(), &'static str> {
 impl Model {
     /// Small budgets bring parking, the breaker and the rate limit within a few steps.
     fn new(stdio: bool) -> Self {
-        let policy = exact().first_retries(1).retries(1).breaker_threshold(2).max_concurrent_calls(Some(1));
+        let policy =
+            exact().first_retries(1).retries(1).breaker_threshold(2).max_concurrent_calls(Some(1));
         let policy = policy.attempt_burst(1).attempt_interval(secs(3)).idle_limit(Some(secs(2)));
         Self {
             machine: Lifecycle::new(policy.lifetime_limit(Some(secs(200))), 1),
@@ -96,7 +98,12 @@ impl Model {
             (self.probe.is_some(), &[ProbeAnswered, ProbeFailed]),
             (self.refreshing, &[Refreshed]),
         ];
-        groups.iter().filter(|(possible, _)| *possible).flat_map(|(_, steps)| *steps).copied().collect()
+        groups
+            .iter()
+            .filter(|(possible, _)| *possible)
+            .flat_map(|(_, steps)| *steps)
+            .copied()
+            .collect()
     }
 
     fn input(&mut self, step: Step) -> Input {
@@ -118,7 +125,11 @@ impl Model {
             Step::Call => {
                 self.next_call += 1;
                 self.waiting.push((CallId(self.next_call), self.now + secs(250)));
-                return Input::Call { call: CallId(self.next_call), timeout: secs(250), extend: false };
+                return Input::Call {
+                    call: CallId(self.next_call),
+                    timeout: secs(250),
+                    extend: false,
+                };
             }
             Step::Cancel => return Input::Cancel(self.waiting[0].0),
             Step::Connected => Report::Connected { stdio: self.stdio },
@@ -131,7 +142,9 @@ impl Model {
                 Report::CallEnded(call, Err(failure(cause).delivery(delivery)))
             }
             Step::ProbeAnswered => Report::ProbeEnded(self.probe.take().unwrap(), Ok(())),
-            Step::ProbeFailed => Report::ProbeEnded(self.probe.take().unwrap(), Err(failure(Cause::Faulty))),
+            Step::ProbeFailed => {
+                Report::ProbeEnded(self.probe.take().unwrap(), Err(failure(Cause::Faulty)))
+            }
             Step::ToolsChanged => Report::ToolsChanged,
             Step::Refreshed => {
                 self.refreshing = false;
@@ -155,11 +168,18 @@ impl Model {
         ensure(self.state == self.machine.state(), "each change of state is announced")?;
         let connected = matches!(self.state, State::Connecting | State::Serving | State::Closing);
         ensure(connected == self.open.is_some(), "each connection that is opened is closed")?;
-        ensure(self.waiting.iter().all(|&(_, deadline)| self.now < deadline), "a call ends by its deadline")?;
-        ensure(self.machine.deadline().is_none_or(|at| at > self.now), "the next deadline lies ahead")?;
+        ensure(
+            self.waiting.iter().all(|&(_, deadline)| self.now < deadline),
+            "a call ends by its deadline",
+        )?;
+        ensure(
+            self.machine.deadline().is_none_or(|at| at > self.now),
+            "the next deadline lies ahead",
+        )?;
 
         let old = Epoch(self.machine.epoch.0.wrapping_sub(1));
-        self.machine.handle(self.now, Input::From(old, Report::Failed(failure(Cause::Disconnected))));
+        self.machine
+            .handle(self.now, Input::From(old, Report::Failed(failure(Cause::Disconnected))));
         ensure(self.machine.poll_output().is_none(), "an old epoch changes nothing")
     }
 
@@ -176,9 +196,14 @@ impl Model {
             Output::Finish(call, result) => {
                 let denied = result.is_err_and(|error| !error.may_have_run());
                 ensure(!denied || !self.ran.contains(&call), "a call that may have run says so")?;
-                ensure(self.waiting.extract_if(.., |(id, _)| *id == call).count() == 1, "a call ends once")
+                ensure(
+                    self.waiting.extract_if(.., |(id, _)| *id == call).count() == 1,
+                    "a call ends once",
+                )
             }
-            Output::Started(_) => ensure(std::mem::take(&mut self.starting), "a start resolves once"),
+            Output::Started(_) => {
+                ensure(std::mem::take(&mut self.starting), "a start resolves once")
+            }
             Output::Transition { from, to, .. } => {
                 reached.insert((from, to));
                 let follows = std::mem::replace(&mut self.state, to) == from;
@@ -203,7 +228,9 @@ impl Model {
                 ensure(!std::mem::replace(&mut self.refreshing, true), "one refresh at a time")?
             }
             Order::AbortRefresh => self.refreshing = false,
-            Order::Close { .. } => (self.sent, self.probe, self.refreshing) = (Vec::new(), None, false),
+            Order::Close { .. } => {
+                (self.sent, self.probe, self.refreshing) = (Vec::new(), None, false)
+            }
             Order::Kill => self.open = None,
             Order::RenewSockets => {}
         }
@@ -233,7 +260,9 @@ impl Model {
 fn every_short_sequence_keeps_the_invariants_and_together_they_reach_every_transition() {
     let mut reached = Reached::new();
     let serving = [Step::Start, Step::Connected, Step::Call];
-    for (stdio, opening, depth) in [(true, &[][..], 6), (true, &serving[..], 5), (false, &serving[..], 5)] {
+    for (stdio, opening, depth) in
+        [(true, &[][..], 6), (true, &serving[..], 5), (false, &serving[..], 5)]
+    {
         let (mut model, mut path) = (Model::new(stdio), Vec::new());
         for &step in opening {
             model = model.after(step, &mut path, &mut reached);
@@ -250,8 +279,11 @@ fn long_random_sequences_keep_the_invariants() {
             (fastrand::Rng::with_seed(seed), Model::new(seed % 2 == 0), Vec::new());
         for _ in 0..200 {
             let steps = model.steps().into_iter().filter(|step| !matches!(step, Step::Shutdown));
-            model =
-                model.after(rng.choice(steps.collect::<Vec<_>>()).unwrap(), &mut path, &mut Reached::new());
+            model = model.after(
+                rng.choice(steps.collect::<Vec<_>>()).unwrap(),
+                &mut path,
+                &mut Reached::new(),
+            );
         }
     }
 }

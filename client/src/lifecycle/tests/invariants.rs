@@ -21,6 +21,9 @@ fn the_invariants_notice_a_broken_machine() {
         (Rig::new(exact()).stdio().serving(), stop_timers, "has a timer"),
     ] {
         damage(&mut rig);
-        assert!(rig.machine.check_invariants().is_err_and(|found| found.contains(invariant)), "{invariant}");
+        assert!(
+            rig.machine.check_invariants().is_err_and(|found| found.contains(invariant)),
+            "{invariant}"
+        );
     }
 }

@@ -13,7 +13,8 @@ fn an_idle_child_goes_dormant_with_its_tools_and_the_next_call_wakes_it() {
 
 #[test]
 fn recycling_waits_for_calls_in_flight() {
-    let mut rig = Rig::new(exact().idle_limit(Some(secs(5))).lifetime_limit(Some(secs(9)))).stdio().serving();
+    let mut rig =
+        Rig::new(exact().idle_limit(Some(secs(5))).lifetime_limit(Some(secs(9)))).stdio().serving();
     let call = rig.call();
     rig.wait(secs(100));
     rig.report(Report::CallEnded(call, Ok(())));
@@ -64,7 +65,8 @@ fn a_session_is_ended_politely_unless_it_is_known_to_be_dead() {
 #[test]
 fn a_storm_of_changes_is_listed_one_at_a_time_at_growing_pauses() {
     let mut rig = Rig::new(exact()).stdio().proven();
-    let refreshes = |rig: &mut Rig| rig.take(|output| matches!(output, Output::To(_, Order::Refresh)));
+    let refreshes =
+        |rig: &mut Rig| rig.take(|output| matches!(output, Output::To(_, Order::Refresh)));
     rig.report(Report::ToolsChanged);
     let pauses = [(); 10].map(|()| {
         (0..50).for_each(|_| rig.report(Report::ToolsChanged));
@@ -130,10 +132,14 @@ fn shutdown_fails_calls_withdraws_tools_and_forces_the_close() {
     rig.closes_hang = true;
     let calls = [rig.call(), rig.call()];
     rig.feed(Input::Shutdown);
-    let fates = calls.map(|call| rig.error(call).map(|error| (error.kind(), error.may_have_run())).unwrap());
+    let fates = calls
+        .map(|call| rig.error(call).map(|error| (error.kind(), error.may_have_run())).unwrap());
     assert_eq!(fates, [(ErrorKind::Cancelled, true), (ErrorKind::Cancelled, false)]);
     assert!(rig.saw(&Output::Withdraw));
-    assert_eq!((rig.tick(), rig.ordered(Order::Kill), rig.state()), (secs(10), true, State::Closed));
+    assert_eq!(
+        (rig.tick(), rig.ordered(Order::Kill), rig.state()),
+        (secs(10), true, State::Closed)
+    );
 }
 
 #[test]
@@ -146,5 +152,8 @@ fn errors_during_shutdown_are_not_failures_and_nothing_connects_afterwards() {
     rig.call();
     rig.feed(Input::Start);
     rig.wait(secs(9999));
-    assert_eq!((rig.state(), rig.attempts.len(), rig.machine.status().failures), (State::Closed, 1, 0));
+    assert_eq!(
+        (rig.state(), rig.attempts.len(), rig.machine.status().failures),
+        (State::Closed, 1, 0)
+    );
 }

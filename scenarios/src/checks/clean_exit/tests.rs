@@ -8,7 +8,9 @@ use crate::{
 
 #[test]
 fn a_child_must_be_gone_soon_after_the_close() {
-    for (stay, found) in [(15_000, &[][..]), (16_000, &["process 1 was still running 16s after the close"])] {
+    for (stay, found) in
+        [(15_000, &[][..]), (16_000, &["process 1 was still running 16s after the close"])]
+    {
         let mut story = Story::stdio();
         story.connect().spawn(1).close().wait(stay).exit(1).wait(40_000).end();
         story.assert_finds(Check::CleanExit, found);
@@ -17,7 +19,8 @@ fn a_child_must_be_gone_soon_after_the_close() {
 
 #[test]
 fn a_replaced_child_must_not_be_left_running() {
-    for (stay, found) in [(15_000, &[][..]), (60_000, &["left running for 1m after the client replaced it"])]
+    for (stay, found) in
+        [(15_000, &[][..]), (60_000, &["left running for 1m after the client replaced it"])]
     {
         let mut story = Story::stdio();
         story.spawn(1).wait(60_000).spawn(2).wait(stay).exit(1);
@@ -27,10 +30,14 @@ fn a_replaced_child_must_not_be_left_running() {
 
 #[test]
 fn another_clients_idle_socket_may_stay_but_not_its_stream() {
-    for (streams, found) in [(false, &[][..]), (true, &["socket 1 was still open 40s after the close"])] {
+    for (streams, found) in
+        [(false, &[][..]), (true, &["socket 1 was still open 40s after the close"])]
+    {
         let mut story = Story::http();
         let get = story.connect().server(json!({"type": "opened", "conn": 1})).get(None);
-        story.server(json!({"type": "responded", "exchange": get, "status": 200, "stream": streams}));
+        story.server(
+            json!({"type": "responded", "exchange": get, "status": 200, "stream": streams}),
+        );
         story.close().wait(40_000).end().assert_finds(Check::CleanExit, found);
     }
 }
@@ -39,7 +46,9 @@ fn another_clients_idle_socket_may_stay_but_not_its_stream() {
 fn a_disabled_entry_is_left_alone_until_it_is_edited_again() {
     let edit = |entry| Asked { op: Verb::Reconfigure, entry, ..Asked::default() };
     let late: &[&str] = &["16s after its entry was disabled"];
-    for (wait, mended, found) in [(15_000, false, &[][..]), (16_000, false, late), (16_000, true, &[])] {
+    for (wait, mended, found) in
+        [(15_000, false, &[][..]), (16_000, false, late), (16_000, true, &[])]
+    {
         let mut story = Story::stdio();
         story.ask(edit(ConfigEntry::Disabled));
         story.wait(wait);
@@ -52,7 +61,9 @@ fn a_disabled_entry_is_left_alone_until_it_is_edited_again() {
 
 #[test]
 fn only_a_goodbye_may_follow_the_close() {
-    for (verb, found) in [("DELETE", &[][..]), ("GET", &["contacted the server 1s after the close"])] {
+    for (verb, found) in
+        [("DELETE", &[][..]), ("GET", &["contacted the server 1s after the close"])]
+    {
         let mut story = Story::http();
         story.connect().close().wait(1_000).receive(json!(null), json!({"verb": verb}));
         story.assert_finds(Check::CleanExit, found);
@@ -70,7 +81,11 @@ fn traffic_is_fine_once_the_application_connects_again() {
 fn a_process_that_no_server_knows_of_is_found_too() {
     for (processes, found) in [(0, &[][..]), (2, &["still held 2 descendants"])] {
         let mut story = Story::stdio();
-        story.push(Event::Usage(Usage::default())).push(Event::Stage(Stage::Shutdown)).close().wait(40_000);
+        story
+            .push(Event::Usage(Usage::default()))
+            .push(Event::Stage(Stage::Shutdown))
+            .close()
+            .wait(40_000);
         story.push(Event::Usage(Usage { processes, ..Usage::default() }));
         story.assert_finds(Check::CleanExit, found);
     }
@@ -85,7 +100,11 @@ fn there_is_something_to_judge_only_well_after_a_close_or_a_disabling() {
     let close: Passage = |story| _ = story.spawn(1).close().exit(1);
     let close_unopened: Passage = |story| _ = story.close();
     let disable: Passage = |story| {
-        _ = story.ask(Asked { op: Verb::Reconfigure, entry: ConfigEntry::Disabled, ..Asked::default() })
+        _ = story.ask(Asked {
+            op: Verb::Reconfigure,
+            entry: ConfigEntry::Disabled,
+            ..Asked::default()
+        })
     };
     for (passage, wait, judged) in [
         (close, 15_001, true),
@@ -96,7 +115,10 @@ fn there_is_something_to_judge_only_well_after_a_close_or_a_disabling() {
     ] {
         let mut story = Story::stdio();
         passage(&mut story);
-        assert_eq!(story.wait(wait).recovery().end().coverage(Check::CleanExit), Coverage::of(judged));
+        assert_eq!(
+            story.wait(wait).recovery().end().coverage(Check::CleanExit),
+            Coverage::of(judged)
+        );
     }
 }
 
@@ -110,7 +132,9 @@ fn a_reconnect_does_not_enable_a_disabled_entry() {
 
 #[test]
 fn in_a_pool_a_close_ends_only_its_own_server() {
-    for (closed, found) in [(Target::Second, &[][..]), (Target::Main, &["process 1 was still running"])] {
+    for (closed, found) in
+        [(Target::Second, &[][..]), (Target::Main, &["process 1 was still running"])]
+    {
         let mut story = Story::stdio().with(POOL);
         story.spawn(1).at(closed).close().wait(40_000).end().assert_finds(Check::CleanExit, found);
     }
@@ -202,9 +226,11 @@ fn what_may_be_a_goodbye_has_fifteen_seconds_and_a_spawn_has_none() {
 #[test]
 fn a_server_that_was_stalled_may_read_a_request_after_the_close() {
     let late: &[&str] = &["contacted the server"];
-    for (fault, found) in
-        [("do.stall.for = '5s'", &[][..]), ("do.stall.what = 'reading'", &[]), ("do.stall = {}", late)]
-    {
+    for (fault, found) in [
+        ("do.stall.for = '5s'", &[][..]),
+        ("do.stall.what = 'reading'", &[]),
+        ("do.stall = {}", late),
+    ] {
         let mut story = Story::http().with_fault(fault);
         story.fault(None).close().wait(1_000).get(None);
         story.assert_finds(Check::CleanExit, found);

@@ -22,7 +22,9 @@ impl Story {
 
     fn refresh(&mut self, outcome: &str) -> u64 {
         let exchange = self.token_request();
-        self.server(json!({"type": "grant", "exchange": exchange, "grant": "refresh", "outcome": outcome}));
+        self.server(
+            json!({"type": "grant", "exchange": exchange, "grant": "refresh", "outcome": outcome}),
+        );
         exchange
     }
 
@@ -33,7 +35,8 @@ impl Story {
 
 #[test]
 fn a_spent_refresh_token_may_be_sent_again_only_if_its_answer_was_lost() {
-    for (fault, findings) in [("do.cut = {}", &[][..]), ("do.stall.for = '2s'", &["already spent"])] {
+    for (fault, findings) in [("do.cut = {}", &[][..]), ("do.stall.for = '2s'", &["already spent"])]
+    {
         let mut story = logged_in(fault);
         let exchange = story.refresh("granted");
         story.fault(Some(exchange)).refresh("reused");
@@ -140,7 +143,9 @@ fn a_fault_excuses_a_second_use_only_if_it_may_have_lost_the_grant() {
 #[test]
 fn a_404_casts_doubt_on_the_credentials_only_at_the_token_endpoint() {
     let needless: &[&str] = &["refresh token was good"];
-    for (status, at_endpoint, findings) in [(404, true, &[][..]), (404, false, needless), (401, false, &[])] {
+    for (status, at_endpoint, findings) in
+        [(404, true, &[][..]), (404, false, needless), (401, false, &[])]
+    {
         let mut story = logged_in(&format!("do.override.status = {status}"));
         let call = story.call("echo", None);
         let hit = if at_endpoint { story.token_request() } else { story.arrives(call) };
@@ -191,7 +196,8 @@ fn rounds_are_fruitless_until_the_server_itself_takes_a_request_or_a_minute_pass
     ] {
         let mut story = logged_in("");
         for _ in 0..11 {
-            let request = story.wait(gap).receive(json!(null), json!({"verb": "GET", "oauth": oauth}));
+            let request =
+                story.wait(gap).receive(json!(null), json!({"verb": "GET", "oauth": oauth}));
             story.status(request, status, None).token_request();
         }
         story.assert_finds(Credentials, findings);

@@ -63,8 +63,7 @@ fn a_damaged_result_is_fruit_unless_it_cannot_have_been_used() {
                 Some(call) => story.arrives(call),
                 None => story.request("ping"),
             };
-            let sent =
-                json!({"type": "sent", "answers": request, "message": {"error": error}, "damaged": true});
+            let sent = json!({"type": "sent", "answers": request, "message": {"error": error}, "damaged": true});
             story.fault(Some(request)).server(sent).exit(conn).wait(5_000);
         }
         story.assert_finds(Check::Paced, if is_fruit { &[] } else { &["fruitless attempts"] });
@@ -73,7 +72,9 @@ fn a_damaged_result_is_fruit_unless_it_cannot_have_been_used() {
 
 #[test]
 fn only_another_client_may_connect_at_its_callers_pace() {
-    for (mut story, found) in [(Story::stdio(), &[][..]), (Story::stdio().ours(), &["fruitless attempts"])] {
+    for (mut story, found) in
+        [(Story::stdio(), &[][..]), (Story::stdio().ours(), &["fruitless attempts"])]
+    {
         for _ in 0..300 {
             let call = story.call("echo", None);
             story.refuse().fail(call).wait(5_000);
@@ -85,7 +86,10 @@ fn only_another_client_may_connect_at_its_callers_pace() {
 #[test]
 fn a_client_that_never_tried_again_has_no_pace() {
     assert_eq!(Story::stdio().coverage(Check::Paced), Coverage::Nothing);
-    assert_eq!(Story::stdio().without_reconnect().coverage(Check::Paced), Coverage::without_reconnect());
+    assert_eq!(
+        Story::stdio().without_reconnect().coverage(Check::Paced),
+        Coverage::without_reconnect()
+    );
 }
 
 #[test]
@@ -124,7 +128,9 @@ fn paging_must_end() {
 
 #[test]
 fn a_call_is_not_repeated_before_retry_after() {
-    for (wait, found) in [(1_950, &[][..]), (1_000, &["retry after 2s, and the client did after 1s"])] {
+    for (wait, found) in
+        [(1_950, &[][..]), (1_000, &["retry after 2s, and the client did after 1s"])]
+    {
         let mut story = Story::http();
         let call = story.call("echo", None);
         let first = story.arrives(call);
@@ -135,7 +141,9 @@ fn a_call_is_not_repeated_before_retry_after() {
 
 #[test]
 fn a_challenge_may_be_answered_at_once_but_only_with_a_new_token() {
-    for (status, outcome, bound) in [(401, "granted", false), (401, "reused", true), (403, "granted", true)] {
+    for (status, outcome, bound) in
+        [(401, "granted", false), (401, "reused", true), (403, "granted", true)]
+    {
         let mut story = Story::http().with("server.oauth = {}");
         let call = story.call("echo", None);
         let refused = story.arrives(call);
@@ -228,7 +236,8 @@ fn a_client_that_survived_is_judged_though_it_never_had_to_try_again() {
 #[test]
 fn a_stream_may_be_reopened_for_ever_at_the_pace_of_its_retry() {
     let too_fast: &[&str] = &["fruitless requests for a stream"];
-    for (status, gap_ms, found) in [(200, 900, &[][..]), (200, 899, too_fast), (503, 900, too_fast)] {
+    for (status, gap_ms, found) in [(200, 900, &[][..]), (200, 899, too_fast), (503, 900, too_fast)]
+    {
         let mut story = Story::http().with("server.retry = '1s'");
         for _ in 0..700 {
             let get = story.get(None);
@@ -258,7 +267,9 @@ fn a_resumed_stream_is_fruit_only_if_it_delivers_the_reply() {
 #[test]
 fn neither_a_get_for_oauth_nor_the_first_of_an_attempt_retries_a_stream() {
     let storm: &[&str] = &["fruitless requests for a stream"];
-    for (oauth, knocks, found) in [(None, false, storm), (Some("metadata"), false, &[]), (None, true, &[])] {
+    for (oauth, knocks, found) in
+        [(None, false, storm), (Some("metadata"), false, &[]), (None, true, &[])]
+    {
         let mut story = Story::http();
         story.request("initialize");
         for _ in 0..40 {
@@ -347,13 +358,19 @@ fn resuming_another_stream_or_ending_another_session_repeats_nothing() {
 
 #[test]
 fn an_error_is_fruit_only_as_the_servers_own_answer_to_a_probe() {
-    for (method, status, is_fruit) in
-        [("ping", 200, true), ("ping", 404, false), ("tools/call", 200, false), ("tools/list", 200, false)]
-    {
+    for (method, status, is_fruit) in [
+        ("ping", 200, true),
+        ("ping", 404, false),
+        ("tools/call", 200, false),
+        ("tools/list", 200, false),
+    ] {
         let mut story = Story::http();
         for _ in 0..300 {
             let request = story.refuse().request(method);
-            story.status(request, status, None).reply(request, json!({"id": 1, "error": -32601})).wait(5_000);
+            story
+                .status(request, status, None)
+                .reply(request, json!({"id": 1, "error": -32601}))
+                .wait(5_000);
         }
         story.assert_finds(Check::Paced, if is_fruit { &[] } else { &["fruitless attempts"] });
     }

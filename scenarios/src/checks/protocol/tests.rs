@@ -33,7 +33,8 @@ fn a_lost_session_must_be_left_behind() {
     ] {
         let mut story = Story::http();
         let ping = json!({"id": 1, "method": "ping"});
-        let refused = in_session(&mut story, 1, verb, if verb == "GET" { Value::Null } else { ping.clone() });
+        let refused =
+            in_session(&mut story, 1, verb, if verb == "GET" { Value::Null } else { ping.clone() });
         in_session(story.status(refused, 404, None).wait(wait), session, "POST", ping);
         story.assert_finds(Protocol, expected);
     }
@@ -60,7 +61,9 @@ fn only_an_unfinished_stream_may_be_resumed() {
         let mut story = Story::http();
         let call = story.call("echo", None);
         let exchange = story.arrives(call);
-        story.server(json!({"type": "sent", "answers": exchange, "event_id": "last"})).get(Some(from));
+        story
+            .server(json!({"type": "sent", "answers": exchange, "event_id": "last"}))
+            .get(Some(from));
         story.assert_finds(Protocol, expected);
     }
 }
@@ -68,7 +71,9 @@ fn only_an_unfinished_stream_may_be_resumed() {
 fn pinged(then: impl FnOnce(&mut Story)) -> Story {
     let mut story = Story::stdio();
     story.receive(json!({"method": "notifications/initialized"}), Value::Null);
-    then(story.server(json!({"type": "sent", "message": {"id": "p", "method": "ping"}})).wait(4_000));
+    then(
+        story.server(json!({"type": "sent", "message": {"id": "p", "method": "ping"}})).wait(4_000),
+    );
     story.wait(60_000).end();
     story
 }
@@ -76,7 +81,8 @@ fn pinged(then: impl FnOnce(&mut Story)) -> Story {
 #[test]
 fn a_ping_must_be_answered_unless_the_client_is_leaving() {
     pinged(|_| {}).assert_finds(Protocol, &["did not answer"]);
-    pinged(|story| _ = story.receive(json!({"id": "other"}), Value::Null)).assert_finds(Protocol, &["ping"]);
+    pinged(|story| _ = story.receive(json!({"id": "other"}), Value::Null))
+        .assert_finds(Protocol, &["ping"]);
     pinged(|story| _ = story.receive(json!({"id": "p"}), Value::Null)).assert_finds(Protocol, &[]);
     pinged(|story| _ = story.close()).assert_finds(Protocol, &[]);
 }
@@ -84,7 +90,8 @@ fn a_ping_must_be_answered_unless_the_client_is_leaving() {
 fn timed_out(story: Story, then: impl FnOnce(&mut Story, u64)) -> Story {
     let mut story = story.honouring_timeouts();
     let call = story.call("sleep", Some(10_000));
-    let exchange = story.receive(json!({"id": 7, "method": "tools/call", "token": token(call)}), Value::Null);
+    let exchange =
+        story.receive(json!({"id": 7, "method": "tools/call", "token": token(call)}), Value::Null);
     then(story.wait(10_000).fail(call), exchange);
     story.wait(60_000).end();
     story
@@ -92,11 +99,14 @@ fn timed_out(story: Story, then: impl FnOnce(&mut Story, u64)) -> Story {
 
 #[test]
 fn a_timeout_is_told_to_the_server_unless_the_call_is_over_anyway() {
-    let cancel = |id: u64| move |story: &mut Story, _| _ = story.receive(json!({"cancels": id}), Value::Null);
+    let cancel = |id: u64| {
+        move |story: &mut Story, _| _ = story.receive(json!({"cancels": id}), Value::Null)
+    };
     timed_out(Story::stdio(), |_, _| {}).assert_finds(Protocol, &["did not tell the server"]);
     timed_out(Story::stdio(), cancel(8)).assert_finds(Protocol, &["did not tell the server"]);
     timed_out(Story::stdio(), cancel(7)).assert_finds(Protocol, &[]);
-    timed_out(Story::stdio(), |story, call| _ = story.reply(call, json!({}))).assert_finds(Protocol, &[]);
+    timed_out(Story::stdio(), |story, call| _ = story.reply(call, json!({})))
+        .assert_finds(Protocol, &[]);
     timed_out(Story::stdio(), |story, _| _ = story.spawn(2)).assert_finds(Protocol, &[]);
 }
 
@@ -131,7 +141,11 @@ fn a_404_binds_after_five_seconds_and_only_where_it_means_a_lost_session() {
 #[test]
 fn only_a_ping_with_an_id_after_the_handshake_is_owed_an_answer() {
     for (first, message, expected) in [
-        ("notifications/initialized", json!({"id": "p", "method": "ping"}), &["did not answer"][..]),
+        (
+            "notifications/initialized",
+            json!({"id": "p", "method": "ping"}),
+            &["did not answer"][..],
+        ),
         ("notifications/initialized", json!({"method": "ping"}), &[]),
         ("notifications/initialized", json!({"id": "p"}), &[]),
         ("initialize", json!({"id": "p", "method": "ping"}), &[]),
@@ -149,10 +163,13 @@ fn only_a_ping_with_an_id_after_the_handshake_is_owed_an_answer() {
 #[test]
 fn a_ping_is_lost_with_its_own_stream_only() {
     let unanswered: &[&str] = &["did not answer"];
-    for (ended, complete, expected) in [(7, false, &[][..]), (7, true, unanswered), (8, false, unanswered)] {
+    for (ended, complete, expected) in
+        [(7, false, &[][..]), (7, true, unanswered), (8, false, unanswered)]
+    {
         let mut story = Story::http();
         story.request("notifications/initialized");
-        story.server(json!({"type": "sent", "stream": 7, "message": {"id": "p", "method": "ping"}}));
+        story
+            .server(json!({"type": "sent", "stream": 7, "message": {"id": "p", "method": "ping"}}));
         story
             .server(json!({"type": "stream-ended", "exchange": ended, "by": "server", "complete": complete}));
         story.wait(60_000).end().assert_finds(Protocol, expected);
@@ -171,7 +188,12 @@ fn a_ping_has_five_seconds() {
 fn silence_breaks_a_should_only_after_a_timeout_and_not_in_the_first_revision() {
     for (revision, cancelled, level, page) in [
         (Revision::V2025_11_25, false, Level::Should, Some("2025-11-25/basic/lifecycle")),
-        (Revision::V2026_07_28, false, Level::Should, Some("2026-07-28/basic/patterns/cancellation")),
+        (
+            Revision::V2026_07_28,
+            false,
+            Level::Should,
+            Some("2026-07-28/basic/patterns/cancellation"),
+        ),
         (Revision::V2025_11_25, true, Level::Practice, None),
         (Revision::V2024_11_05, false, Level::Practice, None),
     ] {
@@ -210,7 +232,9 @@ fn a_ping_is_not_owed_once_its_session_has_ended() {
     for (ended, expected) in [(1, &[][..]), (2, &["did not answer"])] {
         let mut story = Story::http();
         in_session(&mut story, 1, "POST", json!({"method": "notifications/initialized"}));
-        story.server(json!({"type": "sent", "session": 1, "message": {"id": "p", "method": "ping"}}));
+        story.server(
+            json!({"type": "sent", "session": 1, "message": {"id": "p", "method": "ping"}}),
+        );
         story.server(json!({"type": "session-ended", "session": ended, "by": "server"}));
         story.wait(60_000).end().assert_finds(Protocol, expected);
     }
@@ -242,8 +266,12 @@ fn a_request_on_a_socket_that_was_not_read_may_be_older_than_the_404() {
     for (conn, expected) in [(0, &[][..]), (7, &["still used its session"])] {
         let mut story = Story::http().with_fault("do.stall.what = 'reading'");
         let ping = json!({"id": 1, "method": "ping"});
-        let refused =
-            in_session(story.server(json!({"type": "fired", "conn": conn})), 1, "POST", ping.clone());
+        let refused = in_session(
+            story.server(json!({"type": "fired", "conn": conn})),
+            1,
+            "POST",
+            ping.clone(),
+        );
         in_session(story.status(refused, 404, None).wait(60_000), 1, "POST", ping);
         story.assert_finds(Protocol, expected);
     }

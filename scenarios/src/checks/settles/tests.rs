@@ -39,7 +39,9 @@ fn a_call_must_end_soon_after_its_child_exits() {
 
 #[test]
 fn a_repeatable_call_may_wait_for_a_reconnect_but_not_be_forgotten_after_it() {
-    for (reconnects, found) in [(false, &[][..]), (true, &["after a failure that the client could see"])] {
+    for (reconnects, found) in
+        [(false, &[][..]), (true, &["after a failure that the client could see"])]
+    {
         let mut story = Story::http();
         let call = story.call("echo", None);
         let exchange = story.arrives(call);
@@ -54,13 +56,16 @@ fn a_repeatable_call_may_wait_for_a_reconnect_but_not_be_forgotten_after_it() {
 
 #[test]
 fn a_handshake_ends_the_reconnect_unless_a_later_request_is_unanswered() {
-    for (lists, found) in [(true, &[][..]), (false, &["after a failure that the client could see"])] {
+    for (lists, found) in [(true, &[][..]), (false, &["after a failure that the client could see"])]
+    {
         let mut story = Story::http();
         let call = story.call("echo", None);
         let exchange = story.arrives(call);
         story.status(exchange, 503, None).wait(1_000);
         let handshake = story.receive(json!({"id": 1, "method": "initialize"}), json!(null));
-        story.server(json!({"type": "session-started", "session": 2})).reply(handshake, json!({"id": 1}));
+        story
+            .server(json!({"type": "session-started", "session": 2}))
+            .reply(handshake, json!({"id": 1}));
         if lists {
             story.receive(json!({"id": 2, "method": "tools/list"}), json!(null));
         }
@@ -152,9 +157,10 @@ fn a_status_is_a_visible_failure_unless_it_is_a_challenge_or_may_not_have_arrive
 #[test]
 fn a_cut_stream_may_be_waited_on_for_its_retry() {
     for (wait, found) in [(30_000, &[][..]), (30_001, MISSED)] {
-        let story = held(Story::http().with("server.retry = '10s'"), "charge", wait, |story, call| {
-            _ = story.cut(call)
-        });
+        let story =
+            held(Story::http().with("server.retry = '10s'"), "charge", wait, |story, call| {
+                _ = story.cut(call)
+            });
         story.assert_finds(Check::Settles, found);
     }
 }
@@ -169,9 +175,12 @@ fn on_sse_only_the_end_of_the_sessions_own_stream_is_a_failure() {
         (Story::stdio(), "GET", 2, None, &[]),
     ] {
         let story = held(story, "charge", 21_000, |story, _| {
-            let (ended, ping) = (story.receive(json!(null), json!({"verb": verb})), story.request("ping"));
+            let (ended, ping) =
+                (story.receive(json!(null), json!({"verb": verb})), story.request("ping"));
             story
-                .server(json!({"type": "sent", "answers": ping, "stream": stream, "session": session}))
+                .server(
+                    json!({"type": "sent", "answers": ping, "stream": stream, "session": session}),
+                )
                 .cut(ended);
         });
         story.assert_finds(Check::Settles, found);
@@ -257,9 +266,14 @@ fn up_to_ten_minutes_in_a_login_do_not_count_unless_there_is_a_deadline() {
         story.call("echo", timeout_ms);
         story.push(Event::Login {});
         if logs_in {
-            story.server(json!({"type": "grant", "exchange": 1, "grant": "authorize", "outcome": "granted"}));
+            story.server(
+                json!({"type": "grant", "exchange": 1, "grant": "authorize", "outcome": "granted"}),
+            );
         }
-        story.wait(open).end().assert_finds(Check::Settles, if is_late { &["was still open"] } else { &[] });
+        story
+            .wait(open)
+            .end()
+            .assert_finds(Check::Settles, if is_late { &["was still open"] } else { &[] });
     }
 }
 

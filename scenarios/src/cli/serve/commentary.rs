@@ -47,13 +47,21 @@ impl Commentary<'_> {
         self.conclude(service)
     }
 
-    /// After the verdict the server stays, healthy, so that a respawn does not begin the faults again.
+    /// After the verdict the server stays, healthy, so that a respawn does not begin the faults
+    /// again.
     pub async fn in_background(&self, service: &mut Service, client: Pid) -> Outcome {
         home::detach().map_err(cannot_serve)?;
         self.announce(service.case(), "stdio");
-        Console::line(format_args!("`kill {}` ends this run and gives its verdict.\n", std::process::id()));
+        Console::line(format_args!(
+            "`kill {}` ends this run and gives its verdict.\n",
+            std::process::id()
+        ));
         let is_stopped = |service: &Service| {
-            let signs = [service.is_over(), !service.has_connections(), signal::kill(client, None).is_err()];
+            let signs = [
+                service.is_over(),
+                !service.has_connections(),
+                signal::kill(client, None).is_err(),
+            ];
             let is_needless = signs.into_iter().filter(|&sign| sign).count() >= 2;
             interrupt::is_requested() || (is_needless && service.quiet_for() >= LINGER)
         };
@@ -61,7 +69,11 @@ impl Commentary<'_> {
         while !service.is_over() && !is_stopped(service) {
             has_news |= show_events(service).await?;
             if has_news && !service.has_connections() && service.quiet_for() >= PAUSE {
-                Console::line(status(DOUBTFUL, "So far", "no child is running; if the client has left:"));
+                Console::line(status(
+                    DOUBTFUL,
+                    "So far",
+                    "no child is running; if the client has left:",
+                ));
                 self.report(service)?;
                 has_news = false;
             }
@@ -74,7 +86,8 @@ impl Commentary<'_> {
     }
 
     fn announce(&self, case: &Case, place: &str) {
-        let variant = case.variant.as_ref().map(|variant| format!("/{variant}")).unwrap_or_default();
+        let variant =
+            case.variant.as_ref().map(|variant| format!("/{variant}")).unwrap_or_default();
         let what = format!("{}{variant} ({}) on {place}", case.name, case.revision);
         Console::line(status(GOOD, "Serving", printable(&what)));
         let calls = case.scenario.steps.iter().filter(|step| step.verb == Verb::Call);

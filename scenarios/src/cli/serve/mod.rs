@@ -84,7 +84,8 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args) -> Outcome {
     let case = choose(args)?;
-    let upstream = args.upstream.as_deref().map(|target| upstream::entry(target, &args.upstream_header));
+    let upstream =
+        args.upstream.as_deref().map(|target| upstream::entry(target, &args.upstream_header));
     let (upstream, out) = (upstream.transpose()?, args.out.as_deref());
     out.map(OutDir::create).transpose()?;
     if let Some(address) = &args.http {
@@ -97,7 +98,9 @@ pub(super) fn run(args: &Args) -> Outcome {
     }
     let claim = home.claim().map_err(cannot_serve)?;
     let out = out.or((!is_watched).then(|| home.path()));
-    hold_run(args, case, upstream, out, |service| open_stdio(service, &home, &claim).map_err(cannot_serve))
+    hold_run(args, case, upstream, out, |service| {
+        open_stdio(service, &home, &claim).map_err(cannot_serve)
+    })
 }
 
 /// Serves until the verdict. `open` lets clients in, and returns the entry for their configuration.
@@ -109,13 +112,17 @@ fn hold_run(
     open: impl FnOnce(&mut Service) -> Result<Value, Error>,
 ) -> Outcome {
     interrupt::watch();
-    let commentary = Commentary { out, fail_on: args.fail_on.into(), has_upstream: upstream.is_some() };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_serve)?;
+    let commentary =
+        Commentary { out, fail_on: args.fail_on.into(), has_upstream: upstream.is_some() };
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_serve)?;
     runtime.block_on(async {
         let mut service = Service::new(case, upstream).await?;
         let outcome = match (open(&mut service), args.behind) {
             (Err(error), _) => Err(error),
-            (Ok(_), Some(client)) => commentary.in_background(&mut service, Pid::from_raw(client)).await,
+            (Ok(_), Some(client)) => {
+                commentary.in_background(&mut service, Pid::from_raw(client)).await
+            }
             (Ok(entry), None) => commentary.in_foreground(&mut service, &entry).await,
         };
         service.close().await;
@@ -137,20 +144,27 @@ fn choose(args: &Args) -> Result<Case, Error> {
     let (variant, revisions) = (args.variant.clone(), args.revision.into_iter().collect());
     let cases = |matrix: Matrix| matrix.cases(&file.name, &file.scenario, args.seed);
     let fitting = cases(Matrix { variant, transports, revisions, live: true });
-    let cause = match fitting.iter().min_by_key(|case| (serve::obstacle(case).is_some(), case.transport)) {
-        Some(case) => match serve::obstacle(case) {
-            Some(obstacle) => obstacle.to_owned(),
-            None => return Ok(case.clone()),
-        },
-        None => {
-            let describe = |case: &Case| {
-                let variant =
-                    case.variant.as_ref().map(|name| format!("--variant {name}: ")).unwrap_or_default();
-                format!("\n  {variant}{} {}", case.transport, case.revision)
-            };
-            format!("it runs only as{}", cases(Matrix::default()).iter().map(describe).collect::<String>())
-        }
-    };
+    let cause =
+        match fitting.iter().min_by_key(|case| (serve::obstacle(case).is_some(), case.transport)) {
+            Some(case) => match serve::obstacle(case) {
+                Some(obstacle) => obstacle.to_owned(),
+                None => return Ok(case.clone()),
+            },
+            None => {
+                let describe = |case: &Case| {
+                    let variant = case
+                        .variant
+                        .as_ref()
+                        .map(|name| format!("--variant {name}: "))
+                        .unwrap_or_default();
+                    format!("\n  {variant}{} {}", case.transport, case.revision)
+                };
+                format!(
+                    "it runs only as{}",
+                    cases(Matrix::default()).iter().map(describe).collect::<String>()
+                )
+            }
+        };
     Err(format!("cannot serve `{}` in that way: {cause}", file.name).into())
 }
 
@@ -163,7 +177,8 @@ fn identity<'a>(args: &'a Args, case: &Case) -> impl Hash + use<'a> {
 fn be_the_child(home: &Home, out: &Path, case: &Case) -> Outcome {
     let log = std::path::absolute(out.join("serve.log")).map_err(cannot_serve)?;
     home.ensure_running("--behind", &log).map_err(cannot_serve)?;
-    let note = format!("mcp-chaos plays `{}`; its events and verdict go to {}", case.name, log.display());
+    let note =
+        format!("mcp-chaos plays `{}`; its events and verdict go to {}", case.name, log.display());
     Console::note(printable(&note));
     Err(cannot_serve(home.become_relay()))
 }
@@ -192,7 +207,8 @@ fn open_http(service: &mut Service, address: &str) -> Result<Value, Error> {
     }
     service.open(Door::Http(socket)).map_err(cannot_serve)?;
     let case = service.case();
-    let mut entry = json!({"type": case.transport, "url": format!("http://{bound}{}", FaultServer::PATH)});
+    let mut entry =
+        json!({"type": case.transport, "url": format!("http://{bound}{}", FaultServer::PATH)});
     if let Some(token) = case.server(Target::Main).bearer(Duration::ZERO) {
         entry["headers"] = json!({"Authorization": format!("Bearer {token}")});
     }

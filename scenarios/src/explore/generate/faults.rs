@@ -3,8 +3,8 @@
 use mcp_fault_servers::{
     Action, Fault, Span, Transport, Trigger,
     fault::{
-        Corrupt, Cut, Habits, How, Inject, Mutate, Notice, On, Outage, Override, Reshape, RpcError, Stall,
-        Stalled, ToolChange, WrongId,
+        Corrupt, Cut, Habits, How, Inject, Mutate, Notice, On, Outage, Override, Reshape, RpcError,
+        Stall, Stalled, ToolChange, WrongId,
     },
 };
 use serde_json::json;
@@ -59,7 +59,10 @@ pub(in crate::explore) const KINDS: &[Kind] = &[
         status(draw, &[429, 503]).header("retry-after", seconds).into()
     }),
     kind("web page", 2, |draw| {
-        status(draw, &[200, 502]).header("content-type", "text/html").body("<html>Sign in</html>").into()
+        status(draw, &[200, 502])
+            .header("content-type", "text/html")
+            .body("<html>Sign in</html>")
+            .into()
     }),
     kind("json-rpc error", 5, |draw| {
         Override::default()
@@ -67,19 +70,32 @@ pub(in crate::explore) const KINDS: &[Kind] = &[
             .into()
     }),
     kind("wrong id", 2, |draw| {
-        Override::default().id(draw.dice.pick(&[WrongId::String, WrongId::Unknown, WrongId::Null])).into()
+        Override::default()
+            .id(draw.dice.pick(&[WrongId::String, WrongId::Unknown, WrongId::Null]))
+            .into()
     }),
-    kind("cursor", 4, |draw| Override::default().cursor(draw.dice.pick(&["", "again", "page-{n}"])).into()),
+    kind("cursor", 4, |draw| {
+        Override::default().cursor(draw.dice.pick(&["", "again", "page-{n}"])).into()
+    }),
     kind("malformed reply", 2, malformed),
     kind("corrupt", 3, |draw| {
-        Action::Corrupt(draw.dice.pick(&[Corrupt::Truncated, Corrupt::InvalidUtf8, Corrupt::Duplicated]))
+        Action::Corrupt(draw.dice.pick(&[
+            Corrupt::Truncated,
+            Corrupt::InvalidUtf8,
+            Corrupt::Duplicated,
+        ]))
     }),
     kind("deep nesting", 1, |_| Action::Corrupt(Corrupt::DeeplyNested)),
     kind("reshape", 4, reshape),
     kind("huge reply", 2, |_| Reshape::default().pad(2_500_000).into()),
     kind("notification", 5, |draw| {
-        let notice =
-            [Notice::ToolsChanged, Notice::ToolsChanged, Notice::Progress, Notice::Log, Notice::Ping];
+        let notice = [
+            Notice::ToolsChanged,
+            Notice::ToolsChanged,
+            Notice::Progress,
+            Notice::Log,
+            Notice::Ping,
+        ];
         let notice = draw.dice.pick(&notice);
         repeated(draw, Inject::default().notify(notice))
     }),
@@ -117,7 +133,8 @@ pub(in crate::explore) const KINDS: &[Kind] = &[
         Mutate::Tools(change).into()
     }),
     kind("habits", 10, |draw| {
-        let [launcher, helper, eof, term, lock] = [3, 2, 2, 2, 5].map(|odds| draw.dice.one_in(odds));
+        let [launcher, helper, eof, term, lock] =
+            [3, 2, 2, 2, 5].map(|odds| draw.dice.one_in(odds));
         Habits::default()
             .launcher(launcher)
             .helper(helper)
@@ -197,11 +214,13 @@ impl Draw<'_> {
         }
     }
 
-    /// Adds what makes one of the faults harder to notice or to mend. Chance alone seldom pairs them.
+    /// Adds what makes one of the faults harder to notice or to mend. Chance alone seldom pairs
+    /// them.
     fn aggravate(&mut self) {
         let Some(last) = self.scenario.faults.len().checked_sub(1) else { return };
         let index = self.dice.between(0, last as u64) as usize;
-        let (Fault { when, action, .. }, same) = (self.scenario.faults[index].clone(), self.kinds[index]);
+        let (Fault { when, action, .. }, same) =
+            (self.scenario.faults[index].clone(), self.kinds[index]);
         let (name, when) = match action {
             Action::Cut(_) if self.scenario.server.event_ids => {
                 (same, Trigger::default().on(On::Resume).nth(1))
@@ -232,7 +251,12 @@ impl Draw<'_> {
     }
 
     /// Returns whether the kind fits this scenario.
-    fn add_fault(&mut self, kind: &Kind, gentle: bool, trigger: impl Fn(&mut Self) -> Trigger) -> bool {
+    fn add_fault(
+        &mut self,
+        kind: &Kind,
+        gentle: bool,
+        trigger: impl Fn(&mut Self) -> Trigger,
+    ) -> bool {
         let known_instants = self.instants.len();
         for _ in 0..TRIES {
             self.instants.truncate(known_instants);
@@ -255,21 +279,28 @@ impl Draw<'_> {
     /// Points the actions that have only one occasion at it.
     fn aimed(&mut self, mut fault: Fault) -> Fault {
         match &fault.action {
-            Action::Habits(_) if !fault.when.is_timed() => fault.when = Trigger::default().on(On::Connect),
+            Action::Habits(_) if !fault.when.is_timed() => {
+                fault.when = Trigger::default().on(On::Connect)
+            }
             Action::Override(reply) if reply.cursor.is_some() && !fault.when.is_timed() => {
                 fault.when = Trigger::default().method("tools/list");
                 fault.when.nth = self.dice.sometimes(2, &[1]);
                 self.scenario.server.page_size = self.dice.pick(&[None, Some(1), Some(2)]);
             }
             Action::Stall(Stall { what: Stalled::Reply, lasting: None, .. })
-                if !fault.when.is_timed() && !self.revision.is_stateless() && self.dice.one_in(4) =>
+                if !fault.when.is_timed()
+                    && !self.revision.is_stateless()
+                    && self.dice.one_in(4) =>
             {
                 // Servers ignore the methods that they do not know.
-                fault.when = Trigger::default().method(self.dice.pick(&["server/discover", "ping"]));
+                fault.when =
+                    Trigger::default().method(self.dice.pick(&["server/discover", "ping"]));
             }
             // These are dear, so they come once.
             Action::Reshape(shape) if shape.pad > 1_000_000 => once(&mut fault.when),
-            Action::Inject(extra) if extra.notify == Some(Notice::Progress) && extra.every.is_some() => {
+            Action::Inject(extra)
+                if extra.notify == Some(Notice::Progress) && extra.every.is_some() =>
+            {
                 once(&mut fault.when);
             }
             _ => {}

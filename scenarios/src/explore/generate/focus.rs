@@ -1,7 +1,8 @@
 //! Half of the scenarios dwell on one part of a client.
 //!
-//! A bug in resuming shows only if the server has event ids, a call is under way and its stream breaks. Drawn
-//! apart, the three meet once in thousands of runs. A focus sets the scene, and leaves to chance what happens in it.
+//! A bug in resuming shows only if the server has event ids, a call is under way and its stream
+//! breaks. Drawn apart, the three meet once in thousands of runs. A focus sets the scene, and
+//! leaves to chance what happens in it.
 
 use mcp_fault_servers::{
     OAuthSettings, Replies, Span, Transport, Trigger,
@@ -29,7 +30,11 @@ const fn focus(fits: fn(&Draw<'_>) -> bool, seconds: u64, draw: fn(&mut Draw<'_>
 pub(super) const FOCUSES: [Focus; 10] = [
     focus(|draw| draw.client.honours.contains("keepalive_ms"), 120, |draw| draw.keepalive()),
     focus(|draw| draw.is_remote() && draw.client.claims(Feature::Oauth), 60, |draw| draw.renewal()),
-    focus(|draw| draw.is_remote() && draw.client.claims(Feature::Oauth), 240, |draw| draw.lockout()),
+    focus(
+        |draw| draw.is_remote() && draw.client.claims(Feature::Oauth),
+        240,
+        |draw| draw.lockout(),
+    ),
     focus(
         |draw| draw.transport == Transport::Http && !draw.revision.is_stateless(),
         60,
@@ -85,7 +90,11 @@ impl Draw<'_> {
             self.scenario.steps.push(Step { timeout: Some(secs(180)), ..step(Verb::Call, at) });
             return self.add_one_of(&["busy"], |_| a_call());
         }
-        let kinds = self.dice.pick(&[&["json-rpc error", "stall reply"][..], &["json-rpc error"], REFUSALS]);
+        let kinds = self.dice.pick(&[
+            &["json-rpc error", "stall reply"][..],
+            &["json-rpc error"],
+            REFUSALS,
+        ]);
         self.add_one_of(kinds, |draw| draw.some_of(Trigger::default().on(On::Probe)));
     }
 
@@ -131,9 +140,15 @@ impl Draw<'_> {
         if self.dice.one_in(3) {
             return self.interruption(at);
         }
-        let kinds =
-            self.dice.pick(&[CUTS, CUTS, REFUSALS, &["lose events", "stall headers", "forget sessions"]]);
-        self.add_one_of(kinds, |draw| Trigger::default().on(On::Resume).first(draw.dice.pick(&[1, 1, 2, 7])));
+        let kinds = self.dice.pick(&[
+            CUTS,
+            CUTS,
+            REFUSALS,
+            &["lose events", "stall headers", "forget sessions"],
+        ]);
+        self.add_one_of(kinds, |draw| {
+            Trigger::default().on(On::Resume).first(draw.dice.pick(&[1, 1, 2, 7]))
+        });
     }
 
     /// The tools are hard to list, or change after the stream that would say so has met trouble.
@@ -154,7 +169,9 @@ impl Draw<'_> {
     fn hung_call(&mut self) {
         let at = self.early_instant();
         self.patient_call(at);
-        self.add_one_of(&["stall reply", "stall reply", "json-rpc error", "wrong id"], |_| a_call());
+        self.add_one_of(&["stall reply", "stall reply", "json-rpc error", "wrong id"], |_| {
+            a_call()
+        });
         match self.dice.one_in(2) {
             true => self.add_one_of(&["endless progress"], |_| a_call()),
             false => self.interruption(at),
@@ -166,23 +183,34 @@ impl Draw<'_> {
         self.add_one_of(&["habits"], |_| Trigger::default().on(On::Connect));
         let at = self.early_instant();
         self.patient_call(at);
-        self.add_one_of(&["cut exit", "cut exit", "cut end", "cut reset"], |draw| draw.partway(a_call()));
+        self.add_one_of(&["cut exit", "cut exit", "cut end", "cut reset"], |draw| {
+            draw.partway(a_call())
+        });
     }
 
     /// The server works, but is untidy about it.
     fn noise(&mut self) {
         let kinds: &[_] = match self.is_remote() {
             true => &["reshape", "huge reply", "notification", "stray message"],
-            false => {
-                &["reshape", "huge reply", "junk line", "junk line", "stray message", "stderr", "stderr"]
-            }
+            false => &[
+                "reshape",
+                "huge reply",
+                "junk line",
+                "junk line",
+                "stray message",
+                "stderr",
+                "stderr",
+            ],
         };
         self.add_one_of(kinds, Self::any_request);
     }
 
     /// Every connection fails at the same point, for longer than any retry budget lasts.
     fn flapping(&mut self) {
-        self.add_one_of(&["cut exit", "cut exit", "cut close", "forget sessions"], Self::on_every_connection);
+        self.add_one_of(
+            &["cut exit", "cut exit", "cut close", "forget sessions"],
+            Self::on_every_connection,
+        );
         if self.dice.one_in(2) {
             self.busy_caller();
         }

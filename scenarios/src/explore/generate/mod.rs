@@ -1,8 +1,8 @@
 //! Draws scenarios from a seed.
 //!
-//! Each scenario first picks the few kinds of fault and of activity that exist in it, and draws only from
-//! those. Were everything possible every time, the commonest faults would end each connection before a
-//! rare one could matter.
+//! Each scenario first picks the few kinds of fault and of activity that exist in it, and draws
+//! only from those. Were everything possible every time, the commonest faults would end each
+//! connection before a rare one could matter.
 
 mod faults;
 mod focus;
@@ -25,10 +25,20 @@ use crate::{
 };
 
 /// How long the faults last. The long ones outlast any retry budget.
-const CALMS: [Span; 9] =
-    [secs(20), secs(20), secs(60), secs(60), secs(60), secs(240), secs(600), secs(1_800), secs(2_700)];
+const CALMS: [Span; 9] = [
+    secs(20),
+    secs(20),
+    secs(60),
+    secs(60),
+    secs(60),
+    secs(240),
+    secs(600),
+    secs(1_800),
+    secs(2_700),
+];
 
-/// A generated scenario. It is pinned to one transport, revision and seed, so it makes exactly one run.
+/// A generated scenario. It is pinned to one transport, revision and seed, so it makes exactly one
+/// run.
 #[derive(Clone, Debug)]
 pub(super) struct Draft {
     pub scenario: Scenario,
@@ -74,7 +84,11 @@ impl Generator {
             check: Check::Settles,
             transports: vec![transport],
             era: Some(Era::of(revision)),
-            revisions: if DEFAULT_REVISIONS.contains(&revision) { Vec::new() } else { vec![revision] },
+            revisions: if DEFAULT_REVISIONS.contains(&revision) {
+                Vec::new()
+            } else {
+                vec![revision]
+            },
             seed: Some(dice.between(1, u32::MAX.into())),
             calm: Some(dice.pick(&CALMS)),
             quiet: dice.sometimes(4, &[secs(10), secs(400)]),
@@ -100,7 +114,17 @@ impl Generator {
         let (transport, revision) = fairness::wire(&scenario);
         let calm = scenario.calm().into();
         let Self { client, live, .. } = self;
-        Draw { dice, client, live: *live, transport, revision, calm, instants: Vec::new(), scenario, kinds }
+        Draw {
+            dice,
+            client,
+            live: *live,
+            transport,
+            revision,
+            calm,
+            instants: Vec::new(),
+            scenario,
+            kinds,
+        }
     }
 }
 
@@ -136,7 +160,9 @@ impl Draw<'_> {
     /// A length from a blip to most of the run.
     fn length(&mut self) -> Span {
         let most = secs(self.calm.as_millis() / 1_250);
-        self.dice.pick(&[ms(50), secs(1), secs(4), secs(15), secs(40), secs(100), secs(400), most]).min(most)
+        self.dice
+            .pick(&[ms(50), secs(1), secs(4), secs(15), secs(40), secs(100), secs(400), most])
+            .min(most)
     }
 
     /// A period that repeats often enough to matter, and seldom enough to keep the run cheap.

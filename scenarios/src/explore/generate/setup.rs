@@ -9,7 +9,8 @@ use crate::{
     explore::dice::{ms, secs},
 };
 
-/// Values with which the reference client must still keep every promise. `docs/explore.md` states the ranges.
+/// Values with which the reference client must still keep every promise. `docs/explore.md` states
+/// the ranges.
 fn safe_policies() -> [(&'static str, Vec<Value>); 16] {
     let values = |values: Value| values.as_array().cloned().unwrap_or_default();
     [
@@ -61,7 +62,8 @@ impl Draw<'_> {
             server.sessions = !dice.one_in(10);
             server.event_ids = server.sessions && dice.one_in(2);
             server.retry = dice.sometimes(2, &[ms(500), secs(3), secs(10)]);
-            server.session_idle = dice.sometimes(12, &[period.max(secs(10))]).filter(|_| server.sessions);
+            server.session_idle =
+                dice.sometimes(12, &[period.max(secs(10))]).filter(|_| server.sessions);
         }
     }
 
@@ -78,7 +80,8 @@ impl Draw<'_> {
             }
             return;
         }
-        // Without jitter the client's timers fall on round instants, where the scenario's own events are.
+        // Without jitter the client's timers fall on round instants, where the scenario's own
+        // events are.
         if let Some(jitter) = self.dice.sometimes(2, &[0.0, 0.0, 0.0, 0.3]) {
             self.scenario.client.insert("jitter".to_owned(), json!(jitter));
         }

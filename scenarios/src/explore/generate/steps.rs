@@ -25,8 +25,14 @@ const ACTIVITIES: [Activity; 10] = [
     (1, Some(Feature::Pool), |draw| draw.pool()),
 ];
 
-const STATES: [State; 6] =
-    [State::Connecting, State::Serving, State::Closing, State::Backoff, State::Parked, State::Dormant];
+const STATES: [State; 6] = [
+    State::Connecting,
+    State::Serving,
+    State::Closing,
+    State::Backoff,
+    State::Parked,
+    State::Dormant,
+];
 
 pub(super) fn step(verb: Verb, at: Span) -> Step {
     Step { verb, at, ..Step::default() }
@@ -49,10 +55,16 @@ impl Draw<'_> {
         let can_cancel = self.client.claims(Feature::Cancel);
         Step {
             tool: tool.map(str::to_owned),
-            takes: (tool == Some("sleep")).then(|| self.dice.pick(&[ms(100), secs(2), secs(8), secs(50)])),
+            takes: (tool == Some("sleep"))
+                .then(|| self.dice.pick(&[ms(100), secs(2), secs(8), secs(50)])),
             bytes: self.dice.sometimes(20, &[2_000, 70_000]).filter(|_| tool.is_none()),
-            timeout: self.dice.sometimes(3, &[ms(3), secs(1), secs(5), secs(30), secs(30), secs(90)]),
-            cancel_after: self.dice.sometimes(10, &[ms(0), ms(2), ms(100), secs(2)]).filter(|_| can_cancel),
+            timeout: self
+                .dice
+                .sometimes(3, &[ms(3), secs(1), secs(5), secs(30), secs(30), secs(90)]),
+            cancel_after: self
+                .dice
+                .sometimes(10, &[ms(0), ms(2), ms(100), secs(2)])
+                .filter(|_| can_cancel),
             ..step(Verb::Call, at)
         }
     }
@@ -66,7 +78,8 @@ impl Draw<'_> {
     pub(super) fn busy_caller(&mut self) {
         let (every, at) = (self.period(), self.instant().min(secs(10)));
         let every = every.min(self.dice.pick(&[every, every, secs(30)]));
-        let call = Step { every: Some(every), count: self.dice.sometimes(8, &[3]), ..self.call(at) };
+        let call =
+            Step { every: Some(every), count: self.dice.sometimes(8, &[3]), ..self.call(at) };
         self.scenario.steps.push(Step { bytes: None, ..call });
     }
 
@@ -99,11 +112,17 @@ impl Draw<'_> {
     fn odd_start(&mut self) {
         let entry = match self.dice.between(1, 3) {
             1 if self.scenario.server.oauth.is_some() => ConfigEntry::LoggedOut,
-            1 | 2 if self.transport != Transport::Stdio && self.client.is_ours() => ConfigEntry::Untyped,
-            _ if self.client.claims(Feature::Control) => return self.bad_entry(Verb::Connect, Span::ZERO),
+            1 | 2 if self.transport != Transport::Stdio && self.client.is_ours() => {
+                ConfigEntry::Untyped
+            }
+            _ if self.client.claims(Feature::Control) => {
+                return self.bad_entry(Verb::Connect, Span::ZERO);
+            }
             _ => return,
         };
-        self.scenario.steps.insert(0, Step { entry: Some(entry), ..step(Verb::Connect, Span::ZERO) });
+        self.scenario
+            .steps
+            .insert(0, Step { entry: Some(entry), ..step(Verb::Connect, Span::ZERO) });
     }
 
     /// The application gives up on its first `connect`, and may call all the same.
@@ -139,7 +158,8 @@ impl Draw<'_> {
 
     /// The user gets the entry wrong, and mends it later.
     fn bad_entry(&mut self, verb: Verb, at: Span) {
-        let mut entries = vec![ConfigEntry::Broken, ConfigEntry::Disabled, ConfigEntry::UnsetVariable];
+        let mut entries =
+            vec![ConfigEntry::Broken, ConfigEntry::Disabled, ConfigEntry::UnsetVariable];
         entries.extend(self.scenario.server.bearer.as_ref().map(|_| ConfigEntry::WrongToken));
         let mistake = Step { entry: Some(self.dice.pick(&entries)), ..step(verb, at) };
         let mended = later(at, self.length()).min(self.calm);
@@ -151,6 +171,10 @@ impl Draw<'_> {
     fn pool(&mut self) {
         self.needs_second_server();
         let every = Some(self.period().max(secs(self.calm.as_millis() / 5_000)));
-        self.scenario.steps.push(Step { server: Target::Second, every, ..step(Verb::Call, secs(1)) });
+        self.scenario.steps.push(Step {
+            server: Target::Second,
+            every,
+            ..step(Verb::Call, secs(1))
+        });
     }
 }

@@ -1,7 +1,7 @@
 //! Makes something happen at the very instant of a timer, a reply or a shutdown.
 //!
-//! Those instants depend on the client, so they are read from a run that has been made. Up to the added
-//! event, a simulated run repeats exactly.
+//! Those instants depend on the client, so they are read from a run that has been made. Up to the
+//! added event, a simulated run repeats exactly.
 
 use mcp_fault_servers::{Event as ServerEvent, Span};
 
@@ -15,10 +15,16 @@ use crate::{
 
 impl Generator {
     /// `draft` with one more event, tied with something that `history` shows.
-    pub(in crate::explore) fn tied(&self, dice: &mut Dice, draft: Draft, history: &History) -> Draft {
+    pub(in crate::explore) fn tied(
+        &self,
+        dice: &mut Dice,
+        draft: Draft,
+        history: &History,
+    ) -> Draft {
         let mut draw = self.draw(dice, draft);
         let calm = draw.calm.as_millis();
-        let before_calm = &history.entries[..history.entries.partition_point(|entry| entry.ms < calm)];
+        let before_calm =
+            &history.entries[..history.entries.partition_point(|entry| entry.ms < calm)];
         if before_calm.iter().any(|entry| interest(entry) > 0) {
             let moment = draw.dice.weighted(before_calm, interest).ms;
             // Just before it, the added event may cross it on the wire.
@@ -36,7 +42,9 @@ fn interest(entry: &Entry) -> u64 {
         Event::State(_) => 6,
         Event::Asked(asked) if asked.op == Verb::Close => 30,
         Event::Answered { .. } | Event::Cancelled { .. } | Event::Network { .. } => 3,
-        Event::Server(ServerEvent::Fired(_) | ServerEvent::Signalled { .. } | ServerEvent::Grant { .. }) => 3,
+        Event::Server(
+            ServerEvent::Fired(_) | ServerEvent::Signalled { .. } | ServerEvent::Grant { .. },
+        ) => 3,
         Event::Server(ServerEvent::StreamEnded { complete: false, .. }) => 20,
         Event::Server(ServerEvent::Received(_) | ServerEvent::Sent(_)) => 1,
         _ => 0,

@@ -28,7 +28,11 @@ impl Draw<'_> {
 
     pub(super) fn on_every_connection(&mut self) -> Trigger {
         let early = self.dice.pick(&["tools/list", "tools/list", "tools/call"]);
-        Trigger::default().method(early).phase(self.dice.pick(&[Phase::Before, Phase::Sent, Phase::Sent]))
+        Trigger::default().method(early).phase(self.dice.pick(&[
+            Phase::Before,
+            Phase::Sent,
+            Phase::Sent,
+        ]))
     }
 
     /// A kind of request that the client is likely to make in this scenario.
@@ -43,7 +47,10 @@ impl Draw<'_> {
             (4, any().method("tools/list")),
             (8, any().method("tools/call")),
             (4, any().tool("charge")),
-            (if self.scenario.client.contains_key("keepalive") { 4 } else { 1 }, any().on(On::Probe)),
+            (
+                if self.scenario.client.contains_key("keepalive") { 4 } else { 1 },
+                any().on(On::Probe),
+            ),
             (4, any().on(On::Listen)),
             (2 * u64::from(server.event_ids), any().on(On::Resume)),
             (1, any().verb(Verb::Delete)),
@@ -74,7 +81,9 @@ impl Draw<'_> {
     pub(super) fn partway(&mut self, when: Trigger) -> Trigger {
         match self.dice.between(1, 10) {
             1..=2 => when.phase(Phase::After),
-            3..=5 => when.phase(Phase::Sent).delay(self.dice.pick(&[ms(0), ms(2), ms(100), secs(3)])),
+            3..=5 => {
+                when.phase(Phase::Sent).delay(self.dice.pick(&[ms(0), ms(2), ms(100), secs(3)]))
+            }
             6 => when.bytes(self.dice.pick(&[1, 30, 10_000])),
             _ => when,
         }

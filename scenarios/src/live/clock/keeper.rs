@@ -1,4 +1,5 @@
-//! The thread that moves one run's clock. Its hard job is to know when nobody has anything left to do.
+//! The thread that moves one run's clock. Its hard job is to know when nobody has anything left to
+//! do.
 
 use std::{
     sync::{
@@ -24,20 +25,25 @@ const PAUSES: (Duration, Duration) = (Duration::from_micros(100), Duration::from
 const LONG_JUMP: Duration = Duration::from_millis(500);
 const LONG_JUMP_QUIET: Duration = Duration::from_millis(2);
 
-/// The kernel may finish an exit a timer tick later, while every thread sleeps. Long jumps wait for this long.
+/// The kernel may finish an exit a timer tick later, while every thread sleeps. Long jumps wait for
+/// this long.
 const AFTER_EXIT: Duration = Duration::from_millis(12);
 
 /// The thread on which a run's servers and application live.
 pub(in crate::live) struct RunThread {
     files: ThreadFiles,
-    /// Odd while the runtime is parked. A thread that sleeps at any other time is waiting for a lock.
+    /// Odd while the runtime is parked. A thread that sleeps at any other time is waiting for a
+    /// lock.
     turns: Arc<AtomicU64>,
 }
 
 impl RunThread {
     /// Follows the runtime that `builder` will make, which must run on the calling thread.
     pub fn follow(builder: &mut tokio::runtime::Builder) -> Self {
-        let this = Self { files: ThreadFiles::open(Pid::this(), sys::this_thread()), turns: Arc::default() };
+        let this = Self {
+            files: ThreadFiles::open(Pid::this(), sys::this_thread()),
+            turns: Arc::default(),
+        };
         let turn = |turns: Arc<AtomicU64>| move || _ = turns.fetch_add(1, SeqCst);
         builder.on_thread_park(turn(this.turns.clone())).on_thread_unpark(turn(this.turns.clone()));
         this
@@ -54,8 +60,8 @@ static SPAWNING: AtomicUsize = AtomicUsize::new(0);
 
 /// Holds back every run's jumps while the harness starts a process.
 ///
-/// Until its `exec` is complete a new process has a copy of every socket of every run, so one that a server
-/// has closed is still open, and its client has yet to be woken.
+/// Until its `exec` is complete a new process has a copy of every socket of every run, so one that
+/// a server has closed is still open, and its client has yet to be woken.
 pub(in crate::live) struct Spawning(());
 
 impl Spawning {
@@ -152,7 +158,8 @@ impl Job {
         }
     }
 
-    /// An adapter that is starting may be waiting for a download or a compiler, so nothing is skipped.
+    /// An adapter that is starting may be waiting for a download or a compiler, so nothing is
+    /// skipped.
     fn keep_real_time(&mut self) {
         let (shared, began) = (self.clock.shared(), Instant::now());
         while self.clock.0.start.get().is_none() && !self.state.stopped.load(SeqCst) {
@@ -168,8 +175,9 @@ impl Job {
         if SPAWNING.load(SeqCst) > 0 { None } else { self.harness.nap() }
     }
 
-    /// Threads are looked at one by one, so a message can slip from one that is yet to be seen to one that
-    /// has been. A second look that finds no change rules that out, and the deadlines are read between them.
+    /// Threads are looked at one by one, so a message can slip from one that is yet to be seen to
+    /// one that has been. A second look that finds no change rules that out, and the deadlines are
+    /// read between them.
     fn next_deadline_if_idle(&mut self, nap: u64, tree: &Tree) -> Option<Duration> {
         if tree.first_busy().is_some() {
             return None;
@@ -177,9 +185,11 @@ impl Job {
         let shared = self.clock.shared();
         shared.forget_the_dead(tree);
         let waiters = shared.waiters().filter(|&(thread, _)| tree.owner_of(thread).is_some());
-        let deadline = waiters.map(|(_, deadline)| deadline).chain(self.clock.next_deadline()).min()?;
+        let deadline =
+            waiters.map(|(_, deadline)| deadline).chain(self.clock.next_deadline()).min()?;
         if deadline > shared.now() + LONG_JUMP {
-            let quiet = if self.attempt == Attempt::Again { LONG_JUMP_QUIET } else { Duration::ZERO };
+            let quiet =
+                if self.attempt == Attempt::Again { LONG_JUMP_QUIET } else { Duration::ZERO };
             let settling = self.last_exit.map(|exit| AFTER_EXIT.saturating_sub(exit.elapsed()));
             thread::sleep(quiet.max(settling.unwrap_or_default()));
         }

@@ -1,8 +1,8 @@
 //! Virtual time for real processes.
 //!
-//! The subject, the servers and the application all read one clock, which moves in two ways only. While the
-//! subject works, it moves by the processor time that the subject uses, so a client that is starved of CPU
-//! loses nothing. When everybody is asleep, it jumps to the earliest deadline.
+//! The subject, the servers and the application all read one clock, which moves in two ways only.
+//! While the subject works, it moves by the processor time that the subject uses, so a client that
+//! is starved of CPU loses nothing. When everybody is asleep, it jumps to the earliest deadline.
 
 mod keeper;
 mod shared;
@@ -75,7 +75,10 @@ impl VirtualClock {
 
 impl Clock for VirtualClock {
     fn now(&self) -> Duration {
-        self.0.start.get().map_or(Duration::ZERO, |start| self.shared().now().saturating_sub(*start))
+        self.0
+            .start
+            .get()
+            .map_or(Duration::ZERO, |start| self.shared().now().saturating_sub(*start))
     }
 
     fn sleep_until(&self, deadline: Duration) -> BoxFuture<'static, ()> {

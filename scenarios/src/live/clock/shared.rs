@@ -24,7 +24,8 @@ use crate::live::{
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/clock.so"));
 
-/// Any reading will do for a monotonic clock that is far below the calendar's. See the library's `at`.
+/// Any reading will do for a monotonic clock that is far below the calendar's. See the library's
+/// `at`.
 const MONOTONIC_ORIGIN: Duration = Duration::from_secs(1_000_000);
 
 /// One subject's clock. Its files are in memory, and other processes reach them through `/proc`.
@@ -51,8 +52,8 @@ impl SharedClock {
 
     #[allow(unsafe_code, reason = "memory that another process shares")]
     fn page(&self) -> &Page {
-        // SAFETY: the mapping is page-aligned, as large as a `Page` and alive as long as `self`. A `Page`
-        // holds only atomic integers, which are valid whatever another process writes.
+        // SAFETY: the mapping is page-aligned, as large as a `Page` and alive as long as `self`. A
+        // `Page` holds only atomic integers, which are valid whatever another process writes.
         unsafe { &*self.memory.as_ptr().cast() }
     }
 
@@ -66,7 +67,8 @@ impl SharedClock {
 
     /// The variable that loads the library, after any that the user preloads.
     pub fn preload(&self) -> (String, String) {
-        let libraries = env::var("LD_PRELOAD").into_iter().chain([descriptor_path(self.library.as_raw_fd())]);
+        let libraries =
+            env::var("LD_PRELOAD").into_iter().chain([descriptor_path(self.library.as_raw_fd())]);
         ("LD_PRELOAD".into(), libraries.collect::<Vec<_>>().join(":"))
     }
 
@@ -87,11 +89,14 @@ impl SharedClock {
     pub fn waiters(&self) -> impl Iterator<Item = (Pid, Duration)> {
         self.page().slots.iter().filter_map(|slot| match slot.deadline.load(SeqCst) {
             0 => None,
-            deadline => Some((Pid::from_raw(slot.thread.load(SeqCst)), Duration::from_nanos(deadline))),
+            deadline => {
+                Some((Pid::from_raw(slot.thread.load(SeqCst)), Duration::from_nanos(deadline)))
+            }
         })
     }
 
-    /// Ends the waits that are due. The subject wrote these ids, so only threads of `tree` are signalled.
+    /// Ends the waits that are due. The subject wrote these ids, so only threads of `tree` are
+    /// signalled.
     pub fn wake_due(&self, tree: &Tree) {
         let now = self.now();
         for (thread, _) in self.waiters().filter(|&(_, deadline)| deadline <= now) {
@@ -105,7 +110,10 @@ impl SharedClock {
     pub fn forget_the_dead(&self, tree: &Tree) {
         for slot in &self.page().slots {
             let thread = slot.thread.load(SeqCst);
-            if thread != 0 && tree.owner_of(Pid::from_raw(thread)).is_none() && !tree::exists(thread) {
+            if thread != 0
+                && tree.owner_of(Pid::from_raw(thread)).is_none()
+                && !tree::exists(thread)
+            {
                 slot.deadline.store(0, SeqCst);
                 slot.thread.store(0, SeqCst);
             }

@@ -20,10 +20,16 @@ fn python(source: &str) -> (String, Duration) {
             .kill_on_drop(true);
         let child = command.spawn().unwrap();
         clock.start();
-        let _keeper =
-            Keeper::start(clock.clone(), Pid::from_raw(child.id().unwrap() as i32), thread, Attempt::First);
-        let output =
-            tokio::time::timeout(Duration::from_secs(120), child.wait_with_output()).await.unwrap().unwrap();
+        let _keeper = Keeper::start(
+            clock.clone(),
+            Pid::from_raw(child.id().unwrap() as i32),
+            thread,
+            Attempt::First,
+        );
+        let output = tokio::time::timeout(Duration::from_secs(120), child.wait_with_output())
+            .await
+            .unwrap()
+            .unwrap();
         assert!(output.status.success());
         (String::from_utf8(output.stdout).unwrap(), clock.now())
     })

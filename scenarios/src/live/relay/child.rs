@@ -41,8 +41,10 @@ impl Relay {
     /// Returns only if the harness cannot be reached.
     pub fn run(self) -> io::Result<()> {
         SigSet::from(SIGTERM).thread_block()?;
-        let hello =
-            self.part.zip(self.conn).map_or(Hello::Spawned, |(part, conn)| Hello::Joins { conn, part });
+        let hello = self
+            .part
+            .zip(self.conn)
+            .map_or(Hello::Spawned, |(part, conn)| Hello::Joins { conn, part });
         let control = self.connect(&hello)?;
         let reports = control.try_clone()?;
         thread::spawn(move || report_signals(reports));
@@ -87,7 +89,8 @@ impl Relay {
     fn copy_pipes(&self, conn: u64) -> io::Result<Vec<Output>> {
         let stdio = self.connect(&Hello::Joins { conn, part: Part::Stdio })?;
         let stderr = self.connect(&Hello::Joins { conn, part: Part::Stderr })?;
-        let (input, upstream) = (take(io::stdin().as_fd(), unistd::dup2_stdin)?, stdio.try_clone()?);
+        let (input, upstream) =
+            (take(io::stdin().as_fd(), unistd::dup2_stdin)?, stdio.try_clone()?);
         thread::spawn(move || {
             copy(input, &upstream);
             upstream.shutdown(Shutdown::Write)
@@ -106,10 +109,14 @@ fn take(stream: BorrowedFd<'_>, replace: fn(File) -> nix::Result<()>) -> io::Res
     Ok(file.into())
 }
 
-/// Copies until either side ends. `io::copy` would splice, which keeps a pipe locked while it waits.
+/// Copies until either side ends. `io::copy` would splice, which keeps a pipe locked while it
+/// waits.
 fn copy(mut from: impl Read, mut to: impl Write) {
     let mut buffer = [0; 16 * 1024];
-    while from.read(&mut buffer).is_ok_and(|count| count > 0 && to.write_all(&buffer[..count]).is_ok()) {}
+    while from
+        .read(&mut buffer)
+        .is_ok_and(|count| count > 0 && to.write_all(&buffer[..count]).is_ok())
+    {}
 }
 
 /// A thread that copies from the harness to one of our pipes.
@@ -136,21 +143,28 @@ impl Output {
 }
 
 fn report_signals(mut harness: UnixStream) {
-    while SigSet::from(SIGTERM).wait().is_ok() && !EXITING.load(SeqCst) && harness.write_all(b"!").is_ok() {}
+    while SigSet::from(SIGTERM).wait().is_ok()
+        && !EXITING.load(SeqCst)
+        && harness.write_all(b"!").is_ok()
+    {}
     exit(Exit::Signal(Signal::Term))
 }
 
 /// What a shell does when its command ends.
 fn exit_with(mut server: Child) {
-    let status =
-        server.wait().ok().and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
+    let status = server
+        .wait()
+        .ok()
+        .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
     process::exit(status.unwrap_or(1))
 }
 
 fn exit(how: Exit) -> ! {
     let _ = match how {
         Exit::Status(status) => process::exit(status.into()),
-        Exit::Signal(Signal::Term) => SigSet::from(SIGTERM).thread_unblock().and(signal::raise(SIGTERM)),
+        Exit::Signal(Signal::Term) => {
+            SigSet::from(SIGTERM).thread_unblock().and(signal::raise(SIGTERM))
+        }
         Exit::Signal(Signal::Kill) => signal::raise(SIGKILL),
     };
     // Our parent has passed on its habit of ignoring SIGTERM.

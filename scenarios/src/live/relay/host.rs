@@ -1,9 +1,12 @@
-//! The harness's end of the relay: it keeps the real processes in step with the server's idea of them.
+//! The harness's end of the relay: it keeps the real processes in step with the server's idea of
+//! them.
 
 use std::{collections::BTreeMap, future::pending, io};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use mcp_fault_servers::{Connection, Exit, FaultServer, Process, Signal, SignalTarget, fault::Habits};
+use mcp_fault_servers::{
+    Connection, Exit, FaultServer, Process, Signal, SignalTarget, fault::Habits,
+};
 use socket2::SockRef;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -19,10 +22,12 @@ use super::{Hello, Order, Part, line};
 
 const MAX_HELLO_BYTES: u64 = 256;
 
-/// A server must block soon after the client's stderr pipe is full, so the socket before it holds little.
+/// A server must block soon after the client's stderr pipe is full, so the socket before it holds
+/// little.
 const STDERR_BUFFER_BYTES: usize = 4096;
 
-/// Serves every relay, and returns only if the listener fails. Dropping the future makes them all exit.
+/// Serves every relay, and returns only if the listener fails. Dropping the future makes them all
+/// exit.
 pub(crate) async fn serve(listener: UnixListener, server: FaultServer) -> io::Error {
     let (mut greetings, mut children) = (FuturesUnordered::new(), JoinSet::new());
     let mut gathering = BTreeMap::<u64, mpsc::UnboundedSender<(Part, Link)>>::new();
@@ -44,14 +49,17 @@ pub(crate) async fn serve(listener: UnixListener, server: FaultServer) -> io::Er
         while children.try_join_next().is_some() {}
         gathering.retain(|_, child| !child.is_closed());
         match hello {
-            Hello::Joins { conn, part } => _ = gathering.get(&conn).map(|child| child.send((part, link))),
+            Hello::Joins { conn, part } => {
+                _ = gathering.get(&conn).map(|child| child.send((part, link)))
+            }
             Hello::Spawned => match server.accept() {
                 Ok(connection) => {
                     let (sender, joins) = mpsc::unbounded_channel();
                     gathering.insert(connection.id(), sender);
                     children.spawn(run_child(connection, link, joins));
                 }
-                // The spawn itself has succeeded, so the nearest thing to its failure is an exit at once.
+                // The spawn itself has succeeded, so the nearest thing to its failure is an exit at
+                // once.
                 Err(_) => link.order(&Order::Exit(Exit::Status(1))).await,
             },
         }
@@ -67,7 +75,8 @@ struct Link {
 impl Link {
     async fn greet(stream: UnixStream) -> Option<(Hello, Self)> {
         let (reader, writer) = stream.into_split();
-        let (mut link, mut hello) = (Self { reader: BufReader::new(reader), writer }, String::new());
+        let (mut link, mut hello) =
+            (Self { reader: BufReader::new(reader), writer }, String::new());
         (&mut link.reader).take(MAX_HELLO_BYTES).read_line(&mut hello).await.ok()?;
         Some((serde_json::from_str(&hello).ok()?, link))
     }
@@ -90,7 +99,11 @@ struct Family {
     helper: Option<Link>,
 }
 
-async fn run_child(connection: Connection, mut first: Link, joins: mpsc::UnboundedReceiver<(Part, Link)>) {
+async fn run_child(
+    connection: Connection,
+    mut first: Link,
+    joins: mpsc::UnboundedReceiver<(Part, Link)>,
+) {
     let (conn, habits, process) = (connection.id(), connection.habits(), connection.process());
     first.order(&Order::Start { conn, launcher: habits.launcher, helper: habits.helper }).await;
     let mut parts = tokio::select! {
@@ -99,7 +112,8 @@ async fn run_child(connection: Connection, mut first: Link, joins: mpsc::Unbound
         // Dropping everything ends a child that was signalled before it had started.
         _ = first.signal() => return,
     };
-    let (Some(stdio), Some(stderr)) = (parts.remove(&Part::Stdio), parts.remove(&Part::Stderr)) else {
+    let (Some(stdio), Some(stderr)) = (parts.remove(&Part::Stdio), parts.remove(&Part::Stderr))
+    else {
         return;
     };
     let _ = SockRef::from(stderr.writer.as_ref()).set_send_buffer_size(STDERR_BUFFER_BYTES);
@@ -140,10 +154,12 @@ async fn gather(
 }
 
 impl Family {
-    /// Tells the server of signals, and ends the client's own child when the server says that it has ended.
+    /// Tells the server of signals, and ends the client's own child when the server says that it
+    /// has ended.
     async fn mirror(&mut self, process: &Process) -> Exit {
         // Behind a launcher, only a signal to the group reaches the server.
-        let to_server = if self.launcher.is_some() { SignalTarget::Group } else { SignalTarget::Leader };
+        let to_server =
+            if self.launcher.is_some() { SignalTarget::Group } else { SignalTarget::Leader };
         let mut leader_runs = true;
         loop {
             tokio::select! {
@@ -151,7 +167,8 @@ impl Family {
                 signal = next_signal(&mut self.helper) => process.signal(signal, SignalTarget::Group),
                 signal = next_signal(&mut self.server) => process.signal(signal, to_server),
                 signal = next_signal(&mut self.launcher) => {
-                    // A launcher that has exited with its server has vanished too, but nobody killed it.
+                    // A launcher that has exited with its server has vanished too, but nobody
+                    // killed it.
                     if leader_runs {
                         process.signal(signal, SignalTarget::Leader);
                     }

@@ -1,8 +1,9 @@
 //! A fault server as a real child process.
 //!
-//! Faults outlive a respawn, so the server stays in the harness. The client's child is `mcp-chaos relay
-//! SOCKET`, which copies its pipes to and from that socket, reports the signals that it gets, and exits when
-//! and how it is told to. Where the server's habits call for a launcher or a helper, each is a real process.
+//! Faults outlive a respawn, so the server stays in the harness. The client's child is
+//! `mcp-chaos relay SOCKET`, which copies its pipes to and from that socket, reports the signals
+//! that it gets, and exits when and how it is told to. Where the server's habits call for a
+//! launcher or a helper, each is a real process.
 
 mod child;
 mod host;
@@ -21,7 +22,9 @@ enum Hello {
     Joins { conn: u64, part: Part },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
 enum Part {
     /// Controls the server's process, when the client's child is only its launcher.
     Server,

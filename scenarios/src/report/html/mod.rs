@@ -1,6 +1,8 @@
-//! `report.html`: one file that works offline. This writes the data, and the scripts beside it draw it.
+//! `report.html`: one file that works offline. This writes the data, and the scripts beside it draw
+//! it.
 //!
-//! Of the seeds that end in the same way only the lowest is shown, so more seeds make no larger a page.
+//! Of the seeds that end in the same way only the lowest is shown, so more seeds make no larger a
+//! page.
 
 mod timeline;
 
@@ -24,7 +26,8 @@ use crate::{
 
 const PAGE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
-/// These become one module, so each comes after those that it imports, and its imports take one line each.
+/// These become one module, so each comes after those that it imports, and its imports take one
+/// line each.
 const SCRIPTS: [&str; 7] = [
     include_str!("data.js"),
     include_str!("dom.js"),
@@ -53,7 +56,8 @@ struct Exhibit {
 }
 
 impl Gallery {
-    /// Keeps the run unless a lower seed has ended in the same way. The order of offers does not matter.
+    /// Keeps the run unless a lower seed has ended in the same way. The order of offers does not
+    /// matter.
     pub fn offer(&self, case: &Case, run: &RunRecord, judged: &Judged) {
         let ending = run.ending();
         let is_wanted = |exhibits: &BTreeMap<Ending, Exhibit>| {
@@ -68,7 +72,10 @@ impl Gallery {
             .map(|history| embeddable(&Timeline::new(history, &judged.judgement.findings, limit)));
         let mut exhibits = self.exhibits();
         if is_wanted(&exhibits) {
-            exhibits.insert(ending, Exhibit { seed: run.seed, scenario: case.scenario.clone(), timeline });
+            exhibits.insert(
+                ending,
+                Exhibit { seed: run.seed, scenario: case.scenario.clone(), timeline },
+            );
         }
     }
 
@@ -78,7 +85,8 @@ impl Gallery {
 
     pub fn write(&self, report: &Report, out: &mut dyn Write) -> io::Result<()> {
         let exhibits = self.exhibits();
-        let (mut outcomes, mut scenarios, mut timelines) = (Vec::new(), BTreeMap::new(), String::new());
+        let (mut outcomes, mut scenarios, mut timelines) =
+            (Vec::new(), BTreeMap::new(), String::new());
         for (ending, runs) in report.by_ending() {
             let exhibit = exhibits.get(&ending).filter(|exhibit| exhibit.seed == runs[0].seed);
             if let Some(Exhibit { scenario, .. }) = exhibit {
@@ -87,12 +95,16 @@ impl Gallery {
                 scenarios.insert(printable(&runs[0].scenario), facts);
             }
             let timeline = exhibit.and_then(|exhibit| exhibit.timeline.as_ref());
-            // Each has an element of its own, so that the browser parses only those that are opened.
-            if let Some(json) = timeline.filter(|json| timelines.len() + json.len() <= MOST_TIMELINE_BYTES) {
+            // Each has an element of its own, so that the browser parses only those that are
+            // opened.
+            if let Some(json) =
+                timeline.filter(|json| timelines.len() + json.len() <= MOST_TIMELINE_BYTES)
+            {
                 timelines += &data_element(&format!("timeline-{}", outcomes.len()), json);
             }
             // Seeds are text, as JavaScript's numbers cannot hold them all.
-            let seeds: Vec<_> = runs.iter().take(MOST_SEEDS_LISTED).map(|run| run.seed.to_string()).collect();
+            let seeds: Vec<_> =
+                runs.iter().take(MOST_SEEDS_LISTED).map(|run| run.seed.to_string()).collect();
             outcomes.push(json!({"run": runs[0], "count": runs.len(), "seeds": seeds}));
         }
         let mut index = json!({

@@ -57,7 +57,8 @@ impl Timeline {
     /// Shows at most `limit` events.
     pub fn new(history: &History, findings: &[Finding], limit: usize) -> Self {
         let timeline = Self { events: history.entries.len(), ..Self::default() };
-        let mut draft = Draft { history, timeline, open: BTreeMap::new(), carriers: BTreeMap::new() };
+        let mut draft =
+            Draft { history, timeline, open: BTreeMap::new(), carriers: BTreeMap::new() };
         let mut first_entries = Vec::new();
         for Stretch { entries, shown } in excerpt::stretches(&history.entries, findings, limit) {
             if shown {
@@ -70,8 +71,10 @@ impl Timeline {
                 draft.fold(entries);
             }
         }
-        let row_of = |&at: &usize| first_entries.partition_point(|&first| first <= at).saturating_sub(1);
-        let evidence = findings.iter().map(|finding| finding.evidence.iter().map(row_of).collect()).collect();
+        let row_of =
+            |&at: &usize| first_entries.partition_point(|&first| first <= at).saturating_sub(1);
+        let evidence =
+            findings.iter().map(|finding| finding.evidence.iter().map(row_of).collect()).collect();
         Self { evidence, ..draft.finish() }
     }
 }
@@ -104,7 +107,8 @@ impl Draft<'_> {
         self.timeline.rows.push(Row(entries[0].ms, "fold", excerpt::summary(entries), "", None));
     }
 
-    /// Begins and ends the bars that an entry does, at the next row. Returns the bar that it belongs to.
+    /// Begins and ends the bars that an entry does, at the next row. Returns the bar that it
+    /// belongs to.
     fn follow(&mut self, at: usize) -> Option<usize> {
         let entry = &self.history.entries[at];
         let here = Place { entry: at, row: self.timeline.rows.len() };
@@ -123,7 +127,9 @@ impl Draft<'_> {
     fn life(&mut self, entry: &Entry) -> Option<Life> {
         let event = match &entry.event {
             Event::Asked(asked) => return Some(Life::Operation(asked.id)),
-            Event::Answered { id, .. } | Event::Cancelled { id } => return Some(Life::Operation(*id)),
+            Event::Answered { id, .. } | Event::Cancelled { id } => {
+                return Some(Life::Operation(*id));
+            }
             Event::State(_) => return Some(Life::State),
             Event::Network { fault, .. } => return Some(Life::Network(*fault as u8)),
             Event::Server(event) => event,
@@ -145,7 +151,8 @@ impl Draft<'_> {
                 Life::Connection(*self.carriers.get(&(entry.at, *exchange))?)
             }
             // On stdio a session is a process, which has its bar already.
-            ServerEvent::SessionStarted { session, .. } | ServerEvent::SessionEnded { session, .. }
+            ServerEvent::SessionStarted { session, .. }
+            | ServerEvent::SessionEnded { session, .. }
                 if !self.is_stdio(entry) =>
             {
                 Life::Session(*session)
@@ -183,8 +190,9 @@ impl Draft<'_> {
         };
         let server = if start.at == Target::Second { "[second] " } else { "" };
         let label = printable(&format!("{server}{}", clip(&label, 40)));
-        let lasted =
-            end.map_or("to the end".to_owned(), |end| length(Duration::from_millis(end.ms - start.ms)));
+        let lasted = end.map_or("to the end".to_owned(), |end| {
+            length(Duration::from_millis(end.ms - start.ms))
+        });
         self.timeline.bars.push(Bar(from.entry, lane, from.row, to, label, tone, lasted));
     }
 
@@ -231,7 +239,11 @@ fn tone_of(state: &str) -> &'static str {
 fn mark(event: &Event, is_stdio: bool) -> &'static str {
     match event {
         // The process's exit says it all.
-        Event::Server(ServerEvent::Closed { .. } | ServerEvent::SessionEnded { .. }) if is_stdio => "",
+        Event::Server(ServerEvent::Closed { .. } | ServerEvent::SessionEnded { .. })
+            if is_stdio =>
+        {
+            ""
+        }
         Event::Crash(_) | Event::Server(ServerEvent::Violation(_)) => "breach",
         Event::Unreachable {} | Event::Server(ServerEvent::Refused) => "refusal",
         Event::Server(ServerEvent::Fired(_)) => "fault",

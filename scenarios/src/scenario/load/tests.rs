@@ -17,14 +17,18 @@ fn load(bytes: impl AsRef<[u8]>) -> Result<Scenario, String> {
 #[track_caller]
 fn assert_refused(body: &str, phrases: &[&str]) {
     let error = load(format!("{HEAD}{body}")).unwrap_err();
-    assert!(phrases.iter().all(|phrase| error.contains(phrase)), "{phrases:?} are not all in:\n{error}");
+    assert!(
+        phrases.iter().all(|phrase| error.contains(phrase)),
+        "{phrases:?} are not all in:\n{error}"
+    );
 }
 
 #[test]
 fn every_usual_encoding_reads_the_same() {
     let text = format!("{HEAD}calm = \"2m\"\n");
-    let utf16 =
-        |bytes: fn(u16) -> [u8; 2]| format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect();
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect()
+    };
     let files: [Vec<u8>; 4] = [
         format!("\u{feff}{text}").into(),
         text.replace('\n', "\r\n").into(),
@@ -39,28 +43,43 @@ fn every_usual_encoding_reads_the_same() {
 #[test]
 fn another_encoding_is_named_with_its_line() {
     assert!(
-        load(b"format = 1\nabout = \"Caf\xe9\"").unwrap_err().contains("x.toml: line 2 is not valid UTF-8")
+        load(b"format = 1\nabout = \"Caf\xe9\"")
+            .unwrap_err()
+            .contains("x.toml: line 2 is not valid UTF-8")
     );
 }
 
 #[test]
 fn the_usual_spellings_of_a_duration_agree() {
     for calm in ["90s", "1.5m", "1m 30s", "1m30s", "90000ms", "90 seconds"] {
-        assert_eq!(load(format!("{HEAD}calm = \"{calm}\"")).unwrap().calm().as_secs(), 90, "{calm}");
+        assert_eq!(
+            load(format!("{HEAD}calm = \"{calm}\"")).unwrap().calm().as_secs(),
+            90,
+            "{calm}"
+        );
     }
 }
 
 #[test]
 fn a_misspelling_gets_its_line_and_a_suggestion_wherever_it_is() {
     assert_refused("clam = \"1m\"", &["x.toml:4:1", "unknown key `clam`", "did you mean `calm`?"]);
-    assert_refused("[[step]]\ndo = \"cal\"", &["x.toml:5", "unknown value `cal`", "did you mean `call`?"]);
+    assert_refused(
+        "[[step]]\ndo = \"cal\"",
+        &["x.toml:5", "unknown value `cal`", "did you mean `call`?"],
+    );
     assert_refused(
         "[[fault]]\nwhen.methd = \"ping\"\ndo.stall = {}",
         &["x.toml:5", "did you mean `method`?"],
     );
     assert_refused("[client]\nkeepalve = \"5s\"", &["x.toml:5", "did you mean `keepalive`?"]);
-    assert_refused("[[variant]]\nname = \"a\"\nclient.jiter = 0", &["x.toml:6", "did you mean `jitter`?"]);
-    assert_refused("[kills]\nno-such-bug = \"paced\"", &["x.toml:5", "no mutant is called `no-such-bug`"]);
+    assert_refused(
+        "[[variant]]\nname = \"a\"\nclient.jiter = 0",
+        &["x.toml:6", "did you mean `jitter`?"],
+    );
+    assert_refused(
+        "[kills]\nno-such-bug = \"paced\"",
+        &["x.toml:5", "no mutant is called `no-such-bug`"],
+    );
 }
 
 #[test]
@@ -72,8 +91,14 @@ fn a_key_that_would_have_no_effect_is_refused_at_its_line() {
     assert_refused("[[step]]\nat = \"2m\"\ndo = \"call\"", &["x.toml:5", "the script ends at 1m"]);
     assert_refused("[[fault]]\nwhen.at = \"2m\"\ndo.cut = {}", &["x.toml:5", "faults end at 1m"]);
     assert_refused("[[expect]]\ncount = \"runs\"\nat_least = 0", &["x.toml:5", "it cannot fail"]);
-    assert_refused("[[step]]\ndo = \"call\"\nserver = \"second\"", &["x.toml:6", "no `[second]` server"]);
-    assert_refused("transports = [\"stdio\"]\n[[network]]\ndo = \"hold\"", &["x.toml:4", "no transport"]);
+    assert_refused(
+        "[[step]]\ndo = \"call\"\nserver = \"second\"",
+        &["x.toml:6", "no `[second]` server"],
+    );
+    assert_refused(
+        "transports = [\"stdio\"]\n[[network]]\ndo = \"hold\"",
+        &["x.toml:4", "no transport"],
+    );
 }
 
 #[test]
@@ -87,17 +112,25 @@ fn a_file_past_a_limit_is_refused() {
     assert_refused(&"# padding\n".repeat(30_000), &["limit of 256 KiB"]);
     assert_refused(&format!("tags = {}", "[".repeat(50_000)), &["x.toml:4"]);
     assert_refused("calm = \"1001h\"", &["x.toml:4", "at most 1000h"]);
-    assert_refused("calm = \"63h\"\n[[step]]\ndo = \"call\"\nevery = \"1ms\"", &["the limit is 200000"]);
+    assert_refused(
+        "calm = \"63h\"\n[[step]]\ndo = \"call\"\nevery = \"1ms\"",
+        &["the limit is 200000"],
+    );
 }
 
 #[test]
 fn an_error_does_not_pass_a_files_escapes_to_the_terminal() {
-    assert!(!load(format!("{HEAD}\"\\u001b[2J\" = 1 # \u{9b}")).unwrap_err().contains(['\x1b', '\u{9b}']));
+    assert!(
+        !load(format!("{HEAD}\"\\u001b[2J\" = 1 # \u{9b}"))
+            .unwrap_err()
+            .contains(['\x1b', '\u{9b}'])
+    );
 }
 
 #[test]
 fn a_fault_is_left_out_where_it_cannot_fire() {
-    let scenario = load(format!("{HEAD}[[fault]]\nwhen.method = \"ping\"\ndo.stall = {{}}")).unwrap();
+    let scenario =
+        load(format!("{HEAD}[[fault]]\nwhen.method = \"ping\"\ndo.stall = {{}}")).unwrap();
     let cases = Matrix::default().cases("x", &scenario, 0);
     assert_eq!(
         cases.iter().map(|case| case.file_stem()).collect::<Vec<_>>(),
@@ -108,15 +141,23 @@ fn a_fault_is_left_out_where_it_cannot_fire() {
 #[test]
 fn every_fault_of_a_built_in_scenario_is_part_of_some_run() {
     let files = corpus::built_in().unwrap();
-    let idle: Vec<_> =
-        files.iter().filter(|file| !file.scenario.idle_faults().is_empty()).map(|file| &file.name).collect();
+    let idle: Vec<_> = files
+        .iter()
+        .filter(|file| !file.scenario.idle_faults().is_empty())
+        .map(|file| &file.name)
+        .collect();
     assert!(idle.is_empty(), "{idle:?}");
 }
 
 #[test]
 fn every_built_in_scenario_survives_being_written_out() {
     for file in corpus::built_in().unwrap() {
-        assert_eq!(load(toml::to_string(&file.scenario).unwrap()).unwrap(), file.scenario, "{}", file.name);
+        assert_eq!(
+            load(toml::to_string(&file.scenario).unwrap()).unwrap(),
+            file.scenario,
+            "{}",
+            file.name
+        );
     }
 }
 
