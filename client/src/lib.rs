@@ -29,7 +29,6 @@ pub mod config;
 mod connection;
 mod context;
 mod driver;
-pub mod env;
 mod error;
 mod event;
 mod failure;
@@ -48,6 +47,15 @@ pub mod system;
 #[cfg(test)]
 mod tests;
 mod transport;
+
+/// The outside world, as the client sees it.
+///
+/// Everything above [`Environment`](env::Environment) is the same code on real sockets and in
+/// simulation.
+pub mod env {
+    #[doc(inline)]
+    pub use mcp_client_environment::{Child, Command, Environment, Process, Socket};
+}
 
 /// The protocol's types, from rmcp.
 pub use rmcp::model;

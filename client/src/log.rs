@@ -134,10 +134,9 @@ mod tests {
         let env = [("API_KEY", "hunter2!"), ("DATA_DIR", "/srv/data")]
             .map(|(name, value)| (name.into(), value.into()));
         let log = ServerLog::new("files".into(), &Policy::default());
-        log.secrets.learn_entry(&Endpoint::Stdio(crate::env::Command {
-            env: env.into(),
-            ..Default::default()
-        }));
+        let mut command = crate::env::Command::default();
+        command.env = env.into();
+        log.secrets.learn_entry(&Endpoint::Stdio(command));
         log.write(Level::ERROR, "stderr", "hunter2! does not open /srv/data");
         assert!(logs_contain("[redacted] does not open /srv/data"));
     }

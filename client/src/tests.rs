@@ -103,7 +103,7 @@ impl Environment for Stage {
         let ((stdin, input), (output, stdout)) = (duplex(4096), duplex(4096));
         let (script, record, exit) = (self.0, self.1.clone(), CancellationToken::new());
         lock(&record.exits).push(exit.clone());
-        let child = Child::new(stdin, stdout, tokio::io::empty(), exit.clone());
+        let child = Child::new(stdin, stdout, tokio::io::empty(), FakeProcess(exit.clone()));
         tokio::spawn(async move {
             exit.run_until_cancelled(serve(script, &record, input, output)).await;
             exit.cancel();
@@ -127,21 +127,24 @@ impl Environment for Stage {
     }
 }
 
-impl Process for CancellationToken {
+/// A process that runs until the token is cancelled.
+struct FakeProcess(CancellationToken);
+
+impl Process for FakeProcess {
     fn exited(&mut self) -> BoxFuture<'_, Option<i32>> {
-        self.cancelled().map(|()| Some(0)).boxed()
+        self.0.cancelled().map(|()| Some(0)).boxed()
     }
 
     fn group_alive(&mut self) -> bool {
-        !self.is_cancelled()
+        !self.0.is_cancelled()
     }
 
     fn terminate(&mut self) {
-        self.cancel();
+        self.0.cancel();
     }
 
     fn kill(&mut self) {
-        self.cancel();
+        self.0.cancel();
     }
 }
 

@@ -7,9 +7,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::fault::OAuthEndpoint;
-use crate::setters::is_default;
-use crate::{Exit, Signal, SignalTarget};
+use crate::{Exit, Signal, SignalTarget, fault::OAuthEndpoint, setters::is_default};
 
 /// One thing that happened at a server.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,19 +1,18 @@
 //! Bearer tokens, and the fake OAuth server that issues them.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::time::Duration;
+use std::{collections::BTreeMap, fmt, time::Duration};
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use crate::event::{Auth, Grant, Outcome};
-use crate::fault::OAuthEndpoint;
-use crate::wire::http::{Reply, Request, form_value};
-use crate::{FaultServer, OAuthSettings, Settings, Span};
+use crate::{
+    FaultServer, OAuthSettings, Settings, Span,
+    event::{Auth, Grant, Outcome},
+    fault::OAuthEndpoint,
+    wire::http::{Reply, Request, form_value},
+};
 
 const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
 const SERVER_METADATA: &str = "/.well-known/oauth-authorization-server";

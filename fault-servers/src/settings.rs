@@ -5,9 +5,12 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::fault::{ensure, limits};
-use crate::setters::{is_default, is_on, on};
-use crate::{Invalid, Span, tools};
+use crate::{
+    Invalid, Span,
+    fault::{ensure, limits},
+    setters::{is_default, is_on, on},
+    tools,
+};
 
 /// How the server behaves when no fault fires. A setting that means nothing on a transport is
 /// ignored there.

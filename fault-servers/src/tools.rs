@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::fault::limits;
-use crate::{Settings, Span};
+use crate::{Settings, Span, fault::limits};
 
 pub(crate) const BUILT_IN: [&str; 3] = ["echo", "sleep", "charge"];
 

@@ -14,39 +14,34 @@
 //! `examples/plain_rmcp.rs` is a whole `Subject`. For exact replay of ties, build with
 //! `--cfg tokio_unstable`.
 
-mod adapter;
-mod checks;
 #[doc(hidden)]
 pub mod cli;
 mod explore;
-mod history;
-mod interrupt;
-mod live;
-mod mutants;
+mod judge;
+mod load;
+mod model;
 mod report;
-mod runner;
-mod scenario;
-mod script;
+mod run;
 mod serve;
-mod sim;
 mod subject;
 mod suite;
-#[cfg(test)]
-mod testing;
-mod text;
+mod support;
 #[doc(hidden)]
 pub mod unstable;
+mod world;
 
 pub use mcp_fault_servers::{Revision, Transport};
 
 /// The pipes, processes and sockets that a [`Server`] hands out.
 pub mod env {
-    pub use mcp_resilient_client::env::{Child, Process, Socket};
+    pub use mcp_client_environment::{Child, Process, Socket};
 }
 
 pub use self::{
-    adapter::protocol::{Feature, Profile},
-    checks::{Check, Level, Verdict},
-    subject::{BoxError, Call, Server, Subject},
+    model::{
+        adapter::{Feature, Profile},
+        check::{Check, Level, Verdict},
+    },
+    subject::custom::{BoxError, Call, Server, Subject},
     suite::{Error, Results, Suite},
 };

@@ -3,7 +3,6 @@
 use std::{
     fmt,
     path::PathBuf,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -11,11 +10,14 @@ use mcp_fault_servers::{Revision, Transport};
 
 use crate::{
     Subject,
-    checks::{Check, Level, Verdict},
+    load::corpus,
+    model::{
+        check::{Check, Level, Verdict},
+        scenario::{Case, Matrix},
+    },
     report::{Report, RunRecord, baseline::Baseline, files::OutDir, terminal},
-    runner::{Client, Runner, all_cores, in_parallel},
-    scenario::{Case, Matrix, corpus},
-    subject::Hosted,
+    run::runner::{Client, Runner, all_cores, in_parallel},
+    subject::custom::Hosted,
 };
 
 /// A choice of scenarios to run a [`Subject`] through. By default, the whole built-in corpus with
@@ -109,8 +111,8 @@ impl Suite {
         }
 
         let runner = Runner {
-            client: Client::Simulated(Arc::new(Hosted::<S>::new())),
-            skip: true,
+            client: Client::simulated(Hosted::<S>::new()),
+            idle_time: crate::world::sim::IdleTime::Skip,
             fail_on: self.fail_on,
         };
         let work = |case: &Case| {

@@ -1,17 +1,21 @@
 //! Single runs and their numbers, for this workspace's benchmarks. Any release may change it.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{path::Path, time::Duration};
 
 use mcp_fault_servers::{Event as ServerEvent, Revision, Transport};
 
 use crate::{
-    Error,
-    adapter::reference::Reference,
-    checks::{self, Level, Verdict},
-    history::{Entry, Event, History, Outcome, Stage},
-    mutants::FIXED_PARK,
-    scenario::{Case, Matrix, ScenarioFile, corpus},
-    sim::{self, Inhabitant},
+    Error, judge,
+    judge::Judged,
+    load::{ScenarioFile, corpus},
+    model::{
+        check::{Level, Verdict},
+        history::{Entry, Event, History, Outcome, Stage},
+        scenario::{Case, Matrix},
+    },
+    run::runner::{Client, Runner},
+    subject::{mutants::FIXED_PARK, reference::Reference},
+    world::sim::IdleTime,
 };
 
 /// How to simulate a [`Trial`].
@@ -68,12 +72,11 @@ impl Trial {
         } else {
             Reference::default()
         };
-        let client: Arc<dyn Inhabitant> = Arc::new(client);
-        Record::judge(sim::run(
-            &self.0,
-            &client,
-            sim::Options { skip: mode != Mode::Tick, fail_on: Level::Practice },
-        ))
+        let idle_time = if mode == Mode::Tick { IdleTime::Tick } else { IdleTime::Skip };
+        let runner = Runner { idle_time, ..Runner::new(Client::simulated(client)) };
+        let Judged { judgement, history } = runner.run(&self.0);
+        let history = history.expect("the reference client can make every run");
+        Record { history, verdict: judgement.verdict }
     }
 }
 
@@ -86,7 +89,7 @@ pub struct Record {
 
 impl Record {
     fn judge(history: History) -> Self {
-        Self { verdict: checks::judge(&history, Level::Practice).verdict, history }
+        Self { verdict: judge::judge(&history, Level::Practice).verdict, history }
     }
 
     /// Reads a saved history.

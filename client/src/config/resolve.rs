@@ -83,12 +83,12 @@ impl Resolver<'_> {
             }
             Ok((name.clone(), self.text(&key, value)?))
         };
-        Ok(Command {
-            program: self.text("command", program)?,
-            args: self.list("args", &config.args)?,
-            env: config.env.iter().map(variable).collect::<Result<_, _>>()?,
-            cwd: self.optional("cwd", &config.cwd)?.map(Into::into),
-        })
+        let mut command = Command::default();
+        command.program = self.text("command", program)?;
+        command.args = self.list("args", &config.args)?;
+        command.env = config.env.iter().map(variable).collect::<Result<_, _>>()?;
+        command.cwd = self.optional("cwd", &config.cwd)?.map(Into::into);
+        Ok(command)
     }
 
     fn http(&self, url: &str, config: &ServerConfig) -> Result<HttpEndpoint, ConfigError> {

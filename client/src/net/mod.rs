@@ -15,12 +15,11 @@ mod tls;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use http::{Request, Response};
-
 pub(crate) use body::{Body, collect};
+use bytes::Bytes;
 use connection::Connection;
 use dial::{Dialer, Origin};
+use http::{Request, Response};
 use idle::IdleSet;
 pub(crate) use retry_after::retry_after;
 pub use tls::{CertificateError, HttpOptions};

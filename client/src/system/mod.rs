@@ -112,11 +112,10 @@ mod tests {
     use super::*;
 
     fn shell(script: &str) -> Command {
-        Command {
-            program: "sh".into(),
-            args: vec!["-c".into(), script.into()],
-            ..Command::default()
-        }
+        let mut command = Command::default();
+        command.program = "sh".into();
+        command.args = vec!["-c".into(), script.into()];
+        command
     }
 
     async fn first_line(child: &mut Child) -> String {
@@ -178,7 +177,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_missing_directory_is_not_blamed_on_the_program() {
-        let command = Command { cwd: Some("/no/such/place".into()), ..shell("") };
+        let mut command = shell("");
+        command.cwd = Some("/no/such/place".into());
         let error = System::default().spawn(&command).await.err().unwrap();
         assert_eq!(error.to_string(), r#"no directory "/no/such/place" to run in"#);
     }

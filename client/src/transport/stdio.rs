@@ -49,7 +49,7 @@ pub(crate) struct Stdio {
 impl Stdio {
     pub async fn open(command: &Command, inbox: Arc<Inbox>) -> Result<Self, Failure> {
         let spawned = inbox.context.env.spawn(command).await;
-        let Child { stdin, stdout, stderr, process } = spawned.map_err(|error| {
+        let Child { stdin, stdout, stderr, process, .. } = spawned.map_err(|error| {
             let hopeless =
                 matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied);
             let cause = if hopeless { Cause::Permanent } else { Cause::Disconnected };

@@ -1,13 +1,17 @@
 //! Carries out the actions of faults.
 
-use super::conn::Out;
-use super::exchange::Stage;
-use super::inject::Injection;
-use super::script::{Scene, picks_client};
-use super::{Engine, FOR_EVER, Step};
-use crate::event::{Fired, Side};
-use crate::fault::{Action, Cut, How, Mutate, Override, Stall, Stalled};
-use crate::{Event, Exit, Fault, Hangup, Signal, Span};
+use super::{
+    Engine, FOR_EVER, Step,
+    conn::Out,
+    exchange::Stage,
+    inject::Injection,
+    script::{Scene, picks_client},
+};
+use crate::{
+    Event, Exit, Fault, Hangup, Signal, Span,
+    event::{Fired, Side},
+    fault::{Action, Cut, How, Mutate, Override, Stall, Stalled},
+};
 
 impl Engine {
     /// Fires, in order, each `wanted` fault that matches, until one of them ends the request.

@@ -1,18 +1,23 @@
 //! The transport's side of a correct server: routes, tokens, sessions and headers.
 
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD;
+use base64::{Engine as _, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use super::Engine;
-use super::conn::{Out, Pipe};
-use super::exchange::Exchange;
-use super::script::Scene;
-use super::stream::Response;
-use crate::event::Auth;
-use crate::wire::http::{self, Body, EVENT_STREAM, Headers, JSON, Reply, Request};
-use crate::wire::rpc;
-use crate::{FaultServer, Hangup, Revision, Transport};
+use super::{
+    Engine,
+    conn::{Out, Pipe},
+    exchange::Exchange,
+    script::Scene,
+    stream::Response,
+};
+use crate::{
+    FaultServer, Hangup, Revision, Transport,
+    event::Auth,
+    wire::{
+        http::{self, Body, EVENT_STREAM, Headers, JSON, Reply, Request},
+        rpc,
+    },
+};
 
 pub(super) const SESSION_HEADER: &str = "mcp-session-id";
 pub(super) const VERSION_HEADER: &str = "mcp-protocol-version";

@@ -1,20 +1,18 @@
 //! Connections: their input, their outboxes, holds, and the ways in which they end.
 
-use std::collections::VecDeque;
-use std::task::Waker;
-use std::time::Duration;
+use std::{collections::VecDeque, task::Waker, time::Duration};
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::process::Group;
-use super::script::Scene;
-use super::stream::Response;
-use super::{Engine, FOR_EVER, Step, UNTIL_CALM, next};
-use crate::event::Side;
-use crate::fault::{Action, Cut, On, limits};
-use crate::wire::frame::Framing;
-use crate::wire::{MAX_INPUT, http};
-use crate::{Event, Exit, Hangup, Refused, Span, Transport};
+use super::{
+    Engine, FOR_EVER, Step, UNTIL_CALM, next, process::Group, script::Scene, stream::Response,
+};
+use crate::{
+    Event, Exit, Hangup, Refused, Span, Transport,
+    event::Side,
+    fault::{Action, Cut, On, limits},
+    wire::{MAX_INPUT, frame::Framing, http},
+};
 
 /// A process stops reading while this much of its output is unread. No one action queues as much.
 const MAX_UNREAD: usize = 2 * limits::BYTES;

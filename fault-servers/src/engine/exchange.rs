@@ -3,15 +3,22 @@
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use super::admit::{VERSION_HEADER, is_for_mcp};
-use super::resume::StreamId;
-use super::script::Scene;
-use super::{Engine, Step, next};
-use crate::event::{Http, Received};
-use crate::fault::{Action, Corrupt, Override, Phase, Reshape, Stall, Stalled};
-use crate::wire::http::{Reply, Request};
-use crate::wire::rpc;
-use crate::{Event, Fault, Span};
+use super::{
+    Engine, Step,
+    admit::{VERSION_HEADER, is_for_mcp},
+    next,
+    resume::StreamId,
+    script::Scene,
+};
+use crate::{
+    Event, Fault, Span,
+    event::{Http, Received},
+    fault::{Action, Corrupt, Override, Phase, Reshape, Stall, Stalled},
+    wire::{
+        http::{Reply, Request},
+        rpc,
+    },
+};
 
 pub(super) struct Exchange {
     pub scene: Scene,

@@ -1,17 +1,17 @@
 //! Hands requests to an upstream server, and takes its answers.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::{BoxFuture, Either, select};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::Engine;
-use super::exchange::Answer;
-use crate::event::{Message, digest};
-use crate::wire::rpc;
-use crate::{Event, Upstream};
+use super::{Engine, exchange::Answer};
+use crate::{
+    Event, Upstream,
+    event::{Message, digest},
+    wire::rpc,
+};
 
 /// The methods that stay with the fault server, since they concern the connection.
 const OWN_METHODS: [&str; 5] =

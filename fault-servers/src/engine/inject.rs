@@ -4,17 +4,21 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::conn::{Out, Pipe};
-use super::exchange::Exchange;
-use super::resume::StreamId;
-use super::script::Scene;
-use super::send::Outgoing;
-use super::session::tools_changed;
-use super::{Engine, Step};
-use crate::event::Sent;
-use crate::fault::{Action, Inject, Notice};
-use crate::wire::rpc;
-use crate::{Event, Transport};
+use super::{
+    Engine, Step,
+    conn::{Out, Pipe},
+    exchange::Exchange,
+    resume::StreamId,
+    script::Scene,
+    send::Outgoing,
+    session::tools_changed,
+};
+use crate::{
+    Event, Transport,
+    event::Sent,
+    fault::{Action, Inject, Notice},
+    wire::rpc,
+};
 
 /// A round is left out while this much is waiting for a client that reads slowly.
 const BACKLOG_BYTES: usize = 1 << 20;

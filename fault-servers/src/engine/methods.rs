@@ -2,13 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::Engine;
-use super::exchange::Answer;
-use crate::event::{Side, digest};
-use crate::fault::RpcError;
-use crate::wire::http::{Body, Reply};
-use crate::wire::rpc;
-use crate::{Event, Revision, Span};
+use super::{Engine, exchange::Answer};
+use crate::{
+    Event, Revision, Span,
+    event::{Side, digest},
+    fault::RpcError,
+    wire::{
+        http::{Body, Reply},
+        rpc,
+    },
+};
 
 /// The result of a method, and how long it takes.
 type Outcome = Result<(Value, Span), RpcError>;

@@ -25,22 +25,23 @@ mod send;
 mod session;
 mod stream;
 
-use std::collections::BTreeMap;
-use std::task::Waker;
-use std::time::Duration;
+use std::{collections::BTreeMap, task::Waker, time::Duration};
 
-use self::conn::Conn;
-pub(crate) use self::conn::{Ending, Output, Pipe};
-use self::exchange::Exchange;
-pub(crate) use self::forward::Forwarded;
-use self::forward::Forwarding;
-use self::inject::Injection;
-use self::script::{Scene, Script};
-use self::session::Session;
-use crate::fault::Phase;
-use crate::oauth::Authority;
-use crate::tools::Tools;
-use crate::{Event, Fault, Revision, Settings, Span, Transport};
+use self::{
+    conn::Conn,
+    exchange::Exchange,
+    forward::Forwarding,
+    inject::Injection,
+    script::{Scene, Script},
+    session::Session,
+};
+pub(crate) use self::{
+    conn::{Ending, Output, Pipe},
+    forward::Forwarded,
+};
+use crate::{
+    Event, Fault, Revision, Settings, Span, Transport, fault::Phase, oauth::Authority, tools::Tools,
+};
 
 /// The end of a hold that lasts as long as the faults, and of one that outlasts them.
 const UNTIL_CALM: Duration = Duration::from_secs(u64::MAX);

@@ -2,12 +2,11 @@
 
 use tokio::sync::watch;
 
-use super::Engine;
-use super::conn::{Ending, Out, Pipe};
-use crate::event::Side;
-use crate::fault::Habits;
-use crate::wire::MAX_INPUT;
-use crate::{Event, Exit, Signal, SignalTarget, Span};
+use super::{
+    Engine,
+    conn::{Ending, Out, Pipe},
+};
+use crate::{Event, Exit, Signal, SignalTarget, Span, event::Side, fault::Habits, wire::MAX_INPUT};
 
 pub(super) struct Group {
     pub stdout_open: bool,

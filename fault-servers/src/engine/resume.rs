@@ -4,10 +4,13 @@ use std::fmt;
 
 use serde_json::json;
 
-use super::exchange::{Answer, Exchange};
-use super::send::Outgoing;
-use super::session::Listener;
-use super::{Engine, next};
+use super::{
+    Engine,
+    exchange::{Answer, Exchange},
+    next,
+    send::Outgoing,
+    session::Listener,
+};
 use crate::wire::http::Reply;
 
 /// Events that a session keeps for replay.

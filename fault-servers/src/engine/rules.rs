@@ -8,15 +8,21 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::Engine;
-use super::admit::{self, SESSION_HEADER, VERSION_HEADER};
-use super::exchange::{Exchange, Stage};
-use super::script::Scene;
-use crate::event::{Level, Violation};
-use crate::fault::{Action, OAuthEndpoint};
-use crate::wire::http::{Request, form_value};
-use crate::wire::rpc;
-use crate::{Event, Revision, Transport};
+use super::{
+    Engine,
+    admit::{self, SESSION_HEADER, VERSION_HEADER},
+    exchange::{Exchange, Stage},
+    script::Scene,
+};
+use crate::{
+    Event, Revision, Transport,
+    event::{Level, Violation},
+    fault::{Action, OAuthEndpoint},
+    wire::{
+        http::{Request, form_value},
+        rpc,
+    },
+};
 
 /// What is remembered of all clients.
 #[derive(Default)]

@@ -1,11 +1,11 @@
 //! Decides which faults match, and keeps their counts.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use crate::fault::{OAuthEndpoint, On};
-use crate::{Fault, Revision, Span, Transport, Trigger};
+use crate::{
+    Fault, Revision, Span, Transport, Trigger,
+    fault::{OAuthEndpoint, On},
+};
 
 /// The occasion on which a fault may fire, and what it would hit.
 #[derive(Debug, Clone, Default)]

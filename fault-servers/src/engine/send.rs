@@ -3,18 +3,24 @@
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::admit::{SESSION_HEADER, session_name};
-use super::conn::Out;
-use super::exchange::{Answer, Exchange, Stage};
-use super::resume::StreamId;
-use super::script::Scene;
-use super::{Engine, Step};
-use crate::event::{Message, Sent};
-use crate::fault::{Corrupt, Override, Phase, Reshape, limits};
-use crate::wire::frame::{self, Framing};
-use crate::wire::http::{Body, Headers, JSON, Reply};
-use crate::wire::rpc;
-use crate::{Event, Span};
+use super::{
+    Engine, Step,
+    admit::{SESSION_HEADER, session_name},
+    conn::Out,
+    exchange::{Answer, Exchange, Stage},
+    resume::StreamId,
+    script::Scene,
+};
+use crate::{
+    Event, Span,
+    event::{Message, Sent},
+    fault::{Corrupt, Override, Phase, Reshape, limits},
+    wire::{
+        frame::{self, Framing},
+        http::{Body, Headers, JSON, Reply},
+        rpc,
+    },
+};
 
 /// A message on its way out, not yet framed.
 #[derive(Clone, Default)]

@@ -1,18 +1,16 @@
 //! Sessions, and what the server sends them unasked.
 
-use std::collections::VecDeque;
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::resume::{Logged, StreamId};
-use super::rules::SessionConduct;
-use super::send::Outgoing;
-use super::{Engine, FOR_EVER, Step, UNTIL_CALM, next};
-use crate::event::Side;
-use crate::fault::Cut;
-use crate::wire::rpc;
-use crate::{Event, Revision, Transport};
+use super::{
+    Engine, FOR_EVER, Step, UNTIL_CALM, next,
+    resume::{Logged, StreamId},
+    rules::SessionConduct,
+    send::Outgoing,
+};
+use crate::{Event, Revision, Transport, event::Side, fault::Cut, wire::rpc};
 
 #[derive(Default)]
 pub(super) struct Session {

@@ -2,17 +2,24 @@
 
 use serde_json::json;
 
-use super::admit::{MESSAGES_PATH, session_name};
-use super::conn::{Out, Pipe};
-use super::exchange::Stage;
-use super::resume::{StreamId, event_id};
-use super::session::Listener;
-use super::{Engine, Step, next};
-use crate::event::{Responded, Sent, Side};
-use crate::wire::frame::Framing;
-use crate::wire::http::{self, EVENT_STREAM, Headers, Reply, Request};
-use crate::wire::rpc;
-use crate::{Event, Hangup, Replies, Revision, Span, Transport};
+use super::{
+    Engine, Step,
+    admit::{MESSAGES_PATH, session_name},
+    conn::{Out, Pipe},
+    exchange::Stage,
+    next,
+    resume::{StreamId, event_id},
+    session::Listener,
+};
+use crate::{
+    Event, Hangup, Replies, Revision, Span, Transport,
+    event::{Responded, Sent, Side},
+    wire::{
+        frame::Framing,
+        http::{self, EVENT_STREAM, Headers, Reply, Request},
+        rpc,
+    },
+};
 
 /// The response that a socket owes.
 pub(super) struct Response {

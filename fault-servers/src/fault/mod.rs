@@ -10,13 +10,14 @@ use std::fmt::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::action::{
-    Action, Corrupt, Cut, Habits, How, Inject, Mutate, Notice, Outage, Override, Reshape, RpcError,
-    Stall, Stalled, ToolChange, WrongId,
+pub use self::{
+    action::{
+        Action, Corrupt, Cut, Habits, How, Inject, Mutate, Notice, Outage, Override, Reshape,
+        RpcError, Stall, Stalled, ToolChange, WrongId,
+    },
+    trigger::{OAuthEndpoint, On, Phase, Trigger, Verb},
 };
-pub use self::trigger::{OAuthEndpoint, On, Phase, Trigger, Verb};
-use crate::setters::is_default;
-use crate::{Revision, Transport};
+use crate::{Revision, Transport, setters::is_default};
 
 /// One way in which a server misbehaves.
 ///

@@ -1,15 +1,19 @@
 //! Moves bytes between the engine and one socket or one process's pipes.
 
-use std::future::poll_fn;
-use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::{
+    future::poll_fn,
+    io,
+    pin::Pin,
+    task::{Context, Poll},
+};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::engine::{Ending, Engine, Output, Pipe};
-use crate::fault::Habits;
-use crate::{Exit, FaultServer, Process};
+use crate::{
+    Exit, FaultServer, Process,
+    engine::{Ending, Engine, Output, Pipe},
+    fault::Habits,
+};
 
 const READ_BYTES: usize = 8 << 10;
 /// Reads and writes in one poll, after which other tasks get a turn.

@@ -1,11 +1,15 @@
 //! Ready-made ways to run a server inside a tokio test.
 
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+};
 
-use tokio::io::{DuplexStream, duplex};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
+use tokio::{
+    io::{DuplexStream, duplex},
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+};
 
 use crate::{Connection, FaultServer, Hangup, Process, Refused};
 

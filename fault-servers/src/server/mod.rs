@@ -4,23 +4,26 @@ mod connection;
 mod local;
 mod process;
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::future::poll_fn;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::task::{Context, Poll};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    future::poll_fn,
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    task::{Context, Poll},
+};
 
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
+use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::task::JoinSet;
 
-pub use self::connection::{Connection, Hangup, Refused};
-pub use self::local::{Listening, Stdio};
-pub use self::process::{Exit, Process, Signal, SignalTarget};
-use crate::engine::{Engine, Forwarded, Observer};
-use crate::fault::ensure;
+pub use self::{
+    connection::{Connection, Hangup, Refused},
+    local::{Listening, Stdio},
+    process::{Exit, Process, Signal, SignalTarget},
+};
 use crate::{
     Clock, Event, Fault, Invalid, Revision, Settings, Tokens, TokioClock, Transport, Upstream,
+    engine::{Engine, Forwarded, Observer},
+    fault::ensure,
 };
 
 /// An MCP server with a script of faults. Clones share one server.

@@ -1,7 +1,6 @@
 //! The two HTTP transports, healthy and not.
 
-use mcp_fault_servers::event::Side;
-use mcp_fault_servers::{Event, Hangup, Transport};
+use mcp_fault_servers::{Event, Hangup, Transport, event::Side};
 use serde_json::json;
 
 use crate::rig::*;

@@ -1,7 +1,9 @@
 //! A server on a paused clock, and raw connections to it.
 
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use futures::FutureExt;
 use mcp_fault_servers::{
@@ -9,8 +11,10 @@ use mcp_fault_servers::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
-use tokio::task::JoinHandle;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, DuplexStream},
+    task::JoinHandle,
+};
 
 pub const HANDSHAKE: Revision = Revision::V2025_11_25;
 pub const STATELESS: Revision = Revision::V2026_07_28;

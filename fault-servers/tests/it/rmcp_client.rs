@@ -1,10 +1,12 @@
 //! With no fault, the servers work with a client that was written without them in mind.
 
 use mcp_fault_servers::{Revision, Transport};
-use rmcp::RoleClient;
-use rmcp::model::ProtocolVersion;
-use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RunningService};
-use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::{
+    RoleClient,
+    model::ProtocolVersion,
+    service::{ClientLifecycleMode, ClientServiceExt, RunningService},
+    transport::StreamableHttpClientTransport,
+};
 use serde_json::{from_value, json};
 
 use crate::rig::Rig;

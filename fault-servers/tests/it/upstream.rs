@@ -1,7 +1,6 @@
 //! Faults in front of somebody else's server.
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::{FutureExt, future::BoxFuture};
 use mcp_fault_servers::{Event, FaultServer, Transport, Upstream};
 use serde_json::{Value, json};
 

@@ -15,13 +15,10 @@ use tracing_subscriber::EnvFilter;
 
 use super::{Exit, Outcome};
 use crate::{
-    adapter::{
-        self,
-        protocol::{Line, Request},
-        reference::Reference,
-    },
-    sim::Inhabitant,
-    text::clip,
+    model::adapter::{Line, Request},
+    subject,
+    subject::{SimClient, reference::Reference},
+    support::text::clip,
 };
 
 const MAX_LINE_BYTES: u64 = 32 << 20;
@@ -55,13 +52,13 @@ pub(super) fn run(args: &Args) -> Outcome {
     Ok(Exit::Passed)
 }
 
-async fn converse(client: &impl Inhabitant) -> Result<(), String> {
+async fn converse(client: &impl SimClient) -> Result<(), String> {
     let ((requests, inbox), (outbox, mut lines)) =
         (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let reader = thread::spawn(move || read_requests(&requests));
     let _ = outbox.send(Line::Ready(client.profile()));
     let handler = client.start(Arc::new(System::default()), outbox.clone());
-    let mut serving = std::pin::pin!(adapter::serve(handler.clone(), inbox, outbox));
+    let mut serving = std::pin::pin!(subject::serve(handler.clone(), inbox, outbox));
     let write = |line: Line| {
         writeln!(io::stdout(), "{}", line.to_json())
             .map_err(|error| format!("cannot reply: {error}"))

@@ -6,19 +6,18 @@ use clap::builder::PossibleValuesParser;
 
 use super::{Exit, Outcome, console::Console};
 use crate::{
-    checks::{Level, Verdict},
-    interrupt,
-    live::{Adapter, BUILT_IN, BuiltIn, ClockMode},
-    report::{
-        Report, RunRecord,
-        terminal::{self, GOOD},
+    load::ScenarioFile,
+    model::{
+        check::Verdict,
+        scenario::{Case, Matrix},
     },
-    runner::{Client, Runner, in_parallel},
-    scenario::{Case, Matrix, ScenarioFile},
-    text::printable,
+    report::{Report, RunRecord, terminal, terminal::GOOD},
+    run::runner::{Client, Runner, in_parallel},
+    support::{interrupt, text::printable},
+    world::live::{Adapter, BUILT_IN, BuiltIn, ClockMode},
 };
 
-const CHECK: &[u8] = include_bytes!("../live/adapter-check.toml");
+const CHECK: &[u8] = include_bytes!("adapter-check.toml");
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mcp-chaos template python > adapter.py")]
@@ -69,7 +68,7 @@ pub(super) fn check(args: &CheckArgs) -> Outcome {
                 .into(),
         );
     }
-    let runner = Runner { client: Client::Live(adapter), skip: true, fail_on: Level::Practice };
+    let runner = Runner::new(Client::Live(adapter));
     let replay =
         format!("mcp-chaos check-adapter {}", shlex::try_quote(&args.command).unwrap_or_default());
     let make = |case: Case| {

@@ -6,10 +6,13 @@ use mcp_fault_servers::Fault;
 
 use super::{Exit, Outcome, client::run_command, console::Console};
 use crate::{
-    history::terse,
+    load::{LoadError, ScenarioFile, corpus},
+    model::{
+        history::summarize,
+        scenario::{Matrix, Scenario},
+    },
     report::terminal::{GOOD, status},
-    scenario::{LoadError, Matrix, Scenario, ScenarioFile, corpus},
-    text::{plural, printable},
+    support::text::{plural, printable},
 };
 
 const TEMPLATE: &str = include_str!("template.toml");
@@ -85,8 +88,8 @@ pub(super) fn note_idle_faults(file: &ScenarioFile) {
         Console::note(printable(&format!(
             "{}: `{}` when `{}` fits none of its transports and revisions, so every run leaves it out",
             file.selector(),
-            terse(action),
-            terse(when),
+            summarize(action),
+            summarize(when),
         )));
     }
 }

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 
 use super::{Exit, Outcome, console::Console};
 use crate::{
-    live::BUILT_IN,
-    mutants,
+    load::{ScenarioFile, corpus},
+    model::scenario::Matrix,
     report::terminal::{FAINT, STRONG},
-    scenario::{Matrix, ScenarioFile, corpus},
-    text::{clip, printable},
+    subject::mutants,
+    support::text::{clip, printable},
+    world::live::BUILT_IN,
 };
 
 #[derive(clap::Args)]

@@ -1,18 +1,19 @@
 //! The options that choose the client under test and how it is run, for `run` and `explore` alike.
 
-use std::{iter::StepBy, num::NonZeroUsize, ops::Range, str::FromStr, sync::Arc};
+use std::{iter::StepBy, num::NonZeroUsize, ops::Range, str::FromStr};
 
 use clap::ValueEnum;
 
 use super::{Error, console::Console};
 use crate::{
-    adapter::reference::Reference,
-    checks::Level,
-    live::{Adapter, BUILT_IN, BuiltIn, ClockMode},
-    mutants,
-    runner::{Client, Runner},
-    scenario::did_you_mean,
-    sim,
+    load::did_you_mean,
+    model::check::Level,
+    run::runner::{Client, Runner},
+    subject::{mutants, reference::Reference},
+    world::{
+        live::{Adapter, BUILT_IN, BuiltIn, ClockMode},
+        sim,
+    },
 };
 
 const MAX_JOBS: usize = 256;
@@ -76,7 +77,8 @@ impl ClientArgs {
                  --config 'build.rustflags=[\"--cfg\",\"tokio_unstable\"]'",
             );
         }
-        Ok(Runner { client, skip: !self.no_skip, fail_on: self.fail_on.into() })
+        let idle_time = if self.no_skip { sim::IdleTime::Tick } else { sim::IdleTime::Skip };
+        Ok(Runner { client, idle_time, fail_on: self.fail_on.into() })
     }
 
     fn client(&self) -> Result<Client, Error> {
@@ -90,7 +92,7 @@ impl ClientArgs {
         } else if let Some(adapter) = BuiltIn::named(name) {
             return Ok(live(Adapter::built_in(adapter, self.clock)?));
         } else if let Some(reference) = Reference::named(name) {
-            return Ok(Client::Simulated(Arc::new(reference)));
+            return Ok(Client::simulated(reference));
         }
         let others =
             BUILT_IN.iter().map(|adapter| adapter.name).chain(["reference"]).map(str::to_owned);

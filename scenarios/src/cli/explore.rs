@@ -15,16 +15,19 @@ use super::{
     console::Console,
 };
 use crate::{
-    checks::Verdict,
     explore::{Exploration, Explorer, Find, PAIR, Totals},
-    interrupt,
+    model::check::Verdict,
     report::{
         Report, RunRecord,
         files::{OutDir, write_atomically, write_json},
-        terminal::{self, BAD, DOUBTFUL, GOOD, status},
+        terminal,
+        terminal::{BAD, DOUBTFUL, GOOD, status},
     },
-    runner::Runner,
-    text::{length, plural, printable},
+    run::runner::Runner,
+    support::{
+        interrupt,
+        text::{format_duration, plural, printable},
+    },
 };
 
 /// The version of `exploration.json`.
@@ -201,8 +204,8 @@ fn summary(totals: &Totals, verdict: Verdict, elapsed: Duration) -> String {
     let word = if interrupt::is_requested() { "Interrupted" } else { "Summary" };
     let times = format!(
         "{} of virtual time in {}",
-        length(Duration::from_millis(totals.virtual_ms)),
-        length(elapsed)
+        format_duration(Duration::from_millis(totals.virtual_ms)),
+        format_duration(elapsed)
     );
     status(style, word, format_args!("{}: {counts}; {times}", plural(totals.runs, "run")))
 }

@@ -18,7 +18,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::console::Console;
-use crate::{checks::Verdict, live, scenario::LoadError, text::printable};
+use crate::{load::LoadError, model::check::Verdict, support::text::printable, world::live};
 
 const EXAMPLES: &str = "\
 Examples:

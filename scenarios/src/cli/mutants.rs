@@ -1,16 +1,18 @@
 //! `mcp-chaos mutants`: the proof that the scenarios catch the bugs that they claim to.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, path::PathBuf};
 
 use super::{Exit, Outcome, console::Console};
 use crate::{
-    adapter::reference::Reference,
-    checks::{Check, Level},
-    mutants,
+    load::{ScenarioFile, corpus},
+    model::{
+        check::{Check, Level},
+        scenario::Matrix,
+    },
     report::terminal::{BAD, GOOD, status},
-    runner::{Client, Runner, all_cores, in_parallel},
-    scenario::{Matrix, ScenarioFile, corpus},
-    text::{plural, printable},
+    run::runner::{Client, Runner, all_cores, in_parallel},
+    subject::{mutants, reference::Reference},
+    support::text::{plural, printable},
 };
 
 #[derive(clap::Args)]
@@ -76,11 +78,7 @@ fn hunt(
 ) -> Result<(), BTreeSet<Check>> {
     let mutant =
         mutants::find(mutant).expect("a scenario's mutants are validated when it is loaded");
-    let runner = Runner {
-        client: Client::Simulated(Arc::new(Reference::mutated(mutant))),
-        skip: true,
-        fail_on: Level::Practice,
-    };
+    let runner = Runner::new(Client::simulated(Reference::mutated(mutant)));
     let mut failed = BTreeSet::new();
     for case in Matrix::default().cases(&file.name, &file.scenario, file.scenario.first_seed(seed))
     {

@@ -11,18 +11,19 @@ use super::{
     console::Console,
 };
 use crate::{
-    checks::Verdict,
-    interrupt,
-    report::{
-        Report, RunRecord,
-        baseline::Baseline,
-        files::OutDir,
-        github,
-        terminal::{self, GOOD},
+    load::{ScenarioFile, corpus},
+    model::{
+        check::Verdict,
+        scenario::{Case, Matrix},
     },
-    runner::{Runner, in_parallel},
-    scenario::{Case, Matrix, ScenarioFile, corpus},
-    text::{plural, printable},
+    report::{
+        Report, RunRecord, baseline::Baseline, files::OutDir, github, terminal, terminal::GOOD,
+    },
+    run::runner::{Runner, in_parallel},
+    support::{
+        interrupt,
+        text::{plural, printable},
+    },
 };
 
 const MAX_RUNS: u64 = 1_000_000;

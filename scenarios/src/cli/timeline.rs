@@ -4,16 +4,11 @@ use std::path::PathBuf;
 
 use super::{Outcome, client::FailOn, console::Console};
 use crate::{
-    checks::{self, Judgement},
-    history::History,
-    report::{
-        Report, RunRecord,
-        files::OutDir,
-        terminal::{self, GOOD},
-        transcript,
-    },
-    runner::Judged,
-    text::printable,
+    judge,
+    judge::{Judged, Judgement},
+    model::history::History,
+    report::{Report, RunRecord, files::OutDir, terminal, terminal::GOOD, transcript},
+    support::text::printable,
 };
 
 const EXAMPLES: &str = "\
@@ -40,7 +35,7 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args) -> Outcome {
     let history = History::read(&args.history)?;
     let out = args.out.as_deref().map(OutDir::create).transpose()?;
-    let judgement = checks::judge(&history, args.fail_on.into());
+    let judgement = judge::judge(&history, args.fail_on.into());
     transcript::print(&history, &judgement.findings, args.all, Console::line);
     conclude(history, judgement, None, out.as_ref())
 }

@@ -8,7 +8,7 @@ use mcp_fault_servers::{
     fault::{Corrupt, How, Inject, Mutate, Notice, On, Phase, Stalled},
 };
 
-use crate::scenario::{DEFAULT_REVISIONS, Era, NetworkKind, Scenario, Step, Target, Verb};
+use crate::model::scenario::{DEFAULT_REVISIONS, Era, NetworkKind, Scenario, Step, Target, Verb};
 
 /// A deadline that leaves a call this much time to spare is met, even if the client must first
 /// reconnect.

@@ -4,18 +4,25 @@ use std::{
     collections::BTreeSet,
     hash::{DefaultHasher, Hash, Hasher},
     path::Path,
-    sync::Arc,
 };
 
 use super::{Explorer, render, shrink::shrink};
 use crate::{
-    adapter::reference::Reference,
-    checks::{self, Check, Verdict},
-    history::terse,
-    interrupt,
-    runner::{Client, Judged, Runner},
-    scenario::{Case, Scenario, ScenarioFile},
-    text::{clip, printable},
+    judge,
+    judge::Judged,
+    load::ScenarioFile,
+    model::{
+        check::{Check, Verdict},
+        history::summarize,
+        scenario::{Case, Scenario},
+    },
+    run::runner::{Client, Runner},
+    subject::reference::Reference,
+    support::{
+        interrupt,
+        text::{clip, printable},
+    },
+    world::sim::IdleTime,
 };
 
 /// One broken rule seldom has more causes than this, and the others show once these are mended.
@@ -47,7 +54,7 @@ impl Symptom {
                 .map(|first| Self::Broke(first.check, first.rule.clone())),
             (Verdict::Inconclusive, None) => Some(Self::Unjudged),
             (Verdict::Inconclusive, Some(history)) => {
-                (!checks::is_sound(history)).then_some(Self::Unjudged)
+                (!judge::is_sound(history)).then_some(Self::Unjudged)
             }
             _ => None,
         }
@@ -165,8 +172,11 @@ impl Explorer<'_> {
     fn is_passable(&self, symptom: &Symptom, scenario: &Scenario) -> bool {
         let Symptom::Broke(check, _) = symptom else { return false };
         let case = self.case("", &Scenario { check: *check, ..scenario.clone() });
-        let client = Client::Simulated(Arc::new(Reference::default()));
-        Runner { client, skip: true, fail_on: self.runner.fail_on }.run(&case).judgement.verdict
+        let client = Client::simulated(Reference::default());
+        Runner { client, idle_time: IdleTime::Skip, fail_on: self.runner.fail_on }
+            .run(&case)
+            .judgement
+            .verdict
             == Verdict::Pass
     }
 
@@ -244,7 +254,7 @@ fn ingredients(scenario: &Scenario) -> BTreeSet<String> {
     let actions = scenario
         .faults
         .iter()
-        .filter_map(|fault| terse(&fault.action).split([' ', '=']).next().map(str::to_owned));
+        .filter_map(|fault| summarize(&fault.action).split([' ', '=']).next().map(str::to_owned));
     let network = scenario.network.iter().map(|fault| fault.kind.to_string());
     actions.chain(network).chain(scenario.steps.iter().map(|step| step.verb.to_string())).collect()
 }

@@ -14,12 +14,10 @@ mod tests;
 use std::{
     collections::BTreeMap,
     num::NonZeroUsize,
-    sync::{
-        Mutex, PoisonError,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::atomic::{AtomicBool, Ordering},
 };
 
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use self::{
@@ -29,10 +27,13 @@ use self::{
 };
 pub(crate) use self::{finds::Find, reach::Reach};
 use crate::{
-    checks::Verdict,
+    judge::Judged,
+    model::{
+        check::Verdict,
+        scenario::{Case, Matrix, Scenario},
+    },
     report::RunRecord,
-    runner::{Judged, Runner, in_parallel},
-    scenario::{Case, Matrix, Scenario},
+    run::runner::{Runner, in_parallel},
 };
 
 /// Runs are made in pairs, so that the second can be tied to an instant of the first.
@@ -128,7 +129,7 @@ impl<'a> Explorer<'a> {
     /// Shrinks what went wrong. After an interrupt, it writes up the scenarios as they are.
     pub fn finds(&self, exploration: &Exploration, jobs: NonZeroUsize) -> Vec<Find> {
         let finds = Mutex::new(BTreeMap::new());
-        let lock = || finds.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = || finds.lock();
         let examine = |(symptom, suspects)| {
             if !lock().contains_key(symptom) {
                 let found = self.examine(symptom, suspects);

@@ -7,8 +7,8 @@ use mcp_resilient_client::{State, seams::TRANSITIONS};
 use serde::Serialize;
 
 use super::generate::KINDS;
-use crate::{
-    adapter::protocol::Profile,
+use crate::model::{
+    adapter::Profile,
     history::{Event, History},
     scenario::{NetworkKind, Target},
 };

@@ -4,7 +4,7 @@
 use serde::Serialize;
 use toml::ser::ValueSerializer;
 
-use crate::scenario::{Scenario, is_default};
+use crate::model::scenario::{Scenario, is_default};
 
 /// A found file fits on one screen.
 pub(super) const MAX_LINES: usize = 40;

@@ -13,7 +13,7 @@ use super::{
     dice::{ms, secs},
     fairness, render,
 };
-use crate::scenario::{Scenario, ScenarioFile};
+use crate::{load::ScenarioFile, model::scenario::Scenario};
 
 /// Keys that say which run is made or how it is judged. They are never dropped.
 const KEPT: [&str; 3] = ["transports", "era", "harmless"];

@@ -4,12 +4,12 @@ use mcp_fault_servers::{Action, Revision, Transport};
 
 use super::{dice::Dice, fairness, generate::*, render, shrink::shrink, *};
 use crate::{
-    adapter::{
-        protocol::{Feature, Profile},
-        reference::Reference,
+    load::ScenarioFile,
+    model::{
+        adapter::{Feature, Profile},
+        scenario::Verb,
     },
-    scenario::{ScenarioFile, Verb},
-    sim::Inhabitant,
+    subject::{SimClient, reference::Reference},
 };
 
 fn drafts(client: Profile, live: bool, count: u64) -> impl Iterator<Item = Draft> {

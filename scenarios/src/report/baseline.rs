@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{RunRecord, files::write_json};
 use crate::{
-    checks::{Check, Level, Verdict},
-    text,
+    model::check::{Check, Level, Verdict},
+    support::text,
 };
 
 const FORMAT: u64 = 1;
@@ -116,7 +116,10 @@ impl Baseline {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{checks::Judgement, runner::Judged, scenario::Case};
+    use crate::{
+        judge::{Judged, Judgement},
+        model::scenario::Case,
+    };
 
     #[test]
     fn an_entry_is_stale_only_if_its_run_was_made() {

@@ -11,10 +11,12 @@ use std::{
 use mcp_fault_servers::{Event as ServerEvent, event::Message};
 
 use crate::{
-    checks::Finding,
-    history::{Entry, Event, Stage},
-    scenario::{Target, Verb},
-    text::{length, plural},
+    judge::Finding,
+    model::{
+        history::{Entry, Event, Stage},
+        scenario::{Target, Verb},
+    },
+    support::text::{format_duration, plural},
 };
 
 /// Entries closer together than this are one burst, which is shown or folded as a whole.
@@ -86,8 +88,11 @@ pub(super) fn summary(entries: &[Entry]) -> String {
         counts[which].0 += 1;
     }
     let ms = entries.first().zip(entries.last()).map_or(0, |(first, last)| last.ms - first.ms);
-    let whole =
-        format!("{} in {}", plural(entries.len(), "event"), length(Duration::from_millis(ms)));
+    let whole = format!(
+        "{} in {}",
+        plural(entries.len(), "event"),
+        format_duration(Duration::from_millis(ms))
+    );
     let parts: Vec<_> = counts
         .iter()
         .filter(|(count, _)| *count > 0)
@@ -206,7 +211,7 @@ fn shape(entry: &Entry) -> Shape<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::{Check, Level};
+    use crate::model::check::{Check, Level};
 
     /// One state a minute.
     fn states(names: impl IntoIterator<Item = impl ToString>) -> Vec<Entry> {

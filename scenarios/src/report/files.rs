@@ -7,8 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Report, RunRecord, html::Gallery, junit};
-use crate::{history::History, runner::Judged, scenario::Case};
+use super::{Report, RunRecord, html::TimelineStore, junit};
+use crate::{
+    judge::Judged,
+    model::{history::History, scenario::Case},
+};
 
 /// Writes `path` by way of a temporary file beside it. The error names the path.
 pub(crate) fn write_atomically(
@@ -46,7 +49,7 @@ pub(crate) fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<(
 /// The folder that `--out` names.
 pub(crate) struct OutDir {
     path: PathBuf,
-    gallery: Gallery,
+    gallery: TimelineStore,
 }
 
 impl OutDir {
@@ -55,7 +58,7 @@ impl OutDir {
         fs::create_dir_all(path)
             .and_then(|()| tempfile::tempfile_in(path))
             .map_err(|error| format!("cannot write to the folder {}: {error}", path.display()))?;
-        Ok(Self { path: path.to_owned(), gallery: Gallery::default() })
+        Ok(Self { path: path.to_owned(), gallery: TimelineStore::default() })
     }
 
     pub fn path(&self) -> &Path {

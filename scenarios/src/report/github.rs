@@ -10,8 +10,8 @@ use std::{
 
 use super::{Report, RunRecord, Tally, terminal};
 use crate::{
-    checks::Verdict,
-    text::{clip, plural, printable},
+    model::check::Verdict,
+    support::text::{clip, plural, printable},
 };
 
 /// GitHub shows no more than this many errors for a step.

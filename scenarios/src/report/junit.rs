@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::{Report, RunRecord, terminal};
-use crate::{checks::Verdict, text::printable};
+use crate::{model::check::Verdict, support::text::printable};
 
 pub(super) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let mut junit = quick_junit::Report::new(format!("mcp-chaos: {}", report.client));

@@ -20,12 +20,14 @@ use mcp_fault_servers::{Revision, Transport};
 use serde::Serialize;
 
 use crate::{
-    adapter::protocol::Profile,
-    checks::{Check, Finding, Level, Verdict},
-    history::History,
-    runner::Judged,
-    scenario::{Case, is_default},
-    text::printable,
+    judge::{Finding, Judged},
+    model::{
+        adapter::Profile,
+        check::{Check, Level, Verdict},
+        history::History,
+        scenario::{Case, is_default},
+    },
+    support::text::printable,
 };
 
 const FORMAT: u32 = 1;

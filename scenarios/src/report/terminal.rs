@@ -7,8 +7,8 @@ use anstyle::{AnsiColor, Style};
 
 use super::{FindingRecord, Report, RunRecord, Tally};
 use crate::{
-    checks::{Level, Verdict},
-    text::{instant, length, plural, printable},
+    model::check::{Level, Verdict},
+    support::text::{format_duration, format_instant, plural, printable},
 };
 
 pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -71,7 +71,7 @@ pub(crate) fn scenario_line(runs: &[RunRecord], width: usize) -> String {
 }
 
 fn virtual_time(runs: &[RunRecord]) -> String {
-    length(Duration::from_millis(runs.iter().map(|run| run.virtual_ms).sum()))
+    format_duration(Duration::from_millis(runs.iter().map(|run| run.virtual_ms).sum()))
 }
 
 /// What went wrong: for each scenario, one run for each different way in which it did.
@@ -139,7 +139,7 @@ fn finding(finding: &FindingRecord) -> String {
     }
     text += "\n";
     for event in events {
-        let at = instant(Duration::from_millis(event.virtual_ms));
+        let at = format_instant(Duration::from_millis(event.virtual_ms));
         let _ =
             writeln!(text, "{INDENT}{FAINT}{at:>14}  {:<7}{FAINT:#} {}", event.actor, event.text);
     }
@@ -169,7 +169,8 @@ pub(crate) fn summary(report: &Report, elapsed: Duration) -> String {
         _ => DOUBTFUL,
     };
     let word = if report.interrupted { "Interrupted" } else { "Summary" };
-    let times = format!("{} of virtual time in {}", virtual_time(&report.runs), length(elapsed));
+    let times =
+        format!("{} of virtual time in {}", virtual_time(&report.runs), format_duration(elapsed));
     text + &status(
         style,
         word,

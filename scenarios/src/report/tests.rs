@@ -1,21 +1,20 @@
 //! Whatever somebody does to a history's file, it is refused, or else judged and shown without a
 //! panic.
 
-use std::sync::Arc;
-
-use super::{Report, RunRecord, html::Gallery, junit, transcript};
+use super::{Report, RunRecord, html::TimelineStore, junit, transcript};
 use crate::{
-    adapter::reference::Reference,
-    checks::{self, Level},
-    history::History,
-    runner::{Client, Judged, Runner},
-    scenario::{Matrix, corpus},
-    testing::damage,
+    judge,
+    judge::Judged,
+    load::corpus,
+    model::{check::Level, history::History, scenario::Matrix},
+    run::runner::{Client, Runner},
+    subject::reference::Reference,
+    support::testing::damage,
 };
 
 fn saved_histories() -> Vec<String> {
-    let client = Client::Simulated(Arc::new(Reference::default()));
-    let runner = Runner { client, skip: true, fail_on: Level::Practice };
+    let client = Client::simulated(Reference::default());
+    let runner = Runner::new(client);
     let files = corpus::select(&["child-exit-mid-call", "hang-mid-call"]).unwrap();
     let cases =
         files.iter().flat_map(|file| Matrix::default().cases(&file.name, &file.scenario, 1));
@@ -52,10 +51,10 @@ fn renumber(line: &str, nth: usize, number: u64) -> String {
 }
 
 fn judge_and_show(history: History) {
-    let judgement = checks::judge(&history, Level::Practice);
+    let judgement = judge::judge(&history, Level::Practice);
     transcript::print(&history, &judgement.findings, false, drop);
     let (case, client, gallery) =
-        (history.case.clone(), history.client.clone(), Gallery::default());
+        (history.case.clone(), history.client.clone(), TimelineStore::default());
     let judged = Judged { judgement, history: Some(history) };
     let run = RunRecord::new(&case, &judged, String::new());
     gallery.offer(&case, &run, &judged);

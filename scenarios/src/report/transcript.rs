@@ -9,10 +9,13 @@ use super::{
     terminal::{BAD, DOUBTFUL, FAINT, STRONG},
 };
 use crate::{
-    checks::{Finding, Level},
-    history::{Entry, History},
-    scenario::Case,
-    text::{instant, length},
+    judge::Finding,
+    model::{
+        check::Level,
+        history::{Entry, History},
+        scenario::Case,
+    },
+    support::text::{format_duration, format_instant},
 };
 
 const MOST_EVENTS: usize = 600;
@@ -51,7 +54,7 @@ pub(crate) fn print(
         for at in excerpt::notable(entries, findings, range) {
             let pause = entries[at].time() - std::mem::replace(&mut previous, entries[at].time());
             if pause >= LONG_PAUSE {
-                emit(aside(format!("idle for {}", length(pause))));
+                emit(aside(format!("idle for {}", format_duration(pause))));
             }
             emit(marked(at));
         }
@@ -60,7 +63,7 @@ pub(crate) fn print(
 
 /// One event, with its time and its actor.
 pub(crate) fn line(entry: &Entry, case: &Case) -> String {
-    let (at, actor) = (instant(entry.time()), entry.actor());
+    let (at, actor) = (format_instant(entry.time()), entry.actor());
     let style = match actor {
         "fault" => DOUBTFUL,
         "harness" => STRONG,

@@ -21,7 +21,7 @@ use nix::unistd;
 const LONGEST_BASE: usize = 56;
 
 /// The folder of one run.
-pub(crate) struct Home(PathBuf);
+pub(crate) struct RunDir(PathBuf);
 
 /// The right to be the process that holds a home's run.
 pub(crate) struct Claim {
@@ -29,7 +29,7 @@ pub(crate) struct Claim {
     _lock: File,
 }
 
-impl Home {
+impl RunDir {
     /// Commands with the same `identity`, user and working folder share a home.
     pub fn find(identity: impl Hash) -> io::Result<Self> {
         let temporary = env::temp_dir();

@@ -17,11 +17,14 @@ use tokio::task::JoinSet;
 
 use self::{clock::Stopwatch, upstream::RealServer};
 use crate::{
-    adapter::protocol::Profile,
-    checks::{self, bounds},
-    history::{Entry, Event, History, Recorder, Stage},
-    live::{listener, relay},
-    scenario::{Case, Target},
+    judge,
+    model::{
+        adapter::Profile,
+        bounds,
+        history::{Entry, Event, History, Recorder, Stage},
+        scenario::{Case, Target},
+    },
+    world::live::{listener, relay},
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -44,7 +47,7 @@ pub(crate) fn obstacle(case: &Case) -> Option<&'static str> {
 }
 
 /// Where clients arrive.
-pub(crate) enum Door {
+pub(crate) enum Endpoint {
     Http(net::TcpListener),
     Relays(unix::net::UnixListener),
 }
@@ -118,18 +121,18 @@ impl Service {
         })
     }
 
-    pub fn open(&mut self, door: Door) -> io::Result<()> {
+    pub fn open(&mut self, door: Endpoint) -> io::Result<()> {
         let server = self.server.clone();
         self.tasks.spawn(async move {
             server.run().await;
             io::Error::other("the server stopped")
         });
         match door {
-            Door::Http(socket) => {
+            Endpoint::Http(socket) => {
                 socket.set_nonblocking(true)?;
                 self.tasks.spawn(listener::serve(socket.try_into()?, self.server.clone()));
             }
-            Door::Relays(socket) => {
+            Endpoint::Relays(socket) => {
                 socket.set_nonblocking(true)?;
                 self.tasks.spawn(relay::serve(socket.try_into()?, self.server.clone()));
             }
@@ -177,7 +180,7 @@ impl Service {
             }
             Phase::Calm { since, judged } if now >= judged + JUDGING_INTERVAL => {
                 self.phase = Phase::Calm { since, judged: now };
-                if now >= since + bounds::RECOVERY || checks::has_seen_enough(&self.history()) {
+                if now >= since + bounds::RECOVERY || judge::has_seen_enough(&self.history()) {
                     self.end_with(Event::Stage(Stage::End));
                 }
             }

@@ -8,7 +8,7 @@ use mcp_resilient_client::{Client, Error, config::ServerConfig};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::scenario::Case;
+use crate::model::scenario::Case;
 
 const METHOD_NOT_FOUND: i32 = -32601;
 const INTERNAL_ERROR: i32 = -32603;

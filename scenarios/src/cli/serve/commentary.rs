@@ -7,18 +7,23 @@ use serde_json::{Value, json};
 
 use super::cannot_serve;
 use crate::{
-    checks::{self, Level},
     cli::{Error, Outcome, console::Console, timeline},
-    history::Entry,
-    interrupt,
+    judge,
+    model::{
+        check::Level,
+        history::Entry,
+        scenario::{Case, Verb},
+    },
     report::{
         files::OutDir,
         terminal::{DOUBTFUL, GOOD, status},
         transcript,
     },
-    scenario::{Case, Verb},
     serve::{Service, home},
-    text::{length, printable},
+    support::{
+        interrupt,
+        text::{format_duration, printable},
+    },
 };
 
 /// How long a run in the background stays, once nobody seems to need it.
@@ -100,7 +105,7 @@ impl Commentary<'_> {
         let about = case.scenario.about.split_whitespace().collect::<Vec<_>>().join(" ");
         let task = format!(
             "The faults last {}. Have one client call {tools}, during them and after the last. Do not restart it.",
-            length(case.scenario.calm()),
+            format_duration(case.scenario.calm()),
         );
         Console::line(format_args!("\n{}\n\n{}", printable(&about), printable(&task)));
     }
@@ -121,7 +126,7 @@ impl Commentary<'_> {
         // A fresh `OutDir` each time, as one keeps the first timeline that it is given for a seed.
         let (history, out) = (service.history(), self.out.map(OutDir::create).transpose()?);
         let file = out.as_ref().map(|out| out.save_history(&history)).transpose()?;
-        let judgement = checks::judge(&history, self.fail_on);
+        let judgement = judge::judge(&history, self.fail_on);
         timeline::conclude(history, judgement, file, out.as_ref())
     }
 }

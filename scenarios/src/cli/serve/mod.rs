@@ -18,15 +18,16 @@ use serde_json::{Value, json};
 use self::commentary::Commentary;
 use super::{Error, Outcome, client::FailOn, console::Console};
 use crate::{
-    interrupt,
+    load::corpus,
+    model::scenario::{Case, Matrix, Target},
     report::files::OutDir,
-    scenario::{Case, Matrix, Target, corpus},
+    serve,
     serve::{
-        self, Door, Service,
-        home::{Claim, Home},
+        Endpoint, Service,
+        home::{Claim, RunDir},
         upstream,
     },
-    text::printable,
+    support::{interrupt, text::printable},
 };
 
 const EXAMPLES: &str = "\
@@ -91,7 +92,7 @@ pub(super) fn run(args: &Args) -> Outcome {
     if let Some(address) = &args.http {
         return hold_run(args, case, upstream, out, |service| open_http(service, address));
     }
-    let home = Home::find(identity(args, &case)).map_err(cannot_serve)?;
+    let home = RunDir::find(identity(args, &case)).map_err(cannot_serve)?;
     let is_watched = args.watch || io::stdin().is_terminal();
     if !is_watched && args.behind.is_none() {
         return be_the_child(&home, out.unwrap_or(home.path()), &case);
@@ -174,7 +175,7 @@ fn identity<'a>(args: &'a Args, case: &Case) -> impl Hash + use<'a> {
 }
 
 /// Standard output belongs to the client here, so only standard error is written to.
-fn be_the_child(home: &Home, out: &Path, case: &Case) -> Outcome {
+fn be_the_child(home: &RunDir, out: &Path, case: &Case) -> Outcome {
     let log = std::path::absolute(out.join("serve.log")).map_err(cannot_serve)?;
     home.ensure_running("--behind", &log).map_err(cannot_serve)?;
     let note =
@@ -183,8 +184,8 @@ fn be_the_child(home: &Home, out: &Path, case: &Case) -> Outcome {
     Err(cannot_serve(home.become_relay()))
 }
 
-fn open_stdio(service: &mut Service, home: &Home, claim: &Claim) -> io::Result<Value> {
-    service.open(Door::Relays(claim.listen()?))?;
+fn open_stdio(service: &mut Service, home: &RunDir, claim: &Claim) -> io::Result<Value> {
+    service.open(Endpoint::Relays(claim.listen()?))?;
     Ok(json!({"command": std::env::current_exe()?.to_string_lossy(), "args": home.relay_args()}))
 }
 
@@ -205,7 +206,7 @@ fn open_http(service: &mut Service, address: &str) -> Result<Value, Error> {
             Ipv6Addr::LOCALHOST.into()
         });
     }
-    service.open(Door::Http(socket)).map_err(cannot_serve)?;
+    service.open(Endpoint::Http(socket)).map_err(cannot_serve)?;
     let case = service.case();
     let mut entry =
         json!({"type": case.transport, "url": format!("http://{bound}{}", FaultServer::PATH)});

@@ -11,12 +11,14 @@ use serde_json::json;
 
 use super::{Draw, steps::step};
 use crate::{
-    adapter::protocol::Feature,
     explore::{
         dice::{later, ms, secs},
         fairness,
     },
-    scenario::{NetworkFault, NetworkKind, Step, Verb},
+    model::{
+        adapter::Feature,
+        scenario::{NetworkFault, NetworkKind, Step, Verb},
+    },
 };
 
 /// How many triggers a kind is tried with before it is taken not to fit the scenario.

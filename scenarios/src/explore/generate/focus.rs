@@ -11,9 +11,11 @@ use mcp_fault_servers::{
 
 use super::{Draw, steps::step};
 use crate::{
-    adapter::protocol::Feature,
     explore::dice::{later, ms, secs},
-    scenario::{Step, Verb},
+    model::{
+        adapter::Feature,
+        scenario::{Step, Verb},
+    },
 };
 
 pub(super) struct Focus {

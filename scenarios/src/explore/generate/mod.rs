@@ -18,9 +18,9 @@ use super::{
     dice::{Dice, later, ms, secs},
     fairness,
 };
-use crate::{
-    adapter::protocol::{Feature, Profile},
-    checks::Check,
+use crate::model::{
+    adapter::{Feature, Profile},
+    check::Check,
     scenario::{DEFAULT_REVISIONS, Era, FORMAT, Scenario, SecondServer},
 };
 

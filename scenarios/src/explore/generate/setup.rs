@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::Draw;
 use crate::{
-    adapter::protocol::Feature,
     explore::dice::{ms, secs},
+    model::adapter::Feature,
 };
 
 /// Values with which the reference client must still keep every promise. `docs/explore.md` states

@@ -4,9 +4,11 @@ use mcp_fault_servers::{Span, Transport};
 
 use super::Draw;
 use crate::{
-    adapter::protocol::Feature,
     explore::dice::{later, ms, secs},
-    scenario::{ConfigEntry, State, Step, Target, Verb},
+    model::{
+        adapter::Feature,
+        scenario::{ConfigEntry, State, Step, Target, Verb},
+    },
 };
 
 /// An activity's weight, the feature that it needs, and how it is drawn.

@@ -7,10 +7,12 @@ use mcp_fault_servers::{Event as ServerEvent, Span};
 
 use super::{Draft, Draw, Generator, steps::step};
 use crate::{
-    adapter::protocol::Feature,
     explore::dice::{Dice, ms},
-    history::{Entry, Event, History},
-    scenario::{Step, Verb},
+    model::{
+        adapter::Feature,
+        history::{Entry, Event, History},
+        scenario::{Step, Verb},
+    },
 };
 
 impl Generator {

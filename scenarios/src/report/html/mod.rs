@@ -9,19 +9,22 @@ mod timeline;
 use std::{
     collections::BTreeMap,
     io::{self, Write},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::timeline::Timeline;
 use super::{Ending, Report, RunRecord};
 use crate::{
-    checks::Verdict,
-    runner::Judged,
-    scenario::{Case, Scenario},
-    text::printable,
+    judge::Judged,
+    model::{
+        check::Verdict,
+        scenario::{Case, Scenario},
+    },
+    support::text::printable,
 };
 
 const PAGE: &str = include_str!("page.html");
@@ -46,21 +49,21 @@ const MOST_SEEDS_LISTED: usize = 20;
 
 /// What the page needs from each run beyond its record, gathered while the history is in hand.
 #[derive(Default)]
-pub(super) struct Gallery(Mutex<BTreeMap<Ending, Exhibit>>);
+pub(super) struct TimelineStore(Mutex<BTreeMap<Ending, TimelineSample>>);
 
-struct Exhibit {
+struct TimelineSample {
     seed: u64,
     scenario: Arc<Scenario>,
     /// As JSON.
     timeline: Option<String>,
 }
 
-impl Gallery {
+impl TimelineStore {
     /// Keeps the run unless a lower seed has ended in the same way. The order of offers does not
     /// matter.
     pub fn offer(&self, case: &Case, run: &RunRecord, judged: &Judged) {
         let ending = run.ending();
-        let is_wanted = |exhibits: &BTreeMap<Ending, Exhibit>| {
+        let is_wanted = |exhibits: &BTreeMap<Ending, TimelineSample>| {
             exhibits.get(&ending).is_none_or(|kept| run.seed < kept.seed)
         };
         if !is_wanted(&self.exhibits()) {
@@ -74,13 +77,13 @@ impl Gallery {
         if is_wanted(&exhibits) {
             exhibits.insert(
                 ending,
-                Exhibit { seed: run.seed, scenario: case.scenario.clone(), timeline },
+                TimelineSample { seed: run.seed, scenario: case.scenario.clone(), timeline },
             );
         }
     }
 
-    fn exhibits(&self) -> MutexGuard<'_, BTreeMap<Ending, Exhibit>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn exhibits(&self) -> MutexGuard<'_, BTreeMap<Ending, TimelineSample>> {
+        self.0.lock()
     }
 
     pub fn write(&self, report: &Report, out: &mut dyn Write) -> io::Result<()> {
@@ -89,7 +92,7 @@ impl Gallery {
             (Vec::new(), BTreeMap::new(), String::new());
         for (ending, runs) in report.by_ending() {
             let exhibit = exhibits.get(&ending).filter(|exhibit| exhibit.seed == runs[0].seed);
-            if let Some(Exhibit { scenario, .. }) = exhibit {
+            if let Some(TimelineSample { scenario, .. }) = exhibit {
                 let about = scenario.about.split_whitespace().collect::<Vec<_>>().join(" ");
                 let facts = json!({"about": about, "sources": scenario.sources});
                 scenarios.insert(printable(&runs[0].scenario), facts);

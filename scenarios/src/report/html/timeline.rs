@@ -11,11 +11,13 @@ use mcp_fault_servers::{
 use serde::Serialize;
 
 use crate::{
-    checks::Finding,
-    history::{Entry, Event, History},
-    report::excerpt::{self, Stretch},
-    scenario::Target,
-    text::{clip, length, printable},
+    judge::Finding,
+    model::{
+        history::{Entry, Event, History},
+        scenario::Target,
+    },
+    report::{excerpt, excerpt::Stretch},
+    support::text::{clip, format_duration, printable},
 };
 
 #[derive(Default, Serialize)]
@@ -191,7 +193,7 @@ impl Draft<'_> {
         let server = if start.at == Target::Second { "[second] " } else { "" };
         let label = printable(&format!("{server}{}", clip(&label, 40)));
         let lasted = end.map_or("to the end".to_owned(), |end| {
-            length(Duration::from_millis(end.ms - start.ms))
+            format_duration(Duration::from_millis(end.ms - start.ms))
         });
         self.timeline.bars.push(Bar(from.entry, lane, from.row, to, label, tone, lasted));
     }

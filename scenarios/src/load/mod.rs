@@ -1,0 +1,11 @@
+//! Finds, reads and validates scenario files, both the built-in corpus and the user's own.
+
+pub(crate) mod corpus;
+mod diagnostic;
+mod file;
+mod validate;
+
+pub(crate) use self::{
+    diagnostic::{LoadError, did_you_mean},
+    file::ScenarioFile,
+};

@@ -1,0 +1,7 @@
+//! Plain data that every other layer shares: what a run is to do, and what it did.
+
+pub(crate) mod adapter;
+pub(crate) mod bounds;
+pub(crate) mod check;
+pub(crate) mod history;
+pub(crate) mod scenario;

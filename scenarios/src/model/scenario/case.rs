@@ -1,0 +1,283 @@
+//! From a scenario to its runs: one for each variant, transport, revision and seed.
+
+use std::{sync::Arc, time::Duration};
+
+use mcp_fault_servers::{Action, Fault, Revision, Settings, Transport, fault::Mutate};
+use serde::{Deserialize, Serialize};
+
+use super::{ConfigEntry, Era, Scenario, Step, Target, Verb};
+use crate::model::{
+    adapter::{Feature, Profile},
+    check::Check,
+};
+
+/// The revisions that stand for their eras.
+pub(crate) const DEFAULT_REVISIONS: [Revision; 2] = [Revision::V2025_11_25, Revision::V2026_07_28];
+
+/// Which runs to make of each scenario.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Matrix {
+    pub variant: Option<String>,
+    pub transports: Vec<Transport>,
+    pub revisions: Vec<Revision>,
+    /// Whether to end the faults at `live_calm`.
+    pub live: bool,
+}
+
+impl Matrix {
+    /// The runs of one scenario for one seed, in a stable order.
+    pub fn cases(&self, name: &str, scenario: &Scenario, seed: u64) -> Vec<Case> {
+        let chosen =
+            [&self.revisions, &scenario.revisions].into_iter().find(|list| !list.is_empty());
+        let revisions = chosen.map_or(&DEFAULT_REVISIONS[..], Vec::as_slice);
+        let mut cases = Vec::new();
+        for (variant, version) in scenario.versions() {
+            if self.variant.is_some() && self.variant != variant {
+                continue;
+            }
+            for &transport in Transport::ALL.iter().filter(|&each| allows(&self.transports, each)) {
+                for &revision in revisions {
+                    let Some(scenario) = self.fit(&version, transport, revision) else { continue };
+                    let (name, variant) = (name.to_owned(), variant.clone());
+                    cases.push(Case {
+                        name,
+                        variant,
+                        transport,
+                        revision,
+                        seed,
+                        scenario: Arc::new(scenario),
+                    });
+                }
+            }
+        }
+        cases
+    }
+
+    /// The scenario as it runs on this transport and revision, unless it makes no sense there.
+    fn fit(
+        &self,
+        scenario: &Scenario,
+        transport: Transport,
+        revision: Revision,
+    ) -> Option<Scenario> {
+        let second_transport =
+            scenario.second.as_ref().and_then(|second| second.transport).unwrap_or(transport);
+        let applies = allows(&scenario.transports, &transport)
+            && transport.carries(revision)
+            && second_transport.carries(revision)
+            && scenario.era.is_none_or(|era| era == Era::of(revision))
+            && scenario.since.is_none_or(|since| since <= revision);
+        if !applies {
+            return None;
+        }
+        let mut fitted = scenario.clone();
+        fitted.faults.retain(|fault| fault.applies_to(transport, revision));
+        if let Some(second) = &mut fitted.second {
+            second.faults.retain(|fault| fault.applies_to(second_transport, revision));
+        }
+        if transport == Transport::Stdio {
+            fitted.network.clear();
+        }
+        if fault_count(&fitted) == 0 && fault_count(scenario) > 0 {
+            return None;
+        }
+        if self.live {
+            fitted.calm = fitted.live_calm.or(fitted.calm);
+        }
+        let targets =
+            if fitted.is_pool() { &[Target::Second, Target::Main][..] } else { &[Target::Main] };
+        for &server in targets {
+            let first = (fitted.steps.iter())
+                .filter(|step| {
+                    step.server == server && matches!(step.verb, Verb::Connect | Verb::Close)
+                })
+                .min_by_key(|step| step.at);
+            if first.is_none_or(|step| step.verb == Verb::Close) {
+                fitted.steps.insert(0, Step { verb: Verb::Connect, server, ..Step::default() });
+            }
+        }
+        Some(fitted)
+    }
+}
+
+fn allows<T: PartialEq>(filter: &[T], value: &T) -> bool {
+    filter.is_empty() || filter.contains(value)
+}
+
+impl Scenario {
+    /// The faults that every run leaves out, on any revision. Such a scenario tests less than it
+    /// says.
+    pub fn idle_faults(&self) -> Vec<&Fault> {
+        let cases =
+            Matrix { revisions: Revision::ALL.to_vec(), ..Matrix::default() }.cases("", self, 0);
+        let of_second = self.second.iter().flat_map(|second| &second.faults);
+        let of_variants = self
+            .variants
+            .iter()
+            .flat_map(|it| it.faults.iter().map(|fault| (Target::Main, Some(&it.name), fault)));
+        let faults = (self.faults.iter().map(|fault| (Target::Main, None, fault)))
+            .chain(of_second.map(|fault| (Target::Second, None, fault)))
+            .chain(of_variants);
+        let is_idle = |&(target, variant, fault): &(Target, Option<&String>, &Fault)| {
+            let mut cases =
+                cases.iter().filter(|case| variant.is_none() || variant == case.variant.as_ref());
+            !cases.any(|case| case.server(target).faults.contains(fault))
+        };
+        faults.filter(is_idle).map(|(.., fault)| fault).collect()
+    }
+}
+
+fn fault_count(scenario: &Scenario) -> usize {
+    scenario.faults.len()
+        + scenario.network.len()
+        + scenario.second.as_ref().map_or(0, |s| s.faults.len())
+}
+
+/// All that determines one run, apart from the client.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Case {
+    pub name: String,
+    pub variant: Option<String>,
+    pub transport: Transport,
+    pub revision: Revision,
+    pub seed: u64,
+    /// With the variant applied, the opening `connect` spelt out, and only the faults that can fire
+    /// here.
+    pub scenario: Arc<Scenario>,
+}
+
+/// One server of a run.
+pub(crate) struct ServerPlan<'a> {
+    pub transport: Transport,
+    pub settings: &'a Settings,
+    pub faults: &'a [Fault],
+}
+
+impl Case {
+    /// The servers that a world must start.
+    pub fn servers(&self) -> &'static [Target] {
+        if self.scenario.second.is_some() {
+            &[Target::Main, Target::Second]
+        } else {
+            &[Target::Main]
+        }
+    }
+
+    /// The servers that the application addresses.
+    pub fn clients(&self) -> &'static [Target] {
+        if self.scenario.is_pool() { self.servers() } else { &[Target::Main] }
+    }
+
+    pub fn server(&self, target: Target) -> ServerPlan<'_> {
+        let scenario = &self.scenario;
+        match (target, &scenario.second) {
+            (Target::Second, Some(second)) => ServerPlan {
+                transport: second.transport.unwrap_or(self.transport),
+                settings: &second.server,
+                faults: &second.faults,
+            },
+            _ => ServerPlan {
+                transport: self.transport,
+                settings: &scenario.server,
+                faults: &scenario.faults,
+            },
+        }
+    }
+
+    /// A fault server for `target`. The world adds its clock and its observer.
+    pub fn server_builder(&self, target: Target) -> mcp_fault_servers::Builder {
+        let plan = self.server(target);
+        mcp_fault_servers::FaultServer::builder(plan.transport)
+            .revision(self.revision)
+            .settings(plan.settings.clone())
+            .faults(plan.faults.iter().cloned())
+            .seed(self.seed.wrapping_add(target as u64))
+    }
+
+    /// Why this client cannot be given this run, if it cannot.
+    pub fn unfit_for(&self, client: &Profile) -> Option<String> {
+        if !client.revisions.iter().any(|revision| revision == self.revision.as_str()) {
+            return Some(format!("the client does not speak revision {}", self.revision));
+        }
+        let bends_cursor = |fault: &Fault| matches!(&fault.action, Action::Override(reply) if reply.cursor.is_some());
+        if client.claims(Feature::ManualPaging) && self.scenario.faults.iter().any(bends_cursor) {
+            return Some("the client leaves paging to the application".to_owned());
+        }
+        let of_servers = self.servers().iter().flat_map(|&target| {
+            let plan = self.server(target);
+            let transport = match plan.transport {
+                Transport::Stdio => Feature::Stdio,
+                Transport::Sse => Feature::Sse,
+                _ => Feature::Http,
+            };
+            [Some(transport), plan.uses_oauth().then_some(Feature::Oauth)].into_iter().flatten()
+        });
+        of_servers
+            .chain(self.scenario.needs.iter().copied())
+            .chain(self.scenario.steps.iter().flat_map(Step::needs))
+            .find(|&feature| !client.claims(feature))
+            .map(|feature| match feature {
+                Feature::Policy => {
+                    "the scenario is about the reference client's own policy".to_owned()
+                }
+                feature => format!("the client does not claim `{feature}`"),
+            })
+    }
+
+    /// Whether nothing happens to this server that would excuse a new session or a failed call.
+    pub fn is_harmless(&self, target: Target) -> bool {
+        let (scenario, plan) = (&self.scenario, self.server(target));
+        let untouched = plan.faults.is_empty()
+            && plan.settings.session_idle.is_none()
+            && (target != Target::Main || scenario.network.is_empty());
+        let by_default = untouched || (scenario.check == Check::Contained && !scenario.is_pool());
+        let well_configured =
+            (scenario.steps.iter().filter(|step| step.server == target)).all(|step| {
+                matches!(step.entry, None | Some(ConfigEntry::Right | ConfigEntry::Untyped))
+            });
+        well_configured && scenario.harmless.unwrap_or(by_default)
+    }
+
+    /// Whether a fault takes the client's credentials away, and the application brings no new ones
+    /// afterwards.
+    pub fn locks_out(&self, target: Target) -> bool {
+        let is_mended = |fault: &Fault, by: &[Verb]| {
+            let lost = fault.when.at.or(fault.when.from).unwrap_or_default();
+            let mends =
+                |step: &Step| by.contains(&step.verb) && step.at > lost && step.when.is_none();
+            self.scenario.steps.iter().any(mends)
+        };
+        self.server(target).faults.iter().any(|fault| match fault.action {
+            Action::Mutate(Mutate::Bearer(_)) => !is_mended(fault, &[Verb::Reconfigure]),
+            Action::Mutate(Mutate::RevokeTokens) => {
+                !is_mended(fault, &[Verb::Reconnect, Verb::Reconfigure])
+            }
+            _ => false,
+        })
+    }
+
+    /// A name that is unique within a report and safe as a file's.
+    pub fn file_stem(&self) -> String {
+        let mut stem = self.name.clone();
+        stem.extend(self.variant.iter().flat_map(|variant| [".", variant]));
+        format!("{stem}.{}.{}.{}", self.transport, self.revision, self.seed)
+    }
+}
+
+impl ServerPlan<'_> {
+    pub fn uses_oauth(&self) -> bool {
+        self.transport != Transport::Stdio && self.settings.oauth.is_some()
+    }
+
+    /// The static token that the server wants at `now`, as far as the file tells.
+    pub fn bearer(&self, now: Duration) -> Option<&str> {
+        let changes = self.faults.iter().filter_map(|fault| match (&fault.action, fault.when.at) {
+            (Action::Mutate(Mutate::Bearer(token)), Some(at)) if at.duration() <= now => {
+                Some((at, token))
+            }
+            _ => None,
+        });
+        let latest = changes.max_by_key(|(at, _)| *at).map(|(_, token)| token);
+        latest.or(self.settings.bearer.as_ref()).map(String::as_str)
+    }
+}

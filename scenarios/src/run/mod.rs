@@ -1,0 +1,3 @@
+//! Makes runs.
+
+pub(crate) mod runner;

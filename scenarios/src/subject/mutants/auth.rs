@@ -1,0 +1,171 @@
+//! Bugs in handling OAuth tokens. Most replace the client's authorizer by a plain one that has a
+//! single flaw.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use http::{HeaderValue, Request, StatusCode, header};
+use mcp_fault_servers::FaultServer;
+use mcp_resilient_client::seams::Output;
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::Value;
+
+use super::{
+    Mutant, Parts,
+    layers::{Exchange, Outcome},
+};
+use crate::subject::user::User;
+
+pub(super) const MUTANTS: &[Mutant] = &[
+    Mutant {
+        name: "refresh-per-call",
+        bug: "Lets every call that meets an expired token refresh it for itself.",
+        apply: |parts| authorize_with(parts, Flaw::NoLock),
+    },
+    Mutant {
+        name: "outage-erases-tokens",
+        bug: "Deletes its tokens when a refresh fails for any reason, and asks for a login.",
+        apply: |parts| authorize_with(parts, Flaw::ErasesOnFailure),
+    },
+    Mutant {
+        name: "authorizes-for-ever",
+        bug: "Answers every 401 with another token, without limit.",
+        apply: |parts| authorize_with(parts, Flaw::NoLimit),
+    },
+    Mutant {
+        name: "keeps-spent-token",
+        bug: "Does not store the new refresh token that comes with a refresh.",
+        apply: |parts| authorize_with(parts, Flaw::IgnoresRotation),
+    },
+    Mutant {
+        name: "never-refreshes",
+        bug: "Asks for a login when the access token expires, although it has a refresh token.",
+        apply: |parts| authorize_with(parts, Flaw::NoRefresh),
+    },
+    Mutant {
+        name: "refreshes-every-time",
+        bug: "Takes its token for expired before every request.",
+        apply: |parts| authorize_with(parts, Flaw::AlwaysStale),
+    },
+    Mutant {
+        name: "refresh-dies-with-caller",
+        bug: "Abandons a refresh when the call that began it gives up, and so loses the new tokens.",
+        apply: |parts| authorize_with(parts, Flaw::NoTask),
+    },
+    Mutant {
+        name: "probe-opens-login",
+        bug: "Opens a login from its background retries, when nobody is there.",
+        apply: |parts| {
+            parts.on_output(|_, output| match output {
+                Output::Open { epoch, .. } => Some(Output::Open { epoch, requested: true }),
+                output => Some(output),
+            });
+        },
+    },
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flaw {
+    NoLock,
+    ErasesOnFailure,
+    NoLimit,
+    IgnoresRotation,
+    NoRefresh,
+    AlwaysStale,
+    NoTask,
+}
+
+fn authorize_with(parts: &mut Parts, flaw: Flaw) {
+    let Some(user) = parts.user.take() else { return };
+    let authorizer = Flawed { flaw, user: Arc::new(Mutex::new(user)), refreshing: Arc::default() };
+    parts.on_http(move |exchange| authorizer.clone().authorized(exchange));
+}
+
+#[derive(Clone)]
+struct Flawed {
+    flaw: Flaw,
+    user: Arc<Mutex<User>>,
+    refreshing: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Flawed {
+    async fn authorized(self, mut exchange: Exchange) -> Outcome {
+        if self.flaw == Flaw::AlwaysStale {
+            self.renew(self.access_token(), &exchange).await;
+        }
+        let mut may_retry = true;
+        loop {
+            let sent = self.access_token();
+            if let Some(Ok(bearer)) =
+                sent.as_ref().map(|token| HeaderValue::try_from(format!("Bearer {token}")))
+            {
+                exchange.request.headers_mut().insert(header::AUTHORIZATION, bearer);
+            }
+            let response = exchange.send().await?;
+            let is_refused = response.status() == StatusCode::UNAUTHORIZED;
+            if !(is_refused && may_retry && self.renew(sent, &exchange).await) {
+                return Ok(response);
+            }
+            may_retry = self.flaw == Flaw::NoLimit;
+        }
+    }
+
+    /// Returns whether there is another token than `refused`.
+    async fn renew(&self, refused: Option<String>, exchange: &Exchange) -> bool {
+        let renewal = self.clone().refresh(refused, exchange.clone());
+        if self.flaw == Flaw::NoTask {
+            renewal.await
+        } else {
+            tokio::spawn(renewal).await.unwrap_or(false)
+        }
+    }
+
+    async fn refresh(self, refused: Option<String>, exchange: Exchange) -> bool {
+        let origin = format!(
+            "http://{}",
+            exchange.request.uri().authority().expect("requests are absolute")
+        );
+        let (endpoint, resource) = (format!("{origin}/token"), origin + FaultServer::PATH);
+        let _turn =
+            if self.flaw == Flaw::NoLock { None } else { Some(self.refreshing.lock().await) };
+        if self.access_token() != refused {
+            return true;
+        }
+        let held = self.user().tokens.clone();
+        let Some(token) = held.refresh_token.filter(|_| self.flaw != Flaw::NoRefresh) else {
+            self.user().prompt();
+            return false;
+        };
+        let form = format!(
+            "grant_type=refresh_token&refresh_token={token}&client_id={}&resource={resource}",
+            held.client_id.unwrap_or_default()
+        );
+        let grant = post(&endpoint, form, exchange).await.unwrap_or_default();
+        let field = |name: &str| grant[name].as_str().map(str::to_owned);
+        let tokens = &mut self.user().tokens;
+        let granted =
+            field("access_token").map(|access| tokens.access_token = Some(access)).is_some();
+        if granted && self.flaw != Flaw::IgnoresRotation || self.flaw == Flaw::ErasesOnFailure {
+            tokens.refresh_token = field("refresh_token");
+        }
+        granted
+    }
+
+    fn access_token(&self) -> Option<String> {
+        self.user().tokens.access_token.clone()
+    }
+
+    fn user(&self) -> MutexGuard<'_, User> {
+        self.user.lock()
+    }
+}
+
+async fn post(endpoint: &str, form: String, mut exchange: Exchange) -> Option<Value> {
+    let request =
+        Request::post(endpoint).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
+    exchange.request = request.body(form.into()).ok()?;
+    let response = exchange.send().await.ok()?;
+    let chunks: Vec<Bytes> = response.into_body().try_collect().await.ok()?;
+    serde_json::from_slice(&chunks.concat()).ok()
+}

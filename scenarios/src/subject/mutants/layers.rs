@@ -1,0 +1,155 @@
+//! Wraps a bug around a connection's HTTP exchanges or its messages.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::{FutureExt, future::BoxFuture};
+use http::{Method, Request};
+use mcp_resilient_client::{
+    env::Environment,
+    seams::{Failure, HttpLayer, HttpResponse, MessageLayer, Next, Outgoing, Sending},
+};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::Parts;
+
+/// What a bug remembers.
+#[derive(Clone, Default)]
+pub(super) struct Memory(Arc<Mutex<BTreeMap<String, Value>>>);
+
+impl Memory {
+    /// Returns what was there before.
+    pub fn put(&self, key: impl ToString, value: impl Into<Value>) -> Option<Value> {
+        self.0.lock().insert(key.to_string(), value.into())
+    }
+
+    pub fn get(&self, key: impl ToString) -> Option<Value> {
+        self.0.lock().get(&key.to_string()).cloned()
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Memories {
+    /// Lasts as long as the connection.
+    pub connection: Memory,
+    /// Lasts as long as the client.
+    pub client: Memory,
+}
+
+/// An HTTP request that a bug may change, and send as often as it likes.
+#[derive(Clone)]
+pub(super) struct Exchange {
+    pub request: Request<Bytes>,
+    pub memories: Memories,
+    next: Next<Request<Bytes>, HttpResponse>,
+    environment: Arc<dyn Environment>,
+}
+
+impl Exchange {
+    pub fn send(&self) -> Sending<HttpResponse> {
+        (self.next)(self.request.clone())
+    }
+
+    pub fn sleep(&self, millis: u64) -> BoxFuture<'static, ()> {
+        self.environment.sleep_until(Instant::now() + Duration::from_millis(millis)).boxed()
+    }
+
+    pub fn calls(&self, method: &str) -> bool {
+        parse(self.request.body())["method"] == method
+    }
+
+    /// Whether it asks for notifications over Streamable HTTP.
+    pub fn listens(&self) -> bool {
+        let header = |name| self.request.headers().get(name).map(|value| value.as_bytes());
+        let resumes_reply = header("last-event-id").is_some_and(|id| id.starts_with(b"r"));
+        let in_session = header("mcp-protocol-version").is_some();
+        (self.request.method() == Method::GET && in_session && !resumes_reply)
+            || self.calls("subscriptions/listen")
+    }
+}
+
+/// What a bug makes of an HTTP exchange.
+pub(super) type Outcome = Result<HttpResponse, Failure>;
+/// What a bug makes of a frame: the one to parse in its place, if any.
+pub(super) type Frame = Result<Option<Bytes>, Failure>;
+
+/// The message in a frame, or `Null`.
+pub(super) fn parse(frame: &[u8]) -> Value {
+    serde_json::from_slice(frame).unwrap_or_default()
+}
+
+type OnHttp = Arc<dyn Fn(Exchange) -> Sending<HttpResponse> + Send + Sync>;
+/// Returns the message to send in place of this one.
+type OnSend = fn(&Memories, Value) -> Option<Value>;
+type OnReceive = fn(&Memories, Bytes) -> Frame;
+
+impl Parts {
+    pub(super) fn on_http<F>(&mut self, hook: impl Fn(Exchange) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        let hook: OnHttp = Arc::new(move |exchange| hook(exchange).boxed());
+        let (client, environment) = (Memory::default(), self.environment.clone());
+        self.seams = self.seams.clone().http(move || BentHttp {
+            hook: hook.clone(),
+            memories: Memories { connection: Memory::default(), client: client.clone() },
+            environment: environment.clone(),
+        });
+    }
+
+    pub(super) fn on_send(&mut self, hook: OnSend) {
+        self.on_messages(hook, |_, frame| Ok(Some(frame)));
+    }
+
+    pub(super) fn on_receive(&mut self, hook: OnReceive) {
+        self.on_messages(|_, message| Some(message), hook);
+    }
+
+    pub(super) fn on_messages(&mut self, on_send: OnSend, on_receive: OnReceive) {
+        let client = Memory::default();
+        self.seams = self.seams.clone().messages(move || BentMessages {
+            on_send,
+            on_receive,
+            memories: Memories { connection: Memory::default(), client: client.clone() },
+        });
+    }
+}
+
+struct BentHttp {
+    hook: OnHttp,
+    memories: Memories,
+    environment: Arc<dyn Environment>,
+}
+
+impl HttpLayer for BentHttp {
+    fn send(
+        &self,
+        request: Request<Bytes>,
+        next: Next<Request<Bytes>, HttpResponse>,
+    ) -> Sending<HttpResponse> {
+        let (memories, environment) = (self.memories.clone(), self.environment.clone());
+        (self.hook)(Exchange { request, memories, next, environment })
+    }
+}
+
+struct BentMessages {
+    on_send: OnSend,
+    on_receive: OnReceive,
+    memories: Memories,
+}
+
+impl MessageLayer for BentMessages {
+    fn send(&self, mut outgoing: Outgoing, next: Next<Outgoing, ()>) -> Sending<()> {
+        let Some(message) = (self.on_send)(&self.memories, outgoing.message.take()) else {
+            return async { Ok(()) }.boxed();
+        };
+        outgoing.message = message;
+        next(outgoing)
+    }
+
+    fn receive(&self, frame: Bytes) -> Result<Vec<Bytes>, Failure> {
+        Ok(Vec::from_iter((self.on_receive)(&self.memories, frame)?))
+    }
+}

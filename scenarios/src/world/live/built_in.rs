@@ -1,0 +1,89 @@
+//! The adapters that come with the binary. Each drives the package that the user has installed.
+
+use std::{env, path::Path};
+
+const FORKER: &str = include_str!("../../../adapters/forker.py");
+
+pub(crate) struct BuiltIn {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub source: &'static str,
+    runtime: Runtime,
+}
+
+enum Runtime {
+    /// Runs are forked from one process that has imported the adapter and these modules, which the
+    /// package would import at first use. None of these imports starts a thread or a client.
+    Python(&'static [&'static str]),
+    Node,
+    /// Compiled into this binary.
+    Rust,
+}
+
+pub(crate) const BUILT_IN: &[BuiltIn] = &[
+    BuiltIn {
+        name: "python",
+        about: "The Python SDK, `mcp` 2.x, from the active environment.",
+        source: include_str!("../../../adapters/python.py"),
+        runtime: Runtime::Python(&["anyio._backends._asyncio", "httpcore2", "jsonschema"]),
+    },
+    BuiltIn {
+        name: "typescript-sdk",
+        about: "`@modelcontextprotocol/sdk` 1.x, from this folder's node_modules.",
+        source: include_str!("../../../adapters/typescript-sdk.mjs"),
+        runtime: Runtime::Node,
+    },
+    BuiltIn {
+        name: "typescript-client",
+        about: "`@modelcontextprotocol/client` 2.x, from this folder's node_modules.",
+        source: include_str!("../../../adapters/typescript-client.mjs"),
+        runtime: Runtime::Node,
+    },
+    BuiltIn {
+        name: "hermes",
+        about: "hermes-agent, from the active environment.",
+        source: include_str!("../../../adapters/hermes.py"),
+        runtime: Runtime::Python(&["anyio._backends._asyncio", "httpcore", "jsonschema"]),
+    },
+    BuiltIn {
+        name: "rmcp",
+        about: "The Rust SDK on its own, as compiled into this binary.",
+        source: include_str!("../../../adapters/rmcp.rs"),
+        runtime: Runtime::Rust,
+    },
+];
+
+impl BuiltIn {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        BUILT_IN.iter().find(|adapter| adapter.name == name)
+    }
+
+    /// The source goes in an argument, which needs no file and makes Node look for packages from
+    /// the working directory.
+    pub(super) fn command(&self) -> Vec<String> {
+        match self.runtime {
+            Runtime::Python(_) => vec![python(), "-c".into(), self.source.into()],
+            Runtime::Rust => {
+                let binary = env::current_exe().unwrap_or_else(|_| "mcp-chaos".into());
+                [&binary.to_string_lossy(), "adapter", "--client", self.name].map(Into::into).into()
+            }
+            Runtime::Node => {
+                ["node", "--input-type=module", "--eval", self.source].map(Into::into).into()
+            }
+        }
+    }
+
+    pub(super) fn forker_command(&self) -> Option<Vec<String>> {
+        let Runtime::Python(modules) = self.runtime else { return None };
+        let arguments = ["-c", FORKER, self.source].into_iter().chain(modules.iter().copied());
+        Some([python()].into_iter().chain(arguments.map(Into::into)).collect())
+    }
+}
+
+/// The active virtual environment's interpreter, or else the one on the path.
+fn python() -> String {
+    let active = env::var_os("VIRTUAL_ENV").map(|folder| Path::new(&folder).join("bin/python"));
+    active
+        .filter(|python| python.exists())
+        .map_or("python3".into(), |python| python.to_string_lossy().into())
+}

@@ -1,0 +1,126 @@
+//! The harness's side of the preloaded library: the library itself, and the page that it reads.
+
+#[path = "../../../../preload/page.rs"]
+mod page;
+
+use std::{
+    env,
+    fs::File,
+    io::{self, Write},
+    os::fd::AsRawFd,
+    sync::atomic::Ordering::SeqCst,
+    time::{Duration, SystemTime},
+};
+
+use memmap2::MmapRaw;
+use nix::unistd::Pid;
+
+use self::page::Page;
+use crate::world::live::{
+    launch::{Variables, descriptor_path},
+    sys, tree,
+    tree::Tree,
+};
+
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/clock.so"));
+
+/// Any reading will do for a monotonic clock that is far below the calendar's. See the library's
+/// `at`.
+const MONOTONIC_ORIGIN: Duration = Duration::from_secs(1_000_000);
+
+/// One subject's clock. Its files are in memory, and other processes reach them through `/proc`.
+pub(in crate::world::live) struct SharedClock {
+    library: File,
+    file: File,
+    memory: MmapRaw,
+}
+
+impl SharedClock {
+    pub fn new() -> io::Result<Self> {
+        if LIBRARY.is_empty() || !tree::is_visible() {
+            return Err(io::Error::other("this system cannot shift another program's clock"));
+        }
+        let (mut library, file) = (sys::memory_file()?, sys::memory_file()?);
+        library.write_all(LIBRARY)?;
+        file.set_len(size_of::<Page>() as u64)?;
+        let clock = Self { library, memory: MmapRaw::map_raw(&file)?, file };
+        let calendar = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        clock.page().realtime_origin.store(nanos(calendar), SeqCst);
+        clock.page().monotonic_origin.store(nanos(MONOTONIC_ORIGIN), SeqCst);
+        Ok(clock)
+    }
+
+    #[allow(unsafe_code, reason = "memory that another process shares")]
+    fn page(&self) -> &Page {
+        // SAFETY: the mapping is page-aligned, as large as a `Page` and alive as long as `self`. A
+        // `Page` holds only atomic integers, which are valid whatever another process writes.
+        unsafe { &*self.memory.as_ptr().cast() }
+    }
+
+    /// The variables that put a process on this clock.
+    pub fn variables(&self) -> Variables {
+        vec![
+            self.preload(),
+            (page::VARIABLE.to_string_lossy().into(), descriptor_path(self.file.as_raw_fd())),
+        ]
+    }
+
+    /// The variable that loads the library, after any that the user preloads.
+    pub fn preload(&self) -> (String, String) {
+        let libraries =
+            env::var("LD_PRELOAD").into_iter().chain([descriptor_path(self.library.as_raw_fd())]);
+        ("LD_PRELOAD".into(), libraries.collect::<Vec<_>>().join(":"))
+    }
+
+    pub fn now(&self) -> Duration {
+        Duration::from_nanos(self.page().now.load(SeqCst))
+    }
+
+    pub fn advance_to(&self, time: Duration) {
+        self.page().now.fetch_max(nanos(time), SeqCst);
+    }
+
+    /// How often the subject has asked the time.
+    pub fn readings(&self) -> u64 {
+        self.page().readings.load(SeqCst)
+    }
+
+    /// Each thread that is in a timed wait, with its deadline.
+    pub fn waiters(&self) -> impl Iterator<Item = (Pid, Duration)> {
+        self.page().slots.iter().filter_map(|slot| match slot.deadline.load(SeqCst) {
+            0 => None,
+            deadline => {
+                Some((Pid::from_raw(slot.thread.load(SeqCst)), Duration::from_nanos(deadline)))
+            }
+        })
+    }
+
+    /// Ends the waits that are due. The subject wrote these ids, so only threads of `tree` are
+    /// signalled.
+    pub fn wake_due(&self, tree: &Tree) {
+        let now = self.now();
+        for (thread, _) in self.waiters().filter(|&(_, deadline)| deadline <= now) {
+            if let Some(process) = tree.owner_of(thread) {
+                sys::signal_thread(process, thread, page::ALARM_SIGNAL);
+            }
+        }
+    }
+
+    /// Frees the slots of threads that were killed while they waited. `tree` must be idle.
+    pub fn forget_the_dead(&self, tree: &Tree) {
+        for slot in &self.page().slots {
+            let thread = slot.thread.load(SeqCst);
+            if thread != 0
+                && tree.owner_of(Pid::from_raw(thread)).is_none()
+                && !tree::exists(thread)
+            {
+                slot.deadline.store(0, SeqCst);
+                slot.thread.store(0, SeqCst);
+            }
+        }
+    }
+}
+
+fn nanos(time: Duration) -> u64 {
+    u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)
+}

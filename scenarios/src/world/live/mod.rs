@@ -1,0 +1,253 @@
+//! The live world: the subject is an adapter process, and the servers are real sockets and
+//! children.
+//!
+//! Each run has a thread with a runtime of its own for its servers and its script, a [`warden`] at
+//! the root of the subject's processes, and, where time is skipped, a thread that moves its
+//! [`clock`].
+
+mod built_in;
+mod clock;
+mod clock_test;
+mod conversation;
+mod launch;
+pub(crate) mod listener;
+pub(crate) mod relay;
+mod session;
+mod sys;
+mod tree;
+mod warden;
+mod world;
+
+use std::{
+    num::NonZeroUsize,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use mcp_fault_servers::{Action, Fault, Span, Transport};
+
+pub(crate) use self::{
+    built_in::{BUILT_IN, BuiltIn},
+    relay::Relay,
+    warden::Warden,
+};
+use self::{
+    clock::SharedClock,
+    launch::Launcher,
+    session::{Pace, cannot_stage},
+};
+use crate::{
+    model::{
+        adapter::Profile,
+        history::History,
+        scenario::{Case, Ending, Step, Verb},
+    },
+    support::text::format_duration,
+    world::StopCheck,
+};
+
+/// In real time, a scenario whose faults and quiet last longer than this is skipped.
+const LONGEST_IN_REAL_TIME: Duration = Duration::from_secs(180);
+
+/// In real time, another client's timers are set to these unless the scenario sets them.
+const SHORT_TIMERS: [(&str, &str); 2] = [("keepalive", "5s"), ("connect_timeout", "30s")];
+
+/// HTTP libraries give up on a stream that is silent for minutes. Unless a scenario says otherwise,
+/// streams get a comment this often, so that this does not pass for a reaction to the scenario's
+/// fault.
+const HEARTBEAT: Span = Span::from_secs(55);
+
+/// An adapter that fails sooner than this with the library loaded is tried without it.
+const QUICK_FAILURE: Duration = Duration::from_secs(30);
+
+/// How time passes in live runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub(crate) enum ClockMode {
+    /// Skip idle time, if the client's clock can be shifted.
+    #[default]
+    Skip,
+    /// Wait it out.
+    Real,
+}
+
+/// Whether a run repeats one that failed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Attempt {
+    First,
+    /// Before each long jump this also leaves real time for what no thread's state shows, such as
+    /// packets that the kernel has queued.
+    Again,
+}
+
+/// Why a run has no history.
+#[derive(Debug)]
+pub(crate) enum RunError {
+    /// It cannot be staged live.
+    Skip(String),
+    /// The adapter or the machine is at fault, not the client.
+    Broken(String),
+}
+
+/// A client behind an adapter command, which has been started once to learn what it can do.
+pub(crate) struct Adapter {
+    launcher: Launcher,
+    profile: Profile,
+    mode: ClockMode,
+    obstacle: Option<String>,
+}
+
+impl Adapter {
+    /// `command` is split into words as a shell would, and no shell runs it.
+    pub fn from_command(command: &str, mode: ClockMode) -> Result<Self, String> {
+        let words = shlex::split(command).ok_or("the adapter's command has an unclosed quote")?;
+        if words.is_empty() {
+            return Err("the adapter's command is empty".into());
+        }
+        // `env` takes the leading `NAME=value` words that people bring from their shells.
+        let prefix = words[0].contains('=').then(|| "env".to_owned());
+        Self::prepare(prefix.into_iter().chain(words).collect(), mode)
+    }
+
+    pub fn built_in(adapter: &BuiltIn, mode: ClockMode) -> Result<Self, String> {
+        let mut prepared = Self::prepare(adapter.command(), mode)?;
+        if prepared.mode == ClockMode::Skip
+            && let Some(forker) = adapter.forker_command()
+        {
+            prepared.launcher = Launcher::forker(forker).map_err(cannot_stage)?;
+        }
+        Ok(prepared)
+    }
+
+    fn prepare(command: Vec<String>, wanted: ClockMode) -> Result<Self, String> {
+        sys::allow_many_files();
+        let launcher = Launcher::Command(command);
+        let (profile, obstacle) = match wanted {
+            ClockMode::Skip => test_clock(&launcher)?,
+            ClockMode::Real => (introduce(&launcher)?, None),
+        };
+        let mode = if obstacle.is_some() { ClockMode::Real } else { wanted };
+        Ok(Self { launcher, profile, mode, obstacle })
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    /// A run that skips time leaves short gaps for another to fill, and one in real time mostly
+    /// sleeps.
+    pub fn runs_per_core(&self) -> NonZeroUsize {
+        NonZeroUsize::new(if self.mode == ClockMode::Skip { 2 } else { 16 })
+            .expect("neither is zero")
+    }
+
+    /// What the user must be told if time was to be skipped and cannot be.
+    pub fn notice(&self) -> Option<String> {
+        let longest = format_duration(LONGEST_IN_REAL_TIME);
+        Some(format!(
+            "running in real time, and skipping scenarios of over {longest}: {}",
+            self.obstacle.as_ref()?
+        ))
+    }
+
+    /// Makes one run, on the calling thread. `stop_check` is given the case as this client gets it.
+    pub fn run(
+        &self,
+        case: &Case,
+        attempt: Attempt,
+        stop_check: impl FnOnce(&Case) -> StopCheck,
+    ) -> Result<History, RunError> {
+        if !case.scenario.network.is_empty() {
+            return Err(RunError::Skip(
+                "only the simulation can stage a fault of the network or the host".into(),
+            ));
+        }
+        if self.profile.is_ours() && needs_a_closed_port(case) {
+            return Err(RunError::Skip(
+                "only the simulation can refuse a connection before the call is written to it"
+                    .into(),
+            ));
+        }
+        let takes = case.scenario.calm() + case.scenario.quiet();
+        let pace = match self.mode {
+            ClockMode::Skip => Pace::Skipping(attempt),
+            ClockMode::Real if takes <= LONGEST_IN_REAL_TIME => Pace::Real,
+            ClockMode::Real => {
+                return Err(RunError::Skip(format!(
+                    "it would take over {} in real time",
+                    format_duration(takes)
+                )));
+            }
+        };
+        let case = self.fit(case);
+        let stop = stop_check(&case);
+        session::with(&self.launcher, pace, async |session| session.play(&case, stop).await)
+            .map_err(RunError::Broken)
+    }
+
+    /// Whether the adapter exits at the end of its input, as the protocol asks.
+    pub fn exits_at_end_of_input(&self) -> Result<bool, String> {
+        session::with(&self.launcher, Pace::Real, async |session| Ok(session.exits().await))
+    }
+
+    /// The case as another's client gets it. What a scenario expects of our own counts on its exact
+    /// settings.
+    fn fit(&self, case: &Case) -> Case {
+        let mut case = case.clone();
+        if self.profile.is_ours() {
+            return case;
+        }
+        let scenario = Arc::make_mut(&mut case.scenario);
+        scenario.steps = scenario.steps.drain(..).flat_map(with_listing).collect();
+        scenario.server.heartbeat.get_or_insert(HEARTBEAT);
+        if self.mode == ClockMode::Real {
+            for (timer, short) in SHORT_TIMERS {
+                scenario.client.entry(timer).or_insert(short.into());
+            }
+        }
+        case
+    }
+}
+
+/// Whether a call with side effects must outlast an outage. Live, a server that is down accepts and
+/// then resets, after which a careful client cannot send such a call again.
+fn needs_a_closed_port(case: &Case) -> bool {
+    let is_down = |fault: &Fault| matches!(fault.action, Action::Refuse | Action::Outage(_));
+    case.transport == Transport::Http
+        && case.scenario.faults.iter().any(is_down)
+        && case
+            .scenario
+            .steps
+            .iter()
+            .any(|step| step.tool() == "charge" && step.ends == Some(Ending::Ok))
+}
+
+/// Our client lists the tools as it connects, and many faults wait for that. Most leave it to the
+/// application.
+fn with_listing(step: Step) -> impl Iterator<Item = Step> {
+    let listing = Step { verb: Verb::Tools, at: step.at, server: step.server, ..Step::default() };
+    let connects = step.verb == Verb::Connect;
+    [step].into_iter().chain(connects.then_some(listing))
+}
+
+fn introduce(launcher: &Launcher) -> Result<Profile, String> {
+    session::with(launcher, Pace::Real, async |session| Ok(session.profile))
+}
+
+/// The client's profile, and the reason why time cannot be skipped for it, if there is one.
+fn test_clock(launcher: &Launcher) -> Result<(Profile, Option<String>), String> {
+    if let Err(unsupported) = SharedClock::new() {
+        return Ok((introduce(launcher)?, Some(unsupported.to_string())));
+    }
+    let began = Instant::now();
+    let tested = session::with(launcher, Pace::Skipping(Attempt::First), async |session| {
+        Ok((session.profile.clone(), clock_test::obstacle(session).await))
+    });
+    match tested {
+        Ok((profile, obstacle)) => Ok((profile, obstacle?.map(Into::into))),
+        Err(_) if began.elapsed() < QUICK_FAILURE => Ok((
+            introduce(launcher)?,
+            Some("the client does not start with the clock library loaded".into()),
+        )),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,311 @@
+//! The application's side of the conversation: what it has asked, and what the client has said.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use mcp_fault_servers::{Span, event::digest};
+use serde_json::{Map, Value, json};
+
+use super::{Channel, Interruption, Played, World, entry};
+use crate::{
+    model::{
+        adapter::{Failure, Line, Op, Profile, Request},
+        bounds, history,
+        history::{Asked, Event, Outcome, Recorder},
+        scenario::{Case, ConfigEntry, Step, Target, Verb},
+    },
+    support::text::clip,
+};
+
+const MAX_TEXT_CHARS: usize = 500;
+
+pub(super) struct Application<'a, W> {
+    pub case: &'a Case,
+    pub client: &'a Profile,
+    pub world: &'a W,
+    pub recorder: &'a Recorder,
+    channel: Channel,
+    last_id: u64,
+    pending: BTreeMap<u64, Pending>,
+    /// The ids of `cancel` requests, whose replies do not matter.
+    cancels: Vec<u64>,
+    last_answer: Option<(u64, Outcome)>,
+    servers: [Handle; 2],
+    succeeded: bool,
+}
+
+struct Pending {
+    verb: Verb,
+    server: Target,
+    /// When to stop waiting: just after it is overdue by any standard.
+    give_up: Duration,
+}
+
+/// What the application knows of one server.
+#[derive(Default)]
+struct Handle {
+    open: bool,
+    connect_failed: bool,
+    entry: ConfigEntry,
+    state: Option<String>,
+    /// How many `connect`s and `close`s are under way.
+    transitions: u32,
+}
+
+impl<'a, W: World> Application<'a, W> {
+    pub fn new(
+        case: &'a Case,
+        client: &'a Profile,
+        world: &'a W,
+        channel: Channel,
+        recorder: &'a Recorder,
+    ) -> Self {
+        Self {
+            case,
+            client,
+            world,
+            recorder,
+            channel,
+            last_id: 0,
+            pending: BTreeMap::new(),
+            cancels: Vec::new(),
+            last_answer: None,
+            servers: Default::default(),
+            succeeded: false,
+        }
+    }
+
+    fn handle(&self, target: Target) -> &Handle {
+        &self.servers[target as usize]
+    }
+
+    pub fn is_open(&self, target: Target) -> bool {
+        self.handle(target).open
+    }
+
+    pub fn is_in_transition(&self, target: Target) -> bool {
+        self.handle(target).transitions > 0
+    }
+
+    pub fn connect_failed(&self, target: Target) -> bool {
+        self.handle(target).connect_failed
+    }
+
+    pub fn entry(&self, target: Target) -> ConfigEntry {
+        self.handle(target).entry
+    }
+
+    pub fn state(&self, target: Target) -> Option<&String> {
+        self.handle(target).state.as_ref()
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.succeeded
+    }
+
+    /// Whether a call could succeed now, whatever the client is like.
+    pub fn can_recover(&self, target: Target) -> bool {
+        let server = self.entry(target).leads_to(target);
+        self.is_open(target)
+            && self.entry(target).works()
+            && !self.case.locks_out(server)
+            && self.case.server(server).settings.tools
+            && self.world.server(server).tools().iter().any(|tool| tool == "echo")
+    }
+
+    pub fn sample(&self) {
+        self.recorder.record(Target::Main, Event::Usage(self.world.usage()));
+    }
+
+    /// Begins one operation and returns its id. `index` is the step's place in the scenario.
+    pub fn ask(&mut self, step: &Step, index: Option<usize>) -> u64 {
+        self.last_id += 1;
+        let (id, server, entry) = (self.last_id, step.server, step.entry.unwrap_or_default());
+        let timeout_ms = step.timeout.map(Span::as_millis);
+        let tool = (step.verb == Verb::Call).then(|| step.tool().to_owned());
+        self.recorder.record(
+            server,
+            Event::Asked(Asked { id, op: step.verb, step: index, entry, tool, timeout_ms }),
+        );
+
+        let handle = &mut self.servers[server as usize];
+        let op = match step.verb {
+            Verb::Call => Op::Call {
+                tool: step.tool().to_owned(),
+                arguments: arguments(step, id),
+                timeout_ms,
+            },
+            Verb::Tools => Op::Tools,
+            Verb::Reconnect => Op::Reconnect,
+            Verb::Reconfigure => {
+                handle.entry = entry;
+                Op::Reconfigure { server: entry::json(self.case, self.world, server, entry) }
+            }
+            Verb::Connect => {
+                (handle.open, handle.entry) = (true, entry);
+                handle.transitions += 1;
+                entry::connect(self.case, self.client, self.world, server, entry)
+            }
+            Verb::Close => {
+                handle.open = false;
+                handle.transitions += 1;
+                Op::Close
+            }
+        };
+        let allowed = bounds::allowed(
+            step.verb,
+            step.timeout.map(Span::duration),
+            step.takes.map(Span::duration),
+            self.client,
+        );
+        let give_up = self.world.now() + allowed + Duration::from_secs(1);
+        self.pending.insert(id, Pending { verb: step.verb, server, give_up });
+        self.send(id, op, server);
+        id
+    }
+
+    pub fn cancel(&mut self, id: u64) {
+        let Some(&Pending { server, .. }) = self.pending.get(&id) else { return };
+        self.recorder.record(server, Event::Cancelled { id });
+        self.last_id += 1;
+        self.cancels.push(self.last_id);
+        self.send(self.last_id, Op::Cancel { target: id }, server);
+    }
+
+    fn send(&self, id: u64, op: Op, server: Target) {
+        let name = self.case.scenario.is_pool().then(|| server.to_string());
+        // If the client is gone, `listen` finds out.
+        let _ = self.channel.requests.send(Request { id, op, name });
+    }
+
+    /// Performs one operation of the harness's own. `None` if it is overdue.
+    pub async fn perform(&mut self, step: &Step) -> Played<Option<Outcome>> {
+        let id = self.ask(step, None);
+        let give_up = self.pending[&id].give_up;
+        while self.pending.contains_key(&id) && self.listen(give_up).await? {}
+        Ok(self
+            .last_answer
+            .take()
+            .filter(|(answered, _)| *answered == id)
+            .map(|(_, outcome)| outcome))
+    }
+
+    pub async fn pause(&mut self, length: Duration) -> Played {
+        let until = self.world.now() + length;
+        while self.listen(until).await? {}
+        Ok(())
+    }
+
+    /// Waits until every operation has ended or is overdue.
+    pub async fn drain(&mut self) -> Played {
+        let Some(give_up) = self.pending.values().map(|pending| pending.give_up).max() else {
+            return Ok(());
+        };
+        while !self.pending.is_empty() && self.listen(give_up).await? {}
+        Ok(())
+    }
+
+    /// Takes in the client's next line. `false` if `deadline` came first.
+    pub async fn listen(&mut self, deadline: Duration) -> Played<bool> {
+        if self.world.now() >= deadline {
+            return Ok(false);
+        }
+        let line = tokio::select! {
+            biased;
+            line = self.channel.lines.recv() => line,
+            () = self.world.sleep_until(deadline) => return Ok(false),
+        };
+        let target = |name: &Option<String>| {
+            if name.as_deref() == Some("second") { Target::Second } else { Target::Main }
+        };
+        match line.unwrap_or(Line::Crash { error: "its process ended".to_owned() }) {
+            Line::Reply { id, result } => self.take_reply(id, result)?,
+            Line::State { state, name } => {
+                let state = clip(&state, MAX_TEXT_CHARS);
+                self.servers[target(&name) as usize].state = Some(state.clone());
+                self.recorder.record(target(&name), Event::State(state));
+            }
+            Line::Login { name } => self.recorder.record(target(&name), Event::Login {}),
+            Line::Crash { error } => {
+                self.recorder.record(Target::Main, Event::Crash(clip(&error, MAX_TEXT_CHARS)));
+                return Err(Interruption::Crashed);
+            }
+            line @ Line::Ready(_) => return Err(breach(&line, "`ready` comes only once")),
+            Line::Unknown => {}
+        }
+        Ok(true)
+    }
+
+    fn take_reply(&mut self, id: u64, result: Result<Value, Failure>) -> Played {
+        if let Some(place) = self.cancels.iter().position(|&cancel| cancel == id) {
+            self.cancels.swap_remove(place);
+            return Ok(());
+        }
+        let Some(Pending { verb, server, .. }) = self.pending.remove(&id) else {
+            return Err(breach(&Line::Reply { id, result }, "no operation with this id is open"));
+        };
+        let outcome =
+            outcome(verb, &result).map_err(|cause| breach(&Line::Reply { id, result }, cause))?;
+        let handle = &mut self.servers[server as usize];
+        match verb {
+            Verb::Connect => {
+                handle.transitions -= 1;
+                handle.connect_failed = !outcome.is_success();
+            }
+            Verb::Close => handle.transitions -= 1,
+            Verb::Call => self.succeeded |= outcome.is_success(),
+            _ => {}
+        }
+        self.recorder.record(server, Event::Answered { id, outcome: outcome.clone() });
+        self.last_answer = Some((id, outcome));
+        Ok(())
+    }
+}
+
+fn breach(line: &Line, cause: &'static str) -> Interruption {
+    Interruption::Breach { line: clip(&line.to_json().to_string(), MAX_TEXT_CHARS), cause }
+}
+
+fn arguments(step: &Step, id: u64) -> Map<String, Value> {
+    let token = history::token(id);
+    let mut arguments = Map::new();
+    match step.tool() {
+        "charge" => None,
+        "sleep" => arguments.insert("ms".into(), json!(step.takes.map_or(0, Span::as_millis))),
+        _ => {
+            let padding = (step.bytes.unwrap_or(0) as usize).saturating_sub(token.len());
+            arguments.insert("text".into(), json!(token.clone() + &".".repeat(padding)))
+        }
+    };
+    arguments.insert("token".into(), json!(token));
+    arguments
+}
+
+fn outcome(verb: Verb, result: &Result<Value, Failure>) -> Result<Outcome, &'static str> {
+    match (verb, result) {
+        (_, Err(Failure { error, kind })) => {
+            Ok(Outcome::Error { message: clip(error, MAX_TEXT_CHARS), kind: *kind })
+        }
+        (Verb::Tools, Ok(value)) => {
+            let names = value.as_array().and_then(|names| {
+                names
+                    .iter()
+                    .map(|name| Some(clip(name.as_str()?, MAX_TEXT_CHARS)))
+                    .collect::<Option<Vec<_>>>()
+            });
+            let mut names = names.ok_or("`tools` is answered with a list of names")?;
+            names.sort();
+            Ok(Outcome::Tools(names))
+        }
+        (Verb::Call, Ok(value)) => {
+            let result =
+                value.as_object().ok_or("`call` is answered with the tool's result, an object")?;
+            let content = result.get("content").and_then(Value::as_array).into_iter().flatten();
+            let text: String = content.filter_map(|part| part["text"].as_str()).collect();
+            Ok(match result.get("isError") {
+                Some(Value::Bool(true)) => Outcome::ToolError(clip(&text, MAX_TEXT_CHARS)),
+                _ => Outcome::Result(digest(&text)),
+            })
+        }
+        (_, Ok(_)) => Ok(Outcome::Done),
+    }
+}
