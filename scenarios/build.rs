@@ -5,6 +5,11 @@ use std::{env, ffi::OsString, fs, path::Path, process::Command};
 
 fn main() {
     println!("cargo::rerun-if-changed=preload");
+    // `include_dir!` notices a changed scenario, but not a new one.
+    println!("cargo::rerun-if-changed=corpus");
+    if env::var_os("CARGO_FEATURE_CLI").is_none() {
+        return;
+    }
     let library = Path::new(&var("OUT_DIR")).join("clock.so");
     fs::write(&library, []).expect("OUT_DIR is writable");
     let supported = var("CARGO_CFG_TARGET_OS") == "linux"

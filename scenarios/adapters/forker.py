@@ -3,7 +3,7 @@
 Usage: python -c FORKER ADAPTER_SOURCE MODULE...
 
 It imports, and then reads one line for each run. The run gets a process of its own, forked from one that has
-never made a client, and a parent that becomes its warden.
+never made a client, and a parent that becomes its reaper.
 """
 
 import gc
@@ -35,7 +35,7 @@ def become_the_adapter(run: dict[str, Any]) -> None:
         os.dup2(pipe, number)
         os.close(pipe)
     if adapter := os.fork():
-        os.execv(run["warden"][0], [*run["warden"], "--adopt", str(adapter)])
+        os.execv(run["reaper"][0], [*run["reaper"], "--adopt", str(adapter)])
     os.environ.update(run["variables"])
 
 

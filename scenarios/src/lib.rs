@@ -11,21 +11,31 @@
 //! # }
 //! ```
 //!
+//! With `default-features = false` the crate builds only this library, without the command line,
+//! the reference client and all that needs real processes.
+//!
 //! `examples/plain_rmcp.rs` is a whole `Subject`. For exact replay of ties, build with
 //! `--cfg tokio_unstable`.
 
+// Much of what the lower layers offer is used by the command line alone.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "cli")]
 mod explore;
 mod judge;
 mod load;
 mod model;
 mod report;
 mod run;
+#[cfg(feature = "cli")]
 mod serve;
 mod subject;
 mod suite;
 mod support;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod unstable;
 mod world;

@@ -9,25 +9,27 @@ use std::{
 use mcp_fault_servers::{Revision, Transport};
 
 use crate::{
-    Subject,
     load::corpus,
     model::{
         check::{Check, Level, Verdict},
-        scenario::{Case, Matrix},
+        scenario::Case,
     },
-    report::{Report, RunRecord, baseline::Baseline, files::OutDir, terminal},
-    run::runner::{Client, Runner, all_cores, in_parallel},
-    subject::custom::Hosted,
+    report::{Report, baseline::Baseline, files::OutDir, terminal},
+    run::{
+        pipeline::{Finished, KnownFailures, Pipeline},
+        plan::{PlannedRun, Seeds, Selection},
+        runner::{Client, Runner},
+    },
+    subject::custom::{Hosted, Subject},
 };
 
-/// A choice of scenarios to run a [`Subject`] through. By default, the whole built-in corpus with
-/// one seed.
+/// A choice of scenarios to run a [`Subject`] through. By default, the whole built-in corpus, each
+/// scenario with its own seed.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Suite {
     selectors: Vec<PathBuf>,
-    matrix: Matrix,
-    seeds: Vec<u64>,
+    selection: Selection,
     fail_on: Level,
     baseline: Option<PathBuf>,
     out: Option<PathBuf>,
@@ -37,8 +39,7 @@ impl Default for Suite {
     fn default() -> Self {
         Self {
             selectors: Vec::new(),
-            matrix: Matrix::default(),
-            seeds: vec![1],
+            selection: Selection::default(),
             fail_on: Level::Practice,
             baseline: None,
             out: None,
@@ -61,19 +62,20 @@ impl Suite {
 
     /// Adds a transport. Only those added are used.
     pub fn transport(mut self, transport: Transport) -> Self {
-        self.matrix.transports.push(transport);
+        self.selection.matrix.transports.push(transport);
         self
     }
 
     /// Adds a revision for the server to speak. Only those added are used.
     pub fn revision(mut self, revision: Revision) -> Self {
-        self.matrix.revisions.push(revision);
+        self.selection.matrix.revisions.push(revision);
         self
     }
 
     /// Makes each run once for each of these seeds.
-    pub fn seeds(self, seeds: impl IntoIterator<Item = u64>) -> Self {
-        Self { seeds: seeds.into_iter().collect(), ..self }
+    pub fn seeds(mut self, seeds: impl IntoIterator<Item = u64>) -> Self {
+        self.selection.seeds = Seeds::Listed(seeds.into_iter().collect());
+        self
     }
 
     /// The least serious level of finding that fails a run. By default [`Level::Practice`]; a
@@ -98,53 +100,35 @@ impl Suite {
     /// If a file cannot be read or written, or nothing is selected. A failing client is not an
     /// error.
     pub fn run<S: Subject>(&self) -> Result<Results, Error> {
+        self.run_client(Client::simulated(Hosted::<S>::new())).map_err(Error)
+    }
+
+    /// Not generic, so that a user's crate does not compile it again for each subject.
+    fn run_client(&self, client: Client) -> Result<Results, String> {
         let started = Instant::now();
-        let files = corpus::select(&self.selectors).map_err(|error| Error(error.to_string()))?;
-        let baseline = self.baseline.as_deref().map(Baseline::read).transpose().map_err(Error)?;
-        let out = self.out.as_deref().map(OutDir::create).transpose().map_err(Error)?;
-        let cases = files.iter().flat_map(|file| self.matrix.cases(&file.name, &file.scenario, 0));
-        let cases: Vec<_> = cases
-            .flat_map(|case| self.seeds.iter().map(move |&seed| Case { seed, ..case.clone() }))
-            .collect();
-        if cases.is_empty() {
-            return Err(Error("no run is selected".to_owned()));
+        let files = corpus::select(&self.selectors).map_err(|error| error.to_string())?;
+        let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
+        let plan = self.selection.plan(&files)?;
+        let out = self.out.as_deref().map(OutDir::create).transpose()?;
+        let runner = Runner { fail_on: self.fail_on, ..Runner::new(client) };
+        let pipeline = Pipeline {
+            known: baseline.as_ref().map_or(KnownFailures::None, KnownFailures::ListedIn),
+            out: out.as_ref(),
+            ..Pipeline::new(&runner, &replay)
+        };
+        let Finished { report, write_error } = pipeline.execute(&plan, &());
+        if let Some(out) = &out {
+            out.save_report(&report)?;
         }
-
-        let runner = Runner {
-            client: Client::simulated(Hosted::<S>::new()),
-            idle_time: crate::world::sim::IdleTime::Skip,
-            fail_on: self.fail_on,
-        };
-        let work = |case: &Case| {
-            let judged = runner.run(case);
-            let mut run = RunRecord::new(case, &judged, replay(case));
-            run.known =
-                baseline.as_ref().is_some_and(|baseline| baseline.excuses(&run, self.fail_on));
-            out.iter().for_each(|out| out.keep_timeline(case, &run, &judged));
-            run.history = out
-                .as_ref()
-                .zip(judged.history.as_ref())
-                .map(|(out, history)| out.save_history(history))
-                .transpose()?;
-            Ok(run)
-        };
-        let mut runs = Vec::new();
-        in_parallel(cases.iter(), all_cores(), work, |index, run| runs.push((index, run)));
-        runs.sort_by_key(|(index, _)| *index);
-        let runs =
-            runs.into_iter().map(|(_, run)| run).collect::<Result<_, String>>().map_err(Error)?;
-
-        let mut report = Report::new(&S::profile(), runs);
-        report.stale = baseline.map(|baseline| baseline.stale(&report.runs)).unwrap_or_default();
-        out.map(|out| out.save_report(&report)).transpose().map_err(Error)?;
-        Ok(Results { report, elapsed: started.elapsed() })
+        write_error.map_or(Ok(Results { report, elapsed: started.elapsed() }), Err)
     }
 }
 
-fn replay(case: &Case) -> String {
-    let Case { name, transport, revision, seed, .. } = case;
+fn replay(PlannedRun { file, case }: &PlannedRun<'_>) -> String {
+    let (selector, Case { transport, revision, seed, .. }) = (file.selector(), case);
     format!(
-        "Suite::new().scenario({name:?}).transport(Transport::{transport:?}).revision(Revision::{revision:?}).seeds([{seed}])"
+        "Suite::new().scenario({selector:?}).transport(Transport::{transport:?})\
+         .revision(Revision::{revision:?}).seeds([{seed}])"
     )
 }
 

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::shell;
 
 const RUNS: &str = "2000";
-const MOST_LINES: usize = 40;
+const MAX_LINES: usize = 40;
 
 pub fn run(args: &[String]) -> Result<ExitCode> {
     let parse = |arg: &String| arg.parse().with_context(|| format!("{arg:?} is not a seed"));
@@ -72,7 +72,7 @@ fn hunt(binary: &Path, mutant: &str, seed: u64, out: &Path) -> Result<Result<u64
         return Ok(Err("not found"));
     }
     let file = fs::read_dir(out.join("found"))?.next().context("a failure left no file")??.path();
-    Ok(if fs::read_to_string(&file)?.lines().count() > MOST_LINES {
+    Ok(if fs::read_to_string(&file)?.lines().count() > MAX_LINES {
         Err("the shrunk file is too long")
     } else if !fails(&["run", "--client", mutant], &file)? {
         Err("the shrunk file does not fail again")

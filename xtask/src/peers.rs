@@ -33,8 +33,10 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         packages: install::npm("peers-node", &source("node"))?.join("node_modules"),
     };
     let mut passed = !servers || peers.servers()?;
-    for (suite, revision) in PASSES.into_iter().filter(|_| conformance) {
-        passed &= peers.conformance(suite, revision)?;
+    if conformance {
+        for (suite, revision) in PASSES {
+            passed &= peers.conformance(suite, revision)?;
+        }
     }
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

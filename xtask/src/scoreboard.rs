@@ -201,12 +201,16 @@ impl Report {
             })
             .collect();
         let any = |verdict: &str| runs.iter().any(|run| run["verdict"] == verdict);
-        match () {
-            () if !failures.is_empty() => failures.join("<br>"),
-            () if any("inconclusive") => "?".into(),
-            () if any("pass") => "pass".into(),
-            () if any("skip") => "-".into(),
-            () => "not run".into(),
+        if !failures.is_empty() {
+            failures.join("<br>")
+        } else if any("inconclusive") {
+            "?".into()
+        } else if any("pass") {
+            "pass".into()
+        } else if any("skip") {
+            "-".into()
+        } else {
+            "not run".into()
         }
     }
 }

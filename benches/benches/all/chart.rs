@@ -1,6 +1,6 @@
 //! Draws recovery lag and attempts against the length of the outage, side by side, as SVG.
 
-use crate::recovery::{OUTAGES, Outcome, Series};
+use crate::recovery::{OUTAGES, Recovery, Series};
 
 const WIDTH: f64 = 900.0;
 const HEIGHT: f64 = 400.0;
@@ -25,7 +25,7 @@ struct Panel {
     left: f64,
     /// The grid's lines from the bottom up, each with its label.
     grid: Vec<(f64, String)>,
-    height: fn(&Outcome) -> f64,
+    height: fn(&Recovery) -> f64,
 }
 
 pub fn draw(all: &[Series]) -> String {

@@ -34,7 +34,7 @@ impl Address {
     }
 }
 
-pub trait Contender: Sized {
+pub trait ClientUnderTest: Sized {
     /// Connects and lists the tools.
     async fn connect(address: &Address) -> Result<Self>;
     async fn call(&self, tool: &'static str, arguments: Value) -> Result<CallToolResult>;
@@ -55,7 +55,7 @@ pub trait Contender: Sized {
     }
 }
 
-impl Contender for Client {
+impl ClientUnderTest for Client {
     async fn connect(address: &Address) -> Result<Self> {
         let entry = match &address.url {
             Some(url) => ServerConfig::http(url),
@@ -86,7 +86,7 @@ pub struct Plain {
     tools: Vec<Tool>,
 }
 
-impl Contender for Plain {
+impl ClientUnderTest for Plain {
     async fn connect(address: &Address) -> Result<Self> {
         let mode = if address.revision.is_stateless() {
             ClientLifecycleMode::Discover {

@@ -18,7 +18,7 @@ use serde_json::json;
 use tokio::runtime::{self, Runtime};
 
 use crate::{
-    clients::{Address, CONCURRENCY, Contender, Plain},
+    clients::{Address, CONCURRENCY, ClientUnderTest, Plain},
     sampler::{Bench, Samples},
     table::{Amount, Target},
 };
@@ -28,7 +28,7 @@ const ERAS: [Revision; 2] = [Revision::V2025_11_25, Revision::V2026_07_28];
 const CALLS_EACH: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Mishap {
+enum Disruption {
     ChildKilled,
     ConnectionReset,
     SessionLost,
@@ -36,10 +36,10 @@ enum Mishap {
 
 pub fn measure(bench: &mut Bench) -> Result<()> {
     for revision in ERAS {
-        reconnect(bench, "child killed", Mishap::ChildKilled, revision)?;
-        reconnect(bench, "connection reset", Mishap::ConnectionReset, revision)?;
+        reconnect(bench, "child killed", Disruption::ChildKilled, revision)?;
+        reconnect(bench, "connection reset", Disruption::ConnectionReset, revision)?;
         if !revision.is_stateless() {
-            reconnect(bench, "session lost", Mishap::SessionLost, revision)?;
+            reconnect(bench, "session lost", Disruption::SessionLost, revision)?;
         }
     }
     ERAS.into_iter().try_for_each(|revision| death(bench, revision))?;
@@ -49,18 +49,23 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-fn reconnect(bench: &mut Bench, what: &str, mishap: Mishap, revision: Revision) -> Result<()> {
+fn reconnect(
+    bench: &mut Bench,
+    what: &str,
+    disruption: Disruption,
+    revision: Revision,
+) -> Result<()> {
     let name = format!("reconnect/{what}/{revision}");
     if !bench.wants(&name) {
         return Ok(());
     }
     let charge = Trigger::default().tool("charge");
-    let (transport, fault) = match mishap {
-        Mishap::ChildKilled => (Transport::Stdio, None),
-        Mishap::ConnectionReset => {
+    let (transport, fault) = match disruption {
+        Disruption::ChildKilled => (Transport::Stdio, None),
+        Disruption::ConnectionReset => {
             (Transport::Http, Some(Fault::new(charge, Cut::default().how(How::Reset))))
         }
-        Mishap::SessionLost => {
+        Disruption::SessionLost => {
             (Transport::Http, Some(Fault::new(charge.phase(Phase::Sent), Mutate::ForgetSessions)))
         }
     };
@@ -69,7 +74,7 @@ fn reconnect(bench: &mut Bench, what: &str, mishap: Mishap, revision: Revision) 
     let client: Client = ours.connect()?;
     let samples = bench.turns(
         &name,
-        || ours.run(ours.recover(&client, mishap)),
+        || ours.run(ours.recover(&client, disruption)),
         || theirs.run(theirs.start_afresh()),
     );
     let measure = format!("Reconnect, {what}, {revision}");
@@ -79,7 +84,7 @@ fn reconnect(bench: &mut Bench, what: &str, mishap: Mishap, revision: Revision) 
         samples.each_ref().map(|samples| samples.percentile(99)),
         Target::None,
     );
-    ours.run(Contender::close(client))
+    ours.run(ClientUnderTest::close(client))
 }
 
 fn death(bench: &mut Bench, revision: Revision) -> Result<()> {
@@ -125,13 +130,13 @@ fn healthy(bench: &mut Bench, transport: Transport, revision: Revision) -> Resul
                 .map(|time| Amount::Of((callers * each) as f64 / time.as_secs_f64(), "calls/s"));
             bench.table.ratio(&format!("&emsp;{callers} at a time"), rates, Target::AtLeast(0.9));
         }
-        ours.run(Contender::close(client))?;
+        ours.run(ClientUnderTest::close(client))?;
         theirs.run(plain.close())?;
     }
     Ok(())
 }
 
-async fn calls(client: &impl Contender, callers: usize, each: usize) -> Result<Duration> {
+async fn calls(client: &impl ClientUnderTest, callers: usize, each: usize) -> Result<Duration> {
     let caller = async || {
         for _ in 0..each {
             client.echo().await?;
@@ -143,7 +148,7 @@ async fn calls(client: &impl Contender, callers: usize, each: usize) -> Result<D
     Ok(start.elapsed())
 }
 
-/// One contender's own runtime and server, so that its background work never falls into the other's
+/// One client's own runtime and server, so that its background work never falls into the other's
 /// samples.
 ///
 /// An HTTP server shares the runtime's one thread. No sample then waits for another thread to be
@@ -182,7 +187,7 @@ impl Rig {
         self.runtime.block_on(work)
     }
 
-    fn connect<C: Contender>(&self) -> Result<C> {
+    fn connect<C: ClientUnderTest>(&self) -> Result<C> {
         self.run(async {
             let client = C::connect(&self.address).await?;
             client.echo().await.map(|()| client)
@@ -190,15 +195,15 @@ impl Rig {
     }
 
     /// From the moment that the fault can be seen to the next answered call.
-    async fn recover(&self, client: &Client, mishap: Mishap) -> Result<Duration> {
+    async fn recover(&self, client: &Client, disruption: Disruption) -> Result<Duration> {
         settle().await;
         let mut death = None;
-        if mishap == Mishap::ChildKilled {
+        if disruption == Disruption::ChildKilled {
             death = Some(kill(client.child()?)?);
         } else {
             let was_reset = client.call("charge", json!({})).await.is_err();
             ensure!(
-                was_reset == (mishap == Mishap::ConnectionReset),
+                was_reset == (disruption == Disruption::ConnectionReset),
                 "the fault did not go as planned"
             );
         }
@@ -219,7 +224,7 @@ impl Rig {
     }
 
     /// From a child's death to the failure of the call that it was working on.
-    async fn lose_call<C: Contender>(&self) -> Result<Duration> {
+    async fn lose_call<C: ClientUnderTest>(&self) -> Result<Duration> {
         let client = C::connect(&self.address).await?;
         let taken = {
             let mut call = pin!(client.call("charge", json!({})));

@@ -23,7 +23,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::clients::Contender;
+use crate::clients::ClientUnderTest;
 
 const LENGTH_SECS: u64 = 600;
 const CALL_EVERY_SECS: u64 = 30;
@@ -112,7 +112,7 @@ impl Environment for InMemory {
     fn spawn(&self, _: &Command) -> BoxFuture<'static, io::Result<Child>> {
         let child = self.accept().map(|connection| {
             let [stdin, stdout, stderr] = [pipe(), pipe(), pipe()];
-            let process = Lone { process: connection.process(), alive: true };
+            let process = SingleProcess { process: connection.process(), alive: true };
             tokio::spawn(connection.serve_stdio(stdin.1, stdout.1, stderr.1));
             Child::new(stdin.0, stdout.0, stderr.0, process)
         });
@@ -133,12 +133,12 @@ impl Environment for InMemory {
 }
 
 /// A process without descendants.
-struct Lone {
+struct SingleProcess {
     process: mcp_fault_servers::Process,
     alive: bool,
 }
 
-impl Process for Lone {
+impl Process for SingleProcess {
     fn exited(&mut self) -> BoxFuture<'_, Option<i32>> {
         Box::pin(async {
             self.process.exited().await;

@@ -40,11 +40,11 @@ const REVISION: Revision = Revision::V2025_11_25;
 /// One client's outcome for each of [`OUTAGES`].
 pub struct Series {
     pub name: String,
-    pub outcomes: Vec<Outcome>,
+    pub outcomes: Vec<Recovery>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Outcome {
+pub struct Recovery {
     /// From the server's return to the first successful call. `None` if the run ended without one.
     pub lag: Option<Duration>,
     /// Connections that the server refused while it was down.
@@ -109,21 +109,21 @@ fn scenario(outage_ms: u64, caller: Caller) -> String {
     )
 }
 
-fn outcome(run: &Record, outage_ms: u64) -> Result<Outcome> {
+fn outcome(run: &Record, outage_ms: u64) -> Result<Recovery> {
     ensure!(run.is_complete(), "the run with an outage of {outage_ms} ms was cut short");
     ensure!(
         run.successes().next().is_some_and(|at| at.as_millis() < START_MS.into()),
         "no call worked at first"
     );
     let back = Duration::from_millis(START_MS + outage_ms);
-    Ok(Outcome {
+    Ok(Recovery {
         lag: run.successes().find_map(|at| at.checked_sub(back)),
         attempts: run.refusals(),
     })
 }
 
 /// The median lag and the median attempts.
-fn simulated(outage_ms: u64, caller: Caller, mode: Mode, seeds: u64) -> Result<Outcome> {
+fn simulated(outage_ms: u64, caller: Caller, mode: Mode, seeds: u64) -> Result<Recovery> {
     let trial = Trial::parse(&scenario(outage_ms, caller), Transport::Http, REVISION)?;
     let runs = (1..=seeds).map(|seed| outcome(&trial.seeded(seed).run(mode), outage_ms));
     let runs = runs.collect::<Result<Vec<_>>>()?;
@@ -132,7 +132,7 @@ fn simulated(outage_ms: u64, caller: Caller, mode: Mode, seeds: u64) -> Result<O
         .map(|run| run.lag)
         .collect::<Option<Samples>>()
         .context("a seed never recovered")?;
-    Ok(Outcome {
+    Ok(Recovery {
         lag: Some(lags.median()),
         attempts: Samples::from_iter(runs.iter().map(|run| run.attempts)).median(),
     })
@@ -176,7 +176,7 @@ pub fn table(all: &[Series]) -> String {
     let heads = OUTAGES.map(|(name, _)| name).join(" | ");
     let mut table = format!("| Outage | {heads} |\n|---|{}\n", "--:|".repeat(OUTAGES.len()));
     for Series { name, outcomes } in all {
-        let cell = |Outcome { lag, attempts }: &Outcome| match lag {
+        let cell = |Recovery { lag, attempts }: &Recovery| match lag {
             Some(lag) => format!("{} ({attempts})", Amount::Time(*lag)),
             None => format!("never ({attempts})"),
         };

@@ -13,7 +13,7 @@ use mcp_resilient_client::system::System;
 use tokio::sync::mpsc;
 use tracing_subscriber::EnvFilter;
 
-use super::{Exit, Outcome};
+use super::{CommandResult, Exit};
 use crate::{
     model::adapter::{Line, Request},
     subject,
@@ -30,7 +30,7 @@ pub(super) struct Args {
     client: String,
 }
 
-pub(super) fn run(args: &Args) -> Outcome {
+pub(super) fn run(args: &Args) -> CommandResult {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn"));
     tracing_subscriber::fmt()
         .with_env_filter(filter)

@@ -4,15 +4,19 @@ use std::path::Path;
 
 use clap::builder::PossibleValuesParser;
 
-use super::{Exit, Outcome, console::Console};
+use super::{
+    CommandResult, Exit,
+    console::{Console, ScenarioLines},
+    signals,
+};
 use crate::{
     load::ScenarioFile,
-    model::{
-        check::Verdict,
-        scenario::{Case, Matrix},
+    report::{terminal, terminal::GOOD},
+    run::{
+        pipeline::Pipeline,
+        plan::{PlannedRun, Selection},
+        runner::{Client, Runner},
     },
-    report::{Report, RunRecord, terminal, terminal::GOOD},
-    run::runner::{Client, Runner, in_parallel},
     support::{interrupt, text::printable},
     world::live::{Adapter, BUILT_IN, BuiltIn, ClockMode},
 };
@@ -27,7 +31,7 @@ pub(super) struct TemplateArgs {
     name: String,
 }
 
-pub(super) fn template(args: &TemplateArgs) -> Outcome {
+pub(super) fn template(args: &TemplateArgs) -> CommandResult {
     Console::verbatim(BuiltIn::named(&args.name).map_or("", |adapter| adapter.source));
     Ok(Exit::Passed)
 }
@@ -39,8 +43,8 @@ pub(super) struct CheckArgs {
     command: String,
 }
 
-pub(super) fn check(args: &CheckArgs) -> Outcome {
-    interrupt::watch();
+pub(super) fn check(args: &CheckArgs) -> CommandResult {
+    signals::watch();
     let adapter = Adapter::from_command(&args.command, ClockMode::Skip)?;
     let profile = adapter.profile().clone();
     let claims =
@@ -51,7 +55,9 @@ pub(super) fn check(args: &CheckArgs) -> Outcome {
         "Ready",
         printable(&format!("{} {}: {claims}", profile.name, profile.version)),
     ));
-    adapter.notice().inspect(|notice| Console::note(notice));
+    if let Some(notice) = adapter.notice() {
+        Console::note(notice);
+    }
     if !adapter.exits_at_end_of_input()? {
         return Err("the adapter must exit at the end of its input, and it did not"
             .to_owned()
@@ -59,32 +65,21 @@ pub(super) fn check(args: &CheckArgs) -> Outcome {
     }
 
     let file = ScenarioFile::parse(Path::new("adapter-check.toml"), CHECK)?;
-    let mut cases = Matrix::default().cases(&file.name, &file.scenario, 1);
-    cases.retain(|case| case.unfit_for(&profile).is_none());
-    if cases.is_empty() {
-        return Err(
-            "`ready` must list a transport in `features`, and 2025-11-25 or 2026-07-28 in `revisions`"
-                .to_owned()
-                .into(),
-        );
+    let mut plan = Selection::default().plan(std::slice::from_ref(&file))?;
+    plan.retain(|run| run.case.unfit_for(&profile).is_none());
+    if plan.is_empty() {
+        let message = "`ready` must list a transport in `features`, and 2025-11-25 or 2026-07-28 \
+                       in `revisions`";
+        return Err(message.to_owned().into());
+    }
+    // Each variant tries one operation, and is shown under its name.
+    for run in &mut plan {
+        run.case.name = run.case.variant.take().unwrap_or_default();
     }
     let runner = Runner::new(Client::Live(adapter));
-    let replay =
-        format!("mcp-chaos check-adapter {}", shlex::try_quote(&args.command).unwrap_or_default());
-    let make = |case: Case| {
-        let case = Case { name: case.variant.clone().unwrap_or_default(), variant: None, ..case };
-        RunRecord::new(&case, &runner.run(&case), replay.clone())
-    };
-    let mut runs = Vec::new();
-    in_parallel(cases.into_iter(), runner.client.jobs(), make, |index, run| {
-        runs.push((index, run))
-    });
-    runs.sort_by_key(|(index, _)| *index);
-    let report = Report::new(&profile, runs.into_iter().map(|(_, run)| run).collect());
-    let width = report.runs.iter().map(|run| run.scenario.len()).max().unwrap_or(0);
-    for operation in report.runs.chunk_by(|a, b| a.scenario == b.scenario) {
-        Console::line(terminal::scenario_line(operation, width));
-    }
+    let command = shlex::try_quote(&args.command).unwrap_or_default();
+    let replay = |_: &PlannedRun<'_>| format!("mcp-chaos check-adapter {command}");
+    let report = Pipeline::new(&runner, &replay).execute(&plan, &ScenarioLines::new(&plan)).report;
     Console::line(terminal::details(&report.runs));
-    Ok(if interrupt::is_requested() { Verdict::Inconclusive } else { report.verdict() }.into())
+    Ok(if interrupt::is_requested() { Exit::Inconclusive } else { report.verdict().into() })
 }

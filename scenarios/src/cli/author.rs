@@ -4,7 +4,7 @@ use std::{fs, io::Write, path::PathBuf};
 
 use mcp_fault_servers::Fault;
 
-use super::{Exit, Outcome, client::run_command, console::Console};
+use super::{CommandResult, Exit, client::run_command, console::Console};
 use crate::{
     load::{LoadError, ScenarioFile, corpus},
     model::{
@@ -33,7 +33,7 @@ pub(super) struct ValidateArgs {
     paths: Vec<PathBuf>,
 }
 
-pub(super) fn new(args: &NewArgs) -> Outcome {
+pub(super) fn new(args: &NewArgs) -> CommandResult {
     let text = match &args.from {
         Some(name) => corpus::one(name.as_ref())?.text,
         None => TEMPLATE.to_owned(),
@@ -53,7 +53,7 @@ pub(super) fn new(args: &NewArgs) -> Outcome {
     Ok(Exit::Passed)
 }
 
-pub(super) fn validate(args: &ValidateArgs) -> Outcome {
+pub(super) fn validate(args: &ValidateArgs) -> CommandResult {
     let mut exit = Exit::Passed;
     for path in &args.paths {
         let files = corpus::paths_under(path)?;
@@ -94,7 +94,7 @@ pub(super) fn note_idle_faults(file: &ScenarioFile) {
     }
 }
 
-pub(super) fn schema() -> Outcome {
+pub(super) fn schema() -> CommandResult {
     let generator = schemars::generate::SchemaSettings::draft07().into_generator();
     Console::verbatim(&format!("{:#}\n", generator.into_root_schema_for::<Scenario>().as_value()));
     Ok(Exit::Passed)

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, io::IsTerminal, path::PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{Exit, Outcome, console::Console};
+use super::{CommandResult, Exit, console::Console};
 use crate::{
     load::{ScenarioFile, corpus},
     model::scenario::Matrix,
@@ -33,7 +33,7 @@ pub(super) struct ShowArgs {
     name: PathBuf,
 }
 
-pub(super) fn list(args: &ListArgs) -> Outcome {
+pub(super) fn list(args: &ListArgs) -> CommandResult {
     if args.clients {
         return list_clients();
     }
@@ -80,7 +80,7 @@ fn describe(file: &ScenarioFile) -> Value {
     })
 }
 
-fn list_clients() -> Outcome {
+fn list_clients() -> CommandResult {
     let mutants = mutants::all().map(|mutant| (format!("mutant:{}", mutant.name), mutant.bug));
     let clients: Vec<_> = [("reference".to_owned(), "The reference client, in simulation.")]
         .into_iter()
@@ -94,7 +94,7 @@ fn list_clients() -> Outcome {
     Ok(Exit::Passed)
 }
 
-pub(super) fn show(args: &ShowArgs) -> Outcome {
+pub(super) fn show(args: &ShowArgs) -> CommandResult {
     let text = corpus::one(&args.name)?.text;
     if std::io::stdout().is_terminal() {
         text.lines().map(printable).for_each(Console::line);

@@ -1,6 +1,6 @@
 //! The options that choose the client under test and how it is run, for `run` and `explore` alike.
 
-use std::{iter::StepBy, num::NonZeroUsize, ops::Range, str::FromStr};
+use std::num::NonZeroUsize;
 
 use clap::ValueEnum;
 
@@ -84,7 +84,9 @@ impl ClientArgs {
     fn client(&self) -> Result<Client, Error> {
         let name = self.client.as_deref().unwrap_or("reference");
         let live = |adapter: Adapter| {
-            adapter.notice().inspect(|notice| Console::note(notice));
+            if let Some(notice) = adapter.notice() {
+                Console::note(notice);
+            }
             Client::Live(adapter)
         };
         if let Some(command) = &self.adapter {
@@ -126,41 +128,4 @@ pub(super) fn run_command<'a>(args: impl IntoIterator<Item = &'a str>) -> String
         std::env::var("MCP_CHAOS_RUN_COMMAND").unwrap_or_else(|_| "mcp-chaos run".to_owned());
     let quoted = args.into_iter().map(|arg| shlex::try_quote(arg).unwrap_or_default());
     quoted.fold(program, |command, arg| format!("{command} {arg}"))
-}
-
-/// One of several equal parts of the work.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Shard {
-    /// From 1.
-    index: u64,
-    count: u64,
-}
-
-impl Shard {
-    pub const ALL: Self = Self { index: 1, count: 1 };
-
-    /// Those that it holds of `total` items, which are numbered from 0.
-    pub fn items(self, total: u64) -> StepBy<Range<usize>> {
-        let [index, count, total] =
-            [self.index, self.count, total].map(|n| n.try_into().unwrap_or(usize::MAX));
-        (index - 1..total).step_by(count)
-    }
-
-    pub fn holds(self, item: u64) -> bool {
-        item % self.count == self.index - 1
-    }
-}
-
-impl FromStr for Shard {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parts = text
-            .split_once('/')
-            .and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
-        match parts {
-            Some((index, count)) if (1..=count).contains(&index) => Ok(Self { index, count }),
-            _ => Err("write it as I/N, with I from 1 to N"),
-        }
-    }
 }

@@ -1,14 +1,29 @@
 //! Standard output and error: colour and a progress bar on a terminal, plain lines elsewhere.
 
-use std::{fmt::Display, io::Write, time::Duration};
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    sync::OnceLock,
+    time::Duration,
+};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Error;
-use crate::report::terminal::{BAD, DOUBTFUL};
+use crate::{
+    report::{
+        RunRecord,
+        terminal::{self, BAD, DOUBTFUL},
+    },
+    run::{pipeline::Progress, plan::PlannedRun},
+    support::text::printable,
+};
 
-/// Prints around a progress bar. A closed pipe is not an error: the work still ends with its exit
-/// status.
+/// The first error in writing to standard output.
+static OUTPUT_ERROR: OnceLock<io::Error> = OnceLock::new();
+
+/// Prints around a progress bar. A write that fails does not stop the work, whose files may still
+/// be wanted: [`Console::finish`] reports it.
 pub(super) struct Console {
     bar: ProgressBar,
 }
@@ -36,12 +51,31 @@ impl Console {
     }
 
     pub fn line(line: impl Display) {
-        let _ = writeln!(anstream::stdout(), "{line}");
+        Self::check(writeln!(anstream::stdout(), "{line}"));
     }
 
     /// For a file's content or JSON, in which nothing may be stripped.
     pub fn verbatim(text: &str) {
-        let _ = std::io::stdout().write_all(text.as_bytes());
+        Self::check(io::stdout().write_all(text.as_bytes()));
+    }
+
+    /// Takes the result of a write to standard output. A closed pipe is no error, as `| head` is
+    /// the reader's choice.
+    pub fn check(written: io::Result<()>) {
+        if let Err(error) = written
+            && error.kind() != io::ErrorKind::BrokenPipe
+        {
+            OUTPUT_ERROR.get_or_init(|| error);
+        }
+    }
+
+    /// Fails if any output was lost, as on a full disk.
+    pub fn finish() -> Result<(), Error> {
+        Self::check(io::stdout().flush());
+        match OUTPUT_ERROR.get() {
+            Some(error) => Err(format!("cannot write to standard output: {error}").into()),
+            None => Ok(()),
+        }
     }
 
     pub fn note(note: impl Display) {
@@ -56,5 +90,33 @@ impl Console {
 impl Drop for Console {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
+    }
+}
+
+/// Shows a pipeline's progress, and prints a line for each scenario as it ends.
+pub(super) struct ScenarioLines {
+    console: Console,
+    /// That of the longest name.
+    width: usize,
+}
+
+impl ScenarioLines {
+    pub fn new(plan: &[PlannedRun<'_>]) -> Self {
+        let width = plan.iter().map(|run| run.case.name.chars().count()).max().unwrap_or(0);
+        Self { console: Console::with_progress(plan.len() as u64), width }
+    }
+}
+
+impl Progress for ScenarioLines {
+    fn run_started(&self, run: &PlannedRun<'_>) {
+        self.console.bar.set_message(printable(&run.case.name));
+    }
+
+    fn run_ended(&self) {
+        self.console.bar.inc(1);
+    }
+
+    fn scenario_ended(&self, runs: &[RunRecord]) {
+        self.console.above_progress(terminal::scenario_line(runs, self.width));
     }
 }

@@ -10,9 +10,10 @@ use mcp_fault_servers::Span;
 use serde_json::json;
 
 use super::{
-    Error, Exit, Outcome,
-    client::{ClientArgs, Shard, run_command},
+    CommandResult, Error, Exit,
+    client::{ClientArgs, run_command},
     console::Console,
+    signals,
 };
 use crate::{
     explore::{Exploration, Explorer, Find, PAIR, Totals},
@@ -23,7 +24,7 @@ use crate::{
         terminal,
         terminal::{BAD, DOUBTFUL, GOOD, status},
     },
-    run::runner::Runner,
+    run::{plan::Shard, runner::Runner},
     support::{
         interrupt,
         text::{format_duration, plural, printable},
@@ -67,8 +68,8 @@ pub(super) struct Args {
     client: ClientArgs,
 }
 
-pub(super) fn run(args: &Args) -> Outcome {
-    interrupt::watch();
+pub(super) fn run(args: &Args) -> CommandResult {
+    signals::watch();
     let runner = args.client.runner()?;
     let explorer = Explorer::new(&runner, args.seed).ok_or(
         "the client claims no transport that carries a revision which it speaks".to_owned(),

@@ -11,6 +11,7 @@ mod explore;
 mod mutants;
 mod run;
 mod serve;
+mod signals;
 mod timeline;
 
 use std::process::ExitCode;
@@ -66,8 +67,8 @@ enum Command {
     CheckAdapter(adapters::CheckArgs),
     #[command(hide = true)]
     Relay(live::Relay),
-    #[command(hide = true)]
-    Warden(live::Warden),
+    #[command(hide = true, alias = "warden")]
+    Reaper(live::Reaper),
     /// Print the JSON Schema of scenario files, for editors
     Schema,
     /// Print a completion script for a shell
@@ -111,11 +112,27 @@ impl From<LoadError> for Error {
     }
 }
 
-type Outcome = Result<Exit, Error>;
+type CommandResult = Result<Exit, Error>;
 
 /// Runs the `mcp-chaos` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let result = match Cli::try_parse() {
+        Ok(cli) => execute(cli.command),
+        Err(usage) if usage.use_stderr() => usage.exit(),
+        Err(help) => {
+            Console::check(help.print());
+            Ok(Exit::Passed)
+        }
+    };
+    let exit = result.and_then(|exit| Console::finish().map(|()| exit)).unwrap_or_else(|error| {
+        Console::error(&error);
+        Exit::BadInput
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn execute(command: Command) -> CommandResult {
+    match command {
         Command::Run(args) => run::run(&args),
         Command::Explore(args) => explore::run(&args),
         Command::List(args) => browse::list(&args),
@@ -131,8 +148,8 @@ pub fn main() -> ExitCode {
         Command::Relay(relay) => {
             relay.run().map(|()| Exit::Passed).map_err(|error| format!("relay: {error}").into())
         }
-        Command::Warden(warden) => {
-            warden.run().map(|()| Exit::Passed).map_err(|error| format!("warden: {error}").into())
+        Command::Reaper(reaper) => {
+            reaper.run().map(|()| Exit::Passed).map_err(|error| format!("reaper: {error}").into())
         }
         Command::Schema => author::schema(),
         Command::Completions { shell } => {
@@ -141,10 +158,5 @@ pub fn main() -> ExitCode {
             Console::verbatim(&String::from_utf8_lossy(&script));
             Ok(Exit::Passed)
         }
-    };
-    let exit = outcome.unwrap_or_else(|error| {
-        Console::error(&error);
-        Exit::BadInput
-    });
-    ExitCode::from(exit as u8)
+    }
 }

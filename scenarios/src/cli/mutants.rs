@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use super::{Exit, Outcome, console::Console};
+use super::{CommandResult, Exit, console::Console};
 use crate::{
     load::{ScenarioFile, corpus},
     model::{
@@ -10,7 +10,10 @@ use crate::{
         scenario::Matrix,
     },
     report::terminal::{BAD, GOOD, status},
-    run::runner::{Client, Runner, all_cores, in_parallel},
+    run::{
+        parallel::{all_cores, in_parallel},
+        runner::{Client, Runner},
+    },
     subject::{mutants, reference::Reference},
     support::text::{plural, printable},
 };
@@ -26,7 +29,7 @@ pub(super) struct Args {
     seed: Option<u64>,
 }
 
-pub(super) fn run(args: &Args) -> Outcome {
+pub(super) fn run(args: &Args) -> CommandResult {
     let files = corpus::select(&args.scenarios)?;
     let claims: Vec<_> = (files.iter())
         .flat_map(|file| {
@@ -39,7 +42,7 @@ pub(super) fn run(args: &Args) -> Outcome {
     let console = Console::with_progress(claims.len() as u64);
     let mut survivors = 0;
     let work = |&(file, mutant, check): &(&ScenarioFile, &str, Check)| {
-        hunt(file, mutant, check, args.seed)
+        prove_kill(file, mutant, check, args.seed)
     };
     in_parallel(claims.iter(), all_cores(), work, |index, outcome| {
         let (file, mutant, check) = claims[index];
@@ -70,7 +73,7 @@ pub(super) fn run(args: &Args) -> Outcome {
 
 /// Runs the mutant until one of the scenario's runs fails `check`. Otherwise returns the checks
 /// that did fail.
-fn hunt(
+fn prove_kill(
     file: &ScenarioFile,
     mutant: &str,
     check: Check,

@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
-use super::{Outcome, client::FailOn, console::Console};
+use super::{CommandResult, client::FailOn, console::Console};
 use crate::{
     judge,
     judge::{Judged, Judgement},
     model::history::History,
-    report::{Report, RunRecord, files::OutDir, terminal, terminal::GOOD, transcript},
+    report::{
+        Report, RunRecord, files::OutDir, terminal, terminal::GOOD, transcript, transcript::Repeats,
+    },
     support::text::printable,
 };
 
@@ -32,11 +34,12 @@ pub(super) struct Args {
     out: Option<PathBuf>,
 }
 
-pub(super) fn run(args: &Args) -> Outcome {
+pub(super) fn run(args: &Args) -> CommandResult {
     let history = History::read(&args.history)?;
     let out = args.out.as_deref().map(OutDir::create).transpose()?;
     let judgement = judge::judge(&history, args.fail_on.into());
-    transcript::print(&history, &judgement.findings, args.all, Console::line);
+    let repeats = if args.all { Repeats::Shown } else { Repeats::Folded };
+    transcript::print(&history, &judgement.findings, repeats, Console::line);
     conclude(history, judgement, None, out.as_ref())
 }
 
@@ -47,7 +50,7 @@ pub(super) fn conclude(
     judgement: Judgement,
     file: Option<String>,
     out: Option<&OutDir>,
-) -> Outcome {
+) -> CommandResult {
     let (case, client) = (history.case.clone(), history.client.clone());
     let judged = Judged { judgement, history: Some(history) };
     let run = RunRecord { history: file, ..RunRecord::new(&case, &judged, String::new()) };

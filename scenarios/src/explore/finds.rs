@@ -92,11 +92,11 @@ pub(super) struct Suspects {
 }
 
 impl Suspects {
-    const MOST_KEPT: usize = 40;
+    const MAX_KEPT: usize = 40;
 
     pub fn push(&mut self, suspect: Suspect) {
         self.count += 1;
-        if self.kept.len() < Self::MOST_KEPT {
+        if self.kept.len() < Self::MAX_KEPT {
             self.kept.push(suspect);
         }
     }

@@ -33,13 +33,13 @@ use crate::{
         scenario::{Case, Matrix, Scenario},
     },
     report::RunRecord,
-    run::runner::{Runner, in_parallel},
+    run::{parallel::in_parallel, runner::Runner},
 };
 
 /// Runs are made in pairs, so that the second can be tied to an instant of the first.
 pub(crate) const PAIR: u64 = 2;
 /// Of the runs that did not go wrong, a report lists this many.
-const MOST_LISTED: usize = 2_000;
+const MAX_LISTED: usize = 2_000;
 
 pub(crate) struct Explorer<'a> {
     runner: &'a Runner,
@@ -200,7 +200,7 @@ impl Exploration {
         self.reach.add(&reach);
         match trouble {
             Some((symptom, suspect)) => self.suspects.entry(symptom).or_default().push(suspect),
-            None if self.listed.len() < MOST_LISTED => self.listed.push(record),
+            None if self.listed.len() < MAX_LISTED => self.listed.push(record),
             None => {}
         }
     }

@@ -46,7 +46,7 @@ impl Reach {
     pub(super) fn of(history: &History, kinds: &[&str]) -> Self {
         let (mut transitions, mut faults) = (BTreeSet::new(), BTreeSet::new());
         let mut state = State::Idle.as_str();
-        for entry in history.entries.iter().filter(|entry| entry.at == Target::Main) {
+        for entry in history.entries.iter().filter(|entry| entry.server == Target::Main) {
             match &entry.event {
                 Event::State(next) => {
                     transitions.insert((state, next.as_str()));

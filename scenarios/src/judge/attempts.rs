@@ -41,7 +41,7 @@ pub(super) fn knocks(run: &Run<'_>, target: Target) -> Vec<usize> {
         _ => false,
     };
     (0..run.entries.len())
-        .filter(|&at| run.entries[at].at == target && is_knock(&run.entries[at].event))
+        .filter(|&at| run.entries[at].server == target && is_knock(&run.entries[at].event))
         .collect()
 }
 
@@ -83,7 +83,7 @@ pub(super) fn attempts(run: &Run<'_>, target: Target) -> Vec<usize> {
 /// Whether the client says that it was on one attempt from entry `first` to entry `last`.
 fn was_connecting(run: &Run<'_>, target: Target, first: usize, last: usize) -> bool {
     let state = |at: usize| match &run.entries[at].event {
-        Event::State(state) if run.entries[at].at == target => Some((at, state)),
+        Event::State(state) if run.entries[at].server == target => Some((at, state)),
         _ => None,
     };
     // A report may lag its knock a little.

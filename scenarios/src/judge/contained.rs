@@ -45,8 +45,10 @@ fn new_sessions(run: &Run<'_>, target: Target, findings: &mut Findings) {
     // Some clients open a session for every call. That is no reaction to a fault.
     let mut provoked = run.client.is_ours();
     let mut in_session_since = 0;
-    for (at, entry) in
-        run.entries[..run.scripted_end()].iter().enumerate().filter(|(_, entry)| entry.at == target)
+    for (at, entry) in run.entries[..run.scripted_end()]
+        .iter()
+        .enumerate()
+        .filter(|(_, entry)| entry.server == target)
     {
         match &entry.event {
             event if excuses_new_session(run, event) => {

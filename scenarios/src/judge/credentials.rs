@@ -86,7 +86,7 @@ impl<'a> TokenModel<'a> {
     fn see(&mut self, at: usize, findings: &mut Findings) {
         let entry = &self.run.entries[at];
         match &entry.event {
-            _ if entry.at != self.target => {}
+            _ if entry.server != self.target => {}
             Event::Asked(asked) if asked.op == Verb::Connect => {
                 let has_tokens = !matches!(
                     asked.entry,

@@ -90,7 +90,7 @@ mod tests {
 
     use super::super::{Check, story::*};
     use crate::model::{
-        adapter::ErrorKind,
+        adapter::{ErrorKind, OpId},
         history::{Asked, Event, Outcome},
         scenario::{Target, Verb},
     };
@@ -157,7 +157,7 @@ mod tests {
         let reasons: [(Passage, bool); 6] = [
             (
                 |story| {
-                    let call = story.arrives(1);
+                    let call = story.arrives(OpId(1));
                     refuse(story, call, 403)
                 },
                 true,
@@ -177,12 +177,12 @@ mod tests {
                 false,
             ),
             (|story| _ = story.perform(Verb::Reconfigure, Outcome::Done), true),
-            (|story| _ = story.succeed(1), true),
+            (|story| _ = story.succeed(OpId(1)), true),
             (|_| {}, false),
         ];
         for (reason, is_excused) in reasons {
             let mut story = HistoryBuilder::http();
-            assert_eq!(story.call("echo", None), 1);
+            assert_eq!(story.call("echo", None), OpId(1));
             reason(&mut story);
             let probe = story.request("ping");
             let run = story.status(probe, 404, None).run();

@@ -115,7 +115,7 @@ fn states<'a>(
 ) -> impl DoubleEndedIterator<Item = (usize, &'a str)> + use<'a> {
     let server = expectation.server;
     run.entries.iter().enumerate().filter_map(move |(at, entry)| match &entry.event {
-        Event::State(state) if entry.at == server => Some((at, state.as_str())),
+        Event::State(state) if entry.server == server => Some((at, state.as_str())),
         _ => None,
     })
 }
@@ -194,7 +194,7 @@ fn occurrences(run: &Run<'_>, expectation: &Expectation, counted: Counted) -> Ve
     };
     let entries = |wanted: &dyn Fn(&Event) -> bool| {
         (0..run.entries.len())
-            .filter(|&at| run.entries[at].at == server && wanted(&run.entries[at].event))
+            .filter(|&at| run.entries[at].server == server && wanted(&run.entries[at].event))
             .collect()
     };
     match counted {

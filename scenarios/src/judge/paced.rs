@@ -35,7 +35,7 @@ const fn limit(most: usize, window_s: u64, after_s: u64) -> Limit {
 /// No storm at first, and later one try a minute, with room for jitter.
 const FRUITLESS: [Limit; 3] = [limit(30, 10, 0), limit(100, 60, 0), limit(13, 600, 600)];
 const LISTINGS: [Limit; 1] = [limit(100, 60, 0)];
-const MOST_PAGES: usize = 2_000;
+const MAX_PAGES: usize = 2_000;
 /// A stream that stays open this long has served its purpose, however it ends.
 const LASTING_STREAM: Duration = Duration::from_secs(5);
 /// Allows for a request that was already on its way, and for timers that round down.
@@ -222,11 +222,11 @@ fn listings(run: &Run<'_>, target: Target, findings: &mut Findings) {
     enforce(run, findings, "listings of the tools", &unprompted(run, starts.collect()), &LISTINGS);
     for listing in pages
         .chunk_by(|_, next| next.cursor().is_some())
-        .filter(|listing| listing.len() > MOST_PAGES)
+        .filter(|listing| listing.len() > MAX_PAGES)
     {
         let message =
-            format_args!("one listing of the tools asked for more than {MOST_PAGES} pages");
-        let evidence = [0, MOST_PAGES - 1, MOST_PAGES].map(|page| listing[page].at);
+            format_args!("one listing of the tools asked for more than {MAX_PAGES} pages");
+        let evidence = [0, MAX_PAGES - 1, MAX_PAGES].map(|page| listing[page].at);
         findings.add("pages", Level::Practice, message, evidence);
     }
 }

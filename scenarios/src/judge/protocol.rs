@@ -221,7 +221,9 @@ fn undisturbed(
         _ => false,
     };
     let disturbed = || {
-        run.entries[window.clone()].iter().any(|entry| entry.at == target && disturbs(&entry.event))
+        run.entries[window.clone()]
+            .iter()
+            .any(|entry| entry.server == target && disturbs(&entry.event))
             || run
                 .controls()
                 .any(|op| op.asked < window.end && op.answered().is_none_or(|at| at > from))

@@ -12,7 +12,7 @@ use mcp_fault_servers::{
 
 use super::attempts;
 use crate::model::{
-    adapter::Profile,
+    adapter::{OpId, Profile},
     history::{Asked, Entry, Event, Outcome, Stage, token_owner},
     scenario::{Case, NetworkKind, Step, Target, Verb},
 };
@@ -22,10 +22,10 @@ pub(super) struct Run<'a> {
     pub client: &'a Profile,
     pub entries: &'a [Entry],
     /// The application's operations, by id.
-    ops: BTreeMap<u64, Operation<'a>>,
+    ops: BTreeMap<OpId, Operation<'a>>,
     /// The ids of those that [are controls](Operation::is_control): a handful among thousands of
     /// calls.
-    controls: Vec<u64>,
+    controls: Vec<OpId>,
     exchanges: BTreeMap<(Target, u64), Exchange<'a>>,
     stages: Vec<(Stage, usize)>,
     /// For the main server and the second.
@@ -79,7 +79,7 @@ impl<'a> Run<'a> {
     }
 
     fn index(&mut self, at: usize, entry: &'a Entry) -> Option<()> {
-        let target = entry.at;
+        let target = entry.server;
         match &entry.event {
             Event::Asked(request) => {
                 let step = request.step.and_then(|index| self.case.scenario.steps.get(index));
@@ -172,7 +172,7 @@ impl<'a> Run<'a> {
         self.ops.values()
     }
 
-    pub fn op(&self, id: u64) -> Option<&Operation<'a>> {
+    pub fn op(&self, id: OpId) -> Option<&Operation<'a>> {
         self.ops.get(&id)
     }
 
@@ -245,7 +245,7 @@ impl<'a> Run<'a> {
     ) -> impl Iterator<Item = (usize, &'a ServerEvent)> + use<'a> {
         let rest = self.entries.get(from..).unwrap_or_default();
         (from..).zip(rest).filter_map(move |(at, entry)| match &entry.event {
-            Event::Server(event) if entry.at == target => Some((at, event)),
+            Event::Server(event) if entry.server == target => Some((at, event)),
             _ => None,
         })
     }
@@ -283,7 +283,7 @@ impl<'a> Run<'a> {
     /// said so.
     pub fn fresh_starts(&self, target: Target) -> impl DoubleEndedIterator<Item = usize> + use<'a> {
         let is_start = move |(_, entry): &(usize, &Entry)| match &entry.event {
-            _ if entry.at != target => false,
+            _ if entry.server != target => false,
             Event::State(state) => state == "connecting",
             event => matches!(event, Event::Server(ServerEvent::SessionStarted { .. })),
         };

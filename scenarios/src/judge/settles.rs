@@ -96,7 +96,7 @@ fn in_logins(run: &Run<'_>, op: &Operation<'_>, end: usize) -> Duration {
         )
     };
     let turns = (op.asked..end)
-        .filter(|&at| run.entries[at].at == op.target && (is_login(at) || is_done(at)));
+        .filter(|&at| run.entries[at].server == op.target && (is_login(at) || is_done(at)));
     let turns: Vec<_> = turns.chain([end]).collect();
     let logins = turns.windows(2).filter(|pair| is_login(pair[0]));
     logins.map(|pair| run.between(pair[0], pair[1]).min(bounds::LOGIN)).sum()

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{CHECKS, Check, Coverage, Finding, apply, run::Run};
 use crate::model::{
-    adapter::{Feature, Profile},
+    adapter::{Feature, OpId, Profile},
     history,
     history::{Asked, Entry, Event, History, Outcome, Stage},
     scenario::{Case, Scenario, Target, Verb},
@@ -124,7 +124,7 @@ impl HistoryBuilder {
     }
 
     pub fn push(&mut self, event: Event) -> &mut Self {
-        self.history.entries.push(Entry { ms: self.ms, at: self.target, event });
+        self.history.entries.push(Entry { ms: self.ms, server: self.target, event });
         self
     }
 
@@ -140,31 +140,33 @@ impl HistoryBuilder {
         self.push(Event::Stage(Stage::End))
     }
 
-    pub fn ask(&mut self, asked: Asked) -> u64 {
+    pub fn ask(&mut self, asked: Asked) -> OpId {
         self.ops += 1;
-        self.push(Event::Asked(Asked { id: self.ops, ..asked })).ops
+        let id = OpId(self.ops);
+        self.push(Event::Asked(Asked { id, ..asked }));
+        id
     }
 
     /// A call by the scenario's first step.
-    pub fn call(&mut self, tool: &str, timeout_ms: Option<u64>) -> u64 {
+    pub fn call(&mut self, tool: &str, timeout_ms: Option<u64>) -> OpId {
         self.ask(Asked { step: Some(0), tool: Some(tool.into()), timeout_ms, ..Asked::default() })
     }
 
     /// A call by the harness.
-    pub fn probe(&mut self) -> u64 {
+    pub fn probe(&mut self) -> OpId {
         self.ask(Asked { tool: Some("echo".into()), ..Asked::default() })
     }
 
-    pub fn answer(&mut self, id: u64, outcome: Outcome) -> &mut Self {
+    pub fn answer(&mut self, id: OpId, outcome: Outcome) -> &mut Self {
         self.push(Event::Answered { id, outcome })
     }
 
-    pub fn fail(&mut self, id: u64) -> &mut Self {
+    pub fn fail(&mut self, id: OpId) -> &mut Self {
         self.answer(id, Outcome::Error { message: "lost".into(), kind: None })
     }
 
     /// The call arrives, runs, is answered and returns.
-    pub fn succeed(&mut self, id: u64) -> &mut Self {
+    pub fn succeed(&mut self, id: OpId) -> &mut Self {
         let exchange = self.arrives(id);
         self.ran(exchange)
             .reply(exchange, json!({"id": 1}))
@@ -231,7 +233,7 @@ impl HistoryBuilder {
         self.receive(json!({"id": 1, "method": method}), json!(null))
     }
 
-    pub fn arrives(&mut self, call: u64) -> u64 {
+    pub fn arrives(&mut self, call: OpId) -> u64 {
         self.receive(json!({"method": "tools/call", "token": history::token(call)}), json!(null))
     }
 

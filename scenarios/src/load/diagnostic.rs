@@ -38,10 +38,11 @@ impl LoadError {
         let message = error.message();
         // serde words these as: unknown field `x`, expected one of `a`, `b`
         let mut quoted = message.split('`').skip(1).step_by(2);
-        let help = quoted
-            .next()
-            .filter(|_| message.starts_with("unknown"))
-            .and_then(|written| did_you_mean(written, quoted));
+        let help = if message.starts_with("unknown") {
+            quoted.next().and_then(|written| did_you_mean(written, quoted))
+        } else {
+            None
+        };
         let message = message.replacen("unknown field", "unknown key", 1);
         let message = message.replacen("unknown variant", "unknown value", 1);
         Self::new(file, message.replacen("missing field", "missing key", 1))

@@ -7,8 +7,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mcp_resilient_client::Policy;
-use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
 
 use super::{LoadError, validate};
@@ -66,16 +64,6 @@ impl ScenarioFile {
     }
 }
 
-/// The parts of a file that the client defines. A `Scenario` keeps them as written, to pass them
-/// on.
-#[derive(Deserialize)]
-struct Policies {
-    #[serde(rename = "client")]
-    _client: Option<Policy>,
-    #[serde(rename = "variant")]
-    _variants: Option<Vec<Policies>>,
-}
-
 fn parse(label: &str, text: &str) -> Result<Scenario, LoadError> {
     let syntax = |error| LoadError::from_toml(label, text, &error);
     let document = DeValue::Table(DeTable::parse(text).map_err(syntax)?.into_inner());
@@ -93,9 +81,12 @@ fn parse(label: &str, text: &str) -> Result<Scenario, LoadError> {
         }
     }
     let scenario: Scenario = toml::from_str(text).map_err(syntax)?;
-    toml::from_str::<Policies>(text).map_err(syntax)?;
-    validate::scenario(&scenario).map_err(|flaw| {
-        LoadError::new(label, flaw.message).at(text, locate(&document, &flaw.key)).help(flaw.help)
+    #[cfg(feature = "cli")]
+    super::reference::policies(text).map_err(syntax)?;
+    validate::scenario(&scenario).map_err(|violation| {
+        LoadError::new(label, violation.message)
+            .at(text, locate(&document, &violation.key))
+            .help(violation.help)
     })?;
     Ok(scenario)
 }

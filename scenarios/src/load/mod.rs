@@ -3,6 +3,8 @@
 pub(crate) mod corpus;
 mod diagnostic;
 mod file;
+#[cfg(feature = "cli")]
+mod reference;
 mod validate;
 
 pub(crate) use self::{

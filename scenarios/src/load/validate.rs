@@ -4,13 +4,8 @@ use std::{fmt::Display, time::Duration};
 
 use mcp_fault_servers::{Fault, Settings, Span};
 
-use super::did_you_mean;
-use crate::{
-    model::scenario::{
-        ConfigEntry, Counted, Expectation, Matrix, NetworkFault, NetworkKind, Scenario, Step,
-        Target, Verb,
-    },
-    subject::mutants,
+use crate::model::scenario::{
+    Counted, Expectation, Matrix, NetworkFault, NetworkKind, Scenario, Step, Target, Verb,
 };
 
 const MAX_RUN: Duration = Duration::from_secs(1_000 * 3_600);
@@ -24,27 +19,27 @@ const MAX_EVENTS: u64 = 200_000;
 
 /// What is wrong, and under which dotted key.
 #[derive(Debug)]
-pub(super) struct Flaw {
+pub(super) struct Violation {
     pub key: String,
     pub message: String,
     pub help: Option<String>,
 }
 
-type Outcome = Result<(), Flaw>;
+type Validation = Result<(), Violation>;
 
-fn require(holds: bool, key: &str, message: impl Display) -> Outcome {
-    if holds {
-        Ok(())
-    } else {
-        Err(Flaw { key: key.to_owned(), message: message.to_string(), help: None })
-    }
+fn invalid(key: &str, message: impl Display) -> Validation {
+    Err(Violation { key: key.to_owned(), message: message.to_string(), help: None })
 }
 
-fn under(key: impl Display, outcome: Outcome) -> Outcome {
-    outcome.map_err(|flaw| Flaw { key: format!("{key}.{}", flaw.key), ..flaw })
+fn require(holds: bool, key: &str, message: impl Display) -> Validation {
+    if holds { Ok(()) } else { invalid(key, message) }
 }
 
-fn each<T>(key: &str, items: &[T], check: impl Fn(&T) -> Outcome) -> Outcome {
+fn under(key: impl Display, result: Validation) -> Validation {
+    result.map_err(|violation| Violation { key: format!("{key}.{}", violation.key), ..violation })
+}
+
+fn each<T>(key: &str, items: &[T], check: impl Fn(&T) -> Validation) -> Validation {
     require(
         items.len() <= MAX_ITEMS,
         key,
@@ -57,13 +52,13 @@ fn each<T>(key: &str, items: &[T], check: impl Fn(&T) -> Outcome) -> Outcome {
 }
 
 /// Refuses each of `keys` that is set although it does not apply.
-fn only_for(applies: bool, what: &str, keys: &[(&str, bool)]) -> Outcome {
+fn only_for(applies: bool, what: &str, keys: &[(&str, bool)]) -> Validation {
     keys.iter().try_for_each(|(key, set)| {
         require(applies || !set, key, format_args!("`{key}` is only for {what}"))
     })
 }
 
-pub(super) fn scenario(file: &Scenario) -> Outcome {
+pub(super) fn scenario(file: &Scenario) -> Validation {
     require(!file.about.trim().is_empty(), "about", "`about` must say what the scenario is about")?;
     let too_long = format!("a run may last at most {}", Span::from(MAX_RUN));
     require(file.calm() <= MAX_RUN, "calm", &too_long)?;
@@ -77,14 +72,8 @@ pub(super) fn scenario(file: &Scenario) -> Outcome {
             url::Url::parse(source).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         require(is_web, "", "a source is an http or https URL")
     })?;
-    for name in file.kills.keys() {
-        require(
-            mutants::find(name).is_some(),
-            &format!("kills.{name}"),
-            format_args!("no mutant is called `{name}`"),
-        )
-        .map_err(|flaw| Flaw { help: did_you_mean(name, mutants::names()), ..flaw })?;
-    }
+    #[cfg(feature = "cli")]
+    super::reference::kills(file)?;
 
     server(file, Some(&file.server), &file.faults)?;
     script(file, &file.network, &file.steps, &file.expectations)?;
@@ -114,7 +103,7 @@ pub(super) fn scenario(file: &Scenario) -> Outcome {
 }
 
 /// The rules about a scenario with one variant applied.
-fn whole(version: &Scenario) -> Outcome {
+fn whole(version: &Scenario) -> Validation {
     let runs = !Matrix::default().cases("", version, 0).is_empty();
     require(runs, "transports", "no transport and era is left on which its faults can fire")?;
     let mut periods: Vec<_> = version
@@ -146,12 +135,12 @@ fn whole(version: &Scenario) -> Outcome {
     require(events <= MAX_EVENTS, "step", message)
 }
 
-fn server(file: &Scenario, settings: Option<&Settings>, faults: &[Fault]) -> Outcome {
-    if let Some(Err(invalid)) = settings.map(Settings::validate) {
-        return require(false, "server", invalid);
+fn server(file: &Scenario, settings: Option<&Settings>, faults: &[Fault]) -> Validation {
+    if let Some(Err(error)) = settings.map(Settings::validate) {
+        return invalid("server", error);
     }
     each("fault", faults, |fault| {
-        fault.validate().or_else(|invalid| require(false, "", invalid))?;
+        fault.validate().or_else(|error| invalid("", error))?;
         before_calm(file, "when.at", fault.when.at)?;
         before_calm(file, "when.from", fault.when.from)
     })
@@ -162,13 +151,13 @@ fn script(
     network: &[NetworkFault],
     steps: &[Step],
     expectations: &[Expectation],
-) -> Outcome {
+) -> Validation {
     each("network", network, |fault| network_fault(file, fault))?;
     each("step", steps, |each| step(file, each))?;
     each("expect", expectations, |each| expectation(file, each))
 }
 
-fn before_calm(file: &Scenario, key: &str, at: Option<Span>) -> Outcome {
+fn before_calm(file: &Scenario, key: &str, at: Option<Span>) -> Validation {
     let calm = file.live_calm.unwrap_or(file.calm().into());
     require(
         at.is_none_or(|at| at < calm),
@@ -177,7 +166,7 @@ fn before_calm(file: &Scenario, key: &str, at: Option<Span>) -> Outcome {
     )
 }
 
-fn within_run(file: &Scenario, key: &str, at: Option<Span>) -> Outcome {
+fn within_run(file: &Scenario, key: &str, at: Option<Span>) -> Validation {
     let end = Span::from(file.calm() + file.quiet());
     require(
         at.is_none_or(|at| at <= end),
@@ -186,15 +175,15 @@ fn within_run(file: &Scenario, key: &str, at: Option<Span>) -> Outcome {
     )
 }
 
-fn in_order(from: Span, until: Option<Span>) -> Outcome {
+fn in_order(from: Span, until: Option<Span>) -> Validation {
     require(until.is_none_or(|until| from < until), "until", "`until` must come after the start")
 }
 
-fn has_server(file: &Scenario, key: &str, second: bool) -> Outcome {
-    require(!second || file.second.is_some(), key, "there is no `[second]` server")
+fn has_server(file: &Scenario, key: &str, server: Target) -> Validation {
+    require(server == Target::Main || file.second.is_some(), key, "there is no `[second]` server")
 }
 
-fn network_fault(file: &Scenario, fault: &NetworkFault) -> Outcome {
+fn network_fault(file: &Scenario, fault: &NetworkFault) -> Validation {
     before_calm(file, "from", Some(fault.from))?;
     in_order(fault.from, fault.until)?;
     let slow = fault.kind == NetworkKind::Latency;
@@ -209,12 +198,12 @@ fn network_fault(file: &Scenario, fault: &NetworkFault) -> Outcome {
     )
 }
 
-fn step(file: &Scenario, step: &Step) -> Outcome {
+fn step(file: &Scenario, step: &Step) -> Validation {
     within_run(file, "at", Some(step.at))?;
     within_run(file, "until", step.until)?;
     in_order(step.at, step.until)?;
-    has_server(file, "server", step.server == Target::Second)?;
-    has_server(file, "entry", step.entry == Some(ConfigEntry::Moved))?;
+    has_server(file, "server", step.server)?;
+    has_server(file, "entry", step.entry.unwrap_or_default().leads_to(Target::Main))?;
     require(step.every != Some(Span::ZERO), "every", "`every` must be more than zero")?;
     let few = (1..=MAX_AT_ONCE).contains(&step.count.unwrap_or(1));
     require(few, "count", format_args!("`count` must be from 1 to {MAX_AT_ONCE}"))?;
@@ -251,8 +240,8 @@ fn step(file: &Scenario, step: &Step) -> Outcome {
     )
 }
 
-fn expectation(file: &Scenario, expect: &Expectation) -> Outcome {
-    has_server(file, "server", expect.server == Target::Second)?;
+fn expectation(file: &Scenario, expect: &Expectation) -> Validation {
+    has_server(file, "server", expect.server)?;
     within_run(file, "at", expect.at)?;
     within_run(file, "from", expect.from)?;
     in_order(expect.from.unwrap_or_default(), expect.until)?;
@@ -281,7 +270,7 @@ fn expectation(file: &Scenario, expect: &Expectation) -> Outcome {
             "it needs `count`, or `state` and `at`",
         );
     };
-    only_for(false, "an expectation without `count`", &[("at", expect.at.is_some())])?;
+    require(expect.at.is_none(), "at", "`at` is only for an expectation without `count`")?;
     only_for(
         count == Counted::States,
         "`count = \"states\"`",
@@ -289,7 +278,7 @@ fn expectation(file: &Scenario, expect: &Expectation) -> Outcome {
     )?;
     match (expect.exactly, expect.at_least, expect.at_most) {
         (None, None | Some(0), None) => {
-            require(false, "count", "it cannot fail; give `exactly`, `at_least` or `at_most`")
+            invalid("count", "it cannot fail; give `exactly`, `at_least` or `at_most`")
         }
         (None, Some(least), Some(most)) => {
             require(least <= most, "at_most", "`at_most` is below `at_least`")

@@ -9,10 +9,23 @@ use serde_json::{Map, Value, json};
 /// The version of the protocol that this build speaks.
 pub(crate) const VERSION: u64 = 1;
 
+/// Identifies one of the application's operations within a run.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(transparent)]
+pub(crate) struct OpId(pub u64);
+
+impl fmt::Display for OpId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 /// One operation, from the harness to the adapter.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Request {
-    pub id: u64,
+    pub id: OpId,
     #[serde(flatten)]
     pub op: Op,
     /// Which server of a pool is meant.
@@ -39,7 +52,7 @@ pub(crate) enum Op {
         timeout_ms: Option<u64>,
     },
     Cancel {
-        target: u64,
+        target: OpId,
     },
     Close,
     Reconnect,
@@ -206,6 +219,10 @@ impl Failure {
     pub fn new(error: impl ToString) -> Self {
         Self { error: error.to_string(), kind: None }
     }
+
+    pub fn cancelled() -> Self {
+        Self { error: "cancelled".to_owned(), kind: Some(ErrorKind::Cancelled) }
+    }
 }
 
 /// One line from the adapter.
@@ -213,7 +230,7 @@ impl Failure {
 pub(crate) enum Line {
     Ready(Profile),
     Reply {
-        id: u64,
+        id: OpId,
         result: Result<Value, Failure>,
     },
     State {
@@ -262,6 +279,7 @@ impl Line {
         let id = fields
             .get("id")
             .and_then(Value::as_u64)
+            .map(OpId)
             .ok_or("it has neither `event` nor a numeric `id`")?;
         let result = match (string(fields, "error")?, fields.remove("ok")) {
             (None, Some(value)) => Ok(value),
@@ -313,9 +331,9 @@ mod tests {
         let timeout = Failure { error: "late".into(), kind: Some(ErrorKind::Timeout) };
         vec![
             Line::Ready(Profile::new("c", "1").features([Feature::Stdio]).honours(["timeout_ms"])),
-            Line::Reply { id: 1, result: Ok(Value::Null) },
-            Line::Reply { id: 2, result: Ok(json!(["echo"])) },
-            Line::Reply { id: 3, result: Err(timeout) },
+            Line::Reply { id: OpId(1), result: Ok(Value::Null) },
+            Line::Reply { id: OpId(2), result: Ok(json!(["echo"])) },
+            Line::Reply { id: OpId(3), result: Err(timeout) },
             Line::State { state: "parked".into(), name: Some("main".into()) },
             Line::Login { name: None },
             Line::Crash { error: "boom".into() },

@@ -21,11 +21,11 @@ use crate::{
 
 /// Entries closer together than this are one burst, which is shown or folded as a whole.
 const BURST_GAP_MS: u64 = 50;
-const LONGEST_BURST: usize = 24;
+const MAX_BURST: usize = 24;
 /// Something that has been shown this often is a repeat.
-const SHOWINGS: u32 = 2;
+const MAX_SHOWN: u32 = 2;
 /// Folding fewer entries than this would save the reader nothing.
-const SHORTEST_FOLD: usize = 24;
+const MIN_FOLD: usize = 24;
 
 /// Consecutive entries, by index.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,7 +37,7 @@ pub(super) struct Stretch {
 /// Divides the whole history into shown and folded stretches, with at most `limit` entries shown.
 pub(super) fn stretches(entries: &[Entry], findings: &[Finding], limit: usize) -> Vec<Stretch> {
     let mut bursts = bursts(entries);
-    let mut wanted: Vec<_> = claims(entries, &bursts, findings).into_iter().zip(0..).collect();
+    let mut wanted: Vec<_> = priorities(entries, &bursts, findings).into_iter().zip(0..).collect();
     wanted.sort_unstable();
     let mut room = limit;
     let mut show = |stretch: &mut Stretch| {
@@ -45,14 +45,11 @@ pub(super) fn stretches(entries: &[Entry], findings: &[Finding], limit: usize) -
             (room, stretch.shown) = (left, true);
         }
     };
-    for (_, index) in wanted.into_iter().filter(|(claim, _)| *claim != Claim::Repeat) {
+    for (_, index) in wanted.into_iter().filter(|(priority, _)| *priority != Priority::Repeat) {
         show(&mut bursts[index]);
     }
     let mut stretches = join(&bursts);
-    stretches
-        .iter_mut()
-        .filter(|fold| !fold.shown && fold.entries.len() < SHORTEST_FOLD)
-        .for_each(show);
+    stretches.iter_mut().filter(|fold| !fold.shown && fold.entries.len() < MIN_FOLD).for_each(show);
     join(&stretches)
 }
 
@@ -63,8 +60,9 @@ pub(super) fn notable(
     findings: &[Finding],
     range: Range<usize>,
 ) -> impl Iterator<Item = usize> {
-    range.filter(|at| {
-        !is_sample(&entries[*at]) || findings.iter().any(|finding| finding.evidence.contains(at))
+    range.filter(|index| {
+        !is_sample(&entries[*index])
+            || findings.iter().any(|finding| finding.evidence.contains(index))
     })
 }
 
@@ -104,7 +102,7 @@ pub(super) fn summary(entries: &[Entry]) -> String {
 fn bursts(entries: &[Entry]) -> Vec<Stretch> {
     let mut start = 0;
     (entries.chunk_by(|a, b| b.ms - a.ms < BURST_GAP_MS))
-        .flat_map(|burst| burst.chunks(LONGEST_BURST))
+        .flat_map(|burst| burst.chunks(MAX_BURST))
         .map(|burst| {
             start += burst.len();
             Stretch { entries: start - burst.len()..start, shown: false }
@@ -123,7 +121,7 @@ fn join(stretches: &[Stretch]) -> Vec<Stretch> {
 
 /// Why a burst should be shown, from the strongest reason to none.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Claim {
+enum Priority {
     Evidence,
     /// It is next to the evidence, or begins a stage.
     Context,
@@ -132,15 +130,15 @@ enum Claim {
     Repeat,
 }
 
-fn claims(entries: &[Entry], bursts: &[Stretch], findings: &[Finding]) -> Vec<Claim> {
+fn priorities(entries: &[Entry], bursts: &[Stretch], findings: &[Finding]) -> Vec<Priority> {
     // These are only looked up, so their order does not matter.
     let (mut seen, mut seen_after_pause) = (HashMap::new(), HashMap::new());
-    let (mut claims, mut previous_ms) = (Vec::with_capacity(bursts.len()), 0);
+    let (mut priorities, mut previous_ms) = (Vec::with_capacity(bursts.len()), 0);
     for Stretch { entries: range, .. } in bursts {
-        let mut claim = Claim::Repeat;
+        let mut priority = Priority::Repeat;
         let mut note = |times: &mut u32| {
-            if *times < SHOWINGS {
-                claim = claim.min(Claim::Novel(*times));
+            if *times < MAX_SHOWN {
+                priority = priority.min(Priority::Novel(*times));
                 *times += 1;
             }
         };
@@ -154,24 +152,26 @@ fn claims(entries: &[Entry], bursts: &[Stretch], findings: &[Finding]) -> Vec<Cl
             }
         }
         if burst.iter().any(|entry| matches!(entry.event, Event::Stage(_) | Event::Stopped(_))) {
-            claim = Claim::Context;
+            priority = Priority::Context;
         }
         // The way back to health is worth seeing, although it repeats the first connection.
         if burst.iter().any(|entry| entry.event == Event::Stage(Stage::Calm)) {
             seen.clear();
         }
-        claims.push(claim);
+        priorities.push(priority);
     }
-    for &at in
-        findings.iter().flat_map(|finding| &finding.evidence).filter(|&&at| at < entries.len())
+    for &index in findings
+        .iter()
+        .flat_map(|finding| &finding.evidence)
+        .filter(|&&index| index < entries.len())
     {
-        let index = bursts.partition_point(|burst| burst.entries.end <= at);
-        for near in claims.iter_mut().take(index + 2).skip(index.saturating_sub(1)) {
-            *near = (*near).min(Claim::Context);
+        let cited = bursts.partition_point(|burst| burst.entries.end <= index);
+        for near in priorities.iter_mut().take(cited + 2).skip(cited.saturating_sub(1)) {
+            *near = (*near).min(Priority::Context);
         }
-        claims[index] = Claim::Evidence;
+        priorities[cited] = Priority::Evidence;
     }
-    claims
+    priorities
 }
 
 /// What is left of an entry without its time and its serial numbers.
@@ -184,15 +184,15 @@ struct Shape<'a> {
 }
 
 fn shape(entry: &Entry) -> Shape<'_> {
-    fn gist(message: Option<&Message>) -> (&str, i64) {
+    fn summary_of(message: Option<&Message>) -> (&str, i64) {
         message.map_or(("", 0), |m| (m.method.as_deref().unwrap_or("reply"), m.error.unwrap_or(0)))
     }
     let (word, number) = match &entry.event {
         Event::Asked(asked) => (asked.tool.as_deref().unwrap_or(""), asked.op as i64),
         Event::Answered { outcome, .. } => ("", outcome.is_success().into()),
         Event::State(state) => (state.as_str(), 0),
-        Event::Server(ServerEvent::Received(received)) => gist(received.message.as_deref()),
-        Event::Server(ServerEvent::Sent(sent)) => gist(sent.message.as_deref()),
+        Event::Server(ServerEvent::Received(received)) => summary_of(received.message.as_deref()),
+        Event::Server(ServerEvent::Sent(sent)) => summary_of(sent.message.as_deref()),
         Event::Server(ServerEvent::Responded(responded)) => ("", responded.status.into()),
         Event::Server(ServerEvent::Fired(fired)) => ("", fired.fault as i64),
         Event::Server(ServerEvent::Violation(violation)) => (violation.rule.as_str(), 0),
@@ -201,7 +201,7 @@ fn shape(entry: &Entry) -> Shape<'_> {
     let at_server =
         if let Event::Server(event) = &entry.event { Some(discriminant(event)) } else { None };
     Shape {
-        is_main: entry.at == Target::Main,
+        is_main: entry.server == Target::Main,
         kind: (discriminant(&entry.event), at_server),
         word,
         number,
@@ -217,13 +217,13 @@ mod tests {
     fn states(names: impl IntoIterator<Item = impl ToString>) -> Vec<Entry> {
         let entry = |(minute, name): (u64, String)| Entry {
             ms: minute * 60_000,
-            at: Target::Main,
+            server: Target::Main,
             event: Event::State(name),
         };
         (0..).zip(names.into_iter().map(|name| name.to_string())).map(entry).collect()
     }
 
-    fn blaming(at: usize) -> [Finding; 1] {
+    fn blaming(index: usize) -> [Finding; 1] {
         let (check, level, message) = (Check::Paced, Level::Practice, String::new());
         [Finding {
             check,
@@ -231,7 +231,7 @@ mod tests {
             level,
             message,
             page: None,
-            evidence: vec![at],
+            evidence: vec![index],
             repeats: 0,
         }]
     }
@@ -246,7 +246,8 @@ mod tests {
 
     #[test]
     fn repeats_are_folded_but_news_and_evidence_among_them_are_not() {
-        let entries = states((0..1_000).map(|at| if at == 400 { "parked" } else { "backoff" }));
+        let entries =
+            states((0..1_000).map(|index| if index == 400 { "parked" } else { "backoff" }));
         assert_eq!(shown(&stretches(&entries, &blaming(700), 100)), [0, 1, 2, 400, 699, 700, 701]);
     }
 

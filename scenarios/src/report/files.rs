@@ -49,7 +49,7 @@ pub(crate) fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<(
 /// The folder that `--out` names.
 pub(crate) struct OutDir {
     path: PathBuf,
-    gallery: TimelineStore,
+    timelines: TimelineStore,
 }
 
 impl OutDir {
@@ -58,7 +58,7 @@ impl OutDir {
         fs::create_dir_all(path)
             .and_then(|()| tempfile::tempfile_in(path))
             .map_err(|error| format!("cannot write to the folder {}: {error}", path.display()))?;
-        Ok(Self { path: path.to_owned(), gallery: TimelineStore::default() })
+        Ok(Self { path: path.to_owned(), timelines: TimelineStore::default() })
     }
 
     pub fn path(&self) -> &Path {
@@ -72,7 +72,7 @@ impl OutDir {
 
     /// Takes what the page needs from a run, whose record must be final.
     pub fn keep_timeline(&self, case: &Case, run: &RunRecord, judged: &Judged) {
-        self.gallery.offer(case, run, judged);
+        self.timelines.offer(case, run, judged);
     }
 
     /// Returns the file's path within the folder.
@@ -85,7 +85,7 @@ impl OutDir {
     pub fn save_report(&self, report: &Report) -> Result<(), String> {
         write_json(&self.path.join("report.json"), report)?;
         write_atomically(&self.path.join("junit.xml"), |out| junit::write(report, out))?;
-        write_atomically(&self.page(), |out| self.gallery.write(report, out))
+        write_atomically(&self.page(), |out| self.timelines.write(report, out))
     }
 }
 

@@ -15,10 +15,10 @@ use crate::{
 };
 
 /// GitHub shows no more than this many errors for a step.
-const MOST_ANNOTATIONS: usize = 10;
-/// With `LONGEST_CELL`, this keeps a summary well within GitHub's limit of 1 MiB.
-const MOST_ROWS: usize = 100;
-const LONGEST_CELL: usize = 300;
+const MAX_ANNOTATIONS: usize = 10;
+/// With `MAX_CELL_CHARS`, this keeps a summary well within GitHub's limit of 1 MiB.
+const MAX_ROWS: usize = 100;
+const MAX_CELL_CHARS: usize = 300;
 
 /// A step of a workflow.
 pub(crate) struct Step {
@@ -42,7 +42,7 @@ impl Step {
         file_of: impl Fn(&str) -> Option<&'a Path>,
     ) -> String {
         let mut commands = String::new();
-        for (run, alike) in troubles(report).into_iter().take(MOST_ANNOTATIONS) {
+        for (run, alike) in needing_attention(report).into_iter().take(MAX_ANNOTATIONS) {
             let file =
                 file_of(&run.scenario).map(|path| property(&printable(&path.to_string_lossy())));
             let file = file.map(|file| format!("file={file},")).unwrap_or_default();
@@ -64,16 +64,16 @@ impl Step {
 
 /// For each scenario that needs looking into, its worst run and how many more there are. Failures
 /// come first.
-fn troubles(report: &Report) -> Vec<(&RunRecord, usize)> {
+fn needing_attention(report: &Report) -> Vec<(&RunRecord, usize)> {
     let worst = |runs| {
-        let troubled = || <[RunRecord]>::iter(runs).filter(|run| run.is_trouble());
-        let run = troubled().min_by_key(|run| run.verdict)?;
-        Some((run, troubled().filter(|other| other.verdict == run.verdict).count() - 1))
+        let of_concern = || <[RunRecord]>::iter(runs).filter(|run| run.needs_attention());
+        let run = of_concern().min_by_key(|run| run.verdict)?;
+        Some((run, of_concern().filter(|other| other.verdict == run.verdict).count() - 1))
     };
-    let mut troubles: Vec<_> =
+    let mut needing_attention: Vec<_> =
         report.runs.chunk_by(|a, b| a.scenario == b.scenario).filter_map(worst).collect();
-    troubles.sort_by_key(|(run, _)| run.verdict);
-    troubles
+    needing_attention.sort_by_key(|(run, _)| run.verdict);
+    needing_attention
 }
 
 fn summary(report: &Report) -> String {
@@ -88,10 +88,10 @@ fn summary(report: &Report) -> String {
         code(&report.client.to_string()),
         Tally::of(&report.runs),
     );
-    let troubles = troubles(report);
-    if !troubles.is_empty() {
+    let needing_attention = needing_attention(report);
+    if !needing_attention.is_empty() {
         text += "| Verdict | Scenario | Runs | What happened | Replay |\n|---|---|--:|---|---|\n";
-        for (run, alike) in troubles.iter().take(MOST_ROWS) {
+        for (run, alike) in needing_attention.iter().take(MAX_ROWS) {
             let [scenario, what, replay] =
                 [&run.scenario, &run.headline(), &run.replay].map(|text| code(text));
             let _ = writeln!(
@@ -103,14 +103,14 @@ fn summary(report: &Report) -> String {
         }
         text += "\n";
     }
-    if troubles.len() > MOST_ROWS {
+    if needing_attention.len() > MAX_ROWS {
         let _ = writeln!(
             text,
             "The report has {} more.\n",
-            plural(troubles.len() - MOST_ROWS, "scenario")
+            plural(needing_attention.len() - MAX_ROWS, "scenario")
         );
     }
-    for stale in report.stale.iter().take(MOST_ROWS) {
+    for stale in report.stale.iter().take(MAX_ROWS) {
         let _ = writeln!(
             text,
             "- {} no longer fails; remove it from the baseline.",
@@ -123,7 +123,7 @@ fn summary(report: &Report) -> String {
 /// `text` as code in a table's cell, where it can make no markup, link or mention.
 fn code(text: &str) -> String {
     let mut cell = "<code>".to_owned();
-    for c in clip(&printable(text), LONGEST_CELL).chars() {
+    for c in clip(&printable(text), MAX_CELL_CHARS).chars() {
         let _ = if c.is_ascii_punctuation() {
             write!(cell, "&#{};", c as u32)
         } else {

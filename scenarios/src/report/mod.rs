@@ -3,12 +3,14 @@
 pub(crate) mod baseline;
 mod excerpt;
 pub(crate) mod files;
+#[cfg(feature = "cli")]
 pub(crate) mod github;
 mod html;
 mod junit;
 pub(crate) mod terminal;
-#[cfg(test)]
+#[cfg(all(test, feature = "cli"))]
 mod tests;
+#[cfg(feature = "cli")]
 pub(crate) mod transcript;
 
 use std::{
@@ -108,7 +110,7 @@ pub(crate) struct Tally {
 
 /// What runs have in common that differ only in their seed and ended in the same way.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Ending {
+struct GroupKey {
     verdict: Verdict,
     known: bool,
     case: (String, Option<String>, Transport, Revision),
@@ -133,10 +135,11 @@ impl Report {
         }
     }
 
-    /// The runs of each ending, by seed. Failures come first.
-    fn by_ending(&self) -> BTreeMap<Ending, Vec<&RunRecord>> {
+    /// The runs that differ only in their seed and ended in the same way, by seed. Failures come
+    /// first.
+    fn groups(&self) -> BTreeMap<GroupKey, Vec<&RunRecord>> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        self.runs.iter().for_each(|run| groups.entry(run.ending()).or_default().push(run));
+        self.runs.iter().for_each(|run| groups.entry(run.group_key()).or_default().push(run));
         groups.values_mut().for_each(|runs| runs.sort_by_key(|run| run.seed));
         groups
     }
@@ -204,12 +207,12 @@ impl RunRecord {
     }
 
     /// Whether somebody should look into it.
-    fn is_trouble(&self) -> bool {
+    fn needs_attention(&self) -> bool {
         matches!(self.verdict, Verdict::Fail | Verdict::Inconclusive) && !self.known
     }
 
-    fn ending(&self) -> Ending {
-        Ending {
+    fn group_key(&self) -> GroupKey {
+        GroupKey {
             verdict: self.verdict,
             known: self.known,
             case: (self.scenario.clone(), self.variant.clone(), self.transport, self.revision),
@@ -238,8 +241,8 @@ impl RunRecord {
 
 impl FindingRecord {
     fn new(finding: &Finding, history: &History) -> Self {
-        let event = |&at: &usize| {
-            let entry = history.entries.get(at)?;
+        let event = |&index: &usize| {
+            let entry = history.entries.get(index)?;
             Some(EventRecord {
                 virtual_ms: entry.ms,
                 actor: entry.actor(),

@@ -19,7 +19,7 @@ pub(crate) const FAINT: Style = Style::new().dimmed();
 
 const INDENT: &str = "             ";
 /// A scenario that fails in more ways than this has the rest in the report's files.
-const MOST_DETAILS: usize = 3;
+const MAX_DETAILS: usize = 3;
 
 /// A line that opens with a word aligned as Cargo aligns its own.
 pub(crate) fn status(style: Style, word: &str, rest: impl std::fmt::Display) -> String {
@@ -79,7 +79,7 @@ pub(crate) fn details(runs: &[RunRecord]) -> String {
     let mut text = String::new();
     for scenario in runs.chunk_by(|a, b| a.scenario == b.scenario) {
         let mut kinds: Vec<(_, &RunRecord, usize)> = Vec::new();
-        for run in scenario.iter().filter(|run| run.is_trouble()) {
+        for run in scenario.iter().filter(|run| run.needs_attention()) {
             let kind: BTreeSet<_> = run.findings.iter().map(|finding| finding.check).collect();
             match kinds
                 .iter_mut()
@@ -89,7 +89,7 @@ pub(crate) fn details(runs: &[RunRecord]) -> String {
                 None => kinds.push((kind, run, 0)),
             }
         }
-        for (_, run, alike) in kinds.into_iter().take(MOST_DETAILS) {
+        for (_, run, alike) in kinds.into_iter().take(MAX_DETAILS) {
             text += "\n";
             text += &run_detail(run, alike);
         }

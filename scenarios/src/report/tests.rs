@@ -28,15 +28,17 @@ fn saved_histories() -> Vec<String> {
 
 /// Deletes, repeats or damages a line, or changes one of its numbers.
 fn edit(lines: &mut Vec<String>, rng: &mut fastrand::Rng) {
-    let at = if rng.u8(..8) == 0 { 0 } else { rng.usize(..lines.len()) };
-    let line = lines[at].clone();
+    let index = if rng.u8(..8) == 0 { 0 } else { rng.usize(..lines.len()) };
+    let line = lines[index].clone();
     match rng.u8(..8) {
-        0 if at > 0 => lines.truncate(at),
-        1 | 2 if at > 0 => _ = lines.remove(at),
-        3 => lines.insert(at, line),
-        4 => lines[at] = String::from_utf8_lossy(&damage(line.as_bytes(), rng)).into(),
+        0 if index > 0 => lines.truncate(index),
+        1 | 2 if index > 0 => _ = lines.remove(index),
+        3 => lines.insert(index, line),
+        4 => lines[index] = String::from_utf8_lossy(&damage(line.as_bytes(), rng)).into(),
         5 => lines.push(renumber(&line, 0, u64::MAX)),
-        _ => lines[at] = renumber(&line, rng.usize(1..6), [0, 1, 2, 99, u64::MAX][rng.usize(..5)]),
+        _ => {
+            lines[index] = renumber(&line, rng.usize(1..6), [0, 1, 2, 99, u64::MAX][rng.usize(..5)])
+        }
     }
 }
 
@@ -44,22 +46,22 @@ fn renumber(line: &str, nth: usize, number: u64) -> String {
     let is_digit = |c: char| c.is_ascii_digit();
     let mut starts = line
         .match_indices("\":")
-        .map(|(at, _)| at + 2)
-        .filter(|&at| line[at..].starts_with(is_digit));
+        .map(|(index, _)| index + 2)
+        .filter(|&index| line[index..].starts_with(is_digit));
     let Some(start) = starts.nth(nth) else { return line.to_owned() };
     format!("{}{number}{}", &line[..start], line[start..].trim_start_matches(is_digit))
 }
 
 fn judge_and_show(history: History) {
     let judgement = judge::judge(&history, Level::Practice);
-    transcript::print(&history, &judgement.findings, false, drop);
-    let (case, client, gallery) =
+    transcript::print(&history, &judgement.findings, transcript::Repeats::Folded, drop);
+    let (case, client, timelines) =
         (history.case.clone(), history.client.clone(), TimelineStore::default());
     let judged = Judged { judgement, history: Some(history) };
     let run = RunRecord::new(&case, &judged, String::new());
-    gallery.offer(&case, &run, &judged);
+    timelines.offer(&case, &run, &judged);
     let report = Report::new(&client, vec![run]);
-    gallery.write(&report, &mut std::io::sink()).unwrap();
+    timelines.write(&report, &mut std::io::sink()).unwrap();
     junit::write(&report, &mut std::io::sink()).unwrap();
 }
 

@@ -1,7 +1,7 @@
 //! Plays a scenario's faults in real time, to a client that nobody scripts. See `docs/serve.md`.
 
 mod clock;
-pub(crate) mod home;
+pub(crate) mod run_dir;
 pub(crate) mod upstream;
 
 use std::{
@@ -30,19 +30,19 @@ use crate::{
 const TICK: Duration = Duration::from_millis(100);
 const JUDGING_INTERVAL: Duration = Duration::from_secs(1);
 /// People are slower than scripts, so a fault that waits for a call may put off calm by this much.
-const PATIENCE: Duration = Duration::from_secs(900);
+const MAX_WAIT_FOR_CALL: Duration = Duration::from_secs(900);
 /// Once it has, the client gets this long to react.
-const REACTION: Duration = Duration::from_secs(30);
-const MOST_ENTRIES: usize = 200_000;
+const REACTION_TIME: Duration = Duration::from_secs(30);
+const MAX_ENTRIES: usize = 200_000;
 
 /// Why this case cannot be served, if it cannot.
-pub(crate) fn obstacle(case: &Case) -> Option<&'static str> {
-    match () {
-        () if case.scenario.second.is_some() => Some("it needs two servers"),
-        () if !case.scenario.network.is_empty() => {
-            Some("only the simulation can stage its network faults")
-        }
-        () => None,
+pub(crate) fn why_unservable(case: &Case) -> Option<&'static str> {
+    if case.scenario.second.is_some() {
+        Some("it needs two servers")
+    } else if !case.scenario.network.is_empty() {
+        Some("only the simulation can stage its network faults")
+    } else {
+        None
     }
 }
 
@@ -87,7 +87,9 @@ impl Service {
             Some(entry) => Some(RealServer::connect(entry).await?),
             None => None,
         };
-        upstream.iter().for_each(|upstream| upstream.adapt(&mut case));
+        if let Some(upstream) = &upstream {
+            upstream.adapt(&mut case);
+        }
         let clock = Stopwatch::default();
         let recorder = Recorder::new(clock.clone());
         recorder.record(Target::Main, Event::Stage(Stage::Unscripted));
@@ -121,13 +123,13 @@ impl Service {
         })
     }
 
-    pub fn open(&mut self, door: Endpoint) -> io::Result<()> {
+    pub fn open(&mut self, endpoint: Endpoint) -> io::Result<()> {
         let server = self.server.clone();
         self.tasks.spawn(async move {
             server.run().await;
             io::Error::other("the server stopped")
         });
-        match door {
+        match endpoint {
             Endpoint::Http(socket) => {
                 socket.set_nonblocking(true)?;
                 self.tasks.spawn(listener::serve(socket.try_into()?, self.server.clone()));
@@ -166,13 +168,13 @@ impl Service {
         let now = self.clock.now();
         match self.phase {
             Phase::Over => {}
-            _ if self.history.entries.len() >= MOST_ENTRIES => {
+            _ if self.history.entries.len() >= MAX_ENTRIES => {
                 self.end_with(Event::Stopped(format!(
-                    "the history reached its limit of {MOST_ENTRIES} entries"
+                    "the history reached its limit of {MAX_ENTRIES} entries"
                 )));
             }
             Phase::Faults { until }
-                if now > until && (self.awaited.is_empty() || now > until + PATIENCE) =>
+                if now > until && (self.awaited.is_empty() || now > until + MAX_WAIT_FOR_CALL) =>
             {
                 self.recorder.record(Target::Main, Event::Stage(Stage::Calm));
                 self.server.calm();
@@ -203,7 +205,7 @@ impl Service {
                 (Event::Server(ServerEvent::Fired(fired)), Phase::Faults { until })
                     if self.awaited.remove(&fired.fault) =>
                 {
-                    *until = (*until).max(entry.time() + REACTION);
+                    *until = (*until).max(entry.time() + REACTION_TIME);
                 }
                 _ => {}
             }
@@ -232,7 +234,11 @@ impl Service {
         let mut history = self.history.clone();
         if !self.is_over() {
             let ms = self.clock.now().as_millis() as u64;
-            history.entries.push(Entry { ms, at: Target::Main, event: Event::Stage(Stage::End) });
+            history.entries.push(Entry {
+                ms,
+                server: Target::Main,
+                event: Event::Stage(Stage::End),
+            });
         }
         history
     }

@@ -2,8 +2,11 @@
 //! [`Subject`](crate::Subject). Each is driven by the requests of the adapter protocol.
 
 pub(crate) mod custom;
+#[cfg(feature = "cli")]
 pub(crate) mod mutants;
+#[cfg(feature = "cli")]
 pub(crate) mod reference;
+#[cfg(feature = "cli")]
 mod user;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -17,7 +20,7 @@ use mcp_client_environment::Environment;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use crate::model::adapter::{ErrorKind, Failure, Line, Op, Profile, Request};
+use crate::model::adapter::{Failure, Line, Op, OpId, Profile, Request};
 
 pub(crate) type Lines = mpsc::UnboundedSender<Line>;
 pub(crate) type Reply = BoxFuture<'static, Result<Value, Failure>>;
@@ -52,7 +55,7 @@ pub(crate) async fn serve(
     lines: Lines,
 ) {
     let mut running = FuturesUnordered::new();
-    let mut aborts: BTreeMap<u64, AbortHandle> = BTreeMap::new();
+    let mut aborts: BTreeMap<OpId, AbortHandle> = BTreeMap::new();
     loop {
         let (id, result) = tokio::select! {
             biased;
@@ -60,13 +63,15 @@ pub(crate) async fn serve(
             request = requests.recv() => match request {
                 None => return,
                 Some(Request { id, op: Op::Cancel { target }, .. }) => {
-                    aborts.get(&target).into_iter().for_each(AbortHandle::abort);
+                    if let Some(abort) = aborts.get(&target) {
+                        abort.abort();
+                    }
                     (id, Ok(Value::Null))
                 }
                 Some(request) => {
                     let id = request.id;
                     let (reply, abort) = abortable(handler.clone().handle(request));
-                    let cancelled = |_| Err(Failure { error: "cancelled".to_owned(), kind: Some(ErrorKind::Cancelled) });
+                    let cancelled = |_| Err(Failure::cancelled());
                     aborts.insert(id, abort);
                     running.push(reply.map(move |reply| (id, reply.unwrap_or_else(cancelled))));
                     continue;

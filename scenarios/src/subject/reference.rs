@@ -78,11 +78,11 @@ struct Clients {
     events: Lines,
     /// Holds the clients that have a name.
     pool: Arc<Pool>,
-    by_name: Mutex<BTreeMap<Option<String>, Held>>,
+    by_name: Mutex<BTreeMap<Option<String>, NamedClient>>,
 }
 
 #[derive(Clone)]
-struct Held {
+struct NamedClient {
     client: Client,
     pool: Option<Arc<Pool>>,
     reconfigure: fn(&Client, ServerConfig),
@@ -106,16 +106,18 @@ impl Handler for Clients {
     }
 }
 
-async fn perform(Held { client, pool, reconfigure }: Held, op: Op) -> Result<Value, Failure> {
+async fn perform(
+    NamedClient { client, pool, reconfigure }: NamedClient,
+    op: Op,
+) -> Result<Value, Failure> {
     match op {
         Op::Connect { .. } => client.start().await?,
         Op::Tools => return Ok(tools(&client, pool.as_deref())),
         Op::Call { tool, arguments, timeout_ms } => {
-            let options = CallOptions::default();
-            let options = timeout_ms
-                .map(Duration::from_millis)
-                .into_iter()
-                .fold(options, CallOptions::timeout);
+            let mut options = CallOptions::default();
+            if let Some(ms) = timeout_ms {
+                options = options.timeout(Duration::from_millis(ms));
+            }
             return Ok(json!(client.call_tool_with(&tool, arguments.into(), options).await?));
         }
         Op::Close => client.close().await,
@@ -138,7 +140,7 @@ fn tools(client: &Client, pool: Option<&Pool>) -> Value {
 }
 
 impl Clients {
-    fn clients(&self) -> MutexGuard<'_, BTreeMap<Option<String>, Held>> {
+    fn clients(&self) -> MutexGuard<'_, BTreeMap<Option<String>, NamedClient>> {
         self.by_name.lock()
     }
 
@@ -149,7 +151,7 @@ impl Clients {
         server: &Value,
         options: &Options,
         oauth: Option<&OAuth>,
-    ) -> Result<Held, Failure> {
+    ) -> Result<NamedClient, Failure> {
         let user = oauth.map(|tokens| User {
             tokens: tokens.clone(),
             environment: self.environment.clone(),
@@ -189,9 +191,9 @@ impl Clients {
             Some(name) => self.pool.insert_with(&builder, name, entry(server)?),
             None => builder.build("main", entry(server)?),
         };
-        let held = Held { client, pool, reconfigure: parts.reconfigure };
-        self.clients().insert(name, held.clone());
-        Ok(held)
+        let named = NamedClient { client, pool, reconfigure: parts.reconfigure };
+        self.clients().insert(name, named.clone());
+        Ok(named)
     }
 }
 

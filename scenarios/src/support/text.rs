@@ -4,29 +4,19 @@ use std::{fmt::Write, time::Duration};
 
 /// The text of a file of at most `limit` bytes: UTF-8, or UTF-16 with a byte-order mark.
 pub(crate) fn decode(bytes: &[u8], limit: usize) -> Result<String, String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let text =
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok()
-            .filter(|_| odd.is_empty())
-            .ok_or("it starts as UTF-16, but is not valid UTF-16".to_owned())
-    };
-    match bytes {
-        _ if bytes.len() > limit => {
-            Err(format!("it is larger than the limit of {} KiB", limit / 1024))
-        }
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0, _, ..] | [_, 0, ..] => {
-            Err("it looks like UTF-16 with no byte-order mark; save it as UTF-8".into())
-        }
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            str::from_utf8(rest).map(str::to_owned).map_err(|error| {
-                let line = rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-                format!("line {line} is not valid UTF-8; save the file as UTF-8")
-            })
-        }
+    if bytes.len() > limit {
+        return Err(format!("it is larger than the limit of {} KiB", limit / 1024));
+    }
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+
+    if text.chars().take(2).any(|c| c == '\0') {
+        Err("it looks like UTF-16 with no byte-order mark; save it as UTF-8".to_owned())
+    } else if is_malformed {
+        let valid = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        let (line, encoding) = (valid.split('\n').count(), encoding.name());
+        Err(format!("line {line} is not valid {encoding}; save the file as UTF-8"))
+    } else {
+        Ok(text.into_owned())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Where a run takes place: the simulation, or real processes and sockets. A world records a
 //! history and judges nothing.
 
+#[cfg(feature = "cli")]
 pub(crate) mod live;
 mod script;
 pub(crate) mod sim;

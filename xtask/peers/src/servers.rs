@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_millis(50);
 
 /// A server whose last argument is the transport, whose port is `PORT`, and whose `echo` takes a
@@ -58,7 +58,7 @@ impl Peer {
                     _ => over_http(&builder, &command, "mcp", revision).await,
                 }
             };
-            timeout(PATIENCE, run).await.context("out of time").flatten().context(case.clone())?;
+            timeout(TIMEOUT, run).await.context("out of time").flatten().context(case.clone())?;
             println!("        PASS {case} ({:.1?})", began.elapsed());
         }
         Ok(())
@@ -128,7 +128,7 @@ async fn signal(name: &str, pid: &str) -> Result<bool> {
 
 /// Calls until a call succeeds, and helps the client in no other way.
 async fn recover(client: &Client) {
-    while echo(client, PATIENCE).await.is_err() {
+    while echo(client, TIMEOUT).await.is_err() {
         sleep(POLL).await;
     }
 }
@@ -148,7 +148,7 @@ async fn echo(client: &Client, timeout: Duration) -> Result<()> {
 }
 
 async fn use_everything(client: &Client, revision: &str) -> Result<()> {
-    echo(client, PATIENCE).await?;
+    echo(client, TIMEOUT).await?;
     ensure!(client.tools().iter().any(|tool| tool.name == "echo"), "`echo` is not listed");
     let resource = client.resources().await?.into_iter().next().context("no resources")?;
     ensure!(!client.read_resource(&resource.uri).await?.contents.is_empty(), "an empty resource");

@@ -16,13 +16,13 @@ const CYCLES: u32 = 1_000;
 const MEMORY_SLACK_KIB: u64 = 512;
 
 #[derive(Debug, PartialEq)]
-struct Held {
+struct Resources {
     descriptors: usize,
     children: Vec<String>,
     tasks: usize,
 }
 
-impl Held {
+impl Resources {
     fn now() -> Self {
         let descriptors = fs::read_dir("/proc/self/fd").unwrap().count();
         Self {
@@ -110,13 +110,13 @@ async fn outlive_a_session() -> Client {
 async fn a_thousand_connects_kills_and_closes_leave_nothing_behind() {
     // tokio opens what it needs for children at the first one, and keeps it.
     Command::new("true").status().await.unwrap();
-    let baseline = Held::now();
+    let baseline = Resources::now();
     let mut heap = Vec::new();
     for cycles in [WARM_UP, CYCLES] {
         for number in 0..cycles {
             cycle(number).await;
         }
-        Held::returns_to(&baseline).await;
+        Resources::returns_to(&baseline).await;
         heap.push(heap_kib());
     }
     println!("{baseline:?}; heap after the warm-up and at the end: {heap:?} KiB");

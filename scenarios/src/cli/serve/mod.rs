@@ -1,6 +1,6 @@
 //! `mcp-chaos serve`.
 
-mod commentary;
+mod narrator;
 
 use std::{
     hash::Hash,
@@ -15,8 +15,8 @@ use mcp_resilient_client::config::ServerConfig;
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-use self::commentary::Commentary;
-use super::{Error, Outcome, client::FailOn, console::Console};
+use self::narrator::Narrator;
+use super::{CommandResult, Error, client::FailOn, console::Console, signals};
 use crate::{
     load::corpus,
     model::scenario::{Case, Matrix, Target},
@@ -24,10 +24,10 @@ use crate::{
     serve,
     serve::{
         Endpoint, Service,
-        home::{Claim, RunDir},
+        run_dir::{Claim, RunDir},
         upstream,
     },
-    support::{interrupt, text::printable},
+    support::text::printable,
 };
 
 const EXAMPLES: &str = "\
@@ -40,16 +40,16 @@ In a terminal, --stdio prints an entry for your client's configuration and shows
 speaks MCP on standard input and output, and names the file with the verdict on standard error.";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("door").required(true))]
+#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("endpoint").required(true))]
 pub(super) struct Args {
     /// A built-in scenario, or your own file
     #[arg(value_name = "NAME|FILE")]
     scenario: PathBuf,
     /// Serve as the client's child process
-    #[arg(long, group = "door")]
+    #[arg(long, group = "endpoint")]
     stdio: bool,
     /// Listen at HOST:PORT, or at a PORT on loopback. Port 0 takes a free one
-    #[arg(long, value_name = "ADDR", group = "door")]
+    #[arg(long, value_name = "ADDR", group = "endpoint")]
     http: Option<String>,
     /// With --http: speak the older HTTP+SSE
     #[arg(long, conflicts_with = "stdio")]
@@ -83,38 +83,37 @@ pub(super) struct Args {
     behind: Option<i32>,
 }
 
-pub(super) fn run(args: &Args) -> Outcome {
+pub(super) fn run(args: &Args) -> CommandResult {
     let case = choose(args)?;
     let upstream =
         args.upstream.as_deref().map(|target| upstream::entry(target, &args.upstream_header));
     let (upstream, out) = (upstream.transpose()?, args.out.as_deref());
     out.map(OutDir::create).transpose()?;
     if let Some(address) = &args.http {
-        return hold_run(args, case, upstream, out, |service| open_http(service, address));
+        return serve_run(args, case, upstream, out, |service| open_http(service, address));
     }
-    let home = RunDir::find(identity(args, &case)).map_err(cannot_serve)?;
+    let run_dir = RunDir::find(identity(args, &case)).map_err(cannot_serve)?;
     let is_watched = args.watch || io::stdin().is_terminal();
     if !is_watched && args.behind.is_none() {
-        return be_the_child(&home, out.unwrap_or(home.path()), &case);
+        return run_as_child(&run_dir, out.unwrap_or(run_dir.path()), &case);
     }
-    let claim = home.claim().map_err(cannot_serve)?;
-    let out = out.or((!is_watched).then(|| home.path()));
-    hold_run(args, case, upstream, out, |service| {
-        open_stdio(service, &home, &claim).map_err(cannot_serve)
+    let claim = run_dir.claim().map_err(cannot_serve)?;
+    let out = out.or((!is_watched).then(|| run_dir.path()));
+    serve_run(args, case, upstream, out, |service| {
+        open_stdio(service, &run_dir, &claim).map_err(cannot_serve)
     })
 }
 
 /// Serves until the verdict. `open` lets clients in, and returns the entry for their configuration.
-fn hold_run(
+fn serve_run(
     args: &Args,
     case: Case,
     upstream: Option<ServerConfig>,
     out: Option<&Path>,
     open: impl FnOnce(&mut Service) -> Result<Value, Error>,
-) -> Outcome {
-    interrupt::watch();
-    let commentary =
-        Commentary { out, fail_on: args.fail_on.into(), has_upstream: upstream.is_some() };
+) -> CommandResult {
+    signals::watch();
+    let narrator = Narrator { out, fail_on: args.fail_on.into(), has_upstream: upstream.is_some() };
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_serve)?;
     runtime.block_on(async {
@@ -122,9 +121,9 @@ fn hold_run(
         let outcome = match (open(&mut service), args.behind) {
             (Err(error), _) => Err(error),
             (Ok(_), Some(client)) => {
-                commentary.in_background(&mut service, Pid::from_raw(client)).await
+                narrator.in_background(&mut service, Pid::from_raw(client)).await
             }
-            (Ok(entry), None) => commentary.in_foreground(&mut service, &entry).await,
+            (Ok(entry), None) => narrator.in_foreground(&mut service, &entry).await,
         };
         service.close().await;
         outcome
@@ -137,35 +136,39 @@ fn cannot_serve(error: io::Error) -> Error {
 
 fn choose(args: &Args) -> Result<Case, Error> {
     let file = corpus::one(&args.scenario)?;
-    let transports = match (args.stdio, args.sse) {
-        (true, _) => vec![Transport::Stdio],
-        (_, true) => vec![Transport::Sse],
-        _ => vec![Transport::Http, Transport::Sse],
+    let transports = if args.stdio {
+        vec![Transport::Stdio]
+    } else if args.sse {
+        vec![Transport::Sse]
+    } else {
+        vec![Transport::Http, Transport::Sse]
     };
     let (variant, revisions) = (args.variant.clone(), args.revision.into_iter().collect());
     let cases = |matrix: Matrix| matrix.cases(&file.name, &file.scenario, args.seed);
     let fitting = cases(Matrix { variant, transports, revisions, live: true });
-    let cause =
-        match fitting.iter().min_by_key(|case| (serve::obstacle(case).is_some(), case.transport)) {
-            Some(case) => match serve::obstacle(case) {
-                Some(obstacle) => obstacle.to_owned(),
-                None => return Ok(case.clone()),
-            },
-            None => {
-                let describe = |case: &Case| {
-                    let variant = case
-                        .variant
-                        .as_ref()
-                        .map(|name| format!("--variant {name}: "))
-                        .unwrap_or_default();
-                    format!("\n  {variant}{} {}", case.transport, case.revision)
-                };
-                format!(
-                    "it runs only as{}",
-                    cases(Matrix::default()).iter().map(describe).collect::<String>()
-                )
-            }
-        };
+    let cause = match fitting
+        .iter()
+        .min_by_key(|case| (serve::why_unservable(case).is_some(), case.transport))
+    {
+        Some(case) => match serve::why_unservable(case) {
+            Some(why_unservable) => why_unservable.to_owned(),
+            None => return Ok(case.clone()),
+        },
+        None => {
+            let describe = |case: &Case| {
+                let variant = case
+                    .variant
+                    .as_ref()
+                    .map(|name| format!("--variant {name}: "))
+                    .unwrap_or_default();
+                format!("\n  {variant}{} {}", case.transport, case.revision)
+            };
+            format!(
+                "it runs only as{}",
+                cases(Matrix::default()).iter().map(describe).collect::<String>()
+            )
+        }
+    };
     Err(format!("cannot serve `{}` in that way: {cause}", file.name).into())
 }
 
@@ -175,18 +178,18 @@ fn identity<'a>(args: &'a Args, case: &Case) -> impl Hash + use<'a> {
 }
 
 /// Standard output belongs to the client here, so only standard error is written to.
-fn be_the_child(home: &RunDir, out: &Path, case: &Case) -> Outcome {
+fn run_as_child(run_dir: &RunDir, out: &Path, case: &Case) -> CommandResult {
     let log = std::path::absolute(out.join("serve.log")).map_err(cannot_serve)?;
-    home.ensure_running("--behind", &log).map_err(cannot_serve)?;
+    run_dir.ensure_running("--behind", &log).map_err(cannot_serve)?;
     let note =
         format!("mcp-chaos plays `{}`; its events and verdict go to {}", case.name, log.display());
     Console::note(printable(&note));
-    Err(cannot_serve(home.become_relay()))
+    Err(cannot_serve(run_dir.become_relay()))
 }
 
-fn open_stdio(service: &mut Service, home: &RunDir, claim: &Claim) -> io::Result<Value> {
+fn open_stdio(service: &mut Service, run_dir: &RunDir, claim: &Claim) -> io::Result<Value> {
     service.open(Endpoint::Relays(claim.listen()?))?;
-    Ok(json!({"command": std::env::current_exe()?.to_string_lossy(), "args": home.relay_args()}))
+    Ok(json!({"command": std::env::current_exe()?.to_string_lossy(), "args": run_dir.relay_args()}))
 }
 
 fn open_http(service: &mut Service, address: &str) -> Result<Value, Error> {

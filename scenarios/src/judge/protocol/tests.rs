@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use crate::{
     judge::story::*,
     model::{
+        adapter::OpId,
         check::{Check::Protocol, Level},
         history::{Event, token},
     },
@@ -204,7 +205,7 @@ fn silence_breaks_a_should_only_after_a_timeout_and_not_in_the_first_revision() 
     ] {
         let story = timed_out(HistoryBuilder::stdio().speaking(revision), |story, _| {
             if cancelled {
-                story.push(Event::Cancelled { id: 1 });
+                story.push(Event::Cancelled { id: OpId(1) });
             }
         });
         let finding = &story.findings(Protocol)[0];

@@ -39,12 +39,12 @@ impl Entry {
             Event::State(state) => format!("is {state}"),
             Event::Login {} => "asks the user to log in".to_owned(),
             Event::Crash(error) => format!("crashes: {error}"),
-            Event::Server(event) => at_server(event, case, self.at),
+            Event::Server(event) => at_server(event, case, self.server),
             Event::Network { fault, active } => {
                 format!("network {fault} {}", if *active { "begins" } else { "ends" })
             }
             Event::Unreachable {} => "is dialled, but out of reach".to_owned(),
-            Event::Usage(usage) => holdings(usage),
+            Event::Usage(usage) => describe_usage(usage),
             Event::Stage(Stage::Unscripted) => "waits for a client".to_owned(),
             Event::Stage(Stage::Calm) => "the faults end".to_owned(),
             Event::Stage(Stage::Recovery) => "waits for a call to succeed".to_owned(),
@@ -55,7 +55,7 @@ impl Entry {
             Event::Stage(Stage::End) => "the run ends".to_owned(),
             Event::Stopped(reason) => format!("stops the run: {reason}"),
         };
-        let server = if self.at == Target::Second { "[second] " } else { "" };
+        let server = if self.server == Target::Second { "[second] " } else { "" };
         printable(&format!("{server}{}", clip(&text, 300)))
     }
 }
@@ -87,7 +87,7 @@ fn ask(asked: &Asked) -> String {
     text
 }
 
-fn holdings(usage: &Usage) -> String {
+fn describe_usage(usage: &Usage) -> String {
     let mut text =
         format!("holds {} processes, {} descriptors", usage.processes, usage.descriptors);
     for (amount, unit) in

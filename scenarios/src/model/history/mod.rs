@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::describe::summarize;
 use crate::model::{
-    adapter::{ErrorKind, Profile},
+    adapter::{ErrorKind, OpId, Profile},
     scenario::{Case, ConfigEntry, NetworkKind, Target, Verb, is_default},
 };
 
@@ -34,8 +34,8 @@ pub(crate) struct Entry {
     /// Virtual time since the run began.
     pub ms: u64,
     /// The server that it happened at, or that the application addressed.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub at: Target,
+    #[serde(rename = "at", default, skip_serializing_if = "is_default")]
+    pub server: Target,
     #[serde(flatten)]
     pub event: Event,
 }
@@ -52,9 +52,9 @@ pub(crate) enum Event {
     /// The application began an operation.
     Asked(Asked),
     /// The application cancelled a call.
-    Cancelled { id: u64 },
+    Cancelled { id: OpId },
     /// An operation ended.
-    Answered { id: u64, outcome: Outcome },
+    Answered { id: OpId, outcome: Outcome },
     /// The client reported its state.
     State(String),
     /// The client asked its user to log in.
@@ -95,7 +95,7 @@ pub(crate) enum Stage {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Asked {
-    pub id: u64,
+    pub id: OpId,
     pub op: Verb,
     /// The index of the scenario's step, unless the harness asked of its own accord.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -109,13 +109,13 @@ pub(crate) struct Asked {
 }
 
 /// The `token` argument that identifies a call at the server.
-pub(crate) fn token(id: u64) -> String {
+pub(crate) fn token(id: OpId) -> String {
     format!("call-{id}")
 }
 
 /// The operation that a `token` argument belongs to.
-pub(crate) fn token_owner(token: &str) -> Option<u64> {
-    token.strip_prefix("call-")?.parse().ok()
+pub(crate) fn token_owner(token: &str) -> Option<OpId> {
+    token.strip_prefix("call-")?.parse().ok().map(OpId)
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -180,9 +180,9 @@ impl Recorder {
         }))
     }
 
-    pub fn record(&self, at: Target, event: Event) {
+    pub fn record(&self, server: Target, event: Event) {
         let mut entries = self.entries();
-        entries.push(Entry { ms: self.0.clock.now().as_millis() as u64, at, event });
+        entries.push(Entry { ms: self.0.clock.now().as_millis() as u64, server, event });
         self.0.count.store(entries.len(), Ordering::Relaxed);
     }
 

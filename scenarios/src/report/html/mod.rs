@@ -17,7 +17,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::timeline::Timeline;
-use super::{Ending, Report, RunRecord};
+use super::{GroupKey, Report, RunRecord};
 use crate::{
     judge::Judged,
     model::{
@@ -42,14 +42,14 @@ const SCRIPTS: [&str; 7] = [
 ];
 
 /// The most events in the timeline of a run that needs looking into, and in that of any other.
-const MOST_EVENTS: (usize, usize) = (600, 150);
+const MAX_EVENTS: (usize, usize) = (600, 150);
 /// Past this, the page has no more timelines. Those of failures come first.
-const MOST_TIMELINE_BYTES: usize = 16 << 20;
-const MOST_SEEDS_LISTED: usize = 20;
+const MAX_TIMELINE_BYTES: usize = 16 << 20;
+const MAX_SEEDS_LISTED: usize = 20;
 
 /// What the page needs from each run beyond its record, gathered while the history is in hand.
 #[derive(Default)]
-pub(super) struct TimelineStore(Mutex<BTreeMap<Ending, TimelineSample>>);
+pub(super) struct TimelineStore(Mutex<BTreeMap<GroupKey, TimelineSample>>);
 
 struct TimelineSample {
     seed: u64,
@@ -62,52 +62,52 @@ impl TimelineStore {
     /// Keeps the run unless a lower seed has ended in the same way. The order of offers does not
     /// matter.
     pub fn offer(&self, case: &Case, run: &RunRecord, judged: &Judged) {
-        let ending = run.ending();
-        let is_wanted = |exhibits: &BTreeMap<Ending, TimelineSample>| {
-            exhibits.get(&ending).is_none_or(|kept| run.seed < kept.seed)
+        let group_key = run.group_key();
+        let is_wanted = |samples: &BTreeMap<GroupKey, TimelineSample>| {
+            samples.get(&group_key).is_none_or(|kept| run.seed < kept.seed)
         };
-        if !is_wanted(&self.exhibits()) {
+        if !is_wanted(&self.samples()) {
             return;
         }
         let is_clean = run.findings.is_empty() && run.verdict != Verdict::Inconclusive;
-        let limit = if is_clean { MOST_EVENTS.1 } else { MOST_EVENTS.0 };
+        let limit = if is_clean { MAX_EVENTS.1 } else { MAX_EVENTS.0 };
         let timeline = (judged.history.as_ref())
             .map(|history| embeddable(&Timeline::new(history, &judged.judgement.findings, limit)));
-        let mut exhibits = self.exhibits();
-        if is_wanted(&exhibits) {
-            exhibits.insert(
-                ending,
+        let mut samples = self.samples();
+        if is_wanted(&samples) {
+            samples.insert(
+                group_key,
                 TimelineSample { seed: run.seed, scenario: case.scenario.clone(), timeline },
             );
         }
     }
 
-    fn exhibits(&self) -> MutexGuard<'_, BTreeMap<Ending, TimelineSample>> {
+    fn samples(&self) -> MutexGuard<'_, BTreeMap<GroupKey, TimelineSample>> {
         self.0.lock()
     }
 
     pub fn write(&self, report: &Report, out: &mut dyn Write) -> io::Result<()> {
-        let exhibits = self.exhibits();
+        let samples = self.samples();
         let (mut outcomes, mut scenarios, mut timelines) =
             (Vec::new(), BTreeMap::new(), String::new());
-        for (ending, runs) in report.by_ending() {
-            let exhibit = exhibits.get(&ending).filter(|exhibit| exhibit.seed == runs[0].seed);
-            if let Some(TimelineSample { scenario, .. }) = exhibit {
+        for (group_key, runs) in report.groups() {
+            let sample = samples.get(&group_key).filter(|sample| sample.seed == runs[0].seed);
+            if let Some(TimelineSample { scenario, .. }) = sample {
                 let about = scenario.about.split_whitespace().collect::<Vec<_>>().join(" ");
                 let facts = json!({"about": about, "sources": scenario.sources});
                 scenarios.insert(printable(&runs[0].scenario), facts);
             }
-            let timeline = exhibit.and_then(|exhibit| exhibit.timeline.as_ref());
+            let timeline = sample.and_then(|sample| sample.timeline.as_ref());
             // Each has an element of its own, so that the browser parses only those that are
             // opened.
             if let Some(json) =
-                timeline.filter(|json| timelines.len() + json.len() <= MOST_TIMELINE_BYTES)
+                timeline.filter(|json| timelines.len() + json.len() <= MAX_TIMELINE_BYTES)
             {
                 timelines += &data_element(&format!("timeline-{}", outcomes.len()), json);
             }
             // Seeds are text, as JavaScript's numbers cannot hold them all.
             let seeds: Vec<_> =
-                runs.iter().take(MOST_SEEDS_LISTED).map(|run| run.seed.to_string()).collect();
+                runs.iter().take(MAX_SEEDS_LISTED).map(|run| run.seed.to_string()).collect();
             outcomes.push(json!({"run": runs[0], "count": runs.len(), "seeds": seeds}));
         }
         let mut index = json!({

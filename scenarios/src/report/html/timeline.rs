@@ -13,6 +13,7 @@ use serde::Serialize;
 use crate::{
     judge::Finding,
     model::{
+        adapter::OpId,
         history::{Entry, Event, History},
         scenario::Target,
     },
@@ -40,8 +41,8 @@ struct Bar(usize, &'static str, usize, usize, String, &'static str, String);
 
 /// Something that begins and ends.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Life {
-    Operation(u64),
+enum Interval {
+    Operation(OpId),
     State,
     Connection(u64),
     Session(u64),
@@ -59,45 +60,50 @@ impl Timeline {
     /// Shows at most `limit` events.
     pub fn new(history: &History, findings: &[Finding], limit: usize) -> Self {
         let timeline = Self { events: history.entries.len(), ..Self::default() };
-        let mut draft =
-            Draft { history, timeline, open: BTreeMap::new(), carriers: BTreeMap::new() };
+        let mut builder = TimelineBuilder {
+            history,
+            timeline,
+            open: BTreeMap::new(),
+            connections: BTreeMap::new(),
+        };
         let mut first_entries = Vec::new();
         for Stretch { entries, shown } in excerpt::stretches(&history.entries, findings, limit) {
             if shown {
-                for at in excerpt::notable(&history.entries, findings, entries) {
-                    first_entries.push(at);
-                    draft.show(at);
+                for index in excerpt::notable(&history.entries, findings, entries) {
+                    first_entries.push(index);
+                    builder.show(index);
                 }
             } else {
                 first_entries.push(entries.start);
-                draft.fold(entries);
+                builder.fold(entries);
             }
         }
-        let row_of =
-            |&at: &usize| first_entries.partition_point(|&first| first <= at).saturating_sub(1);
+        let row_of = |&index: &usize| {
+            first_entries.partition_point(|&first| first <= index).saturating_sub(1)
+        };
         let evidence =
             findings.iter().map(|finding| finding.evidence.iter().map(row_of).collect()).collect();
-        Self { evidence, ..draft.finish() }
+        Self { evidence, ..builder.finish() }
     }
 }
 
-struct Draft<'a> {
+struct TimelineBuilder<'a> {
     history: &'a History,
     timeline: Timeline,
-    open: BTreeMap<(Target, Life), Place>,
+    open: BTreeMap<(Target, Interval), Place>,
     /// The connection of each exchange.
-    carriers: BTreeMap<(Target, u64), u64>,
+    connections: BTreeMap<(Target, u64), u64>,
 }
 
-impl Draft<'_> {
-    fn show(&mut self, at: usize) {
-        let entry = &self.history.entries[at];
-        let bar = self.follow(at);
+impl TimelineBuilder<'_> {
+    fn show(&mut self, index: usize) {
+        let entry = &self.history.entries[index];
+        let bar = self.follow(index);
         let row = Row(
             entry.ms,
             entry.actor(),
             entry.describe(&self.history.case),
-            mark(&entry.event, self.is_stdio(entry)),
+            mark(&entry.event, self.history.case.server(entry.server).transport),
             bar,
         );
         self.timeline.rows.push(row);
@@ -105,16 +111,16 @@ impl Draft<'_> {
 
     fn fold(&mut self, range: std::ops::Range<usize>) {
         let entries = &self.history.entries[range.clone()];
-        range.for_each(|at| _ = self.follow(at));
+        range.for_each(|index| _ = self.follow(index));
         self.timeline.rows.push(Row(entries[0].ms, "fold", excerpt::summary(entries), "", None));
     }
 
     /// Begins and ends the bars that an entry does, at the next row. Returns the bar that it
     /// belongs to.
-    fn follow(&mut self, at: usize) -> Option<usize> {
-        let entry = &self.history.entries[at];
-        let here = Place { entry: at, row: self.timeline.rows.len() };
-        let key = (entry.at, self.life(entry)?);
+    fn follow(&mut self, index: usize) -> Option<usize> {
+        let entry = &self.history.entries[index];
+        let here = Place { entry: index, row: self.timeline.rows.len() };
+        let key = (entry.server, self.interval(entry)?);
         let ended = ends(&entry.event).then(|| self.open.remove(&key)).flatten();
         // A bar that lies within one fold is not drawn.
         if let Some(from) = ended.filter(|from| from.row != here.row) {
@@ -126,14 +132,14 @@ impl Draft<'_> {
         self.open.get(&key).or(ended.as_ref()).map(|from| from.entry)
     }
 
-    fn life(&mut self, entry: &Entry) -> Option<Life> {
+    fn interval(&mut self, entry: &Entry) -> Option<Interval> {
         let event = match &entry.event {
-            Event::Asked(asked) => return Some(Life::Operation(asked.id)),
+            Event::Asked(asked) => return Some(Interval::Operation(asked.id)),
             Event::Answered { id, .. } | Event::Cancelled { id } => {
-                return Some(Life::Operation(*id));
+                return Some(Interval::Operation(*id));
             }
-            Event::State(_) => return Some(Life::State),
-            Event::Network { fault, .. } => return Some(Life::Network(*fault as u8)),
+            Event::State(_) => return Some(Interval::State),
+            Event::Network { fault, .. } => return Some(Interval::Network(*fault as u8)),
             Event::Server(event) => event,
             _ => return None,
         };
@@ -142,29 +148,29 @@ impl Draft<'_> {
             | ServerEvent::Closed { conn, .. }
             | ServerEvent::StdinClosed { conn, .. }
             | ServerEvent::Signalled { conn, .. }
-            | ServerEvent::Exited { conn, .. } => Life::Connection(*conn),
-            ServerEvent::Sent(sent) => Life::Connection(sent.conn),
+            | ServerEvent::Exited { conn, .. } => Interval::Connection(*conn),
+            ServerEvent::Sent(sent) => Interval::Connection(sent.conn),
             ServerEvent::Received(received) => {
-                self.carriers.insert((entry.at, received.exchange), received.conn);
-                Life::Connection(received.conn)
+                self.connections.insert((entry.server, received.exchange), received.conn);
+                Interval::Connection(received.conn)
             }
             ServerEvent::Responded(Responded { exchange, .. })
             | ServerEvent::StreamEnded { exchange, .. } => {
-                Life::Connection(*self.carriers.get(&(entry.at, *exchange))?)
+                Interval::Connection(*self.connections.get(&(entry.server, *exchange))?)
             }
             // On stdio a session is a process, which has its bar already.
             ServerEvent::SessionStarted { session, .. }
             | ServerEvent::SessionEnded { session, .. }
                 if !self.is_stdio(entry) =>
             {
-                Life::Session(*session)
+                Interval::Session(*session)
             }
             _ => return None,
         })
     }
 
     fn is_stdio(&self, entry: &Entry) -> bool {
-        self.history.case.server(entry.at).transport == Transport::Stdio
+        self.history.case.server(entry.server).transport == Transport::Stdio
     }
 
     fn draw(&mut self, from: Place, to: usize, end: Option<&Entry>) {
@@ -190,7 +196,7 @@ impl Draft<'_> {
             Event::Network { fault, .. } => ("fault", format!("network {fault}"), "fault"),
             _ => return,
         };
-        let server = if start.at == Target::Second { "[second] " } else { "" };
+        let server = if start.server == Target::Second { "[second] " } else { "" };
         let label = printable(&format!("{server}{}", clip(&label, 40)));
         let lasted = end.map_or("to the end".to_owned(), |end| {
             format_duration(Duration::from_millis(end.ms - start.ms))
@@ -238,11 +244,11 @@ fn tone_of(state: &str) -> &'static str {
 }
 
 /// The symbol for an event that no bar shows.
-fn mark(event: &Event, is_stdio: bool) -> &'static str {
+fn mark(event: &Event, transport: Transport) -> &'static str {
     match event {
         // The process's exit says it all.
         Event::Server(ServerEvent::Closed { .. } | ServerEvent::SessionEnded { .. })
-            if is_stdio =>
+            if transport == Transport::Stdio =>
         {
             ""
         }

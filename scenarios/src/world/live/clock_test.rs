@@ -26,8 +26,8 @@ const TIMED_OUT_MS: Range<u64> = 9_900..14_000;
 /// The scenario makes a few dozen. A client that storms has shown all that it will.
 const MAX_ENTRIES: usize = 8_192;
 
-/// Why time cannot be skipped for this subject, if it cannot.
-pub(super) async fn obstacle(session: Session) -> Result<Option<&'static str>, String> {
+/// Why time cannot be skipped for this client, if it cannot.
+pub(super) async fn clock_problem(session: Session) -> Result<Option<&'static str>, String> {
     let (Some((root, clock)), Some(case)) = (session.shifted(), case(&session.profile)) else {
         return Ok(None);
     };

@@ -1,4 +1,4 @@
-//! Starting one adapter process under a warden, in a folder of its own, and ending all of it.
+//! Starting one adapter process under a reaper, in a folder of its own, and ending all of it.
 
 use std::{
     env,
@@ -20,14 +20,14 @@ use tokio::net::UnixListener;
 
 use super::{
     clock::{SharedClock, Spawning},
-    warden,
+    reaper,
 };
 
 /// A socket's path may have about 100 bytes, and a run's folder adds some 30 to this.
 const MAX_TEMP_PATH_BYTES: usize = 60;
 
-/// How long a warden may take to start, or to clean up.
-const WARDEN_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a reaper may take to start, or to clean up.
+const REAPER_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) type Variables = Vec<(String, String)>;
 
@@ -43,10 +43,10 @@ pub(super) enum Launcher {
 
 /// A running adapter. Dropping it ends every process that descends from it, and removes its folder.
 pub(super) struct Launched {
-    /// The warden, from which all the others descend.
+    /// The reaper, from which all the others descend.
     pub root: Pid,
     /// Gives one line when the adapter has ended.
-    pub warden: UnixStream,
+    pub reaper: UnixStream,
     child: Option<Child>,
     folder: TempDir,
 }
@@ -74,7 +74,7 @@ impl Launcher {
 
     pub async fn launch(&self, mut variables: Variables) -> io::Result<(Launched, Pipes)> {
         let folder = scratch_folder()?;
-        let listener = UnixListener::bind(folder.path().join(warden::SOCKET))?;
+        let listener = UnixListener::bind(folder.path().join(reaper::SOCKET))?;
         variables.extend(isolating(folder.path()));
         let ((input, stdin), (stdout, output), (stderr, log)) =
             (io::pipe()?, io::pipe()?, io::pipe()?);
@@ -82,17 +82,17 @@ impl Launcher {
         match self {
             Self::Command(command) => {
                 _spawning = Some(Spawning::begin());
-                let mut warden = Command::new(env::current_exe()?);
-                warden.arg("warden").arg(folder.path());
-                warden.args(variables.iter().map(|(name, value)| format!("--set={name}={value}")));
-                warden.arg("--").args(command);
-                // A group of its own keeps the terminal's Ctrl-C away from the subject.
+                let mut reaper = Command::new(env::current_exe()?);
+                reaper.arg("reaper").arg(folder.path());
+                reaper.args(variables.iter().map(|(name, value)| format!("--set={name}={value}")));
+                reaper.arg("--").args(command);
+                // A group of its own keeps the terminal's Ctrl-C away from the client.
                 child =
-                    Some(warden.process_group(0).stdin(input).stdout(output).stderr(log).spawn()?);
+                    Some(reaper.process_group(0).stdin(input).stdout(output).stderr(log).spawn()?);
             }
             Self::Forker { requests, .. } => {
                 let run = json!({
-                    "warden": [env::current_exe()?.to_string_lossy(), "warden", folder.path().to_string_lossy()],
+                    "reaper": [env::current_exe()?.to_string_lossy(), "reaper", folder.path().to_string_lossy()],
                     "stdio": [descriptor_path(input.as_raw_fd()), descriptor_path(output.as_raw_fd()), descriptor_path(log.as_raw_fd())],
                     "variables": variables.into_iter().collect::<std::collections::BTreeMap<_, _>>(),
                 });
@@ -100,10 +100,10 @@ impl Launcher {
                 (&*requests).write_all(format!("{run}\n").as_bytes())?;
             }
         }
-        let (warden, _) = tokio::time::timeout(WARDEN_PATIENCE, listener.accept()).await??;
-        let root = Pid::from_raw(warden.peer_cred()?.pid().ok_or(io::ErrorKind::Unsupported)?);
+        let (reaper, _) = tokio::time::timeout(REAPER_TIMEOUT, listener.accept()).await??;
+        let root = Pid::from_raw(reaper.peer_cred()?.pid().ok_or(io::ErrorKind::Unsupported)?);
         Ok((
-            Launched { root, warden: warden.into_std()?, child, folder },
+            Launched { root, reaper: reaper.into_std()?, child, folder },
             Pipes { stdin, stdout, stderr },
         ))
     }
@@ -117,11 +117,11 @@ impl Launched {
 
 impl Drop for Launched {
     fn drop(&mut self) {
-        // The socket ends when the warden does, which is after everything else.
-        let ended = (self.warden.set_nonblocking(false))
-            .and(self.warden.set_read_timeout(Some(WARDEN_PATIENCE)))
-            .and(self.warden.shutdown(Shutdown::Write))
-            .and(io::copy(&mut self.warden, &mut io::sink()));
+        // The socket ends when the reaper does, which is after everything else.
+        let ended = (self.reaper.set_nonblocking(false))
+            .and(self.reaper.set_read_timeout(Some(REAPER_TIMEOUT)))
+            .and(self.reaper.shutdown(Shutdown::Write))
+            .and(io::copy(&mut self.reaper, &mut io::sink()));
         if let Some(child) = &mut self.child {
             let _ = if ended.is_ok() { child.wait().map(drop) } else { child.try_wait().map(drop) };
         }

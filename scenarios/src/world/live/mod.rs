@@ -1,21 +1,21 @@
 //! The live world: the subject is an adapter process, and the servers are real sockets and
 //! children.
 //!
-//! Each run has a thread with a runtime of its own for its servers and its script, a [`warden`] at
+//! Each run has a thread with a runtime of its own for its servers and its script, a [`reaper`] at
 //! the root of the subject's processes, and, where time is skipped, a thread that moves its
 //! [`clock`].
 
+mod adapter_io;
 mod built_in;
 mod clock;
 mod clock_test;
-mod conversation;
 mod launch;
 pub(crate) mod listener;
+mod reaper;
 pub(crate) mod relay;
 mod session;
 mod sys;
 mod tree;
-mod warden;
 mod world;
 
 use std::{
@@ -28,13 +28,13 @@ use mcp_fault_servers::{Action, Fault, Span, Transport};
 
 pub(crate) use self::{
     built_in::{BUILT_IN, BuiltIn},
+    reaper::Reaper,
     relay::Relay,
-    warden::Warden,
 };
 use self::{
     clock::SharedClock,
     launch::Launcher,
-    session::{Pace, cannot_stage},
+    session::{Pace, setup_failed},
 };
 use crate::{
     model::{
@@ -93,7 +93,7 @@ pub(crate) struct Adapter {
     launcher: Launcher,
     profile: Profile,
     mode: ClockMode,
-    obstacle: Option<String>,
+    clock_problem: Option<String>,
 }
 
 impl Adapter {
@@ -113,7 +113,7 @@ impl Adapter {
         if prepared.mode == ClockMode::Skip
             && let Some(forker) = adapter.forker_command()
         {
-            prepared.launcher = Launcher::forker(forker).map_err(cannot_stage)?;
+            prepared.launcher = Launcher::forker(forker).map_err(setup_failed)?;
         }
         Ok(prepared)
     }
@@ -121,12 +121,12 @@ impl Adapter {
     fn prepare(command: Vec<String>, wanted: ClockMode) -> Result<Self, String> {
         sys::allow_many_files();
         let launcher = Launcher::Command(command);
-        let (profile, obstacle) = match wanted {
+        let (profile, clock_problem) = match wanted {
             ClockMode::Skip => test_clock(&launcher)?,
-            ClockMode::Real => (introduce(&launcher)?, None),
+            ClockMode::Real => (read_profile(&launcher)?, None),
         };
-        let mode = if obstacle.is_some() { ClockMode::Real } else { wanted };
-        Ok(Self { launcher, profile, mode, obstacle })
+        let mode = if clock_problem.is_some() { ClockMode::Real } else { wanted };
+        Ok(Self { launcher, profile, mode, clock_problem })
     }
 
     pub fn profile(&self) -> &Profile {
@@ -145,7 +145,7 @@ impl Adapter {
         let longest = format_duration(LONGEST_IN_REAL_TIME);
         Some(format!(
             "running in real time, and skipping scenarios of over {longest}: {}",
-            self.obstacle.as_ref()?
+            self.clock_problem.as_ref()?
         ))
     }
 
@@ -229,23 +229,23 @@ fn with_listing(step: Step) -> impl Iterator<Item = Step> {
     [step].into_iter().chain(connects.then_some(listing))
 }
 
-fn introduce(launcher: &Launcher) -> Result<Profile, String> {
+fn read_profile(launcher: &Launcher) -> Result<Profile, String> {
     session::with(launcher, Pace::Real, async |session| Ok(session.profile))
 }
 
 /// The client's profile, and the reason why time cannot be skipped for it, if there is one.
 fn test_clock(launcher: &Launcher) -> Result<(Profile, Option<String>), String> {
     if let Err(unsupported) = SharedClock::new() {
-        return Ok((introduce(launcher)?, Some(unsupported.to_string())));
+        return Ok((read_profile(launcher)?, Some(unsupported.to_string())));
     }
     let began = Instant::now();
     let tested = session::with(launcher, Pace::Skipping(Attempt::First), async |session| {
-        Ok((session.profile.clone(), clock_test::obstacle(session).await))
+        Ok((session.profile.clone(), clock_test::clock_problem(session).await))
     });
     match tested {
-        Ok((profile, obstacle)) => Ok((profile, obstacle?.map(Into::into))),
+        Ok((profile, clock_problem)) => Ok((profile, clock_problem?.map(Into::into))),
         Err(_) if began.elapsed() < QUICK_FAILURE => Ok((
-            introduce(launcher)?,
+            read_profile(launcher)?,
             Some("the client does not start with the clock library loaded".into()),
         )),
         Err(error) => Err(error),

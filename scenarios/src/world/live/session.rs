@@ -12,10 +12,10 @@ use tokio::task::JoinSet;
 
 use super::{
     Attempt,
+    adapter_io::{AdapterIo, protocol_error},
     clock::{ClockDriver, RunThread, SharedClock, VirtualClock},
-    conversation::{AdapterIo, breach},
     launch::{Launched, Launcher},
-    world::{LiveWorld, RunClock, Stage, Subject},
+    world::{ClientProcesses, LiveWorld, RunClock, ServerSetup},
 };
 use crate::{
     model::{
@@ -35,7 +35,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// A subject that works without a pause lets no time be skipped. Its use of the processor is
 /// sampled after the first of these, and its run is stopped after the second, which lets `bounded`
 /// judge the time between.
-const RESTLESSNESS: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(14));
+const BUSY_LIMITS: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(14));
 /// The most real time that any run may take.
 const REAL_TIME_LIMIT: Duration = Duration::from_secs(600);
 
@@ -49,8 +49,8 @@ pub(super) enum Pace {
 /// An adapter that has said `ready`.
 pub(super) struct Session {
     pub profile: Profile,
-    conversation: AdapterIo,
-    // The keeper signals the subject's threads, so it goes first.
+    adapter_io: AdapterIo,
+    // The driver signals the subject's threads, so it goes first.
     skipping: Option<(ClockDriver, VirtualClock)>,
     process: Launched,
 }
@@ -63,7 +63,7 @@ pub(super) fn with<T>(
 ) -> Result<T, String> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let thread = RunThread::follow(&mut builder);
-    builder.enable_all().build().map_err(cannot_stage)?.block_on(async {
+    builder.enable_all().build().map_err(setup_failed)?.block_on(async {
         let session = tokio::select! {
             session = Session::start(launcher, pace, thread) => session?,
             () = interruption() => return Err("interrupted".into()),
@@ -72,7 +72,7 @@ pub(super) fn with<T>(
     })
 }
 
-pub(super) fn cannot_stage(error: io::Error) -> String {
+pub(super) fn setup_failed(error: io::Error) -> String {
     format!("cannot stage the run: {error}")
 }
 
@@ -87,26 +87,26 @@ impl Session {
         let clock = match pace {
             Pace::Real => None,
             Pace::Skipping(attempt) => {
-                Some((VirtualClock::new(SharedClock::new().map_err(cannot_stage)?), attempt))
+                Some((VirtualClock::new(SharedClock::new().map_err(setup_failed)?), attempt))
             }
         };
         let variables = clock.iter().flat_map(|(clock, _)| clock.shared().variables()).collect();
-        let (process, pipes) = launcher.launch(variables).await.map_err(cannot_stage)?;
+        let (process, pipes) = launcher.launch(variables).await.map_err(setup_failed)?;
         let skipping = clock.map(|(clock, attempt)| {
             (ClockDriver::start(clock.clone(), process.root, thread, attempt), clock)
         });
-        let mut conversation = AdapterIo::new(&process, pipes).map_err(cannot_stage)?;
-        Ok(Self { profile: conversation.ready().await?, conversation, skipping, process })
+        let mut adapter_io = AdapterIo::new(&process, pipes).map_err(setup_failed)?;
+        Ok(Self { profile: adapter_io.ready().await?, adapter_io, skipping, process })
     }
 
-    /// The warden, and the clock that its descendants are on.
+    /// The reaper, and the clock that its descendants are on.
     pub fn shifted(&self) -> Option<(Pid, VirtualClock)> {
         Some((self.process.root, self.skipping.as_ref()?.1.clone()))
     }
 
     /// Whether the adapter exits when its input ends.
     pub async fn exits(self) -> bool {
-        self.conversation.hang_up().await
+        self.adapter_io.close_input().await
     }
 
     pub async fn play(self, case: &Case, stop: StopCheck) -> Result<History, String> {
@@ -118,27 +118,27 @@ impl Session {
             None => (Arc::new(TokioClock::default()), Vec::new()),
         };
         let (recorder, mut servers) = (Recorder::new(RunClock(clock.clone())), JoinSet::new());
-        let stage = Stage {
+        let setup = ServerSetup {
             clock: RunClock(clock),
             recorder: &recorder,
             folder: self.process.folder(),
             clock_variables,
         };
-        let subject = Subject::new(self.process.root, self.conversation.log());
+        let client = ClientProcesses::new(self.process.root, self.adapter_io.log());
         let world =
-            LiveWorld::start(case, subject, stage, &mut servers).await.map_err(cannot_stage)?;
-        let (channel, carrying) = self.conversation.into_channel();
-        let keeper = self.skipping.as_ref().map(|(keeper, _)| keeper);
+            LiveWorld::start(case, client, setup, &mut servers).await.map_err(setup_failed)?;
+        let (channel, reading) = self.adapter_io.into_channel();
+        let driver = self.skipping.as_ref().map(|(driver, _)| driver);
         tokio::select! {
             biased;
             played = script::play(case, &self.profile, &world, channel, &recorder) => {
-                if let Err(Interruption::Breach { line, cause }) = played {
-                    return Err(breach(&line, cause));
+                if let Err(Interruption::ProtocolError { line, cause }) = played {
+                    return Err(protocol_error(&line, cause));
                 }
             }
-            () = watch(stop, keeper, &world, &recorder) => {}
-            breach = carrying => return Err(breach),
-            Some(failure) = servers.join_next() => return Err(cannot_stage(failure.unwrap_or_else(io::Error::other))),
+            () = watch(stop, driver, &world, &recorder) => {}
+            protocol_error = reading => return Err(protocol_error),
+            Some(failure) = servers.join_next() => return Err(setup_failed(failure.unwrap_or_else(io::Error::other))),
         }
         Ok(recorder.finish(case, &self.profile))
     }
@@ -147,29 +147,31 @@ impl Session {
 /// Returns when the run must be cut short, and the history then says why.
 async fn watch(
     mut stop: StopCheck,
-    keeper: Option<&ClockDriver>,
+    driver: Option<&ClockDriver>,
     world: &LiveWorld,
     recorder: &Recorder,
 ) {
     let sample = || recorder.record(Target::Main, Event::Usage(world.usage()));
-    let (began, mut restless) = (Instant::now(), Duration::ZERO);
+    let (began, mut busy_time) = (Instant::now(), Duration::ZERO);
     let reason = loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
-        let before =
-            std::mem::replace(&mut restless, keeper.map_or(Duration::ZERO, ClockDriver::restless));
+        let before = std::mem::replace(
+            &mut busy_time,
+            driver.map_or(Duration::ZERO, ClockDriver::busy_time),
+        );
         if stop(recorder) {
             return;
         } else if interrupt::is_requested() {
             break "interrupted".to_owned();
         } else if began.elapsed() > REAL_TIME_LIMIT {
             break format!("it took over {} of real time", format_duration(REAL_TIME_LIMIT));
-        } else if restless >= RESTLESSNESS.1 {
+        } else if busy_time >= BUSY_LIMITS.1 {
             sample();
             break format!(
                 "the client worked for {} without a pause",
-                format_duration(RESTLESSNESS.1)
+                format_duration(BUSY_LIMITS.1)
             );
-        } else if before < RESTLESSNESS.0 && restless >= RESTLESSNESS.0 {
+        } else if before < BUSY_LIMITS.0 && busy_time >= BUSY_LIMITS.0 {
             sample();
         }
     };

@@ -3,11 +3,18 @@
 pub(super) use imp::*;
 
 #[cfg(target_os = "linux")]
-#[allow(unsafe_code, reason = "a few system calls that nix, as we build it, does not wrap")]
+
 mod imp {
     use std::{fs::File, io, time::Duration};
 
-    use nix::{sys::memfd, unistd::Pid};
+    use nix::{
+        sys::{
+            memfd,
+            resource::{Resource, getrlimit, setrlimit},
+        },
+        time::clock_getcpuclockid,
+        unistd::Pid,
+    };
 
     /// A file that lives in memory and has no name to clean up.
     pub fn memory_file() -> io::Result<File> {
@@ -21,13 +28,8 @@ mod imp {
 
     /// Lifts the limit on open files as far as it goes, as each thread that is watched takes two.
     pub fn allow_many_files() {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: each call is given a local of the right type.
-        unsafe {
-            if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
-                limit.rlim_cur = limit.rlim_cur.max(limit.rlim_max.min(1 << 16));
-                libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
-            }
+        if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(1 << 16)), hard);
         }
     }
 
@@ -36,6 +38,7 @@ mod imp {
     }
 
     /// Does nothing unless `thread` still belongs to `process`.
+    #[allow(unsafe_code, reason = "nix does not wrap `tgkill`")]
     pub fn signal_thread(process: Pid, thread: Pid, signal: i32) {
         // SAFETY: `tgkill` takes three integers and touches no memory of ours.
         unsafe { libc::syscall(libc::SYS_tgkill, process.as_raw(), thread.as_raw(), signal) };
@@ -64,13 +67,7 @@ mod imp {
 
     /// The processor time that a process has used, to the nanosecond.
     pub fn cpu_time(process: Pid) -> Option<Duration> {
-        let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-        // SAFETY: each call writes only to the local that it is given.
-        let failed = unsafe {
-            libc::clock_getcpuclockid(process.as_raw(), &mut clock) != 0
-                || libc::clock_gettime(clock, &mut time) != 0
-        };
-        (!failed).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+        Some(clock_getcpuclockid(process).ok()?.now().ok()?.into())
     }
 }
 

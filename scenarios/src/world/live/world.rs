@@ -11,7 +11,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::{conversation::Log, launch::Variables, listener, relay, tree::Tree};
+use super::{adapter_io::Log, launch::Variables, listener, relay, tree::Tree};
 use crate::{
     model::{
         history::{Recorder, Usage},
@@ -35,7 +35,7 @@ impl Clock for RunClock {
 }
 
 /// An adapter that has said `ready`.
-pub(super) struct Subject {
+pub(super) struct ClientProcesses {
     root: Pid,
     /// The processes that were there at `ready`: the adapter, and any shell or launcher in front of
     /// it.
@@ -43,7 +43,7 @@ pub(super) struct Subject {
     log: Log,
 }
 
-impl Subject {
+impl ClientProcesses {
     pub fn new(root: Pid, log: Log) -> Self {
         Self { root, own: Tree::of(root).living().map(|process| process.pid).collect(), log }
     }
@@ -71,12 +71,12 @@ impl Subject {
 
 pub(super) struct LiveWorld {
     clock: RunClock,
-    subject: Subject,
+    client: ClientProcesses,
     servers: Vec<(FaultServer, Address)>,
 }
 
 /// What a run's servers need from it.
-pub(super) struct Stage<'a> {
+pub(super) struct ServerSetup<'a> {
     pub clock: RunClock,
     pub recorder: &'a Recorder,
     pub folder: &'a Path,
@@ -89,24 +89,24 @@ impl LiveWorld {
     /// The servers run as `tasks`, which end only with an error.
     pub async fn start(
         case: &Case,
-        subject: Subject,
-        stage: Stage<'_>,
+        client: ClientProcesses,
+        setup: ServerSetup<'_>,
         tasks: &mut JoinSet<io::Error>,
     ) -> io::Result<Self> {
         let mut servers = Vec::new();
         for &target in case.servers() {
             let builder = case
                 .server_builder(target)
-                .clock(stage.clock.clone())
-                .observer(stage.recorder.observer(target));
+                .clock(setup.clock.clone())
+                .observer(setup.recorder.observer(target));
             let server = builder.build().map_err(io::Error::other)?;
             let address = if case.server(target).transport == Transport::Stdio {
-                let socket = stage.folder.join(target.to_string());
+                let socket = setup.folder.join(target.to_string());
                 tasks.spawn(relay::serve(UnixListener::bind(&socket)?, server.clone()));
                 Address::Command {
                     program: env::current_exe()?.to_string_lossy().into(),
                     args: vec!["relay".into(), socket.to_string_lossy().into()],
-                    env: stage.clock_variables.iter().cloned().collect(),
+                    env: setup.clock_variables.iter().cloned().collect(),
                 }
             } else {
                 let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
@@ -121,7 +121,7 @@ impl LiveWorld {
             });
             servers.push((server, address));
         }
-        Ok(Self { clock: stage.clock, subject, servers })
+        Ok(Self { clock: setup.clock, client, servers })
     }
 }
 
@@ -147,6 +147,6 @@ impl World for LiveWorld {
     }
 
     fn usage(&self) -> Usage {
-        self.subject.usage()
+        self.client.usage()
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::{Channel, Interruption, Played, World, entry};
 use crate::{
     model::{
-        adapter::{Failure, Line, Op, Profile, Request},
+        adapter::{Failure, Line, Op, OpId, Profile, Request},
         bounds, history,
         history::{Asked, Event, Outcome, Recorder},
         scenario::{Case, ConfigEntry, Step, Target, Verb},
@@ -24,11 +24,11 @@ pub(super) struct Application<'a, W> {
     pub world: &'a W,
     pub recorder: &'a Recorder,
     channel: Channel,
-    last_id: u64,
-    pending: BTreeMap<u64, Pending>,
+    last_id: OpId,
+    pending: BTreeMap<OpId, Pending>,
     /// The ids of `cancel` requests, whose replies do not matter.
-    cancels: Vec<u64>,
-    last_answer: Option<(u64, Outcome)>,
+    cancels: Vec<OpId>,
+    last_answer: Option<(OpId, Outcome)>,
     servers: [Handle; 2],
     succeeded: bool,
 }
@@ -65,7 +65,7 @@ impl<'a, W: World> Application<'a, W> {
             world,
             recorder,
             channel,
-            last_id: 0,
+            last_id: OpId(0),
             pending: BTreeMap::new(),
             cancels: Vec::new(),
             last_answer: None,
@@ -117,8 +117,8 @@ impl<'a, W: World> Application<'a, W> {
     }
 
     /// Begins one operation and returns its id. `index` is the step's place in the scenario.
-    pub fn ask(&mut self, step: &Step, index: Option<usize>) -> u64 {
-        self.last_id += 1;
+    pub fn ask(&mut self, step: &Step, index: Option<usize>) -> OpId {
+        self.last_id.0 += 1;
         let (id, server, entry) = (self.last_id, step.server, step.entry.unwrap_or_default());
         let timeout_ms = step.timeout.map(Span::as_millis);
         let tool = (step.verb == Verb::Call).then(|| step.tool().to_owned());
@@ -163,15 +163,15 @@ impl<'a, W: World> Application<'a, W> {
         id
     }
 
-    pub fn cancel(&mut self, id: u64) {
+    pub fn cancel(&mut self, id: OpId) {
         let Some(&Pending { server, .. }) = self.pending.get(&id) else { return };
         self.recorder.record(server, Event::Cancelled { id });
-        self.last_id += 1;
+        self.last_id.0 += 1;
         self.cancels.push(self.last_id);
         self.send(self.last_id, Op::Cancel { target: id }, server);
     }
 
-    fn send(&self, id: u64, op: Op, server: Target) {
+    fn send(&self, id: OpId, op: Op, server: Target) {
         let name = self.case.scenario.is_pool().then(|| server.to_string());
         // If the client is gone, `listen` finds out.
         let _ = self.channel.requests.send(Request { id, op, name });
@@ -229,22 +229,25 @@ impl<'a, W: World> Application<'a, W> {
                 self.recorder.record(Target::Main, Event::Crash(clip(&error, MAX_TEXT_CHARS)));
                 return Err(Interruption::Crashed);
             }
-            line @ Line::Ready(_) => return Err(breach(&line, "`ready` comes only once")),
+            line @ Line::Ready(_) => return Err(protocol_error(&line, "`ready` comes only once")),
             Line::Unknown => {}
         }
         Ok(true)
     }
 
-    fn take_reply(&mut self, id: u64, result: Result<Value, Failure>) -> Played {
+    fn take_reply(&mut self, id: OpId, result: Result<Value, Failure>) -> Played {
         if let Some(place) = self.cancels.iter().position(|&cancel| cancel == id) {
             self.cancels.swap_remove(place);
             return Ok(());
         }
         let Some(Pending { verb, server, .. }) = self.pending.remove(&id) else {
-            return Err(breach(&Line::Reply { id, result }, "no operation with this id is open"));
+            return Err(protocol_error(
+                &Line::Reply { id, result },
+                "no operation with this id is open",
+            ));
         };
-        let outcome =
-            outcome(verb, &result).map_err(|cause| breach(&Line::Reply { id, result }, cause))?;
+        let outcome = outcome(verb, &result)
+            .map_err(|cause| protocol_error(&Line::Reply { id, result }, cause))?;
         let handle = &mut self.servers[server as usize];
         match verb {
             Verb::Connect => {
@@ -261,11 +264,11 @@ impl<'a, W: World> Application<'a, W> {
     }
 }
 
-fn breach(line: &Line, cause: &'static str) -> Interruption {
-    Interruption::Breach { line: clip(&line.to_json().to_string(), MAX_TEXT_CHARS), cause }
+fn protocol_error(line: &Line, cause: &'static str) -> Interruption {
+    Interruption::ProtocolError { line: clip(&line.to_json().to_string(), MAX_TEXT_CHARS), cause }
 }
 
-fn arguments(step: &Step, id: u64) -> Map<String, Value> {
+fn arguments(step: &Step, id: OpId) -> Map<String, Value> {
     let token = history::token(id);
     let mut arguments = Map::new();
     match step.tool() {

@@ -61,7 +61,7 @@ pub(crate) enum Interruption {
     /// The client crashed. The history says so.
     Crashed,
     /// The adapter broke the protocol, which is no fault of the client's.
-    Breach { line: String, cause: &'static str },
+    ProtocolError { line: String, cause: &'static str },
 }
 
 type Played<T = ()> = Result<T, Interruption>;
@@ -130,15 +130,15 @@ async fn recover(app: &mut Application<'_, impl World>, target: Target) -> Playe
     Ok(())
 }
 
-/// Performs `step` until its outcome is `wanted`. The last try begins after `patience` has run out.
+/// Performs `step` until its outcome is `wanted`. The last try begins after `limit` has run out.
 async fn repeat(
     app: &mut Application<'_, impl World>,
     step: &Step,
     tries: u32,
-    patience: Duration,
+    limit: Duration,
     wanted: impl Fn(&Outcome) -> bool,
 ) -> Played<bool> {
-    let deadline = app.world.now() + patience;
+    let deadline = app.world.now() + limit;
     let (mut pause, longest) = PROBE_PAUSES;
     for _ in 0..tries {
         let is_last = app.world.now() >= deadline;

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{Played, World, application::Application};
 use crate::model::{
+    adapter::OpId,
     bounds,
     history::{Event, Stage},
     scenario::{Step, Target},
@@ -17,7 +18,7 @@ enum Item {
     Due(usize),
     /// The state that a step waited for was reported `after` ago.
     Triggered(usize),
-    Cancel(u64),
+    Cancel(OpId),
     Sample,
     Calm,
     /// The end of the quiet time.
@@ -26,12 +27,12 @@ enum Item {
 
 /// What is to be done, by time and then in the order of planning.
 #[derive(Default)]
-struct Agenda {
+struct Schedule {
     items: BTreeMap<(Duration, u64), Item>,
     planned: u64,
 }
 
-impl Agenda {
+impl Schedule {
     fn plan(&mut self, at: Duration, item: Item) {
         self.planned += 1;
         self.items.insert((at, self.planned), item);
@@ -51,21 +52,21 @@ impl Agenda {
 pub(super) async fn play(app: &mut Application<'_, impl World>) -> Played {
     let scenario = &app.case.scenario;
     let (calm, end) = (scenario.calm(), scenario.calm() + scenario.quiet());
-    let mut agenda = Agenda::default();
-    (0..=SAMPLES).for_each(|n| agenda.plan(calm * n / SAMPLES, Item::Sample));
-    agenda.plan(calm, Item::Calm);
-    agenda.plan(end, Item::End);
+    let mut schedule = Schedule::default();
+    (0..=SAMPLES).for_each(|n| schedule.plan(calm * n / SAMPLES, Item::Sample));
+    schedule.plan(calm, Item::Calm);
+    schedule.plan(end, Item::End);
     for (index, step) in
         scenario.steps.iter().enumerate().filter(|(_, step)| step.at.duration() <= end)
     {
-        agenda.plan(step.at.into(), Item::Due(index));
+        schedule.plan(step.at.into(), Item::Due(index));
     }
-    let mut player = Player { agenda, waiting: Vec::new() };
+    let mut player = Player { schedule, waiting: Vec::new() };
     loop {
         player.release(app);
-        if let Some((at, item)) = player.agenda.take_due(app.world.now()) {
+        if let Some((at, item)) = player.schedule.take_due(app.world.now()) {
             player.handle(app, at, item);
-        } else if let Some(next) = player.agenda.next_time() {
+        } else if let Some(next) = player.schedule.next_time() {
             app.listen(next).await?;
         } else if !player.is_blocked(app) || !app.listen(end + bounds::CEILING).await? {
             return Ok(());
@@ -74,7 +75,7 @@ pub(super) async fn play(app: &mut Application<'_, impl World>) -> Played {
 }
 
 struct Player {
-    agenda: Agenda,
+    schedule: Schedule,
     /// Steps that are due and wait for the client. A repeating step stands here once, however often
     /// it fell due.
     waiting: Vec<usize>,
@@ -93,7 +94,7 @@ impl Player {
                 if let Some(next) =
                     step.every.map(|every| at + every.duration()).filter(|next| *next < until)
                 {
-                    self.agenda.plan(next, Item::Due(index));
+                    self.schedule.plan(next, Item::Due(index));
                 }
                 if !self.waiting.contains(&index) {
                     self.waiting.push(index);
@@ -118,7 +119,7 @@ impl Player {
             let index = self.waiting.remove(place);
             match steps[index].after {
                 Some(after) => {
-                    self.agenda.plan(app.world.now() + after.duration(), Item::Triggered(index))
+                    self.schedule.plan(app.world.now() + after.duration(), Item::Triggered(index))
                 }
                 None => self.issue(app, index),
             }
@@ -130,7 +131,7 @@ impl Player {
         for _ in 0..step.count.unwrap_or(1) {
             let id = app.ask(step, Some(index));
             if let Some(delay) = step.cancel_after {
-                self.agenda.plan(app.world.now() + delay.duration(), Item::Cancel(id));
+                self.schedule.plan(app.world.now() + delay.duration(), Item::Cancel(id));
             }
         }
     }

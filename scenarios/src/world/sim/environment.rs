@@ -31,11 +31,8 @@ pub(super) struct Simulated {
 }
 
 impl Simulated {
-    fn server(&self, name: &str, stdio: bool) -> Option<Arc<ServerHost>> {
-        let fits = |server: &&Arc<ServerHost>| {
-            server.name() == name && (server.transport == Transport::Stdio) == stdio
-        };
-        self.servers.iter().find(fits).cloned()
+    fn server(&self, name: &str) -> Option<Arc<ServerHost>> {
+        self.servers.iter().find(|server| server.name() == name).cloned()
     }
 
     /// turmoil leaks a connection whose connect is dropped half-way, so `work` is always finished,
@@ -92,7 +89,9 @@ impl Simulated {
 
 impl Environment for Simulated {
     fn dial(&self, host: &str, port: u16) -> BoxFuture<'static, io::Result<Box<dyn env::Socket>>> {
-        let (this, server) = (self.clone(), self.server(host, false).filter(|_| port == PORT));
+        let this = self.clone();
+        let server =
+            self.server(host).filter(|server| server.transport != Transport::Stdio && port == PORT);
         self.finish(async move {
             let server = server.ok_or(io::ErrorKind::HostUnreachable)?;
             Ok(Box::new(this.connect(&server).await?.0) as Box<dyn env::Socket>)
@@ -100,7 +99,9 @@ impl Environment for Simulated {
     }
 
     fn spawn(&self, command: &Command) -> BoxFuture<'static, io::Result<Child>> {
-        let (this, server) = (self.clone(), self.server(&command.program, true));
+        let this = self.clone();
+        let server =
+            self.server(&command.program).filter(|server| server.transport == Transport::Stdio);
         self.finish(async move { this.start_child(server.ok_or(io::ErrorKind::NotFound)?).await })
     }
 

@@ -28,10 +28,17 @@ pub(super) enum RunAbort {
     Stuck,
 }
 
+/// Whose fault a panic is.
+#[derive(Clone, Copy)]
+pub(super) enum Blame {
+    Client,
+    Harness,
+}
+
 thread_local! {
     /// Where a guarded thread reports its end.
     static GUARD: RefCell<Option<Sender<Option<RunAbort>>>> = const { RefCell::new(None) };
-    static IN_HARNESS: Cell<bool> = const { Cell::new(false) };
+    static BLAME: Cell<Blame> = const { Cell::new(Blame::Client) };
     static PANIC: RefCell<Option<RunAbort>> = const { RefCell::new(None) };
 }
 
@@ -77,7 +84,11 @@ pub(super) fn guarded(work: impl FnOnce(&Heartbeat) + Send + 'static) -> Result<
 }
 
 fn report_end() {
-    GUARD.with_borrow(|guard| guard.iter().for_each(|guard| _ = guard.send(PANIC.take())));
+    GUARD.with_borrow(|guard| {
+        if let Some(guard) = guard {
+            let _ = guard.send(PANIC.take());
+        }
+    });
 }
 
 /// Must be the first thing to spawn on the client's runtime.
@@ -110,14 +121,14 @@ pub(super) fn lay_tripwires() {
 /// Marks `future` as ours, so that a panic in it is not blamed on the client.
 pub(super) fn as_harness<F: Future>(future: F) -> impl Future<Output = F::Output> {
     let mut future = Box::pin(future);
-    poll_fn(move |cx| blaming_harness(true, || future.as_mut().poll(cx)))
+    poll_fn(move |cx| blaming(Blame::Harness, || future.as_mut().poll(cx)))
 }
 
 /// Runs `work`, and says whose fault a panic in it is.
-pub(super) fn blaming_harness<T>(harness: bool, work: impl FnOnce() -> T) -> T {
-    let outer = IN_HARNESS.replace(harness);
+pub(super) fn blaming<T>(blame: Blame, work: impl FnOnce() -> T) -> T {
+    let outer = BLAME.replace(blame);
     let result = work();
-    IN_HARNESS.set(outer);
+    BLAME.set(outer);
     result
 }
 
@@ -132,11 +143,11 @@ fn install_hook() {
                 return usual(info);
             }
             // The file's name without its folders: a history is the same on every machine.
-            let place = info.location().map(|at| {
+            let place = info.location().map(|location| {
                 format!(
                     " at {}:{}",
-                    at.file().rsplit(['/', '\\']).next().unwrap_or_default(),
-                    at.line()
+                    location.file().rsplit(['/', '\\']).next().unwrap_or_default(),
+                    location.line()
                 )
             });
             let message = format!(
@@ -144,10 +155,9 @@ fn install_hook() {
                 place.unwrap_or_default(),
                 info.payload_as_str().unwrap_or("?")
             );
-            let abort = if IN_HARNESS.get() {
-                RunAbort::HarnessPanicked(message)
-            } else {
-                RunAbort::ClientPanicked(message)
+            let abort = match BLAME.get() {
+                Blame::Harness => RunAbort::HarnessPanicked(message),
+                Blame::Client => RunAbort::ClientPanicked(message),
             };
             PANIC.with_borrow_mut(|first| _ = first.get_or_insert(abort));
         }));

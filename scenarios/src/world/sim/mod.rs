@@ -26,7 +26,7 @@ use tokio::{runtime::Handle, sync::mpsc, task::spawn_local, time::Instant};
 
 use self::{
     environment::Simulated,
-    guard::{Heartbeat, RunAbort},
+    guard::{Blame, Heartbeat, RunAbort},
     host::{Host, Time},
     logs::LogCounter,
     network::NetworkSchedule,
@@ -85,7 +85,7 @@ pub(crate) fn run(
     let finished = Arc::new(Mutex::new(None));
     let slot = finished.clone();
     let outcome = guard::guarded(move |heartbeat| {
-        guard::blaming_harness(true, || run.simulate(heartbeat, stop, &slot))
+        guard::blaming(Blame::Harness, || run.simulate(heartbeat, stop, &slot))
     });
 
     let mut history =
@@ -103,7 +103,7 @@ pub(crate) fn run(
     };
     history.entries.push(crate::model::history::Entry {
         ms: client_host.now().as_millis() as u64,
-        at: Target::Main,
+        server: Target::Main,
         event,
     });
     history
@@ -205,7 +205,9 @@ impl Run {
             let (world, profile) = (Sim { environment, logs }, client.profile());
             let played =
                 script::play(&case, &profile, &world, Channel { requests, lines }, &recorder);
-            if let Err(Interruption::Breach { line, cause }) = guard::as_harness(played).await {
+            if let Err(Interruption::ProtocolError { line, cause }) =
+                guard::as_harness(played).await
+            {
                 recorder.record(
                     Target::Main,
                     Event::Stopped(format!("{cause}, but the client answered {line}")),

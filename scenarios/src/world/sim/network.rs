@@ -12,10 +12,17 @@ use crate::model::{
 
 /// The changes to the link between the client and the main server.
 pub(super) struct NetworkSchedule<'a> {
-    /// By time: the fault, and whether it begins or ends.
-    changes: VecDeque<(u64, &'a NetworkFault, bool)>,
+    /// By time, in milliseconds.
+    changes: VecDeque<(u64, &'a NetworkFault, Change)>,
     holding: bool,
     host: HostState,
+}
+
+/// At one instant, a fault ends before the next begins.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Change {
+    Ends,
+    Begins,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,10 +40,10 @@ impl<'a> NetworkSchedule<'a> {
         let mut changes: Vec<_> = (scenario.network.iter())
             .flat_map(|fault| {
                 let until = fault.until.map_or(calm, |until| until.as_millis().min(calm));
-                [(fault.from.as_millis(), fault, true), (until, fault, false)]
+                [(fault.from.as_millis(), fault, Change::Begins), (until, fault, Change::Ends)]
             })
             .collect();
-        changes.sort_by_key(|(at, _, begins)| (*at, *begins));
+        changes.sort_by_key(|(at, _, change)| (*at, *change));
         Self { changes: changes.into(), holding: false, host: HostState::Up }
     }
 
@@ -65,32 +72,33 @@ impl<'a> NetworkSchedule<'a> {
             sim.crash(name);
             self.host = HostState::Down;
         }
-        while let Some((_, fault, begins)) = self.changes.pop_front_if(|(at, ..)| *at <= now) {
+        while let Some((_, fault, change)) = self.changes.pop_front_if(|(at, ..)| *at <= now) {
+            let begins = change == Change::Begins;
             recorder.record(server.target, Event::Network { fault: fault.kind, active: begins });
             server.set_cut_off(begins && fault.kind != NetworkKind::Latency);
             self.holding = begins && fault.kind == NetworkKind::Hold;
-            match (fault.kind, begins) {
-                (NetworkKind::Partition, true) => sim.partition(CLIENT, name),
-                (NetworkKind::Partition, false) => sim.repair(CLIENT, name),
-                (NetworkKind::Hold, true) => sim.hold(CLIENT, name),
-                (NetworkKind::Hold, false) => sim.release(CLIENT, name),
-                (NetworkKind::Latency, true) => {
+            match (fault.kind, change) {
+                (NetworkKind::Partition, Change::Begins) => sim.partition(CLIENT, name),
+                (NetworkKind::Partition, Change::Ends) => sim.repair(CLIENT, name),
+                (NetworkKind::Hold, Change::Begins) => sim.hold(CLIENT, name),
+                (NetworkKind::Hold, Change::Ends) => sim.release(CLIENT, name),
+                (NetworkKind::Latency, Change::Begins) => {
                     sim.set_link_latency(
                         CLIENT,
                         name,
                         fault.latency.map_or(MIN_LATENCY, Duration::from),
                     );
                 }
-                (NetworkKind::Latency, false) => {
+                (NetworkKind::Latency, Change::Ends) => {
                     sim.set_link_latency(CLIENT, name, MIN_LATENCY);
                     sim.set_link_max_message_latency(CLIENT, name, MAX_LATENCY);
                 }
-                (NetworkKind::Crash, true) => {
+                (NetworkKind::Crash, Change::Begins) => {
                     let crashing = server.server.clone();
                     server.host.post(move || crashing.crash());
                     self.host = HostState::GoingDown;
                 }
-                (NetworkKind::Crash, false) => {
+                (NetworkKind::Crash, Change::Ends) => {
                     sim.bounce(name);
                     self.host = HostState::Up;
                 }

@@ -41,6 +41,14 @@ struct Flow {
     reset: bool,
 }
 
+impl Flow {
+    fn wake_writer(&mut self) {
+        if let Some(writer) = self.writer.take() {
+            writer.wake();
+        }
+    }
+}
+
 /// Counts the things of one kind that are alive.
 #[derive(Clone, Default)]
 pub(super) struct LiveCount(Arc<AtomicU64>);
@@ -111,7 +119,7 @@ impl AsyncRead for Socket {
             return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
         }
         flow.unread -= read;
-        flow.writer.take().into_iter().for_each(Waker::wake);
+        flow.wake_writer();
         Poll::Ready(Ok(()))
     }
 }
@@ -154,6 +162,6 @@ impl Drop for Socket {
     fn drop(&mut self) {
         let flow = &mut self.state.0.lock()[1 - self.outgoing];
         flow.reader_gone = true;
-        flow.writer.take().into_iter().for_each(Waker::wake);
+        flow.wake_writer();
     }
 }

@@ -6,7 +6,7 @@ use turmoil::Sim;
 
 use super::{
     IdleTime, Run,
-    guard::{self, Heartbeat},
+    guard::{self, Blame, Heartbeat},
     network::NetworkSchedule,
     server::ServerHost,
     skip::Skipper,
@@ -91,7 +91,7 @@ impl Ticker<'_, '_> {
         client_host.fire_timers();
         self.servers.iter().for_each(|server| server.host.fire_timers());
         // Whatever runs in a tick and is not marked as the harness's is the client's.
-        let finished = guard::blaming_harness(false, || self.sim.step());
+        let finished = guard::blaming(Blame::Client, || self.sim.step());
         time.advance(1);
         finished.unwrap_or(true)
     }

@@ -1,10 +1,10 @@
 //! Virtual time for real processes.
 //!
-//! The subject, the servers and the application all read one clock, which moves in two ways only.
+//! The client, the servers and the application all read one clock, which moves in two ways only.
 //! While the subject works, it moves by the processor time that the subject uses, so a client that
 //! is starved of CPU loses nothing. When everybody is asleep, it jumps to the earliest deadline.
 
-mod keeper;
+mod driver;
 mod shared;
 
 use std::{
@@ -23,7 +23,7 @@ use mcp_fault_servers::Clock;
 use parking_lot::{Mutex, MutexGuard};
 
 pub(super) use self::{
-    keeper::{ClockDriver, RunThread, Spawning},
+    driver::{ClockDriver, RunThread, Spawning},
     shared::SharedClock,
 };
 

@@ -107,7 +107,7 @@ impl SharedClock {
     }
 
     /// Frees the slots of threads that were killed while they waited. `tree` must be idle.
-    pub fn forget_the_dead(&self, tree: &Tree) {
+    pub fn forget_exited_threads(&self, tree: &Tree) {
         for slot in &self.page().slots {
             let thread = slot.thread.load(SeqCst);
             if thread != 0

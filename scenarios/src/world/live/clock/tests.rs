@@ -20,7 +20,7 @@ fn python(source: &str) -> (String, Duration) {
             .kill_on_drop(true);
         let child = command.spawn().unwrap();
         clock.start();
-        let _keeper = ClockDriver::start(
+        let _driver = ClockDriver::start(
             clock.clone(),
             Pid::from_raw(child.id().unwrap() as i32),
             thread,

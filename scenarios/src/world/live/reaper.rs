@@ -1,4 +1,4 @@
-//! `mcp-chaos warden`: the process at the root of one subject's tree.
+//! `mcp-chaos reaper`: the process at the root of one subject's tree.
 //!
 //! It starts the adapter and adopts every orphan, so nothing that the subject starts can leave the
 //! tree. It holds a socket to the harness. When that closes, because the run is over or the harness
@@ -27,17 +27,17 @@ use nix::{
 
 use super::{sys, tree};
 
-/// The socket in the run's folder. The warden writes one line to it: how the adapter ended.
-pub(super) const SOCKET: &str = "warden";
+/// The socket in the run's folder. The reaper writes one line to it: how the adapter ended.
+pub(super) const SOCKET: &str = "reaper";
 
-/// The warden's arguments.
+/// The reaper's arguments.
 #[derive(Debug, clap::Args)]
-pub(crate) struct Warden {
+pub(crate) struct Reaper {
     folder: PathBuf,
     /// The adapter, if it is our child already.
     #[arg(long, required_unless_present = "command")]
     adopt: Option<u32>,
-    /// `NAME=VALUE`, for the adapter alone: on the subject's clock, a warden could not outwait the
+    /// `NAME=VALUE`, for the adapter alone: on the subject's clock, a reaper could not outwait the
     /// harness.
     #[arg(long)]
     set: Vec<String>,
@@ -45,7 +45,7 @@ pub(crate) struct Warden {
     command: Vec<OsString>,
 }
 
-impl Warden {
+impl Reaper {
     /// Returns only if it was not started by the harness.
     pub fn run(self) -> io::Result<()> {
         // Without this, orphans that stay in our group are still ended.

@@ -22,11 +22,11 @@ const MAX_LINE_MIB: usize = 64;
 const QUOTED_CHARS: usize = 300;
 /// How much of the end of an adapter's stderr is kept.
 const LOG_TAIL_BYTES: usize = 2_000;
-const STARTING_PATIENCE: Duration = Duration::from_secs(60);
-const EXITING_PATIENCE: Duration = Duration::from_secs(15);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The message for an adapter that broke the protocol.
-pub(super) fn breach(line: &str, cause: &str) -> String {
+pub(super) fn protocol_error(line: &str, cause: &str) -> String {
     let line = printable(&clip(line, QUOTED_CHARS));
     format!(
         "the adapter broke the protocol: {cause}. It wrote: {line} (see docs/adapter-protocol.md)"
@@ -76,7 +76,7 @@ pub(super) struct AdapterIo {
 
 struct Output {
     lines: FramedRead<pipe::Receiver, AnyDelimiterCodec>,
-    warden: tokio::io::Lines<BufReader<UnixStream>>,
+    reaper: tokio::io::Lines<BufReader<UnixStream>>,
     log: Log,
 }
 
@@ -92,7 +92,7 @@ impl AdapterIo {
             AnyDelimiterCodec::new_with_max_length(vec![b'\n'], Vec::new(), MAX_LINE_MIB << 20);
         let output = Output {
             lines: FramedRead::new(pipe::Receiver::from_owned_fd(pipes.stdout.into())?, codec),
-            warden: BufReader::new(UnixStream::from_std(adapter.warden.try_clone()?)?).lines(),
+            reaper: BufReader::new(UnixStream::from_std(adapter.reaper.try_clone()?)?).lines(),
             log: Log::default(),
         };
         tokio::spawn(
@@ -107,17 +107,17 @@ impl AdapterIo {
 
     /// Waits, in real time, for the adapter's first line.
     pub async fn ready(&mut self) -> Result<Profile, String> {
-        let Ok(heard) = tokio::time::timeout(STARTING_PATIENCE, self.output.next()).await else {
+        let Ok(output) = tokio::time::timeout(START_TIMEOUT, self.output.next()).await else {
             let event = format!(
                 "the adapter wrote no `ready` line in {}; is its stdout flushed?",
-                format_duration(STARTING_PATIENCE)
+                format_duration(START_TIMEOUT)
             );
             return Err(self.output.log.explain(&event));
         };
-        match heard? {
+        match output? {
             AdapterOutput::Line(Line::Ready(profile)) => Ok(profile),
             AdapterOutput::Line(other) => {
-                Err(breach(&other.to_json().to_string(), "its first line must be `ready`"))
+                Err(protocol_error(&other.to_json().to_string(), "its first line must be `ready`"))
             }
             AdapterOutput::Ended(how) => {
                 Err(self.output.log.explain(&format!("the adapter never became ready: it {how}")))
@@ -126,14 +126,14 @@ impl AdapterIo {
     }
 
     /// Closes the adapter's input, and tells whether it then exits.
-    pub async fn hang_up(mut self) -> bool {
+    pub async fn close_input(mut self) -> bool {
         drop(self.stdin);
         let ended = async { while let Ok(AdapterOutput::Line(_)) = self.output.next().await {} };
-        tokio::time::timeout(EXITING_PATIENCE, ended).await.is_ok()
+        tokio::time::timeout(EXIT_TIMEOUT, ended).await.is_ok()
     }
 
     /// The script's end of the conversation, and a future that carries it on and ends only with a
-    /// breach.
+    /// protocol_error.
     pub fn into_channel(self) -> (Channel, impl Future<Output = String>) {
         let ((requests, outbox), (inbox, lines)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
@@ -164,7 +164,7 @@ impl Output {
                     });
                     return std::future::pending().await;
                 }
-                Err(breach) => return breach,
+                Err(protocol_error) => return protocol_error,
             }
             // The script takes one line at a time, and a flood must not pile up ahead of it.
             tokio::task::yield_now().await;
@@ -176,7 +176,7 @@ impl Output {
             let bytes = tokio::select! {
                 biased;
                 Some(bytes) = self.lines.next() => bytes.map_err(|_| format!("the adapter wrote a line of over {MAX_LINE_MIB} MiB"))?,
-                how = self.warden.next_line() => {
+                how = self.reaper.next_line() => {
                     // Lets its last words be read.
                     tokio::task::yield_now().await;
                     return Ok(AdapterOutput::Ended(how.ok().flatten().unwrap_or_else(|| "was killed".into())));
@@ -187,7 +187,7 @@ impl Output {
                 let hint = if text.starts_with('{') { "" } else { "; logs belong on stderr" };
                 return Line::parse(&text)
                     .map(AdapterOutput::Line)
-                    .map_err(|cause| breach(&text, &format!("{cause}{hint}")));
+                    .map_err(|cause| protocol_error(&text, &format!("{cause}{hint}")));
             }
         }
     }

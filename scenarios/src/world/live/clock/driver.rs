@@ -50,7 +50,7 @@ impl RunThread {
     }
 
     /// Which of its sleeps it is in, if it has nothing to do.
-    fn nap(&self) -> Option<u64> {
+    fn sleep_id(&self) -> Option<u64> {
         let asleep = self.files.activity() == Activity::Asleep;
         Some(self.turns.load(SeqCst)).filter(|turns| asleep && turns % 2 == 1)
     }
@@ -86,7 +86,7 @@ pub(in crate::world::live) struct ClockDriver {
 #[derive(Default)]
 struct State {
     stopped: AtomicBool,
-    restless_ms: AtomicU64,
+    busy_ms: AtomicU64,
 }
 
 impl ClockDriver {
@@ -104,8 +104,8 @@ impl ClockDriver {
     }
 
     /// The processor time that the subject has used since it was last idle.
-    pub fn restless(&self) -> Duration {
-        Duration::from_millis(self.state.restless_ms.load(SeqCst))
+    pub fn busy_time(&self) -> Duration {
+        Duration::from_millis(self.state.busy_ms.load(SeqCst))
     }
 }
 
@@ -130,14 +130,14 @@ struct Job {
 
 impl Job {
     fn run(mut self) {
-        self.keep_real_time();
-        let (mut seen, mut restless) = (self.watcher.look(), Duration::ZERO);
+        self.follow_real_time();
+        let (mut seen, mut busy_time) = (self.watcher.look(), Duration::ZERO);
         let mut pause = PAUSES.0;
         while !self.state.stopped.load(SeqCst) {
             thread::park_timeout(pause);
             pause = PAUSES.1.min(pause * 2);
-            let nap = self.nap();
-            if pause < PAUSES.1 && (nap.is_none() || self.watcher.is_still_busy(&seen)) {
+            let sleep_id = self.sleep_id();
+            if pause < PAUSES.1 && (sleep_id.is_none() || self.watcher.is_still_busy(&seen)) {
                 continue;
             }
             let tree = self.watcher.look();
@@ -146,21 +146,23 @@ impl Job {
             }
             let worked = tree.cpu_since(&seen);
             let mut time = self.clock.shared().now() + worked;
-            restless += worked;
-            if let Some(deadline) = nap.and_then(|nap| self.next_deadline_if_idle(nap, &tree)) {
-                (time, pause, restless) = (time.max(deadline), PAUSES.0, Duration::ZERO);
+            busy_time += worked;
+            if let Some(deadline) =
+                sleep_id.and_then(|sleep_id| self.next_deadline_if_idle(sleep_id, &tree))
+            {
+                (time, pause, busy_time) = (time.max(deadline), PAUSES.0, Duration::ZERO);
             }
             self.clock.shared().advance_to(time);
             self.clock.shared().wake_due(&tree);
             self.clock.wake_due();
-            self.state.restless_ms.store(restless.as_millis() as u64, SeqCst);
+            self.state.busy_ms.store(busy_time.as_millis() as u64, SeqCst);
             seen = tree;
         }
     }
 
     /// An adapter that is starting may be waiting for a download or a compiler, so nothing is
     /// skipped.
-    fn keep_real_time(&mut self) {
+    fn follow_real_time(&mut self) {
         let (shared, began) = (self.clock.shared(), Instant::now());
         while self.clock.0.start.get().is_none() && !self.state.stopped.load(SeqCst) {
             shared.advance_to(began.elapsed());
@@ -171,19 +173,19 @@ impl Job {
         }
     }
 
-    fn nap(&self) -> Option<u64> {
-        if SPAWNING.load(SeqCst) > 0 { None } else { self.harness.nap() }
+    fn sleep_id(&self) -> Option<u64> {
+        if SPAWNING.load(SeqCst) > 0 { None } else { self.harness.sleep_id() }
     }
 
     /// Threads are looked at one by one, so a message can slip from one that is yet to be seen to
     /// one that has been. A second look that finds no change rules that out, and the deadlines are
     /// read between them.
-    fn next_deadline_if_idle(&mut self, nap: u64, tree: &Tree) -> Option<Duration> {
+    fn next_deadline_if_idle(&mut self, sleep_id: u64, tree: &Tree) -> Option<Duration> {
         if tree.first_busy().is_some() {
             return None;
         }
         let shared = self.clock.shared();
-        shared.forget_the_dead(tree);
+        shared.forget_exited_threads(tree);
         let waiters = shared.waiters().filter(|&(thread, _)| tree.owner_of(thread).is_some());
         let deadline =
             waiters.map(|(_, deadline)| deadline).chain(self.clock.next_deadline()).min()?;
@@ -193,6 +195,7 @@ impl Job {
             let settling = self.last_exit.map(|exit| AFTER_EXIT.saturating_sub(exit.elapsed()));
             thread::sleep(quiet.max(settling.unwrap_or_default()));
         }
-        (self.watcher.look() == *tree && self.harness.nap() == Some(nap)).then_some(deadline)
+        (self.watcher.look() == *tree && self.harness.sleep_id() == Some(sleep_id))
+            .then_some(deadline)
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::cannot_serve;
 use crate::{
-    cli::{Error, Outcome, console::Console, timeline},
+    cli::{CommandResult, Error, console::Console, timeline},
     judge,
     model::{
         check::Level,
@@ -19,7 +19,7 @@ use crate::{
         terminal::{DOUBTFUL, GOOD, status},
         transcript,
     },
-    serve::{Service, home},
+    serve::{Service, run_dir},
     support::{
         interrupt,
         text::{format_duration, printable},
@@ -31,14 +31,14 @@ const LINGER: Duration = Duration::from_secs(30);
 /// A client that has had no child for this long may have left, so the verdict so far is written.
 const PAUSE: Duration = Duration::from_millis(500);
 
-pub(super) struct Commentary<'a> {
+pub(super) struct Narrator<'a> {
     pub out: Option<&'a Path>,
     pub fail_on: Level,
     pub has_upstream: bool,
 }
 
-impl Commentary<'_> {
-    pub async fn in_foreground(&self, service: &mut Service, entry: &Value) -> Outcome {
+impl Narrator<'_> {
+    pub async fn in_foreground(&self, service: &mut Service, entry: &Value) -> CommandResult {
         self.announce(service.case(), entry["url"].as_str().unwrap_or("stdio"));
         Console::line("Add this to your client's configuration:\n");
         format!("{:#}\n\n", json!({"mcpServers": {"chaos": entry}}))
@@ -54,8 +54,8 @@ impl Commentary<'_> {
 
     /// After the verdict the server stays, healthy, so that a respawn does not begin the faults
     /// again.
-    pub async fn in_background(&self, service: &mut Service, client: Pid) -> Outcome {
-        home::detach().map_err(cannot_serve)?;
+    pub async fn in_background(&self, service: &mut Service, client: Pid) -> CommandResult {
+        run_dir::detach().map_err(cannot_serve)?;
         self.announce(service.case(), "stdio");
         Console::line(format_args!(
             "`kill {}` ends this run and gives its verdict.\n",
@@ -70,17 +70,17 @@ impl Commentary<'_> {
             let is_needless = signs.into_iter().filter(|&sign| sign).count() >= 2;
             interrupt::is_requested() || (is_needless && service.quiet_for() >= LINGER)
         };
-        let mut has_news = false;
+        let mut has_new_events = false;
         while !service.is_over() && !is_stopped(service) {
-            has_news |= show_events(service).await?;
-            if has_news && !service.has_connections() && service.quiet_for() >= PAUSE {
+            has_new_events |= show_events(service).await?;
+            if has_new_events && !service.has_connections() && service.quiet_for() >= PAUSE {
                 Console::line(status(
                     DOUBTFUL,
                     "So far",
                     "no child is running; if the client has left:",
                 ));
                 self.report(service)?;
-                has_news = false;
+                has_new_events = false;
             }
         }
         let outcome = self.conclude(service);
@@ -98,9 +98,10 @@ impl Commentary<'_> {
         let calls = case.scenario.steps.iter().filter(|step| step.verb == Verb::Call);
         let tools: BTreeSet<_> = calls.map(|step| step.tool()).chain(["echo"]).collect();
         let tools = tools.iter().map(|tool| format!("`{tool}`")).collect::<Vec<_>>().join(" and ");
-        let tools = match self.has_upstream {
-            true => "a tool".to_owned(),
-            false => format!("{tools}, each time with a new `token`"),
+        let tools = if self.has_upstream {
+            "a tool".to_owned()
+        } else {
+            format!("{tools}, each time with a new `token`")
         };
         let about = case.scenario.about.split_whitespace().collect::<Vec<_>>().join(" ");
         let task = format!(
@@ -110,7 +111,7 @@ impl Commentary<'_> {
         Console::line(format_args!("\n{}\n\n{}", printable(&about), printable(&task)));
     }
 
-    fn conclude(&self, service: &mut Service) -> Outcome {
+    fn conclude(&self, service: &mut Service) -> CommandResult {
         let entries = service.end();
         show(service, &entries);
         let exit = self.report(service)?;
@@ -122,7 +123,7 @@ impl Commentary<'_> {
         Ok(exit)
     }
 
-    fn report(&self, service: &Service) -> Outcome {
+    fn report(&self, service: &Service) -> CommandResult {
         // A fresh `OutDir` each time, as one keeps the first timeline that it is given for a seed.
         let (history, out) = (service.history(), self.out.map(OutDir::create).transpose()?);
         let file = out.as_ref().map(|out| out.save_history(&history)).transpose()?;

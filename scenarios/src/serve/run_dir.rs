@@ -23,14 +23,14 @@ const LONGEST_BASE: usize = 56;
 /// The folder of one run.
 pub(crate) struct RunDir(PathBuf);
 
-/// The right to be the process that holds a home's run.
+/// The right to be the process that holds a run folder's run.
 pub(crate) struct Claim {
     socket: PathBuf,
     _lock: File,
 }
 
 impl RunDir {
-    /// Commands with the same `identity`, user and working folder share a home.
+    /// Commands with the same `identity`, user and working folder share a run folder.
     pub fn find(identity: impl Hash) -> io::Result<Self> {
         let temporary = env::temp_dir();
         let base = if temporary.as_os_str().len() <= LONGEST_BASE {
@@ -50,9 +50,9 @@ impl RunDir {
         }
         let mut hasher = DefaultHasher::new();
         (identity, env::current_dir().ok(), &temporary).hash(&mut hasher);
-        let home = std::path::absolute(private.join(format!("{:016x}", hasher.finish())))?;
-        fs::create_dir_all(&home)?;
-        Ok(Self(home))
+        let run_dir = std::path::absolute(private.join(format!("{:016x}", hasher.finish())))?;
+        fs::create_dir_all(&run_dir)?;
+        Ok(Self(run_dir))
     }
 
     pub fn path(&self) -> &Path {
