@@ -20,16 +20,24 @@ const CHART: &str = "docs/recovery.svg";
 
 pub fn run(args: &[String]) -> Result<ExitCode> {
     if args == ["--once"] {
-        return shell::exit_code(&mut shell::cargo(&["test", "--workspace", "--bench", "all"]));
+        return shell::exit_code(&mut shell::cargo(&[
+            "test",
+            "--workspace",
+            "--features=measure",
+            "--bench",
+            "all",
+        ]));
     }
     let out = shell::target_dir().join("bench");
     fs::create_dir_all(&out)?;
-    let mut bench = shell::cargo(&["bench", "--workspace", "--bench", "all", "--"]);
+    let mut bench =
+        shell::cargo(&["bench", "--workspace", "--features=measure", "--bench", "all", "--"]);
     if args.first().is_none_or(|name| "recovery".contains(name.as_str())) {
         shell::run(&mut shell::cargo(&[
             "build",
             "--release",
             "--workspace",
+            "--features=measure",
             "--bin",
             "mcp-chaos",
             "--bench",

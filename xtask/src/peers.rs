@@ -28,7 +28,7 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         _ => bail!("usage: cargo xtask peers [servers|conformance]"),
     };
     let peers = Peers {
-        client: shell::build_binary()?.with_file_name("mcp-peers"),
+        client: shell::build("mcp-peers")?,
         node: install::node(22)?,
         packages: install::npm("peers-node", &source("node"))?.join("node_modules"),
     };

@@ -37,10 +37,15 @@ pub fn cargo(args: &[&str]) -> Command {
 
 /// Builds `mcp-chaos` and returns its path.
 pub fn build_binary() -> Result<PathBuf> {
-    // Selecting what `cargo test --workspace` selects gives the same features, so the two share one
-    // build.
-    run(&mut cargo(&["build", "--workspace", "--bins", "--examples"]))?;
-    Ok(target_dir().join("debug").join(format!("mcp-chaos{}", env::consts::EXE_SUFFIX)))
+    build("mcp-chaos")
+}
+
+/// Builds the program of a package, which has the same name, and returns its path.
+pub fn build(package: &str) -> Result<PathBuf> {
+    // With xtask selected too, the dependencies get the features that `cargo test --workspace`
+    // gives them, so the two commands share one build.
+    run(&mut cargo(&["build", "-p", "xtask", "-p", "mcp-chaos", "-p", package, "--bin", package]))?;
+    Ok(target_dir().join("debug").join(format!("{package}{}", env::consts::EXE_SUFFIX)))
 }
 
 /// Runs a command that must succeed.
