@@ -31,8 +31,9 @@ struct State {
 #[tokio::main(flavor = "current_thread")]
 pub async fn main() -> Fallible<()> {
     let ready = json!({
-        "event": "ready", "protocol": 1, "name": "rmcp", "version": "3.16", "features": ["stdio", "http", "cancel"],
-        "revisions": ProtocolVersion::KNOWN_VERSIONS, "honours": ["timeout_ms"],
+        "event": "ready", "protocol": 1, "name": "rmcp", "version": "3.16",
+        "features": ["stdio", "http", "cancel"], "honours": ["timeout_ms"],
+        "revisions": ProtocolVersion::KNOWN_VERSIONS,
     });
     println!("{ready}");
     let state = Arc::new(Mutex::new(State::default()));

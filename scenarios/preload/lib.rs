@@ -33,13 +33,17 @@ fn panic(_: &core::panic::PanicInfo) -> ! {
 /// Exports functions in place of libc's. A body that gives `None` leaves the call to libc, which
 /// `$real` names.
 macro_rules! replace {
-    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $ret:ty = |$clock:ident, $real:pat_param| $body:expr;)*) => {$(
+    ($(
+        fn $name:ident($($arg:ident: $type:ty),*) -> $ret:ty =
+            |$clock:ident, $real:pat_param| $body:expr;
+    )*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($arg: $type),*) -> $ret {
             static NEXT: sys::Next = sys::Next::new(concat!(stringify!($name), "\0"));
             let real = |$($arg: $type),*| {
+                type Real = unsafe extern "C" fn($($type),*) -> $ret;
                 // SAFETY: this is libc's function of the same name, and so of the same signature.
-                unsafe { core::mem::transmute::<Opaque, unsafe extern "C" fn($($type),*) -> $ret>(NEXT.get())($($arg),*) }
+                unsafe { core::mem::transmute::<Opaque, Real>(NEXT.get())($($arg),*) }
             };
             let $real = real;
             // SAFETY: the caller passes the pointers that the C function demands, and a body uses
@@ -67,25 +71,40 @@ replace! {
         Some(seconds)
     };
 
-    fn epoll_wait(epoll: c_int, events: Opaque, count: c_int, millis: c_int) -> c_int = |clock, real| {
-        clock.wait(clock.after(from_millis(millis)?)?, |limit| real(epoll, events, count, to_millis(limit)))
+    fn epoll_wait(
+        epoll: c_int, events: Opaque, count: c_int, millis: c_int
+    ) -> c_int = |clock, real| {
+        clock.wait(clock.after(from_millis(millis)?)?, |limit| {
+            real(epoll, events, count, to_millis(limit))
+        })
     };
-    fn epoll_pwait(epoll: c_int, events: Opaque, count: c_int, millis: c_int, mask: *const SigSet) -> c_int =
-        |clock, real| clock.wait(clock.after(from_millis(millis)?)?, |limit| {
+    fn epoll_pwait(
+        epoll: c_int, events: Opaque, count: c_int, millis: c_int, mask: *const SigSet
+    ) -> c_int = |clock, real| {
+        clock.wait(clock.after(from_millis(millis)?)?, |limit| {
             admitting_alarm(mask, |mask| real(epoll, events, count, to_millis(limit), mask))
-        });
-    fn epoll_pwait2(epoll: c_int, events: Opaque, count: c_int, span: *const Timespec, mask: *const SigSet) -> c_int =
-        |clock, real| clock.wait(clock.after(span.as_ref()?.nanos()?)?, |limit| {
+        })
+    };
+    fn epoll_pwait2(
+        epoll: c_int, events: Opaque, count: c_int, span: *const Timespec, mask: *const SigSet
+    ) -> c_int = |clock, real| {
+        clock.wait(clock.after(span.as_ref()?.nanos()?)?, |limit| {
             admitting_alarm(mask, |mask| real(epoll, events, count, limit, mask))
-        });
+        })
+    };
     fn poll(files: Opaque, count: c_ulong, millis: c_int) -> c_int = |clock, real| {
         clock.wait(clock.after(from_millis(millis)?)?, |limit| real(files, count, to_millis(limit)))
     };
-    fn ppoll(files: Opaque, count: c_ulong, span: *const Timespec, mask: *const SigSet) -> c_int =
-        |clock, real| clock.wait(clock.after(span.as_ref()?.nanos()?)?, |limit| {
+    fn ppoll(
+        files: Opaque, count: c_ulong, span: *const Timespec, mask: *const SigSet
+    ) -> c_int = |clock, real| {
+        clock.wait(clock.after(span.as_ref()?.nanos()?)?, |limit| {
             admitting_alarm(mask, |mask| real(files, count, limit, mask))
-        });
-    fn select(count: c_int, read: Opaque, write: Opaque, except: Opaque, span: *mut Timeval) -> c_int = |clock, real| {
+        })
+    };
+    fn select(
+        count: c_int, read: Opaque, write: Opaque, except: Opaque, span: *mut Timeval
+    ) -> c_int = |clock, real| {
         let deadline = clock.after(span.as_ref()?.nanos()?)?;
         let ready = clock.wait(deadline, |limit| {
             real(count, read, write, except, &mut Timeval { seconds: (*limit).seconds, micros: 0 })
@@ -93,15 +112,21 @@ replace! {
         *span = Timeval::from_nanos(clock.left(deadline));
         Some(ready)
     };
-    fn pselect(count: c_int, read: Opaque, write: Opaque, except: Opaque, span: *const Timespec, mask: *const SigSet) -> c_int =
-        |clock, real| clock.wait(clock.after(span.as_ref()?.nanos()?)?, |limit| {
+    fn pselect(
+        count: c_int, read: Opaque, write: Opaque, except: Opaque, span: *const Timespec,
+        mask: *const SigSet
+    ) -> c_int = |clock, real| {
+        clock.wait(clock.after(span.as_ref()?.nanos()?)?, |limit| {
             admitting_alarm(mask, |mask| real(count, read, write, except, limit, mask))
-        });
+        })
+    };
 
     fn nanosleep(span: *const Timespec, left: *mut Timespec) -> c_int = |clock, _| {
         pause(clock, clock.after(span.as_ref()?.nanos()?)?, left.as_mut())
     };
-    fn clock_nanosleep(id: c_int, flags: c_int, time: *const Timespec, left: *mut Timespec) -> c_int = |clock, _| {
+    fn clock_nanosleep(
+        id: c_int, flags: c_int, time: *const Timespec, left: *mut Timespec
+    ) -> c_int = |clock, _| {
         clock.read(id)?;
         let nanos = time.as_ref()?.nanos()?;
         let outcome = match flags & sys::TIMER_ABSTIME {
@@ -110,7 +135,9 @@ replace! {
         };
         Some(if outcome? == 0 { 0 } else { EINTR })
     };
-    fn usleep(micros: c_uint) -> c_int = |clock, _| pause(clock, clock.after(u64::from(micros) * MICROSECOND)?, None);
+    fn usleep(micros: c_uint) -> c_int = |clock, _| {
+        pause(clock, clock.after(u64::from(micros) * MICROSECOND)?, None)
+    };
     fn sleep(seconds: c_uint) -> c_uint = |clock, _| {
         let deadline = clock.after(u64::from(seconds) * SECOND)?;
         pause(clock, deadline, None)?;
@@ -125,14 +152,22 @@ replace! {
     };
     // These two never report a signal. They go back to waiting, with the limit that the alarm has
     // made zero.
-    fn pthread_cond_clockwait(condition: Opaque, mutex: Opaque, id: c_int, time: *const Timespec) -> c_int =
-        |clock, real| clock.wait(clock.at(time.as_ref()?.nanos()?), |limit| real(condition, mutex, id, limit));
-    fn pthread_cond_timedwait(condition: Opaque, mutex: Opaque, time: *const Timespec) -> c_int =
-        |clock, real| clock.wait(clock.at(time.as_ref()?.nanos()?), |limit| real(condition, mutex, limit));
+    fn pthread_cond_clockwait(
+        condition: Opaque, mutex: Opaque, id: c_int, time: *const Timespec
+    ) -> c_int = |clock, real| {
+        clock.wait(clock.at(time.as_ref()?.nanos()?), |limit| real(condition, mutex, id, limit))
+    };
+    fn pthread_cond_timedwait(
+        condition: Opaque, mutex: Opaque, time: *const Timespec
+    ) -> c_int = |clock, real| {
+        clock.wait(clock.at(time.as_ref()?.nanos()?), |limit| real(condition, mutex, limit))
+    };
 
     // Rust's locks, channels and parked threads wait this way. On the supported processors a
     // variadic call passes its integers as a fixed one does.
-    fn syscall(number: c_long, a: c_long, b: c_long, c: c_long, d: c_long, e: c_long, f: c_long) -> c_long = |clock, real| {
+    fn syscall(
+        number: c_long, a: c_long, b: c_long, c: c_long, d: c_long, e: c_long, f: c_long
+    ) -> c_long = |clock, real| {
         let time = || (d as *const Timespec).as_ref()?.nanos();
         let deadline = match (number, b & sys::FUTEX_COMMAND) {
             (sys::SYS_FUTEX, sys::FUTEX_WAIT) => clock.after(time()?)?,

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use mcp_fault_servers::{Event as ServerEvent, Revision, Transport};
 
 use crate::{
-    Error, judge,
+    judge,
     judge::Judged,
     load::{ScenarioFile, corpus},
     model::{
@@ -15,6 +15,7 @@ use crate::{
     },
     run::runner::{Client, Runner},
     subject::{mutants::FIXED_PARK, reference::Reference},
+    suite::Error,
     world::sim::IdleTime,
 };
 

@@ -89,6 +89,7 @@ fn machine() -> Result<String> {
     let (cores, rustc) =
         (thread::available_parallelism()?, rustc.split(" (").next().unwrap_or_default().trim());
     Ok(format!(
-        "Measured on {cores} cores of {model} under Linux, with {rustc}, at a load average of {load}."
+        "Measured on {cores} cores of {model} under Linux, with {rustc}, at a load average of \
+         {load}."
     ))
 }

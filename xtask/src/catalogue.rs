@@ -42,11 +42,11 @@ fn render(scenarios: &[Value]) -> Result<String> {
     let sources: BTreeSet<_> =
         scenarios.iter().flat_map(|scenario| words(&scenario["sources"])).collect();
     let mut page = format!(
-        "# Scenario catalogue\n\n\
-         <!-- Written by `cargo xtask catalogue` from scenarios/corpus/. -->\n\n\
-         The {} built-in scenarios cite {} public sources. `mcp-chaos run NAME` runs a scenario or a theme, and\n\
-         `mcp-chaos show NAME` prints a file. Every [check](checks.md) judges every run. The one that a scenario is\n\
-         about comes first here, and then any others that fail on the mutants that it catches.\n\n",
+        "# Scenario catalogue\n\n<!-- Written by `cargo xtask catalogue` from scenarios/corpus/. \
+         -->\n\nThe {} built-in scenarios cite {} public sources. `mcp-chaos run NAME` runs a \
+         scenario or a theme, and\n`mcp-chaos show NAME` prints a file. Every [check](checks.md) \
+         judges every run. The one that a scenario is\nabout comes first here, and then any \
+         others that fail on the mutants that it catches.\n\n",
         scenarios.len(),
         sources.len(),
     );
@@ -107,14 +107,17 @@ mod tests {
     #[test]
     fn a_row_links_the_file_and_the_sources_and_keeps_its_four_cells() {
         let scenario = serde_json::json!({
-            "name": "cut", "theme": "http", "about": "A | B.", "check": "settles", "transports": ["http", "sse"],
-            "kill_checks": {"a": "paced", "b": "settles"},
-            "sources": ["https://github.com/o/sdk/issues/7#top", "https://example.com/spec/lifecycle/"],
+            "name": "cut", "theme": "http", "about": "A | B.", "check": "settles",
+            "transports": ["http", "sse"], "kill_checks": {"a": "paced", "b": "settles"},
+            "sources": [
+                "https://github.com/o/sdk/issues/7#top", "https://example.com/spec/lifecycle/",
+            ],
         });
         assert_eq!(
             row(&scenario),
-            "| [`cut`](../scenarios/corpus/http/cut.toml)<br>http, sse | A \\| B. | `settles`, `paced` | \
-             [sdk#7](https://github.com/o/sdk/issues/7#top), [lifecycle](https://example.com/spec/lifecycle/) |"
+            "| [`cut`](../scenarios/corpus/http/cut.toml)<br>http, sse | A \\| B. | \
+             `settles`, `paced` | [sdk#7](https://github.com/o/sdk/issues/7#top), \
+             [lifecycle](https://example.com/spec/lifecycle/) |"
         );
     }
 }

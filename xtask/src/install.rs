@@ -72,7 +72,8 @@ pub fn node(major: u32) -> Result<PathBuf> {
             Ok(()) => Ok(()),
             Err(npm) => {
                 bail!(
-                    "put Node.js {major} or later on PATH. From conda-forge: {conda:#}. From npm: {npm:#}"
+                    "put Node.js {major} or later on PATH. From conda-forge: {conda:#}. From npm: \
+                     {npm:#}"
                 )
             }
         }

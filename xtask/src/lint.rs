@@ -6,15 +6,33 @@ use std::{
     process::{Command, ExitCode},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{install, shell};
 
+/// rustfmt's default.
+const MAX_COLUMNS: usize = 100;
+
 pub fn run(_: &[String]) -> Result<ExitCode> {
+    line_widths()?;
     preloaded_clock()?;
     python()?;
     javascript()?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// rustfmt leaves comments, strings and macros as they are, however wide.
+fn line_widths() -> Result<()> {
+    let mut too_wide = String::new();
+    for file in sources(shell::root(), "rs")? {
+        for (line, number) in fs::read_to_string(&file)?.lines().zip(1..) {
+            if line.chars().count() > MAX_COLUMNS {
+                too_wide += &format!("\n{}:{number}", file.display());
+            }
+        }
+    }
+    ensure!(too_wide.is_empty(), "these lines have over {MAX_COLUMNS} columns:{too_wide}");
+    Ok(())
 }
 
 /// It is no member of the workspace, because a crate's package cannot hold another crate.
@@ -67,7 +85,8 @@ fn javascript() -> Result<()> {
         fs::copy(script, &copy)?;
         tsc.arg(copy);
     }
-    let options = "--noEmit --allowJs --checkJs --strict --skipLibCheck --module nodenext --target es2023 --types node";
+    let options = "--noEmit --allowJs --checkJs --strict --skipLibCheck --module nodenext \
+                   --target es2023 --types node";
     shell::run(tsc.current_dir(&packages).args(options.split(' ')))
 }
 

@@ -40,14 +40,43 @@ enum Pins {
     Cargo,
 }
 
-#[rustfmt::skip]
 const CLIENTS: &[Client] = &[
-    Client { name: "python", package: "mcp", adapter: "python", pins: Pins::Python("python/requirements.txt"), only: &[] },
-    Client { name: "ts-sdk", package: "@modelcontextprotocol/sdk", adapter: "typescript-sdk", pins: Pins::Npm("typescript"), only: &[] },
-    Client { name: "ts-client", package: "@modelcontextprotocol/client", adapter: "typescript-client", pins: Pins::Npm("typescript"), only: &[] },
+    Client {
+        name: "python",
+        package: "mcp",
+        adapter: "python",
+        pins: Pins::Python("python/requirements.txt"),
+        only: &[],
+    },
+    Client {
+        name: "ts-sdk",
+        package: "@modelcontextprotocol/sdk",
+        adapter: "typescript-sdk",
+        pins: Pins::Npm("typescript"),
+        only: &[],
+    },
+    Client {
+        name: "ts-client",
+        package: "@modelcontextprotocol/client",
+        adapter: "typescript-client",
+        pins: Pins::Npm("typescript"),
+        only: &[],
+    },
     Client { name: "rmcp", package: "rmcp", adapter: "rmcp", pins: Pins::Cargo, only: &[] },
-    Client { name: "hermes-0.17", package: "hermes-agent", adapter: "hermes", pins: Pins::Python("hermes/0.17.0.txt"), only: SUPERVISOR_SCENARIOS },
-    Client { name: "hermes-0.19", package: "hermes-agent", adapter: "hermes", pins: Pins::Python("hermes/0.19.0.txt"), only: &[] },
+    Client {
+        name: "hermes-0.17",
+        package: "hermes-agent",
+        adapter: "hermes",
+        pins: Pins::Python("hermes/0.17.0.txt"),
+        only: SUPERVISOR_SCENARIOS,
+    },
+    Client {
+        name: "hermes-0.19",
+        package: "hermes-agent",
+        adapter: "hermes",
+        pins: Pins::Python("hermes/0.19.0.txt"),
+        only: &[],
+    },
 ];
 
 /// What changed between the two releases of hermes-agent, or did not.
@@ -62,22 +91,7 @@ const SUPERVISOR_SCENARIOS: &[&str] = &[
 const QUICK_CLIENTS: &[&str] = &["python", "ts-client"];
 const QUICK_SCENARIOS: &[&str] = &["healthy-control", "launcher-hides-server", "json-reply-cut"];
 
-const INTRODUCTION: &str = "\
-# Scoreboard
-
-`cargo xtask scoreboard` writes this page. It installs the clients pinned under `xtask/peers/` and runs the whole corpus
-against each (five scenarios against the older hermes-agent), with idle time skipped. [Why they fail](client-findings.md) traces the failures to their causes.
-
-| Cell | Meaning |
-|---|---|
-| pass | Every run that applies to the client passed. |
-| **MUST**, **SHOULD** | The check found a breach of that level of the specification, on the transports named. |
-| practice | The check found something that the specification allows and that harms an application. |
-| ? | A run was inconclusive. |
-| - | Skipped: the client does not claim a feature, or only the simulation can stage the fault. |
-
-Most SDKs leave reconnecting to the application, so they skip what a client that claims it can fail. The counts do not rank clients.
-";
+const INTRODUCTION: &str = include_str!("scoreboard-introduction.md");
 
 pub fn run(args: &[String]) -> Result<ExitCode> {
     let binary =
@@ -230,7 +244,8 @@ fn findings(run: &Value) -> impl Iterator<Item = (&'static str, &str)> {
 
 fn page(reports: &[Report]) -> Result<String> {
     let mut page = format!("{INTRODUCTION}\n## Runs\n\n");
-    page += "| Client | Package | Version | Pass | Breach the specification | Fail on practice alone | Inconclusive | Skipped |\n";
+    page += "| Client | Package | Version | Pass | Breach the specification | Fail on practice \
+             alone | Inconclusive | Skipped |\n";
     page += "|---|---|---|--:|--:|--:|--:|--:|\n";
     for (client, report) in CLIENTS.iter().zip(reports) {
         let [passed, failed, inconclusive, skipped] = ["pass", "fail", "inconclusive", "skip"]
@@ -240,7 +255,8 @@ fn page(reports: &[Report]) -> Result<String> {
             (client.name, client.package, &report.version, failed - breaches);
         writeln!(
             page,
-            "| {name} | `{package}` | {version} | {passed} | {breaches} | {practice} | {inconclusive} | {skipped} |"
+            "| {name} | `{package}` | {version} | {passed} | {breaches} | {practice} | \
+             {inconclusive} | {skipped} |"
         )?;
     }
     let names: Vec<_> = CLIENTS.iter().map(|client| client.name).collect();

@@ -86,7 +86,8 @@ pub(super) fn validate(args: &ValidateArgs) -> CommandResult {
 pub(super) fn note_idle_faults(file: &ScenarioFile) {
     for Fault { when, action, .. } in file.scenario.idle_faults() {
         Console::note(printable(&format!(
-            "{}: `{}` when `{}` fits none of its transports and revisions, so every run leaves it out",
+            "{}: `{}` when `{}` fits none of its transports and revisions, so every run leaves it \
+             out",
             file.selector(),
             summarize(action),
             summarize(when),

@@ -23,10 +23,10 @@ use crate::{load::LoadError, model::check::Verdict, support::text::printable, wo
 
 const EXAMPLES: &str = "\
 Examples:
-  mcp-chaos run                                  Run every built-in scenario against the reference client
-  mcp-chaos run --client python --out report     Validate the Python SDK, and write report/report.html
-  mcp-chaos run auth --adapter 'node adapter.js' Validate your own client on one theme
-  mcp-chaos new my-outage.toml                   Start a scenario of your own
+  mcp-chaos run                                   Run every scenario against the reference client
+  mcp-chaos run --client python --out report      Validate the Python SDK, and write a report
+  mcp-chaos run auth --adapter 'node adapter.js'  Validate your own client on one theme
+  mcp-chaos new my-outage.toml                    Start a scenario of your own
 
 Exit status: 0 passed; 1 a check failed; 2 bad usage or input; 3 inconclusive, or nothing passed.";
 

@@ -99,7 +99,10 @@ fn superseded(run: &Run<'_>, target: Target, lives: &BTreeMap<u64, Life>, findin
             continue;
         };
         if let Some(stay) = overstay(run, old, new.opened.max(old.used)) {
-            let has_exited = |(_, event): (usize, &ServerEvent)| matches!(event, ServerEvent::Exited { conn: its, .. } if its == conn);
+            let has_exited = |(_, event): (usize, &ServerEvent)| match event {
+                ServerEvent::Exited { conn: its, .. } => its == conn,
+                _ => false,
+            };
             let in_time =
                 |(at, _): &(usize, &ServerEvent)| run.between(new.opened, *at) <= CLEAN_UP;
             let whose = if run.server_events(target, old.opened).take_while(in_time).any(has_exited)
@@ -163,7 +166,10 @@ fn survivors(
         let evidence = [life.opened, asked, closed].into_iter().chain(farewells.take(4));
         if run.is_stdio(target) {
             // The specification speaks of the client's own child, and says nothing of descendants.
-            let has_family = |action: &Action| matches!(action, Action::Habits(habits) if habits.launcher || habits.helper);
+            let has_family = |action: &Action| match action {
+                Action::Habits(habits) => habits.launcher || habits.helper,
+                _ => false,
+            };
             if run.fired(target).any(|(.., action)| has_family(action)) {
                 let message = format_args!(
                     "a descendant of process {conn} was still running {stay} after the close"
@@ -210,11 +216,19 @@ fn traffic(run: &Run<'_>, target: Target, closed: usize, until: usize, findings:
             ServerEvent::Opened { .. } => run.is_stdio(target),
             ServerEvent::Refused => run.is_stdio(target) || run.between(closed, at) > CLEAN_UP,
             // A slow child reads late what was written in time, and a goodbye may follow the close.
-            ServerEvent::Received(received) if !run.is_stdio(target) => run.exchange(target, received.exchange).is_some_and(|exchange| {
-                let is_goodbye = exchange.verb() == Some("DELETE") || exchange.method() == Some("notifications/cancelled");
-                let was_unread = run.fired(target).any(|(fired, _, action)| fired < at && matches!(action, Action::Stall(stall) if stall.lasting.is_some() || stall.what == Stalled::Reading));
-                !was_unread && (!is_goodbye || run.between(closed, at) > CLEAN_UP)
-            }),
+            ServerEvent::Received(received) if !run.is_stdio(target) => {
+                run.exchange(target, received.exchange).is_some_and(|exchange| {
+                    let is_goodbye = exchange.verb() == Some("DELETE")
+                        || exchange.method() == Some("notifications/cancelled");
+                    let was_unread = run.fired(target).any(|(fired, _, action)| match action {
+                        Action::Stall(stall) if fired < at => {
+                            stall.lasting.is_some() || stall.what == Stalled::Reading
+                        }
+                        _ => false,
+                    });
+                    !was_unread && (!is_goodbye || run.between(closed, at) > CLEAN_UP)
+                })
+            }
             _ => false,
         };
         if is_new {

@@ -219,8 +219,8 @@ impl<'a> TokenModel<'a> {
             (Grant::Refresh, Outcome::Reused)
                 if !self.answer_lost && self.run.is_network_sound(self.target) =>
             {
-                let message = "the client sent a single-use refresh token that it had already spent; \
-                               many servers then revoke the whole login";
+                let message = "the client sent a single-use refresh token that it had already \
+                               spent; many servers then revoke the whole login";
                 findings.add(
                     "reused",
                     Level::Practice,
@@ -239,7 +239,8 @@ impl<'a> TokenModel<'a> {
             .filter(|&issued| left(issued) > EARLIEST_REFRESH.max(self.lifetime / 2));
         self.early_refreshes = if early.is_some() { self.early_refreshes + 1 } else { 0 };
         if let Some(issued) = early.filter(|_| self.early_refreshes > 2) {
-            let message = "the client keeps refreshing tokens that are new and that the server has not refused";
+            let message = "the client keeps refreshing tokens that are new and that the server \
+                           has not refused";
             findings.add("early", Level::Practice, message, [issued, at]);
         }
     }

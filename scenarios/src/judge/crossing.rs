@@ -81,7 +81,10 @@ fn hung_up(run: &Run<'_>, request: &Exchange<'_>, sent: usize) -> bool {
     let mut soon = run
         .server_events(request.target, request.at)
         .take_while(|(at, _)| run.between(sent, *at) <= CROSSING);
-    soon.any(|(_, event)| matches!(event, ServerEvent::Closed { conn, by: Side::Client, .. } if *conn == request.received.conn))
+    soon.any(|(_, event)| {
+        matches!(event, ServerEvent::Closed { conn, by: Side::Client, .. }
+        if *conn == request.received.conn)
+    })
 }
 
 #[cfg(test)]

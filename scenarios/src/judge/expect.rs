@@ -209,9 +209,10 @@ fn occurrences(run: &Run<'_>, expectation: &Expectation, counted: Counted) -> Ve
             })
             .map(|exchange| exchange.at)
             .collect(),
-        Counted::Runs => entries(
-            &|event| matches!(event, Event::Server(ServerEvent::ToolRan { tool, .. }) if allows(&expectation.tool, Some(tool))),
-        ),
+        Counted::Runs => entries(&|event| {
+            matches!(event, Event::Server(ServerEvent::ToolRan { tool, .. })
+                if allows(&expectation.tool, Some(tool)))
+        }),
         Counted::Successes | Counted::Failures => (run.calls())
             .filter(|op| {
                 op.target == server

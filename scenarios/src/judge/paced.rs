@@ -122,7 +122,8 @@ fn usable_though_damaged(run: &Run<'_>, exchange: &Exchange<'_>) -> Option<usize
     let mut since =
         run.server_events(exchange.target, exchange.at).take_while(|(index, _)| *index < at);
     let truncates = |(_, event): (usize, &ServerEvent)| {
-        matches!(event, ServerEvent::Fired(fired) if fired.exchange == Some(exchange.received.exchange)
+        matches!(event, ServerEvent::Fired(fired)
+            if fired.exchange == Some(exchange.received.exchange)
             && run.action(exchange.target, fired) == Some(&Action::Corrupt(Corrupt::Truncated)))
     };
     run.call_of(exchange).map_or_else(|| !since.any(truncates), Operation::succeeded).then_some(at)

@@ -42,7 +42,8 @@ fn require_success(run: &Run<'_>, target: Target, findings: &mut Findings) {
     let knocks: Vec<_> =
         attempts::attempts(run, target).into_iter().filter(|&knock| knock < end).collect();
     let message = format_args!(
-        "no call succeeded in the {} after the faults ended; {} failed, and the client made {} to connect",
+        "no call succeeded in the {} after the faults ended; {} failed, and the client made {} to \
+         connect",
         format_duration(run.between(calm, end)),
         plural(calls.len(), "call"),
         plural(knocks.iter().filter(|&&knock| knock > calm).count(), "attempt"),

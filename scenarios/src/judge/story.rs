@@ -224,7 +224,8 @@ impl HistoryBuilder {
         self.exchanges += 1;
         let (conn, exchange) = (self.conn, self.exchanges);
         self.server(
-            json!({"type": "received", "conn": conn, "exchange": exchange, "message": message, "http": http}),
+            json!({"type": "received", "conn": conn, "exchange": exchange, "message": message,
+                "http": http}),
         );
         exchange
     }
@@ -258,12 +259,15 @@ impl HistoryBuilder {
     }
 
     pub fn status(&mut self, exchange: u64, status: u16, retry_after_ms: Option<u64>) -> &mut Self {
-        self.server(json!({"type": "responded", "exchange": exchange, "status": status, "retry_after_ms": retry_after_ms}))
+        self.server(json!({"type": "responded", "exchange": exchange, "status": status,
+            "retry_after_ms": retry_after_ms}))
     }
 
     /// The server ends a stream early.
     pub fn cut(&mut self, exchange: u64) -> &mut Self {
-        self.server(json!({"type": "stream-ended", "exchange": exchange, "by": "server", "complete": false}))
+        self.server(json!({
+            "type": "stream-ended", "exchange": exchange, "by": "server", "complete": false,
+        }))
     }
 
     pub fn history(&self) -> History {

@@ -106,7 +106,8 @@ fn catalogue(run: &Run<'_>, target: Target, findings: &mut Findings) {
     };
     let mut offered: Vec<String> = change.clone().map_or_else(initial, |(_, tools)| tools);
     offered.sort();
-    if matches!(outcome, Outcome::Tools(seen) if *seen == offered || could_not_know(run, server, seen, at))
+    if matches!(outcome, Outcome::Tools(seen)
+        if *seen == offered || could_not_know(run, server, seen, at))
     {
         return;
     }
@@ -339,7 +340,8 @@ mod tests {
     }
 
     fn notify(story: &mut HistoryBuilder, method: &str, damaged: bool) {
-        story.server(json!({"type": "sent", "message": {"method": format!("notifications/{method}")}, "damaged": damaged}));
+        story.server(json!({"type": "sent",
+            "message": {"method": format!("notifications/{method}")}, "damaged": damaged}));
     }
 
     #[test]

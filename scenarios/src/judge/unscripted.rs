@@ -67,7 +67,8 @@ pub(super) fn doubt(
         }
         format!("a fault never fired: {words}")
     } else if !works_after_the_faults(run) {
-        "no call was served after the last fault: either the client did not recover, or it was not asked"
+        "no call was served after the last fault: either the client did not recover, or it was not \
+         asked"
             .to_owned()
     } else if !is_calm && needs_full_length(run) {
         format!(
@@ -76,7 +77,8 @@ pub(super) fn doubt(
         )
     } else if CHECKS.iter().all(|(visible, _)| *visible != check) {
         format!(
-            "the server saw nothing wrong, but this scenario is about `{check}`, which it cannot see"
+            "the server saw nothing wrong, but this scenario is about `{check}`, which it cannot \
+             see"
         )
     } else if *main != Coverage::Judged {
         format!("`{check}` had nothing to judge")

@@ -129,7 +129,8 @@ fn doubt(run: &Run<'_>, main: Coverage) -> Option<(Verdict, String)> {
             () if !run.client.claims(Feature::Reconnect) && !run.survived(target) => Some((
                 Verdict::Skip,
                 format!(
-                    "the client does not claim `reconnect`, so it never met this fault: {fault_words}"
+                    "the client does not claim `reconnect`, so it never met this fault: \
+                     {fault_words}"
                 ),
             )),
             () => inconclusive(format!("a fault never fired: {fault_words}")),
@@ -256,9 +257,8 @@ mod tests {
     fn a_client_that_never_works_passes_nothing() {
         let mut story = HistoryBuilder::stdio().harmful();
         let call = story.connect().call("echo", None);
-        assert!(
-            matches!(verdict(story.fail(call)), (Verdict::Inconclusive, reason) if reason.contains("no call succeeded"))
-        );
+        assert!(matches!(verdict(story.fail(call)), (Verdict::Inconclusive, reason)
+                if reason.contains("no call succeeded")));
     }
 
     #[test]
@@ -382,8 +382,7 @@ mod tests {
             early_stop.stops(&recorder)
         });
         assert_eq!(stopped_at, Some(2_000_000));
-        assert!(
-            matches!(&recorder.entries()[2_000_000].event, Event::Stopped(why) if why.contains("limit"))
-        );
+        assert!(matches!(&recorder.entries()[2_000_000].event, Event::Stopped(why)
+                if why.contains("limit")));
     }
 }

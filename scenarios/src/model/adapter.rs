@@ -296,8 +296,9 @@ impl Line {
     pub fn to_json(&self) -> Value {
         let mut line = match self {
             Self::Ready(profile) => json!({
-                "event": "ready", "protocol": VERSION, "name": profile.name, "version": profile.version,
-                "features": profile.features, "revisions": profile.revisions, "honours": profile.honours,
+                "event": "ready", "protocol": VERSION, "name": profile.name,
+                "version": profile.version, "features": profile.features,
+                "revisions": profile.revisions, "honours": profile.honours,
             }),
             Self::Reply { id, result: Ok(value) } => return json!({"id": id, "ok": value}),
             Self::Reply { id, result: Err(Failure { error, kind }) } => {

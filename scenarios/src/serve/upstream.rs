@@ -92,9 +92,7 @@ impl Upstream for RealServer {
                 "resources/read" => reply(client.read_resource(uri).await),
                 "prompts/list" => listing("prompts", client.prompts().await),
                 "prompts/get" => reply(client.get_prompt(name, arguments).await),
-                _ => Err(
-                    json!({"code": METHOD_NOT_FOUND, "message": "mcp-chaos does not pass this method on"}),
-                ),
+                _ => Err(rpc_error(METHOD_NOT_FOUND, "mcp-chaos does not pass this method on")),
             }
         })
     }
@@ -107,6 +105,10 @@ fn listing(key: &str, items: Result<impl Serialize, Error>) -> Result<Value, Val
 fn reply(outcome: Result<impl Serialize, Error>) -> Result<Value, Value> {
     outcome.map(|result| json!(result)).map_err(|error| match error.rpc() {
         Some(own) => json!(own),
-        None => json!({"code": INTERNAL_ERROR, "message": format!("the upstream server failed: {error}")}),
+        None => rpc_error(INTERNAL_ERROR, &format!("the upstream server failed: {error}")),
     })
+}
+
+fn rpc_error(code: i32, message: &str) -> Value {
+    json!({"code": code, "message": message})
 }

@@ -5,6 +5,7 @@ mod baseline;
 mod corpus;
 mod determinism;
 mod explore;
+mod layers;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod live;
 mod manual;
@@ -14,3 +15,4 @@ mod serve;
 mod stored;
 mod subjects;
 mod support;
+mod terminal;

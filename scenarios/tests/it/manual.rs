@@ -13,7 +13,7 @@ fn pages() -> Vec<(PathBuf, String)> {
     let docs = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let paths = docs
         .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
-        .chain([root.join("README.md")]);
+        .chain([root.join("README.md"), root.join("CONTRIBUTING.md")]);
     paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 

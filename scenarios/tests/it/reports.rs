@@ -43,7 +43,8 @@ fn junit_has_a_case_for_each_run_and_keeps_hostile_text_as_text() {
     scratch.write("hostile.toml", HOSTILE);
     scratch.write("unfired.toml", NEVER_FIRES);
     scratch.chaos(
-        "run healthy-control hostile.toml unfired.toml --transport stdio --revision 2025-11-25 --out out",
+        "run healthy-control hostile.toml unfired.toml --transport stdio --revision 2025-11-25 \
+         --out out",
         1,
     );
     let (tags, messages): (Vec<_>, Vec<_>) =
@@ -129,7 +130,8 @@ fn a_long_history_is_folded_unless_all_of_it_is_wanted() {
     let scratch = Scratch::new();
     scratch.write(
         "busy.toml",
-        "format = 1\nabout = 'Calls.'\ncheck = 'contained'\nstep = [{ do = 'call', every = '200ms' }]",
+        "format = 1\nabout = 'Calls.'\ncheck = 'contained'\nstep = [{ do = 'call', every = \
+         '200ms' }]",
     );
     scratch.chaos("run busy.toml --transport stdio --revision 2025-11-25 --out out", 0);
     let file = "out/histories/busy.stdio.2025-11-25.1.jsonl";

@@ -22,8 +22,8 @@ fn a_pass_prints_one_line_for_the_scenario_and_writes_the_report() {
     assert_eq!((&report["format"], &report["client"]["name"]), (&json!(1), &json!("reference")));
     let run = &report["runs"][0];
     let expected = json!({
-        "scenario": "ping-dropped", "variant": null, "transport": "stdio", "revision": "2025-11-25", "seed": 7,
-        "verdict": "pass", "reason": null, "findings": [],
+        "scenario": "ping-dropped", "variant": null, "transport": "stdio",
+        "revision": "2025-11-25", "seed": 7, "verdict": "pass", "reason": null, "findings": [],
     });
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(run.get(key), Some(value), "{key}");
@@ -53,7 +53,8 @@ fn a_failure_shows_its_check_its_events_and_a_command_that_replays_it() {
 fn fail_on_lets_lesser_findings_pass() {
     let scratch = Scratch::new();
     scratch.chaos(
-        "run ping-dropped --client mutant:ping-silence-is-death --transport stdio --fail-on should --out out",
+        "run ping-dropped --client mutant:ping-silence-is-death --transport stdio --fail-on \
+         should --out out",
         0,
     );
     assert_eq!(scratch.json("out/report.json")["runs"][0]["findings"][0]["check"], "contained");

@@ -190,8 +190,16 @@ async fn over_http_the_clock_waits_for_the_client_and_the_run_ends_by_itself() {
 #[tokio::test]
 async fn the_faults_stand_in_front_of_an_upstream_url() {
     let scratch = Scratch::new();
-    scratch.write("real.toml", "format = 1\nabout = 'Real.'\ncheck = 'contained'\ncalm = '1h'\nserver = { extra_tools = ['search'], bearer = 'secret' }");
-    scratch.write("cut.toml", "format = 1\nabout = 'Cut.'\ncheck = 'recovers'\nfault = [{ when = { tool = 'absent', nth = 1 }, do.override.error = { code = -32000, message = 'no' } }]");
+    scratch.write(
+        "real.toml",
+        "format = 1\nabout = 'Real.'\ncheck = 'contained'\ncalm = '1h'\nserver = { extra_tools = \
+         ['search'], bearer = 'secret' }",
+    );
+    scratch.write(
+        "cut.toml",
+        "format = 1\nabout = 'Cut.'\ncheck = 'recovers'\nfault = [{ when = { tool = 'absent', nth \
+         = 1 }, do.override.error = { code = -32000, message = 'no' } }]",
+    );
     let mut real = Process::start(&scratch, &["serve", "real.toml", "--http", "0"]);
     let url = real.entry()["url"].take();
     let upstream =

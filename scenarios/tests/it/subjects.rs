@@ -157,3 +157,17 @@ fn a_suite_in_which_everything_is_skipped_does_not_pass() {
     let results = Suite::new().scenario("auth-grace").run::<Quirky<WELL>>().unwrap();
     assert_eq!(results.verdict(), Verdict::Inconclusive);
 }
+
+#[test]
+fn a_suite_takes_a_files_own_seed_unless_it_is_given_seeds() {
+    let scratch = crate::support::Scratch::new();
+    scratch.write("race.toml", "format = 1\nabout = 'A race.'\ncheck = 'contained'\nseed = 77");
+    let suite = Suite::new().scenario(scratch.path("race.toml")).out(scratch.path("out"));
+    let suite = suite.transport(Transport::Stdio).revision(Revision::V2025_11_25);
+    for (suite, seed) in [(suite.clone(), 77), (suite.seeds([5]), 5)] {
+        let _ = suite.run::<Quirky<WELL>>().unwrap();
+        let run = &scratch.json("out/report.json")["runs"][0];
+        assert_eq!(run["seed"], seed);
+        crate::support::assert_says(run["replay"].as_str().unwrap(), &["race.toml\")"]);
+    }
+}

@@ -36,8 +36,9 @@ Examples:
   mcp-chaos serve parked-self-probe --http 127.0.0.1:8931 --out report
   mcp-chaos serve hang-mid-call --http 8931 --upstream 'python my_server.py'
 
-In a terminal, --stdio prints an entry for your client's configuration and shows the run. Started by a client, it
-speaks MCP on standard input and output, and names the file with the verdict on standard error.";
+In a terminal, --stdio prints an entry for your client's configuration and shows the run. Started by
+a client, it speaks MCP on standard input and output, and names the file with the verdict on
+standard error.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, group = clap::ArgGroup::new("endpoint").required(true))]

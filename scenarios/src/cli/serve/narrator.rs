@@ -105,7 +105,8 @@ impl Narrator<'_> {
         };
         let about = case.scenario.about.split_whitespace().collect::<Vec<_>>().join(" ");
         let task = format!(
-            "The faults last {}. Have one client call {tools}, during them and after the last. Do not restart it.",
+            "The faults last {}. Have one client call {tools}, during them and after the last. Do \
+             not restart it.",
             format_duration(case.scenario.calm()),
         );
         Console::line(format_args!("\n{}\n\n{}", printable(&about), printable(&task)));

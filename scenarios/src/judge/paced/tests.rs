@@ -65,7 +65,9 @@ fn a_damaged_result_is_fruit_unless_it_cannot_have_been_used() {
                 Some(call) => story.arrives(call),
                 None => story.request("ping"),
             };
-            let sent = json!({"type": "sent", "answers": request, "message": {"error": error}, "damaged": true});
+            let sent = json!({
+                "type": "sent", "answers": request, "message": {"error": error}, "damaged": true,
+            });
             story.fault(Some(request)).server(sent).exit(conn).wait(5_000);
         }
         story.assert_finds(Check::Paced, if is_fruit { &[] } else { &["fruitless attempts"] });
@@ -259,9 +261,9 @@ fn a_resumed_stream_is_fruit_only_if_it_delivers_the_reply() {
         let mut story = HistoryBuilder::http();
         for _ in 0..40 {
             let get = story.get(from);
-            story.server(
-                json!({"type": "stream-ended", "exchange": get, "by": "server", "complete": complete}),
-            );
+            story.server(json!({
+                "type": "stream-ended", "exchange": get, "by": "server", "complete": complete,
+            }));
         }
         story.assert_finds(Check::Paced, found);
     }

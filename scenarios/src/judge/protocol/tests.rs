@@ -14,14 +14,17 @@ use crate::{
 fn in_session(story: &mut HistoryBuilder, session: u64, verb: &str, message: Value) -> u64 {
     let exchange = 100 + story.history().entries.len() as u64;
     let http = json!({"verb": verb});
-    story.server(json!({"type": "received", "exchange": exchange, "session": session, "http": http, "message": message}));
+    story
+        .server(json!({"type": "received", "exchange": exchange, "session": session, "http": http,
+        "message": message}));
     exchange
 }
 
 #[test]
 fn a_violation_keeps_its_level_and_page() {
     let mut story = HistoryBuilder::stdio();
-    story.server(json!({"type": "violation", "exchange": 1, "rule": "r", "level": "should", "page": "p", "detail": "d"}));
+    story.server(json!({"type": "violation", "exchange": 1, "rule": "r", "level": "should",
+        "page": "p", "detail": "d"}));
     let finding = &story.findings(Protocol)[0];
     assert_eq!((finding.level, finding.page.as_deref()), (Level::Should, Some("p")));
 }
@@ -119,8 +122,9 @@ fn a_timeout_is_told_to_the_server_unless_the_call_is_over_anyway() {
 #[test]
 fn hanging_up_cancels_only_in_the_stateless_revision() {
     let hang_up = |story: &mut HistoryBuilder, exchange: u64| {
-        story
-            .server(json!({"type": "stream-ended", "exchange": exchange, "by": "client", "complete": false}));
+        story.server(json!({
+            "type": "stream-ended", "exchange": exchange, "by": "client", "complete": false,
+        }));
     };
     timed_out(HistoryBuilder::http(), hang_up).assert_finds(Protocol, &["did not tell the server"]);
     timed_out(HistoryBuilder::http().stateless(), hang_up).assert_finds(Protocol, &[]);
@@ -176,8 +180,9 @@ fn a_ping_is_lost_with_its_own_stream_only() {
         story.request("notifications/initialized");
         story
             .server(json!({"type": "sent", "stream": 7, "message": {"id": "p", "method": "ping"}}));
-        story
-            .server(json!({"type": "stream-ended", "exchange": ended, "by": "server", "complete": complete}));
+        story.server(json!({
+            "type": "stream-ended", "exchange": ended, "by": "server", "complete": complete,
+        }));
         story.wait(60_000).end().assert_finds(Protocol, expected);
     }
 }

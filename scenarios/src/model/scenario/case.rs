@@ -199,8 +199,11 @@ impl Case {
         if !client.revisions.iter().any(|revision| revision == self.revision.as_str()) {
             return Some(format!("the client does not speak revision {}", self.revision));
         }
-        let bends_cursor = |fault: &Fault| matches!(&fault.action, Action::Override(reply) if reply.cursor.is_some());
-        if client.claims(Feature::ManualPaging) && self.scenario.faults.iter().any(bends_cursor) {
+        let changes_cursor = |fault: &Fault| match &fault.action {
+            Action::Override(reply) => reply.cursor.is_some(),
+            _ => false,
+        };
+        if client.claims(Feature::ManualPaging) && self.scenario.faults.iter().any(changes_cursor) {
             return Some("the client leaves paging to the application".to_owned());
         }
         let of_servers = self.servers().iter().flat_map(|&target| {

@@ -123,7 +123,8 @@ impl TimelineStore {
         let lines = SCRIPTS.iter().flat_map(|script| script.split_inclusive('\n'));
         let script: String = lines.filter(|line| !line.starts_with("import ")).collect();
         let content = format!(
-            "<style>\n{STYLE}</style>\n{index}{timelines}<script type=\"module\">\n{script}</script>"
+            "<style>\n{STYLE}</style>\n{index}{timelines}<script \
+             type=\"module\">\n{script}</script>"
         );
         out.write_all(PAGE.replacen("<!-- content -->", &content, 1).as_bytes())
     }

@@ -175,11 +175,14 @@ impl Output {
         loop {
             let bytes = tokio::select! {
                 biased;
-                Some(bytes) = self.lines.next() => bytes.map_err(|_| format!("the adapter wrote a line of over {MAX_LINE_MIB} MiB"))?,
+                Some(bytes) = self.lines.next() => bytes.map_err(|_| {
+                    format!("the adapter wrote a line of over {MAX_LINE_MIB} MiB")
+                })?,
                 how = self.reaper.next_line() => {
-                    // Lets its last words be read.
+                    // Lets the end of its stderr be read.
                     tokio::task::yield_now().await;
-                    return Ok(AdapterOutput::Ended(how.ok().flatten().unwrap_or_else(|| "was killed".into())));
+                    let how = how.ok().flatten().unwrap_or_else(|| "was killed".into());
+                    return Ok(AdapterOutput::Ended(how));
                 }
             };
             let text = String::from_utf8_lossy(&bytes);

@@ -15,6 +15,7 @@ use crate::{
         history::{Event, History},
         scenario::{Case, Matrix, Verb},
     },
+    world::StopCheck,
 };
 
 const SCENARIO: &[u8] = include_bytes!("clock-test.toml");
@@ -37,10 +38,11 @@ pub(super) async fn clock_problem(session: Session) -> Result<Option<&'static st
         escape = find_escape(root, clock.shared());
         std::future::pending().await
     };
+    let stop: StopCheck = Box::new(|recorder| recorder.count() > MAX_ENTRIES);
     let history = tokio::select! {
         biased;
         never = inspect => never,
-        history = session.play(&case, Box::new(|recorder| recorder.count() > MAX_ENTRIES)) => history?,
+        history = session.play(&case, stop) => history?,
     };
     // No clock can help or harm a client that never reaches a server.
     let reached_server =

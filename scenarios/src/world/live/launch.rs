@@ -1,6 +1,7 @@
 //! Starting one adapter process under a reaper, in a folder of its own, and ending all of it.
 
 use std::{
+    collections::BTreeMap,
     env,
     io::{self, PipeReader, PipeWriter, Write},
     net::Shutdown,
@@ -91,10 +92,12 @@ impl Launcher {
                     Some(reaper.process_group(0).stdin(input).stdout(output).stderr(log).spawn()?);
             }
             Self::Forker { requests, .. } => {
+                let (program, folder) = (env::current_exe()?, folder.path().to_string_lossy());
+                let stdio = [input.as_raw_fd(), output.as_raw_fd(), log.as_raw_fd()];
                 let run = json!({
-                    "reaper": [env::current_exe()?.to_string_lossy(), "reaper", folder.path().to_string_lossy()],
-                    "stdio": [descriptor_path(input.as_raw_fd()), descriptor_path(output.as_raw_fd()), descriptor_path(log.as_raw_fd())],
-                    "variables": variables.into_iter().collect::<std::collections::BTreeMap<_, _>>(),
+                    "reaper": [program.to_string_lossy(), "reaper", folder],
+                    "stdio": stdio.map(descriptor_path),
+                    "variables": BTreeMap::from_iter(variables),
                 });
                 // One short write, which no other thread's can split.
                 (&*requests).write_all(format!("{run}\n").as_bytes())?;

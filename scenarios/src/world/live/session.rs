@@ -138,7 +138,9 @@ impl Session {
             }
             () = watch(stop, driver, &world, &recorder) => {}
             protocol_error = reading => return Err(protocol_error),
-            Some(failure) = servers.join_next() => return Err(setup_failed(failure.unwrap_or_else(io::Error::other))),
+            Some(failure) = servers.join_next() => {
+                return Err(setup_failed(failure.unwrap_or_else(io::Error::other)));
+            }
         }
         Ok(recorder.finish(case, &self.profile))
     }

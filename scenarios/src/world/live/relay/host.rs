@@ -164,7 +164,9 @@ impl Family {
         loop {
             tokio::select! {
                 biased;
-                signal = next_signal(&mut self.helper) => process.signal(signal, SignalTarget::Group),
+                signal = next_signal(&mut self.helper) => {
+                    process.signal(signal, SignalTarget::Group);
+                }
                 signal = next_signal(&mut self.server) => process.signal(signal, to_server),
                 signal = next_signal(&mut self.launcher) => {
                     // A launcher that has exited with its server has vanished too, but nobody
@@ -178,7 +180,8 @@ impl Family {
                 exit = process.exited(), if leader_runs => {
                     // A signal to the group may be reported by the server first, and spare it.
                     let is_launchers = self.launcher.is_some() && matches!(exit, Exit::Signal(_));
-                    end(if is_launchers { &mut self.launcher } else { &mut self.server }, exit).await;
+                    let ended = if is_launchers { &mut self.launcher } else { &mut self.server };
+                    end(ended, exit).await;
                     leader_runs = false;
                 }
             }
