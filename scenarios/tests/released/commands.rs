@@ -25,7 +25,7 @@ const COMMANDS: &[(i32, &str, &str)] = &[
     (0, "ready", "template rmcp"),
     (0, "\"reference\"", "adapter"),
     (0, "\"rmcp\"", "adapter --client rmcp"),
-    (0, "PASS call", "check-adapter {adapter}"),
+    (0, "PASS returns-results", "check-adapter {adapter}"),
     (0, "KILLED", "mutants child-exit-mid-call --seed 2"),
     (0, "2 passed", "run crash.toml --transport stdio --seed 3 --seeds 2 --shard 1/2 --jobs 1"),
     (0, "1 passed", "run crash.toml --revision 2024-11-05 --no-skip -j 1"),
