@@ -7,14 +7,18 @@ use tokio::sync::mpsc;
 use tracing::Instrument;
 
 use crate::{
-    Client, Error, Event, Handlers, Policy,
     auth::OAuth,
+    client::Client,
     config::Source,
     context::Context,
     driver::{Driver, Observer, View},
     env::Environment,
+    error::Error,
+    event::Event,
+    handlers::Handlers,
     log::ServerLog,
     net::HttpOptions,
+    policy::Policy,
     seams::Seams,
     system::System,
 };
@@ -45,6 +49,13 @@ impl Default for Builder {
             observers: Vec::new(),
             seams: Seams::default(),
         }
+    }
+}
+
+impl Client {
+    /// Begins setting a client up.
+    pub fn builder() -> Builder {
+        Builder::default()
     }
 }
 

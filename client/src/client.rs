@@ -6,25 +6,24 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
 };
 
 use rmcp::model::{
-    CallToolResult, GetPromptResult, ProgressNotificationParam, Prompt, ReadResourceResult,
-    Resource, ResourceTemplate, Tool,
+    CallToolResult, GetPromptResult, Prompt, ReadResourceResult, Resource, ResourceTemplate, Tool,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    Builder, Error, ErrorKind, Events, Status,
+    call_options::CallOptions,
     config::Source,
     driver::{Call, Command, View},
+    error::{Error, ErrorKind},
+    event::{Events, Status},
     lifecycle::CallId,
-    log::printable,
     session::Request,
-    transport::OnProgress,
+    text::printable,
 };
 
 /// A connection to one MCP server that mends itself.
@@ -41,11 +40,6 @@ struct Handle {
 }
 
 impl Client {
-    /// Begins setting a client up.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     pub(crate) fn new(commands: mpsc::UnboundedSender<Command>, view: Arc<View>) -> Self {
         Self(Arc::new(Handle { commands, view, next_call: AtomicU64::new(0) }))
     }
@@ -172,7 +166,7 @@ impl Client {
     /// Fails all calls and releases the child or the session, for all clones and for good.
     ///
     /// It takes no longer than
-    /// [`Policy::shutdown_timeout`](crate::Policy#structfield.shutdown_timeout).
+    /// [`Policy::shutdown_timeout`](crate::policy::Policy#structfield.shutdown_timeout).
     pub async fn close(&self) {
         self.close_in_background();
         self.0.commands.closed().await;
@@ -253,52 +247,4 @@ fn named(name: &str, arguments: Value) -> Result<Value, Error> {
         _ => return Err(Error::new(ErrorKind::NotSent, "the arguments must be a JSON object")),
     }
     Ok(params)
-}
-
-/// How one call differs from the [`Policy`](crate::Policy).
-#[derive(Clone, Default)]
-#[must_use]
-pub struct CallOptions {
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) extend_on_progress: bool,
-    pub(crate) allow_resend: bool,
-    pub(crate) on_progress: Option<OnProgress>,
-}
-
-impl CallOptions {
-    /// Sets the time that the call may take, waiting for a connection included.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
-    }
-
-    /// Lets each progress notification restart the timeout, up to the policy's `call_ceiling`.
-    pub fn extend_on_progress(self, extend_on_progress: bool) -> Self {
-        Self { extend_on_progress, ..self }
-    }
-
-    /// Lets the call be sent again after its reply was lost, although it may have run.
-    ///
-    /// Tools that the server marks as read-only or idempotent need no such leave.
-    pub fn allow_resend(self, allow_resend: bool) -> Self {
-        Self { allow_resend, ..self }
-    }
-
-    /// Sets a function that is given the call's progress. It runs on the connection's reader, so it
-    /// must be quick.
-    pub fn on_progress(
-        self,
-        on_progress: impl Fn(ProgressNotificationParam) + Send + Sync + 'static,
-    ) -> Self {
-        Self { on_progress: Some(Arc::new(on_progress)), ..self }
-    }
-}
-
-impl fmt::Debug for CallOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CallOptions")
-            .field("timeout", &self.timeout)
-            .field("extend_on_progress", &self.extend_on_progress)
-            .field("allow_resend", &self.allow_resend)
-            .finish_non_exhaustive()
-    }
 }

@@ -1,23 +1,23 @@
 //! The task of one connection: open a transport, shake hands, keep it running, and close it when
 //! told.
 
-use std::{
-    pin::pin,
-    sync::{Arc, Mutex},
-};
+use std::{pin::pin, sync::Arc};
 
 use futures::FutureExt;
+use parking_lot::Mutex;
+use rmcp::model::Tool;
 use tokio::sync::oneshot;
 
 use crate::{
-    Era,
     auth::Authorizer,
     config::{Endpoint, HttpEndpoint, HttpKind},
-    context::{Context, lock},
+    context::Context,
     failure::{Cause, Failure},
     lifecycle::Report,
+    message::Origin,
+    policy::Era,
     session::Session,
-    transport::{Http, Inbox, Notice, Notices, Origin, Sse, Stdio, Streamable, Transport},
+    transport::{Http, Inbox, Notices, Sse, Stdio, Streamable, Transport},
 };
 
 /// An endpoint and what has been learnt of it. It lasts until the entry changes.
@@ -35,6 +35,12 @@ impl Target {
     }
 }
 
+/// What the driver needs in order to use a connection. It is sent just before `Report::Connected`.
+pub(crate) struct Established {
+    pub session: Arc<Session>,
+    pub tools: Arc<[Tool]>,
+}
+
 pub(crate) struct Connection {
     pub context: Arc<Context>,
     pub notices: Notices,
@@ -48,12 +54,13 @@ impl Connection {
     pub async fn run(
         mut self,
         target: Result<Arc<Target>, Failure>,
+        established: oneshot::Sender<Established>,
         mut close: oneshot::Receiver<bool>,
     ) {
         let notices = self.notices.clone();
         let life = async {
             let failure = match target {
-                Ok(target) => self.live(&target).await,
+                Ok(target) => self.live(&target, established).await,
                 Err(failure) => failure,
             };
             // The request that was told to wait need not be the one whose failure ends the
@@ -76,17 +83,24 @@ impl Connection {
         notices.report(Report::Closed).await;
     }
 
-    async fn live(&mut self, target: &Target) -> Failure {
+    async fn live(
+        &mut self,
+        target: &Target,
+        established: oneshot::Sender<Established>,
+    ) -> Failure {
         // Boxed, so that an idle connection does not keep the handshake's memory.
         let session = match self.establish(target).boxed().await {
             Ok(session) => session,
             Err(failure) => return failure,
         };
         let serve = pin!(async {
-            match session.list_tools(&self.origin).await {
-                Ok(tools) => self.notices.send(Notice::Connected(session.clone(), tools)).await,
+            let tools = match session.list_tools(&self.origin).await {
+                Ok(tools) => tools,
                 Err(failure) => return failure,
-            }
+            };
+            // The driver has dropped the receiver if it is closing this connection already.
+            _ = established.send(Established { session: session.clone(), tools });
+            self.notices.report(Report::Connected { stdio: session.is_stdio() }).await;
             session.lost().await
         });
         // The notification stream goes first, so that no change falls between it and the list.
@@ -105,7 +119,7 @@ impl Connection {
                 matches!(&target.endpoint, Endpoint::Http(http) if http.kind == HttpKind::Sse);
             return self.open(target, sse).await;
         };
-        let sse = *lock(&target.uses_sse);
+        let sse = *target.uses_sse.lock();
         let refusal = match self.open(target, sse).await {
             Err(failure) if is_wrong_transport(&failure) => failure,
             outcome => return outcome,
@@ -121,7 +135,7 @@ impl Connection {
                 retry_after: failure.retry_after.max(refusal.retry_after),
                 ..failure
             }),
-            outcome => outcome.inspect(|_| *lock(&target.uses_sse) = !sse),
+            outcome => outcome.inspect(|_| *target.uses_sse.lock() = !sse),
         }
     }
 
@@ -143,9 +157,9 @@ impl Connection {
         };
         let session = self.session.insert(Arc::new(Session::new(transport, inbox, incoming)));
         // HTTP+SSE is older than the stateless revision.
-        let mut era = if sse { Era::Handshake } else { *lock(&target.era) };
+        let mut era = if sse { Era::Handshake } else { *target.era.lock() };
         let outcome = session.handshake(&mut era, &self.origin).await;
-        *lock(&target.era) = era;
+        *target.era.lock() = era;
         outcome.map(|()| session.clone())
     }
 }

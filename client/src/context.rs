@@ -1,15 +1,13 @@
 //! What every part of one client shares.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use rmcp::model::Implementation;
 use tokio::time::Instant;
 
 use crate::{
-    Handlers, Policy, env::Environment, log::ServerLog, net::HttpOptions, pace::after, seams::Seams,
+    env::Environment, handlers::Handlers, log::ServerLog, net::HttpOptions, pace::after,
+    policy::Policy, seams::Seams,
 };
 
 pub(crate) struct Context {
@@ -44,10 +42,4 @@ impl Context {
     pub fn close_grace(&self) -> Duration {
         self.policy.shutdown_timeout / 5
     }
-}
-
-/// Locks a mutex whose data is valid between any two statements, so that a panic elsewhere cannot
-/// spoil it.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,7 +4,10 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use rmcp::model::{ErrorCode, ErrorData};
 
-use crate::{Error, ErrorKind, log::printable};
+use crate::{
+    error::{Error, ErrorKind},
+    text::printable,
+};
 
 /// What went wrong, in the terms that decide what happens next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -15,7 +15,7 @@ use rmcp::model::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::Policy;
+use crate::policy::Policy;
 
 type Handler =
     Arc<dyn Fn(&str, Value) -> BoxFuture<'static, Result<Value, ErrorData>> + Send + Sync>;

@@ -24,6 +24,7 @@
 
 pub mod auth;
 mod builder;
+mod call_options;
 mod client;
 pub mod config;
 mod connection;
@@ -35,6 +36,7 @@ mod failure;
 mod handlers;
 mod lifecycle;
 mod log;
+mod message;
 mod net;
 mod pace;
 mod policy;
@@ -46,6 +48,7 @@ mod session;
 pub mod system;
 #[cfg(test)]
 mod tests;
+mod text;
 mod transport;
 
 /// The outside world, as the client sees it.
@@ -62,7 +65,8 @@ pub use rmcp::model;
 
 pub use self::{
     builder::Builder,
-    client::{CallOptions, Client},
+    call_options::CallOptions,
+    client::Client,
     error::{Error, ErrorKind},
     event::{Event, Events, State, Status},
     handlers::Handlers,

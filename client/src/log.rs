@@ -1,32 +1,18 @@
 //! What the client logs, and how it keeps that short: a flapping server must not fill a disk.
 
-use std::{
-    mem,
-    sync::{Arc, Mutex},
-};
+use std::{mem, sync::Arc};
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{Level, debug, error, info, warn};
 
-use crate::{Policy, State, Status, context::lock, pace::RateLimit, secrets::Secrets};
-
-const MAX_CHARS: usize = 2000;
-
-/// Foreign text, cut to length, with control characters spelt out so that it cannot steer a
-/// terminal.
-pub(crate) fn printable(text: &str) -> String {
-    let mut shown = String::new();
-    let mut chars = text.chars();
-    for char in chars.by_ref().take(MAX_CHARS) {
-        if char.is_control() {
-            shown.extend(char.escape_default());
-        } else {
-            shown.push(char);
-        }
-    }
-    shown.extend(chars.next().map(|_| '…'));
-    shown
-}
+use crate::{
+    event::{State, Status},
+    pace::RateLimit,
+    policy::Policy,
+    secrets::Secrets,
+    text::printable,
+};
 
 /// The lines that a server causes. One rate limit covers all of its connections.
 pub(crate) struct ServerLog {
@@ -62,7 +48,7 @@ impl ServerLog {
     }
 
     fn admit(&self) -> Option<u64> {
-        let (limit, dropped) = &mut *lock(&self.limit);
+        let (limit, dropped) = &mut *self.limit.lock();
         if limit.admit(Instant::now()) {
             return Some(mem::take(dropped));
         }
@@ -120,13 +106,6 @@ mod tests {
 
     use super::*;
     use crate::config::Endpoint;
-
-    #[test]
-    fn foreign_text_is_cut_and_cannot_steer_a_terminal() {
-        assert_eq!(printable("a\x1b[2J\nb"), "a\\u{1b}[2J\\nb");
-        assert_eq!(printable(&"é".repeat(2000)), "é".repeat(2000));
-        assert_eq!(printable(&"é".repeat(2001)), "é".repeat(2000) + "…");
-    }
 
     #[test]
     #[traced_test]

@@ -13,7 +13,7 @@ pub use crate::{
     lifecycle::{
         CallId, Epoch, Input, Lifecycle, Machine, Order, Output, Probe, Report, TRANSITIONS,
     },
-    transport::Outgoing,
+    message::Outgoing,
 };
 
 /// The outcome of a step that a layer wraps.

@@ -1,20 +1,16 @@
 //! The credentials that a server is given, and must not be able to echo into a log or an error.
 
-use std::{
-    cmp::Reverse,
-    mem,
-    sync::{Arc, Mutex},
-};
+use std::{cmp::Reverse, mem, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::HeaderValue;
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use url::Url;
 
 use crate::{
     config::{Endpoint, HttpEndpoint},
-    context::lock,
     env::Command,
     failure::Failure,
 };
@@ -44,19 +40,19 @@ impl Secrets {
             Endpoint::Http(http) => found.http(http),
         }
         found.0.sort_by_key(|secret| Reverse(secret.len()));
-        lock(&self.0).of_entry = found.0;
+        self.0.lock().of_entry = found.0;
     }
 
     pub fn learn_bearer(&self, bearer: &HeaderValue) {
         let token = bearer.to_str().unwrap_or_default().trim_start_matches("Bearer ");
-        let [present, last] = &mut lock(&self.0).tokens;
+        let [present, last] = &mut self.0.lock().tokens;
         if token != present && token != last {
             *last = mem::replace(present, token.to_owned());
         }
     }
 
     pub fn mask(&self, text: &str) -> String {
-        let known = lock(&self.0);
+        let known = self.0.lock();
         let secrets =
             known.tokens.iter().chain(&known.of_entry).filter(|secret| secret.len() >= MIN_BYTES);
         secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))

@@ -6,13 +6,14 @@
 use std::{
     io,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
 
 use futures::{FutureExt, StreamExt, future::BoxFuture};
+use parking_lot::Mutex;
 use rmcp::model::{ElicitResult, ElicitationAction, Root};
 use serde_json::{Value, json};
 use tokio::{
@@ -23,10 +24,15 @@ use tokio_util::sync::CancellationToken;
 use tracing_test::traced_test;
 
 use crate::{
-    Builder, CallOptions, Client, ErrorKind, Event, Handlers, Policy, State,
+    builder::Builder,
+    call_options::CallOptions,
+    client::Client,
     config::{Entry, ServerConfig, Source},
-    context::lock,
     env::{Child, Command, Environment, Process, Socket},
+    error::ErrorKind,
+    event::{Event, State},
+    handlers::Handlers,
+    policy::Policy,
 };
 
 /// The messages with which the child answers one, or `None` for the usual answer.
@@ -42,11 +48,11 @@ struct Record {
 
 impl Record {
     fn living(&self) -> usize {
-        lock(&self.exits).iter().filter(|exit| !exit.is_cancelled()).count()
+        self.exits.lock().iter().filter(|exit| !exit.is_cancelled()).count()
     }
 
     fn last(&self, which: impl Fn(&Value) -> bool) -> Value {
-        lock(&self.received).iter().rfind(|message| which(message)).cloned().unwrap_or_default()
+        self.received.lock().iter().rfind(|message| which(message)).cloned().unwrap_or_default()
     }
 }
 
@@ -86,7 +92,7 @@ async fn serve(
     while let Some(line) = lines.next_line().await? {
         let message = serde_json::from_str(&line)?;
         let answers = script(&message).or_else(|| usual(&message)).unwrap_or_default();
-        lock(&record.received).push(message);
+        record.received.lock().push(message);
         for answer in answers {
             stdout.write_all(format!("{answer}\n").as_bytes()).await?;
         }
@@ -102,7 +108,7 @@ impl Environment for Stage {
     fn spawn(&self, _: &Command) -> BoxFuture<'static, io::Result<Child>> {
         let ((stdin, input), (output, stdout)) = (duplex(4096), duplex(4096));
         let (script, record, exit) = (self.0, self.1.clone(), CancellationToken::new());
-        lock(&record.exits).push(exit.clone());
+        record.exits.lock().push(exit.clone());
         let child = Child::new(stdin, stdout, tokio::io::empty(), FakeProcess(exit.clone()));
         tokio::spawn(async move {
             exit.run_until_cancelled(serve(script, &record, input, output)).await;
@@ -186,7 +192,7 @@ async fn dropping_the_last_handle_or_the_start_releases_the_child() {
     let client = builder.build("s", entry());
     tokio::time::timeout(Duration::from_secs(1), client.start()).await.unwrap_err();
     a_moment().await;
-    let spawned = lock(&record.exits).len();
+    let spawned = record.exits.lock().len();
     assert_eq!((spawned, record.living(), client.status().state), (1, 0, State::Idle));
 }
 
@@ -306,7 +312,7 @@ async fn an_entry_with_a_url_and_a_command_warns_once_and_uses_the_url() {
         serde_json::from_value(json!({ "command": "child", "url": "http://localhost/mcp" }))
             .unwrap();
     builder.connect("s", both).await.unwrap_err();
-    assert!(lock(&record.exits).is_empty());
+    assert!(record.exits.lock().is_empty());
     logs_assert(|lines| {
         match lines.iter().filter(|line| line.contains("both `url` and `command`")).count() {
             1 => Ok(()),
@@ -317,7 +323,7 @@ async fn an_entry_with_a_url_and_a_command_warns_once_and_uses_the_url() {
 
 impl Source for Mutex<Entry> {
     fn load(&self) -> Entry {
-        lock(self).clone()
+        self.lock().clone()
     }
 }
 
@@ -329,8 +335,8 @@ async fn an_unreadable_entry_leaves_the_last_in_force_and_a_disabled_one_pauses(
     for (entry, state) in
         [(Entry::Unreadable("half saved".into()), State::Serving), (Entry::Disabled, State::Parked)]
     {
-        *lock(&source) = entry;
-        lock(&record.exits).iter().for_each(CancellationToken::cancel);
+        *source.lock() = entry;
+        record.exits.lock().iter().for_each(CancellationToken::cancel);
         sleep(Duration::from_secs(10)).await;
         assert_eq!((client.status().state, client.status().next_attempt), (state, None));
     }

@@ -1,12 +1,13 @@
 //! What the transports ask for a token. It makes all of them share one renewal.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures::{
     FutureExt,
     future::{self, BoxFuture},
 };
 use http::{HeaderMap, HeaderValue, StatusCode, header};
+use parking_lot::Mutex;
 use rmcp::transport::auth::WWWAuthenticateParams;
 use tokio::task::JoinSet;
 use tracing::{Dispatch, Instrument, dispatcher};
@@ -16,10 +17,7 @@ use super::{
     flow::Setup,
     tokens::{Need, Outcome, Tokens},
 };
-use crate::{
-    config::HttpEndpoint,
-    context::{Context, lock},
-};
+use crate::{config::HttpEndpoint, context::Context};
 
 /// Supplies one server's bearer token. Keep it across reconnects: dropping the last clone ends a
 /// renewal under way.
@@ -48,7 +46,7 @@ impl Authorizer {
     ) -> Option<Self> {
         let oauth = oauth.filter(|_| !endpoint.headers.contains_key(header::AUTHORIZATION))?;
         let config = endpoint.oauth.clone().unwrap_or_default();
-        let mut in_use = lock(&oauth.in_use);
+        let mut in_use = oauth.in_use.lock();
         in_use.retain(|_, shared| shared.strong_count() > 0);
         let existing = in_use.get(endpoint.url.as_str()).and_then(|shared| shared.upgrade());
         if let Some(shared) = existing.filter(|shared| shared.tokens.setup.config == config) {
@@ -144,7 +142,7 @@ impl Authorizer {
 
     /// Joins the renewal under way, or starts one. Resolves with the need that it served.
     fn renew(&self, need: Need) -> impl Future<Output = (Need, Outcome)> + use<> {
-        let mut renewal = lock(&self.0.renewal);
+        let mut renewal = self.0.renewal.lock();
         if let Some(outcome) =
             renewal.outcome.as_ref().filter(|outcome| (*outcome).clone().now_or_never().is_none())
         {

@@ -16,11 +16,12 @@ mod transport;
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Weak},
 };
 
 pub(crate) use authorizer::Authorizer;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 pub use store::{Credentials, MemoryStore, TokenStore};
 
 /// Where tokens are kept and how a person logs in. Clients that are given clones of one value share

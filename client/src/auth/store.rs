@@ -3,13 +3,13 @@
 use std::{
     collections::BTreeMap,
     fmt, io,
-    sync::{Arc, Mutex},
+    panic::{RefUnwindSafe, UnwindSafe},
+    sync::Arc,
 };
 
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-
-use crate::context::lock;
 
 /// Keeps each server's credentials, under the server's URL.
 ///
@@ -104,18 +104,22 @@ impl fmt::Debug for Credentials {
 #[derive(Clone, Default)]
 pub struct MemoryStore(Arc<Mutex<BTreeMap<String, Credentials>>>);
 
+// A panic cannot leave the map half changed. parking_lot's mutex does not imply these traits.
+impl UnwindSafe for MemoryStore {}
+impl RefUnwindSafe for MemoryStore {}
+
 impl MemoryStore {
     /// Sets the credentials for the server at this URL.
     pub fn insert(&self, server: &str, credentials: Credentials) {
         // The client asks under the URL's normal form.
         let server = url::Url::parse(server).map_or_else(|_| server.to_owned(), String::from);
-        lock(&self.0).insert(server, credentials);
+        self.0.lock().insert(server, credentials);
     }
 }
 
 impl TokenStore for MemoryStore {
     fn load<'a>(&'a self, server: &'a str) -> BoxFuture<'a, io::Result<Option<Credentials>>> {
-        Box::pin(async move { Ok(lock(&self.0).get(server).cloned()) })
+        Box::pin(async move { Ok(self.0.lock().get(server).cloned()) })
     }
 
     fn save<'a>(

@@ -1,20 +1,16 @@
 //! One server's tokens: when to refresh, when to log in and when to give up.
 
-use std::{
-    panic::AssertUnwindSafe,
-    sync::{Mutex, MutexGuard},
-    time::Duration,
-};
+use std::{panic::AssertUnwindSafe, time::Duration};
 
 use futures::FutureExt;
 use http::HeaderValue;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::watch, time::Instant};
 
 use super::{
     AuthError, Credentials, Login,
     flow::{Flow, Grant, Setup},
 };
-use crate::context::lock;
 
 /// New tokens in a row that the server may refuse before the client stops fetching them.
 const MAX_FRUITLESS: u32 = 3;
@@ -88,7 +84,7 @@ impl Tokens {
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+        self.state.lock()
     }
 
     /// Only one of these may run at a time.

@@ -1,17 +1,14 @@
 //! rmcp's OAuth requests, over our HTTP client and on our clock.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
+use parking_lot::Mutex;
 use rmcp::transport::auth::{OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
 use tokio::time::Instant;
 
 use crate::{
-    context::lock,
     env::Environment,
     net::{HttpClient, HttpOptions, retry_after},
 };
@@ -46,7 +43,7 @@ impl Transport {
     }
 
     pub fn last(&self) -> Last {
-        lock(&self.last).clone()
+        self.last.lock().clone()
     }
 
     async fn fetch(&self, request: Request<Bytes>) -> Result<Response<Vec<u8>>, String> {
@@ -77,7 +74,7 @@ impl OAuthHttpClient for Transport {
         Box::pin(async move {
             let is_post = request.request.method() == http::Method::POST;
             let outcome = self.fetch(request.request.map(Bytes::from)).await;
-            *lock(&self.last) = match &outcome {
+            *self.last.lock() = match &outcome {
                 Ok(response) => Last {
                     outage: outage(response, is_post),
                     retry_after: retry_after(response.headers()),

@@ -322,6 +322,14 @@ mod tests {
     }
 
     #[test]
+    fn broken_utf16_is_refused() {
+        let (odd_length, lone_surrogate) = (&b"{\0}"[..], &b"{\0\0\xd8}\0"[..]);
+        for bytes in [odd_length, lone_surrogate] {
+            assert!(parse(bytes).unwrap_err().contains("not valid UTF-16"));
+        }
+    }
+
+    #[test]
     fn a_file_entry_tells_deleted_from_unreadable() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("mcp.json");

@@ -1,5 +1,6 @@
 //! From a file's bytes to a JSON object, as leniently as editors read their own settings.
 
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use jsonc_parser::{
     CollectOptions, ParseOptions,
     ast::{Object, Value},
@@ -12,23 +13,20 @@ pub(super) type Error = (usize, String);
 /// Decodes UTF-8 or UTF-16, without the byte-order mark and with `\n` for every line end.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
     // JSON starts with an ASCII character, so a zero byte gives UTF-16 away even without a mark.
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-            let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-            format!("line {line} is not UTF-8: save the file as UTF-8")
-        })?,
+    let encoding = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => UTF_16LE,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => UTF_16BE,
+        _ => UTF_8,
+    };
+    let Some(text) = encoding.decode_without_bom_handling_and_without_replacement(bytes) else {
+        if encoding != UTF_8 {
+            return Err("the file is not valid UTF-16: save it as UTF-8".into());
+        }
+        let valid = &bytes[..Encoding::utf8_valid_up_to(bytes)];
+        let line = valid.split(|&byte| byte == b'\n').count();
+        return Err(format!("line {line} is not UTF-8: save the file as UTF-8"));
     };
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, odd) = bytes.as_chunks();
-    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-    text.ok()
-        .filter(|_| odd.is_empty())
-        .ok_or_else(|| "the file is not valid UTF-16: save it as UTF-8".into())
 }
 
 pub(super) fn parse(text: &str) -> Result<Object<'_>, Error> {

@@ -22,16 +22,19 @@ use tracing::Instrument;
 use self::entry::Entries;
 pub(crate) use self::view::{Observer, View};
 use crate::{
-    CallOptions, Error, ErrorKind, Event, State,
     auth::{Authorizer, OAuth},
+    call_options::CallOptions,
     config::Source,
-    connection::Connection,
+    connection::{Connection, Established},
     context::Context,
+    error::{Error, ErrorKind},
+    event::{Event, State},
     failure::Failure,
     lifecycle::{CallId, Epoch, Input, Lifecycle, Machine, Order, Output, Probe, Report},
     log::Journal,
+    message::Origin,
     session::{Request, Session},
-    transport::{Notice, Notices, Origin},
+    transport::{Notice, Notices},
 };
 
 /// What a handle asks of the driver.
@@ -70,6 +73,8 @@ type Finished = (Epoch, Job, Result<Yield, Failure>);
 
 /// The driver's end of a connection. Dropping it kills the connection.
 struct Link {
+    /// `None` once the session has arrived, or the connection has been told to close.
+    established: Option<oneshot::Receiver<Established>>,
     session: Option<Arc<Session>>,
     jobs: BTreeMap<Job, AbortHandle>,
     close: Option<oneshot::Sender<bool>>,
@@ -221,26 +226,23 @@ impl Driver {
     }
 
     fn take_notice(&mut self, epoch: Epoch, notice: Notice) {
-        match notice {
-            Notice::Event(event) => self.view.emit(&event),
-            Notice::Report(report) => {
-                if report == Report::Closed {
-                    self.links.remove(&epoch);
-                }
-                self.feed(Input::From(epoch, report));
-            }
-            Notice::Connected(session, tools) => {
-                let Some(link) = self.links.get_mut(&epoch).filter(|link| link.close.is_some())
-                else {
-                    return;
-                };
-                let stdio = session.is_stdio();
+        let report = match notice {
+            Notice::Event(event) => return self.view.emit(&event),
+            Notice::Report(report) => report,
+        };
+        match report {
+            Report::Connected { .. } => {
+                let Some(link) = self.links.get_mut(&epoch) else { return };
+                let Some(mut established) = link.established.take() else { return };
+                let Ok(Established { session, tools }) = established.try_recv() else { return };
                 self.view.set_server(session.server().cloned());
                 link.session = Some(session);
                 self.listed = tools;
-                self.feed(Input::From(epoch, Report::Connected { stdio }));
             }
+            Report::Closed => _ = self.links.remove(&epoch),
+            _ => {}
         }
+        self.feed(Input::From(epoch, report));
     }
 
     fn job_finished(&mut self, (epoch, job, outcome): Finished) {
@@ -311,21 +313,23 @@ impl Driver {
     fn open(&mut self, epoch: Epoch, requested: bool) {
         let connection = Connection {
             context: self.context.clone(),
-            notices: Notices(epoch, self.notice_sender.clone()),
+            notices: Notices { epoch, sender: self.notice_sender.clone() },
             origin: if requested { Origin::RequestedAttempt } else { Origin::Upkeep },
             session: None,
         };
-        let (close, closing) = oneshot::channel();
+        let target = self.entries.target(&self.context, requested);
+        let (established_sender, established) = oneshot::channel();
+        let (close, close_receiver) = oneshot::channel();
         let mut task = JoinSet::new();
-        task.spawn(
-            connection
-                .run(self.entries.target(&self.context, requested), closing)
-                .in_current_span(),
-        );
-        self.links.insert(
-            epoch,
-            Link { session: None, jobs: BTreeMap::new(), close: Some(close), _task: task },
-        );
+        task.spawn(connection.run(target, established_sender, close_receiver).in_current_span());
+        let link = Link {
+            established: Some(established),
+            session: None,
+            jobs: BTreeMap::new(),
+            close: Some(close),
+            _task: task,
+        };
+        self.links.insert(epoch, link);
     }
 
     fn pass_on(&mut self, epoch: Epoch, order: Order) {
@@ -344,6 +348,7 @@ impl Driver {
             Order::RenewSockets => link.session.iter().for_each(|session| session.renew_sockets()),
             Order::Close { polite } => {
                 link.abort(|_| true);
+                link.established = None;
                 link.session = None;
                 _ = link.close.take().map(|close| close.send(polite));
             }

@@ -1,13 +1,14 @@
 //! What the driver shows to the client's handles.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeSet, sync::Arc};
 
+use parking_lot::Mutex;
 use rmcp::model::{ServerPeerInfo, Tool};
 
-use crate::{Event, Events, State, Status, context::lock, event::Subscriber, log::printable};
+use crate::{
+    event::{Event, Events, State, Status, Subscriber},
+    text::printable,
+};
 
 pub(crate) type Observer = Arc<dyn Fn(&str, &Event) + Send + Sync>;
 
@@ -31,16 +32,16 @@ impl View {
     }
 
     pub fn status(&self) -> Status {
-        lock(&self.shown).status.clone()
+        self.shown.lock().status.clone()
     }
 
     pub fn tools(&self) -> Arc<[Tool]> {
-        lock(&self.shown).tools.clone()
+        self.shown.lock().tools.clone()
     }
 
     pub fn subscribe(&self) -> Events {
         let (subscriber, events) = Subscriber::new();
-        let mut shown = lock(&self.shown);
+        let mut shown = self.shown.lock();
         shown.subscribers.retain(Subscriber::listens);
         if !shown.finished {
             shown.subscribers.push(subscriber);
@@ -49,16 +50,16 @@ impl View {
     }
 
     pub(super) fn set_status(&self, status: Status) {
-        let mut shown = lock(&self.shown);
+        let mut shown = self.shown.lock();
         shown.status = Status { server: shown.status.server.take(), ..status };
     }
 
     pub(super) fn set_server(&self, server: Option<Arc<ServerPeerInfo>>) {
-        lock(&self.shown).status.server = server;
+        self.shown.lock().status.server = server;
     }
 
     pub(super) fn set_tools(&self, tools: Arc<[Tool]>) {
-        let old = std::mem::replace(&mut lock(&self.shown).tools, tools.clone());
+        let old = std::mem::replace(&mut self.shown.lock().tools, tools.clone());
         if old == tools {
             return;
         }
@@ -74,7 +75,7 @@ impl View {
     }
 
     pub(super) fn emit(&self, event: &Event) {
-        lock(&self.shown).subscribers.retain_mut(|subscriber| subscriber.offer(event));
+        self.shown.lock().subscribers.retain_mut(|subscriber| subscriber.offer(event));
         // Outside the lock, so that an observer may read the status and the tools.
         for observer in &self.observers {
             observer(&self.name, event);
@@ -83,7 +84,7 @@ impl View {
 
     /// The driver is gone, in good order or not.
     pub(super) fn finish(&self) {
-        let mut shown = lock(&self.shown);
+        let mut shown = self.shown.lock();
         let status = Status { state: State::Closed, next_attempt: None, ..shown.status.clone() };
         *shown = Shown { status, finished: true, ..Shown::default() };
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::{
-    Policy,
     failure::Cause,
     pace::{after, doubled, jittered},
+    policy::Policy,
 };
 
 /// How long an idle HTTP client may put off its first attempt, so that a fleet does not return in

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{CallId, Lifecycle, Next, Order, Output, Phase, ledger::Call};
 use crate::{
-    Error, ErrorKind,
+    error::{Error, ErrorKind},
     failure::{Cause, Delivery, Failure},
     pace::{after, doubled},
 };

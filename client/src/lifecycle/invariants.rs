@@ -1,7 +1,9 @@
 //! What holds after every step of the machine.
 
 use super::{Lifecycle, Machine, Phase};
-use crate::State::{self, Backoff, Closed, Closing, Connecting, Dormant, Idle, Parked, Serving};
+use crate::event::State::{
+    self, Backoff, Closed, Closing, Connecting, Dormant, Idle, Parked, Serving,
+};
 
 /// Every legal change of state. Each connection that is opened leaves through `Closing`.
 ///

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Error, State, failure::Failure};
+use crate::{error::Error, event::State, failure::Failure};
 
 /// Names one connection, from its attempt to its close. Later ones have higher numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -28,9 +28,11 @@ pub use self::{
     io::{CallId, Epoch, Input, Order, Output, Probe, Report},
 };
 use crate::{
-    Error, ErrorKind, Policy, State, Status,
+    error::{Error, ErrorKind},
+    event::{State, Status},
     failure::{Cause, Failure},
     pace::{RateLimit, after},
+    policy::Policy,
 };
 
 /// What the driver needs of a [`Lifecycle`], or of a wrapper around one.

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{CallId, Lifecycle, Next, Order, Output, Phase, Probe, Report, Timer};
 use crate::{
-    Error, ErrorKind,
+    error::{Error, ErrorKind},
     failure::{Cause, Failure},
     pace::{after, doubled},
 };

@@ -2,13 +2,12 @@
 
 use std::{
     future::poll_fn,
-    io,
-    pin::{Pin, pin},
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    task::{Context, Poll, ready},
+    task::Context,
     time::Duration,
 };
 
@@ -18,9 +17,8 @@ use http::{HeaderMap, HeaderValue, Request, Response, Uri, header};
 use http_body_util::Full;
 use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{Failure, Origin, SendError, describe};
+use super::{Failure, Origin, SendError, describe, tracked::TrackedSocket};
 use crate::env::Socket;
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
@@ -46,7 +44,7 @@ pub(super) struct Connection {
     peer: Peer,
     sender: http1::SendRequest<Full<Bytes>>,
     /// `None` once the socket has closed.
-    io: Option<Box<http1::Connection<TokioIo<Watched>, Full<Bytes>>>>,
+    io: Option<Box<http1::Connection<TokioIo<TrackedSocket>, Full<Bytes>>>>,
     wrote: Arc<AtomicBool>,
 }
 
@@ -57,9 +55,10 @@ impl Connection {
         peer: Peer,
     ) -> Result<Self, SendError> {
         let wrote = Arc::new(AtomicBool::new(false));
-        let (sender, io) = http1::handshake(TokioIo::new(Watched { socket, wrote: wrote.clone() }))
-            .await
-            .map_err(|error| SendError::unsent(describe(&error)))?;
+        let (sender, io) =
+            http1::handshake(TokioIo::new(TrackedSocket { socket, wrote: wrote.clone() }))
+                .await
+                .map_err(|error| SendError::unsent(describe(&error)))?;
         Ok(Self { origin, idle_limit: IDLE_DEFAULT, peer, sender, io: Some(Box::new(io)), wrote })
     }
 
@@ -122,40 +121,4 @@ fn stated_idle_limit(headers: &HeaderMap) -> Option<Duration> {
     let seconds: u64 =
         parameters.find_map(|parameter| parameter.trim().strip_prefix("timeout="))?.parse().ok()?;
     Some(Duration::from_secs(seconds.saturating_sub(1)).min(IDLE_MAX))
-}
-
-/// A socket that notes whether it has taken any bytes.
-struct Watched {
-    socket: Box<dyn Socket>,
-    wrote: Arc<AtomicBool>,
-}
-
-impl AsyncRead for Watched {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_read(cx, buf)
-    }
-}
-
-impl AsyncWrite for Watched {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.socket).poll_write(cx, buf))?;
-        self.wrote.fetch_or(written > 0, Relaxed);
-        Poll::Ready(Ok(written))
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(cx)
-    }
 }

@@ -1,15 +1,12 @@
 //! Opening a connection: directly or through a proxy, plain or with TLS.
 
-use std::{fmt, io, net::IpAddr, sync::Arc};
+use std::{fmt, net::IpAddr, sync::Arc};
 
-use http::{HeaderValue, Uri};
+use http::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Connection, HttpOptions, SendError, connection::Peer};
+use super::{Connection, HttpOptions, SendError, connection::Peer, tunnel::tunnel};
 use crate::env::{Environment, Socket};
-
-const MAX_PROXY_REPLY_BYTES: usize = 16 * 1024;
 
 /// Scheme, host and port.
 #[derive(Clone, PartialEq, Eq)]
@@ -65,14 +62,14 @@ impl Dialer {
         let Some(proxy) = self.proxy_for(&origin) else {
             return Connection::new(self.open(&origin).await?, origin, Peer::Server).await;
         };
-        let mut socket = self
+        let socket = self
             .open(&Origin::of(proxy.uri())?)
             .await
             .map_err(|error| SendError { message: format!("proxy: {error}"), ..error })?;
         if !origin.tls {
             return Connection::new(socket, origin, Peer::Proxy(proxy.basic_auth().cloned())).await;
         }
-        tunnel(&mut socket, &origin, proxy.basic_auth()).await.map_err(|error| {
+        let socket = tunnel(socket, &origin, proxy.basic_auth()).await.map_err(|error| {
             SendError::unsent(format!("the proxy opened no tunnel to {origin}: {error}"))
         })?;
         Connection::new(self.options.secure(socket, &origin).await?, origin, Peer::Server).await
@@ -98,35 +95,5 @@ impl Dialer {
         let proxy = var(&format!("{scheme}_proxy")).or_else(|| var("all_proxy"))?;
         let matcher = Matcher::builder().all(proxy).no(var("no_proxy").unwrap_or_default()).build();
         matcher.intercept(&format!("{scheme}://{origin}").parse().ok()?)
-    }
-}
-
-/// Asks the proxy at the other end of `socket` for a tunnel.
-async fn tunnel(
-    socket: &mut Box<dyn Socket>,
-    to: &Origin,
-    credentials: Option<&HeaderValue>,
-) -> io::Result<()> {
-    let mut request = format!("CONNECT {to} HTTP/1.1\r\nhost: {to}\r\n").into_bytes();
-    if let Some(credentials) = credentials {
-        request.extend([b"proxy-authorization: ", credentials.as_bytes(), b"\r\n"].concat());
-    }
-    request.extend(b"\r\n");
-    socket.write_all(&request).await?;
-    socket.flush().await?;
-
-    // The server is silent until our TLS hello, so nothing that follows the reply can be read here
-    // by mistake.
-    let mut reply = Vec::with_capacity(256);
-    while !reply.windows(4).any(|window| window == b"\r\n\r\n") {
-        if socket.read_buf(&mut reply).await? == 0 || reply.len() > MAX_PROXY_REPLY_BYTES {
-            return Err(io::Error::other("its reply was cut short or too long"));
-        }
-    }
-    let status = reply.split(u8::is_ascii_whitespace).nth(1).map(http::StatusCode::from_bytes);
-    match status {
-        Some(Ok(status)) if status.is_success() => Ok(()),
-        Some(Ok(status)) => Err(io::Error::other(format!("it answered {status}"))),
-        _ => Err(io::Error::other("its reply was not HTTP")),
     }
 }

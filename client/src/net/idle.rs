@@ -1,13 +1,13 @@
 //! Connections that wait for another request. They are examined when one comes, so they need no
 //! timer.
 
-use std::{future::poll_fn, sync::Mutex, task::Poll};
+use std::{future::poll_fn, task::Poll};
 
 use futures::FutureExt;
+use parking_lot::Mutex;
 use tokio::{task::coop::unconstrained, time::Instant};
 
 use super::{Connection, Origin, body::Transfer};
-use crate::context::lock;
 
 const MAX_IDLE: usize = 64;
 /// A released body with more chunks left than this is not worth draining.
@@ -20,7 +20,7 @@ pub(super) struct IdleSet(Mutex<Vec<(Transfer, Instant)>>);
 impl IdleSet {
     pub fn put(&self, transfer: Transfer) {
         let expiry = Instant::now() + transfer.connection.idle_limit;
-        let mut idle = lock(&self.0);
+        let mut idle = self.0.lock();
         if idle.len() == MAX_IDLE {
             idle.remove(0);
         }
@@ -31,7 +31,7 @@ impl IdleSet {
     /// the way.
     pub fn take(&self, origin: &Origin) -> Option<Connection> {
         let now = Instant::now();
-        let mut idle = lock(&self.0);
+        let mut idle = self.0.lock();
         idle.retain(|(_, expiry)| now < *expiry);
         loop {
             let newest =

@@ -12,6 +12,8 @@ mod retry_after;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod tracked;
+mod tunnel;
 
 use std::sync::Arc;
 

@@ -1,9 +1,10 @@
 //! The HTTP client against scripted peers on in-memory sockets.
 
-use std::{collections::VecDeque, sync::Mutex, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use http::Method;
+use parking_lot::Mutex;
 use rcgen::{CertifiedKey, KeyPair};
 use rustls::{
     RootCertStore, ServerConfig,
@@ -32,19 +33,15 @@ struct Network {
 impl Network {
     fn expect(&self, address: &'static str) -> DuplexStream {
         let (client, server) = duplex(64 * 1024);
-        self.expected.lock().unwrap().push_back((address, client));
+        self.expected.lock().push_back((address, client));
         server
     }
 }
 
 impl Environment for Network {
     fn dial(&self, host: &str, port: u16) -> BoxFuture<'static, std::io::Result<Box<dyn Socket>>> {
-        let next = self
-            .expected
-            .lock()
-            .unwrap()
-            .pop_front()
-            .filter(|(to, _)| *to == format!("{host}:{port}"));
+        let next =
+            self.expected.lock().pop_front().filter(|(to, _)| *to == format!("{host}:{port}"));
         async {
             Ok(Box::new(next.ok_or(std::io::ErrorKind::ConnectionRefused)?.1) as Box<dyn Socket>)
         }
@@ -268,7 +265,7 @@ async fn https_is_tunnelled_shows_the_client_certificate_and_is_never_downgraded
     let (network, client) = setup(&[("https_proxy", "me:pw@proxy:3128")], &options.unwrap());
     let mut socket = network.expect("proxy:3128");
     let peers = async {
-        let connect = answer(&mut socket, "HTTP/1.1 200 Established\r\n\r\n").await;
+        let connect = answer(&mut socket, "HTTP/1.0 200 Established\r\n\r\n").await;
         let mut inner = acceptor(&server, &me).accept(socket).await.unwrap();
         (connect, answer(&mut inner, &redirect(307, "http://a/")).await, inner)
     };
@@ -281,6 +278,23 @@ async fn https_is_tunnelled_shows_the_client_certificate_and_is_never_downgraded
     );
     assert!(inner.starts_with("GET /mcp ") && !inner.contains("proxy-authorization"), "{inner}");
     assert_eq!(outcome.unwrap_err().to_string(), "a:443 redirects from https to plain http");
+}
+
+#[tokio::test]
+async fn a_proxy_that_opens_no_tunnel_leaves_the_request_unsent() {
+    let endless = format!("HTTP/1.1 200 OK\r\nx: {}", "x".repeat(40_000));
+    for (reply, cause) in [
+        ("HTTP/1.1 407 No\r\ncontent-length: 9\r\n\r\n", "407 Proxy Authentication Required"),
+        ("SSH-2.0\r\n\r\n", "invalid HTTP version"),
+        ("HTTP/1.1 200", "connection closed"),
+        (&endless, "too large"),
+    ] {
+        let (network, client) = setup(&[("https_proxy", "proxy:3128")], &HttpOptions::default());
+        let mut socket = network.expect("proxy:3128");
+        let proxy = async move { answer(&mut socket, reply).await };
+        let error = join!(fetch(&client, Method::POST, "https://a/"), proxy).0.unwrap_err();
+        assert!(!error.may_have_been_sent() && error.to_string().contains(cause), "{error}");
+    }
 }
 
 #[tokio::test]

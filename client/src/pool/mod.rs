@@ -3,24 +3,23 @@
 mod catalogue;
 mod files;
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard},
-};
+use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc};
 
 use catalogue::Catalogue;
 pub use catalogue::PoolTool;
 use futures::{Stream, future::join_all, stream};
+use parking_lot::{Mutex, MutexGuard};
 use rmcp::model::CallToolResult;
 use serde_json::Value;
 use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
-    Builder, CallOptions, Client, Error, ErrorKind, Event,
+    builder::Builder,
+    call_options::CallOptions,
+    client::Client,
     config::{ServerConfig, Source},
-    context::lock,
+    error::{Error, ErrorKind},
+    event::Event,
 };
 
 /// Named servers with one catalogue of tools.
@@ -176,7 +175,7 @@ impl Pool {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.0.state)
+        self.0.state.lock()
     }
 }
 

@@ -24,8 +24,9 @@ use tokio::sync::mpsc;
 use crate::{
     context::Context,
     failure::Failure,
+    message::{Origin, Outgoing, Ticket},
     seams::Sending,
-    transport::{Inbox, Origin, Outgoing, Ticket, Transport},
+    transport::{Inbox, Transport},
 };
 
 /// rmcp's view of a connection. A message's [`Ticket`] travels in its extensions.

@@ -13,11 +13,13 @@ use tracing::Level;
 
 use super::Session;
 use crate::{
-    Era, Event,
+    event::Event,
     failure::{Cause, Failure},
     lifecycle::Report,
+    message::Ticket,
     pace::{after, doubled, jittered},
-    transport::{Notice, Ticket, Transport},
+    policy::Era,
+    transport::Transport,
 };
 
 /// A stream that lasts this long has worked. A bare 200 has not.
@@ -62,7 +64,7 @@ impl Session {
                 "client",
                 "the server refuses to send change notifications",
             );
-            self.inbox.notices.send(Notice::Event(Event::NotificationsUnavailable)).await;
+            self.inbox.notices.emit(Event::NotificationsUnavailable).await;
         }
     }
 

@@ -15,9 +15,10 @@ use serde_json::{Value, json};
 
 use super::Session;
 use crate::{
-    Era,
     failure::{Cause, Failure},
-    transport::{Origin, Transport, routing::REVISION_KEY},
+    message::Origin,
+    policy::Era,
+    transport::{Transport, routing::REVISION_KEY},
 };
 
 const STATELESS: ProtocolVersion = ProtocolVersion::V_2026_07_28;

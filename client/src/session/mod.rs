@@ -11,7 +11,7 @@ mod requests;
 use std::{
     convert::Infallible,
     sync::{
-        Arc, Mutex, OnceLock,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicIsize, Ordering::SeqCst},
     },
     time::Duration,
@@ -22,6 +22,7 @@ use futures::{
     channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded},
 };
 use http::HeaderMap;
+use parking_lot::Mutex;
 use rmcp::{
     Peer, RoleClient, ServiceError,
     model::{
@@ -38,11 +39,12 @@ use tokio::sync::{Notify, mpsc};
 use self::bridge::{Bridge, Responder};
 pub(crate) use self::requests::Request;
 use crate::{
-    Era,
-    context::{Context, lock},
+    context::Context,
     failure::{Cause, Delivery, Failure},
     lifecycle::Report,
-    transport::{Inbox, Origin, Ticket, Transport},
+    message::{Origin, Ticket},
+    policy::Era,
+    transport::{Inbox, Transport},
 };
 
 pub(crate) struct Session {
@@ -114,7 +116,7 @@ impl Session {
 
     /// Follows the server's changes and sends cancellations.
     pub async fn run(&self) -> Infallible {
-        let cancellations = lock(&self.cancellations).take().expect("a session runs once");
+        let cancellations = self.cancellations.lock().take().expect("a session runs once");
         let cancel = cancellations
             .for_each_concurrent(None, |it| self.send_cancellation(it).boxed())
             .boxed();
@@ -153,7 +155,7 @@ impl Session {
 
     pub async fn close(&self, polite: bool) {
         self.inbox.end(Failure::new(Cause::Disconnected, "the connection was closed"));
-        let service = lock(&self.service).take();
+        let service = self.service.lock().take();
         if let Some(service) = service {
             // An error here is a panic in rmcp's task, which has been reported where it happened.
             _ = service.cancel().await;

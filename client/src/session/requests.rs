@@ -13,12 +13,12 @@ use tracing::Level;
 
 use super::{Session, custom};
 use crate::{
-    Era,
-    context::lock,
     failure::{Cause, Delivery, Failure},
     lifecycle::Probe,
+    message::{Origin, Ticket},
     pace::doubled,
-    transport::{Origin, Ticket, Transport, routing::Mirrored},
+    policy::Era,
+    transport::{Transport, routing::Mirrored},
 };
 
 /// The pauses before asking again for a result that is not ready, though it needs no input.
@@ -108,7 +108,7 @@ impl Session {
         };
         let tools: Arc<[Tool]> =
             self.list(&TOOLS, origin).await?.into_iter().filter_map(usable).collect();
-        *lock(&self.tools) = tools.clone();
+        *self.tools.lock() = tools.clone();
         Ok(tools)
     }
 
@@ -245,7 +245,7 @@ impl Session {
     }
 
     fn argument_headers(&self, params: &Value) -> HeaderMap {
-        let tools = lock(&self.tools).clone();
+        let tools = self.tools.lock().clone();
         let mirrored =
             called(&tools, params).and_then(|tool| Mirrored::of(&tool.input_schema).ok());
         mirrored.map(|mirrored| mirrored.headers(&params["arguments"])).unwrap_or_default()

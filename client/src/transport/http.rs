@@ -4,16 +4,18 @@ use std::{
     io,
     pin::Pin,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    task::{self, Poll},
+    task,
+    task::Poll,
     time::Duration,
 };
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream::BoxStream};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use url::Url;
 
@@ -24,9 +26,10 @@ use super::{
 use crate::{
     auth::Authorizer,
     config::HttpEndpoint,
-    context::{Context, lock},
+    context::Context,
     failure::{Cause, Delivery, Failure},
-    net::{self, HttpClient, retry_after},
+    net,
+    net::{HttpClient, retry_after},
     pace::after,
     seams::{HttpLayer, HttpResponse, Sending},
 };
@@ -82,7 +85,7 @@ impl Http {
     }
 
     pub(super) fn renew_sockets(&self) {
-        *lock(&self.client) = HttpClient::new(self.context.env.clone(), &self.context.http);
+        *self.client.lock() = HttpClient::new(self.context.env.clone(), &self.context.http);
     }
 
     /// Resolves with a successful response. Any other status is a failure.
@@ -105,14 +108,14 @@ impl Http {
     /// Reads the `Retry-After` of a refusal. A shorter one does not end an earlier pause.
     fn note_pause(&self, headers: &HeaderMap) -> Option<Duration> {
         let wait = retry_after(headers)?.min(self.context.policy.retry_after_max);
-        let mut end = lock(&self.quiet_until);
+        let mut end = self.quiet_until.lock();
         *end = Some(after(Instant::now(), wait)).max(*end);
         Some(wait)
     }
 
     /// What is left of the pause that the server has asked for.
     pub(super) fn quiet_for(&self) -> Duration {
-        lock(&self.quiet_until).map_or(Duration::ZERO, |end| end - Instant::now())
+        self.quiet_until.lock().map_or(Duration::ZERO, |end| end - Instant::now())
     }
 
     /// Opens a stream of events, once the server's pause is over.
@@ -193,7 +196,7 @@ impl Http {
         headers.extend(exchange.headers.clone());
         headers.extend(bearer.map(|bearer| (header::AUTHORIZATION, bearer)));
 
-        let client = lock(&self.client).clone();
+        let client = self.client.lock().clone();
         let Some(layer) = &self.layer else {
             return Ok(client.send(request).await.map_err(send_failure)?.map(Body::Direct));
         };

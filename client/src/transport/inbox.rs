@@ -6,13 +6,14 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, OnceLock},
 };
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use rmcp::model::{
     CustomRequest, CustomResult, GetExtensions, RequestId, ServerJsonRpcMessage,
-    ServerNotification, ServerRequest, ServerResult, Tool,
+    ServerNotification, ServerRequest, ServerResult,
 };
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -20,40 +21,18 @@ use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
 
-use super::{Origin, Ticket};
+use super::Notices;
 use crate::{
-    Event,
-    context::{Context, lock},
+    context::Context,
+    event::Event,
     failure::{Cause, Failure},
-    lifecycle::{Epoch, Report},
+    lifecycle::Report,
+    message::{Origin, Ticket},
     seams::MessageLayer,
-    session::Session,
 };
 
 /// The most requests from a server that are handled at once. Further ones are dropped.
 const MAX_SERVER_REQUESTS: usize = 1024;
-
-/// News from a connection for its driver.
-pub(crate) enum Notice {
-    Connected(Arc<Session>, Arc<[Tool]>),
-    Report(Report),
-    Event(Event),
-}
-
-/// One connection's line to its driver.
-#[derive(Clone)]
-pub(crate) struct Notices(pub Epoch, pub mpsc::Sender<(Epoch, Notice)>);
-
-impl Notices {
-    pub async fn send(&self, notice: Notice) {
-        // Without a driver there is nobody to tell, and this task is being aborted.
-        _ = self.1.send((self.0, notice)).await;
-    }
-
-    pub async fn report(&self, report: Report) {
-        self.send(Notice::Report(report)).await;
-    }
-}
 
 pub(crate) struct Inbox {
     pub context: Arc<Context>,
@@ -108,14 +87,14 @@ impl Inbox {
     }
 
     pub fn expect_progress(&self, token: i64, ticket: &Arc<Ticket>) {
-        let mut tickets = lock(&self.by_progress_token);
+        let mut tickets = self.by_progress_token.lock();
         if !ticket.is_abandoned() {
             tickets.insert(token, ticket.clone());
         }
     }
 
     pub fn forget_progress(&self, token: i64) {
-        lock(&self.by_progress_token).remove(&token);
+        self.by_progress_token.lock().remove(&token);
     }
 
     /// Takes in a line, body or event. Returns whether it held the reply to `awaited`.
@@ -171,10 +150,8 @@ impl Inbox {
     async fn notify(&self, method: &str, params: Value) {
         match method.strip_prefix("notifications/").unwrap_or_default() {
             "tools/list_changed" => self.notices.report(Report::ToolsChanged).await,
-            "resources/list_changed" => {
-                self.notices.send(Notice::Event(Event::ResourcesChanged)).await
-            }
-            "prompts/list_changed" => self.notices.send(Notice::Event(Event::PromptsChanged)).await,
+            "resources/list_changed" => self.notices.emit(Event::ResourcesChanged).await,
+            "prompts/list_changed" => self.notices.emit(Event::PromptsChanged).await,
             "subscriptions/acknowledged" => self.subscribed.notify_one(),
             "progress" => self.progress(params).await,
             "message" => self.log(&params),
@@ -192,7 +169,7 @@ impl Inbox {
 
     async fn progress(&self, params: Value) {
         let token = number(&params["progressToken"]);
-        let ticket = token.and_then(|token| lock(&self.by_progress_token).get(&token).cloned());
+        let ticket = token.and_then(|token| self.by_progress_token.lock().get(&token).cloned());
         let Some(Origin::Call(call, on_progress)) = ticket.as_ref().map(|ticket| &ticket.origin)
         else {
             return;

@@ -7,54 +7,33 @@
 mod event_stream;
 mod http;
 mod inbox;
+mod notice;
 pub(crate) mod routing;
 mod sse;
 mod stdio;
 mod streamable;
-mod ticket;
+
 mod verdict;
 
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use serde_json::Value;
 
 pub(crate) use self::{
     http::Http,
-    inbox::{Inbox, Notice, Notices},
+    inbox::Inbox,
+    notice::{Notice, Notices},
     sse::Sse,
     stdio::Stdio,
     streamable::Streamable,
-    ticket::{OnProgress, Origin, Ticket},
 };
-use crate::failure::{Cause, Failure};
+use crate::{
+    failure::{Cause, Failure},
+    message::Outgoing,
+};
 
 /// How long the response to a POST is still awaited once the reply has come on another stream.
 const LATE_RESPONSE: Duration = Duration::from_secs(1);
-
-/// A JSON-RPC message on its way to the server.
-#[derive(Clone)]
-pub struct Outgoing {
-    /// The whole message.
-    pub message: Value,
-    pub(crate) ticket: Arc<Ticket>,
-}
-
-impl Outgoing {
-    /// The method, unless this is a response.
-    pub fn method(&self) -> Option<&str> {
-        self.message["method"].as_str()
-    }
-
-    /// The id of the reply that this message expects.
-    pub fn request_id(&self) -> Option<i64> {
-        self.method().and(self.message["id"].as_i64())
-    }
-
-    fn to_bytes(&self) -> Vec<u8> {
-        serde_json::to_vec(&self.message).expect("a JSON value serializes")
-    }
-}
 
 #[derive(Clone)]
 pub(crate) enum Transport {

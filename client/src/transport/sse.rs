@@ -13,12 +13,15 @@ use tracing::Instrument;
 use url::Url;
 
 use super::{
-    Http, Inbox, Outgoing,
+    Http, Inbox,
     event_stream::{EventStream, Position},
     http::{Exchange, JSON},
     verdict::read_failure,
 };
-use crate::failure::{Cause, Failure};
+use crate::{
+    failure::{Cause, Failure},
+    message::Outgoing,
+};
 
 pub(crate) struct Sse {
     pub(super) http: Http,

@@ -1,14 +1,9 @@
 //! A child process that speaks one message per line.
 
-use std::{
-    future::pending,
-    io,
-    pin::pin,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{future::pending, io, pin::pin, sync::Arc, time::Duration};
 
 use futures::future::{join, join3, maybe_done};
+use parking_lot::Mutex;
 use tokio::{
     io::{
         AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt,
@@ -19,11 +14,12 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Level};
 
-use super::{Inbox, Outgoing};
+use super::Inbox;
 use crate::{
-    context::{Context, lock},
+    context::Context,
     env::{Child, Command, Process},
     failure::{Cause, Failure},
+    message::Outgoing,
     pace::doubled,
 };
 
@@ -114,7 +110,7 @@ async fn supervise(
             _ = join(&mut log, pending::<()>()) => {}
         }
         context.within(LAST_WORDS, join3(&mut exit, &mut messages, &mut log)).await;
-        inbox.end(obituary(exit.take_output(), &lock(&tail)));
+        inbox.end(obituary(exit.take_output(), &tail.lock()));
     };
     tokio::select! {
         biased;
@@ -152,7 +148,7 @@ async fn read_log(stderr: impl AsyncRead + Unpin, context: &Context, tail: &Mute
         context.log.write(Level::DEBUG, "stderr", line.trim_end());
         // Masked now, because the tail may later be cut in the middle of a secret.
         let line = context.log.secrets.mask(&line).into_bytes();
-        let mut tail = lock(tail);
+        let mut tail = tail.lock();
         tail.extend(&line[line.len().saturating_sub(TAIL_BYTES)..]);
         let excess = tail.len().saturating_sub(TAIL_BYTES);
         tail.drain(..excess);

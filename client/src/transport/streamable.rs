@@ -1,24 +1,23 @@
 //! Streamable HTTP: one POST per message, answered with JSON or with a stream of events.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
-    Http, Inbox, Outgoing,
+    Http, Inbox,
     event_stream::{EventStream, Position},
     http::{EVENTS, Exchange, JSON},
-    routing::{self, PROTOCOL_VERSION},
+    routing,
+    routing::PROTOCOL_VERSION,
     verdict::{media_type, read_failure, wrong_type},
 };
 use crate::{
-    context::lock,
     failure::{Cause, Delivery, Failure},
+    message::Outgoing,
     net,
     pace::doubled,
 };
@@ -46,7 +45,8 @@ impl Streamable {
     }
 
     pub fn set_revision(&self, revision: &str) {
-        lock(&self.session)
+        self.session
+            .lock()
             .extend(HeaderValue::from_str(revision).ok().map(|value| (PROTOCOL_VERSION, value)));
     }
 
@@ -67,7 +67,8 @@ impl Streamable {
         }
         let response = self.http.send(post).await?;
         if outgoing.method() == Some("initialize") {
-            lock(&self.session)
+            self.session
+                .lock()
                 .extend(response.headers().get(SESSION_ID).map(|id| (SESSION_ID, id.clone())));
         }
         let Some(id) = outgoing.request_id() else {
@@ -175,7 +176,7 @@ impl Streamable {
     }
 
     fn exchange(&self, method: Method) -> Exchange<'_> {
-        let headers = lock(&self.session).clone();
+        let headers = self.session.lock().clone();
         let in_session = headers.contains_key(SESSION_ID);
         Exchange {
             method,

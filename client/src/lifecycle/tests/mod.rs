@@ -13,9 +13,11 @@ use tokio::time::Instant;
 
 use super::{CallId, Input, Lifecycle, Machine, Order, Output, Probe, Report};
 use crate::{
-    Error, ErrorKind, Policy, State,
+    error::{Error, ErrorKind},
+    event::State,
     failure::{Cause, Delivery, Failure},
     log::Journal,
+    policy::Policy,
 };
 
 const fn secs(seconds: u64) -> Duration {

@@ -1,4 +1,4 @@
-//! What a request's sender and the transport share about it.
+//! An outgoing JSON-RPC message, and the state that its sender shares with the transport.
 
 use std::sync::{
     Arc,
@@ -7,9 +7,34 @@ use std::sync::{
 
 use http::HeaderMap;
 use rmcp::model::ProgressNotificationParam;
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::lifecycle::CallId;
+
+/// A JSON-RPC message on its way to the server.
+#[derive(Clone)]
+pub struct Outgoing {
+    /// The whole message.
+    pub message: Value,
+    pub(crate) ticket: Arc<Ticket>,
+}
+
+impl Outgoing {
+    /// The method, unless this is a response.
+    pub fn method(&self) -> Option<&str> {
+        self.message["method"].as_str()
+    }
+
+    /// The id of the reply that this message expects.
+    pub fn request_id(&self) -> Option<i64> {
+        self.method().and(self.message["id"].as_i64())
+    }
+
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(&self.message).expect("a JSON value serializes")
+    }
+}
 
 pub(crate) type OnProgress = Arc<dyn Fn(ProgressNotificationParam) + Send + Sync>;
 
