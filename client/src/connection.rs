@@ -6,7 +6,7 @@ use std::{pin::pin, sync::Arc};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use rmcp::model::Tool;
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::Instant};
 
 use crate::{
     auth::Authorizer,
@@ -16,6 +16,7 @@ use crate::{
     lifecycle::Report,
     message::Origin,
     policy::Era,
+    retry_after::RetryAfter,
     session::Session,
     transport::{Http, Inbox, Notices, Sse, Stdio, Streamable, Transport},
 };
@@ -25,13 +26,29 @@ pub(crate) struct Target {
     pub endpoint: Endpoint,
     pub authorizer: Option<Authorizer>,
     era: Mutex<Era>,
-    /// Whether the last session fell back to HTTP+SSE.
-    uses_sse: Mutex<bool>,
+    /// The transport to try first, if the entry names none. It is the one that worked last.
+    http_transport: Mutex<HttpTransport>,
 }
 
 impl Target {
     pub fn new(endpoint: Endpoint, authorizer: Option<Authorizer>) -> Self {
-        Self { endpoint, authorizer, era: Mutex::default(), uses_sse: Mutex::default() }
+        Self { endpoint, authorizer, era: Mutex::default(), http_transport: Mutex::default() }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum HttpTransport {
+    #[default]
+    Streamable,
+    Sse,
+}
+
+impl HttpTransport {
+    fn other(self) -> Self {
+        match self {
+            Self::Streamable => Self::Sse,
+            Self::Sse => Self::Streamable,
+        }
     }
 }
 
@@ -42,14 +59,20 @@ pub(crate) struct Established {
 }
 
 pub(crate) struct Connection {
-    pub context: Arc<Context>,
-    pub notices: Notices,
-    pub origin: Origin,
-    /// Kept here from its first moment, so that an interrupted attempt is closed like any other.
-    pub session: Option<Arc<Session>>,
+    context: Arc<Context>,
+    notices: Notices,
+    origin: Origin,
+    retry_after: Arc<Mutex<RetryAfter>>,
+    /// Stored before the handshake, so that an interrupted attempt is closed like any other.
+    session: Option<Arc<Session>>,
 }
 
 impl Connection {
+    pub fn new(context: Arc<Context>, notices: Notices, origin: Origin) -> Self {
+        let retry_after = Arc::new(Mutex::new(RetryAfter::new(context.policy.retry_after_max)));
+        Self { context, notices, origin, retry_after, session: None }
+    }
+
     /// `close` says when to close, and whether politely.
     pub async fn run(
         mut self,
@@ -63,10 +86,8 @@ impl Connection {
                 Ok(target) => self.live(&target, established).await,
                 Err(failure) => failure,
             };
-            // The request that was told to wait need not be the one whose failure ends the
-            // connection.
             let retry_after =
-                failure.retry_after.max(self.session.as_deref().and_then(Session::pause));
+                self.retry_after.lock().for_next_attempt(Instant::now(), failure.retry_after);
             notices.report(Report::Failed(Failure { retry_after, ..failure })).await;
             std::future::pending().await
         };
@@ -113,51 +134,75 @@ impl Connection {
         }
     }
 
+    /// Opens a session. If the entry names no HTTP transport, it falls back from one to the other.
     async fn establish(&mut self, target: &Target) -> Result<Arc<Session>, Failure> {
-        let Endpoint::Http(HttpEndpoint { kind: HttpKind::Auto, .. }) = &target.endpoint else {
-            let sse =
-                matches!(&target.endpoint, Endpoint::Http(http) if http.kind == HttpKind::Sse);
-            return self.open(target, sse).await;
+        let first = match &target.endpoint {
+            Endpoint::Http(HttpEndpoint { kind: HttpKind::Auto, .. }) => {
+                *target.http_transport.lock()
+            }
+            Endpoint::Http(HttpEndpoint { kind: HttpKind::Sse, .. }) => {
+                return self.open(target, HttpTransport::Sse).await;
+            }
+            _ => return self.open(target, HttpTransport::default()).await,
         };
-        let sse = *target.uses_sse.lock();
-        let refusal = match self.open(target, sse).await {
+        let refusal = match self.open(target, first).await {
             Err(failure) if is_wrong_transport(&failure) => failure,
             outcome => return outcome,
         };
         if let Some(session) = self.session.take() {
             session.close(false).await;
         }
-        match self.open(target, !sse).await {
+        self.retry_after.lock().begin_fallback(refusal.retry_after);
+        match self.open(target, first.other()).await {
+            Ok(session) => {
+                self.retry_after.lock().fallback_succeeded();
+                *target.http_transport.lock() = first.other();
+                Ok(session)
+            }
+            // Both transports were refused. The first refusal says more about the cause.
             Err(Failure { cause: Cause::Faulty | Cause::Rejected, retry_after: None, .. }) => {
                 Err(refusal)
             }
-            Err(failure) => Err(Failure {
-                retry_after: failure.retry_after.max(refusal.retry_after),
-                ..failure
-            }),
-            outcome => outcome.inspect(|_| *target.uses_sse.lock() = !sse),
+            Err(failure) => Err(failure),
         }
     }
 
-    async fn open(&mut self, target: &Target, sse: bool) -> Result<Arc<Session>, Failure> {
+    /// Opens a transport and performs the handshake. A stdio endpoint ignores `http_transport`.
+    async fn open(
+        &mut self,
+        target: &Target,
+        http_transport: HttpTransport,
+    ) -> Result<Arc<Session>, Failure> {
         let (inbox, incoming) = Inbox::new(self.context.clone(), self.notices.clone());
-        let http = |endpoint: &HttpEndpoint| {
-            Http::new(self.context.clone(), endpoint.clone(), target.authorizer.clone())
-        };
         let transport = match &target.endpoint {
             Endpoint::Stdio(command) => {
                 Transport::Stdio(Stdio::open(command, inbox.clone()).await?.into())
             }
-            Endpoint::Http(endpoint) if sse => Transport::Sse(
-                Sse::open(http(endpoint), inbox.clone(), self.origin.is_attended()).await?.into(),
-            ),
             Endpoint::Http(endpoint) => {
-                Transport::Streamable(Streamable::new(http(endpoint), inbox.clone()).into())
+                let http = Http::new(
+                    self.context.clone(),
+                    endpoint.clone(),
+                    target.authorizer.clone(),
+                    self.retry_after.clone(),
+                );
+                match http_transport {
+                    HttpTransport::Streamable => {
+                        Transport::Streamable(Streamable::new(http, inbox.clone()).into())
+                    }
+                    HttpTransport::Sse => {
+                        let sse = Sse::open(http, inbox.clone(), self.origin.is_attended()).await?;
+                        Transport::Sse(sse.into())
+                    }
+                }
             }
         };
-        let session = self.session.insert(Arc::new(Session::new(transport, inbox, incoming)));
+        let session = Session::new(transport, inbox, incoming, self.retry_after.clone());
+        let session = self.session.insert(Arc::new(session));
         // HTTP+SSE is older than the stateless revision.
-        let mut era = if sse { Era::Handshake } else { *target.era.lock() };
+        let mut era = match http_transport {
+            HttpTransport::Sse => Era::Handshake,
+            HttpTransport::Streamable => *target.era.lock(),
+        };
         let outcome = session.handshake(&mut era, &self.origin).await;
         *target.era.lock() = era;
         outcome.map(|()| session.clone())

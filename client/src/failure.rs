@@ -123,3 +123,45 @@ impl From<Failure> for Error {
         Self::new(kind, failure.message).with_retry_after(failure.retry_after).with_rpc(failure.rpc)
     }
 }
+
+/// An error from the server that may mean a lost session, although it is not the prescribed 404.
+#[derive(Clone, Copy)]
+pub(crate) enum ErrorText<'a> {
+    /// The body of an HTTP 400. Servers modelled on the SDKs' examples answer an unknown session
+    /// with one.
+    BadRequestBody(&'a [u8]),
+    /// The message of a JSON-RPC error in answer to a probe. A probe runs no tool, so a session
+    /// that the message names is ours.
+    ProbeError(&'a str),
+}
+
+/// Whether the error says that the server has forgotten our session.
+pub(crate) fn blames_session(error: ErrorText<'_>) -> bool {
+    const GONE: [&str; 6] =
+        ["expired", "not found", "unknown", "invalid", "terminated", "no valid"];
+    let text = match error {
+        ErrorText::BadRequestBody(body) => String::from_utf8_lossy(body).to_ascii_lowercase(),
+        ErrorText::ProbeError(message) => message.to_ascii_lowercase(),
+    };
+    // The status 400 says by itself that what the body names is not valid.
+    let says_gone = matches!(error, ErrorText::BadRequestBody(_))
+        || GONE.iter().any(|word| text.contains(word));
+    text.contains("session") && says_gone
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_probe_error_must_say_that_the_session_is_gone_and_a_400_need_only_name_it() {
+        for (text, in_400, in_probe_error) in [
+            ("Session expired", true, true),
+            ("Missing session ID", true, false),
+            ("Unknown method", false, false),
+        ] {
+            assert_eq!(blames_session(ErrorText::BadRequestBody(text.as_bytes())), in_400);
+            assert_eq!(blames_session(ErrorText::ProbeError(text)), in_probe_error);
+        }
+    }
+}

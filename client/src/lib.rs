@@ -32,6 +32,8 @@ mod context;
 mod driver;
 mod error;
 mod event;
+#[cfg(test)]
+mod exhaustive;
 mod failure;
 mod handlers;
 mod lifecycle;
@@ -41,6 +43,7 @@ mod net;
 mod pace;
 mod policy;
 mod pool;
+mod retry_after;
 #[doc(hidden)]
 pub mod seams;
 mod secrets;

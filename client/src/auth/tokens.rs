@@ -11,6 +11,7 @@ use super::{
     AuthError, Credentials, Login,
     flow::{Flow, Grant, Setup},
 };
+use crate::retry_after::RetryAfter;
 
 /// New tokens in a row that the server may refuse before the client stops fetching them.
 const MAX_FRUITLESS: u32 = 3;
@@ -322,8 +323,10 @@ impl State {
     fn set_back(&mut self, error: AuthError, retry_after: Option<Duration>) {
         let pause =
             self.setback.as_ref().map_or(RETRY_FIRST, |last| (last.pause * 2).min(RETRY_MAX));
-        let until =
-            Instant::now() + pause.max(retry_after.unwrap_or_default().min(RETRY_AFTER_MAX));
+        let now = Instant::now();
+        let mut requested = RetryAfter::new(RETRY_AFTER_MAX);
+        requested.record(now, retry_after);
+        let until = requested.postpone(now + pause);
         self.setback = Some(Setback { error, pause, until });
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::{
     env::Environment,
-    net::{HttpClient, HttpOptions, retry_after},
+    net::{HttpClient, HttpOptions, parse_retry_after},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -77,7 +77,7 @@ impl OAuthHttpClient for Transport {
             *self.last.lock() = match &outcome {
                 Ok(response) => Last {
                     outage: outage(response, is_post),
-                    retry_after: retry_after(response.headers()),
+                    retry_after: parse_retry_after(response.headers()),
                 },
                 Err(cause) => Last { outage: Some(cause.clone()), retry_after: None },
             };

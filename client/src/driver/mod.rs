@@ -311,12 +311,9 @@ impl Driver {
     }
 
     fn open(&mut self, epoch: Epoch, requested: bool) {
-        let connection = Connection {
-            context: self.context.clone(),
-            notices: Notices { epoch, sender: self.notice_sender.clone() },
-            origin: if requested { Origin::RequestedAttempt } else { Origin::Upkeep },
-            session: None,
-        };
+        let notices = Notices { epoch, sender: self.notice_sender.clone() };
+        let origin = if requested { Origin::RequestedAttempt } else { Origin::Upkeep };
+        let connection = Connection::new(self.context.clone(), notices, origin);
         let target = self.entries.target(&self.context, requested);
         let (established_sender, established) = oneshot::channel();
         let (close, close_receiver) = oneshot::channel();

@@ -47,14 +47,12 @@ impl Lifecycle {
         if call.deadline() <= now {
             return Err(Error::new(ErrorKind::NotSent, "the call's timeout is zero"));
         }
-        match self.quiet_until {
-            Some(end) if end >= call.deadline() => Err(Error::new(
-                ErrorKind::NotSent,
-                "the server has asked for a pause (Retry-After)",
-            )
-            .with_retry_after(Some(end - now))),
-            _ => Ok(()),
+        if self.retry_after.postpone(now) >= call.deadline() {
+            let message = "the server has asked for a pause (Retry-After)";
+            let pause = self.retry_after.remaining(now);
+            return Err(Error::new(ErrorKind::NotSent, message).with_retry_after(pause));
         }
+        Ok(())
     }
 
     fn may_probe_early(&mut self, now: Instant) -> bool {
@@ -111,7 +109,7 @@ impl Lifecycle {
             }
             cause => self.call_went_wrong(now, &call, cause != Cause::Faulty),
         }
-        self.obey_retry_after(now, &failure);
+        self.retry_after.record(now, failure.retry_after);
         self.resend_or_fail(now, id, call, failure);
     }
 
@@ -130,7 +128,7 @@ impl Lifecycle {
         let might_help = failure.ends_connection()
             || matches!(failure.cause, Cause::Throttled | Cause::Interrupted);
         let safe = failure.delivery != Delivery::Unknown || call.repeatable;
-        let in_time = self.quiet_until.unwrap_or(now).max(now) < call.deadline();
+        let in_time = self.retry_after.postpone(now) < call.deadline();
         // A call that finds its connection dead has cost the server nothing. The budget bounds how
         // often.
         let free = failure.delivery == Delivery::NotSent && failure.cause == Cause::Disconnected;

@@ -33,6 +33,7 @@ use crate::{
     failure::{Cause, Failure},
     pace::{RateLimit, after},
     policy::Policy,
+    retry_after::RetryAfter,
 };
 
 /// What the driver needs of a [`Lifecycle`], or of a wrapper around one.
@@ -64,8 +65,8 @@ pub struct Lifecycle {
     calls: Ledger,
     budget: Budget,
     attempts: RateLimit,
-    /// The end of the server's `Retry-After`, before which nothing is sent.
-    quiet_until: Option<Instant>,
+    /// Holds back attempts, calls, new probes and lists.
+    retry_after: RetryAfter,
     last_failure: Option<Failure>,
     /// Somebody waits for [`Output::Started`].
     starting: bool,
@@ -139,7 +140,7 @@ impl Lifecycle {
             calls: Ledger::default(),
             budget: Budget::new(seed),
             attempts: RateLimit::new(policy.attempt_burst, policy.attempt_interval),
-            quiet_until: None,
+            retry_after: RetryAfter::new(policy.retry_after_max),
             last_failure: None,
             starting: false,
             requested: false,
@@ -197,7 +198,7 @@ impl Lifecycle {
             return;
         }
         if changed {
-            self.quiet_until = None;
+            self.retry_after.clear();
         }
         if changed
             || matches!(self.phase, Phase::Parked | Phase::Closing { next: Next::Park(_), .. })
@@ -299,7 +300,7 @@ impl Lifecycle {
 
     /// Ends an attempt or a connection through no wish of the application's.
     fn fail(&mut self, now: Instant, failure: Failure) {
-        self.obey_retry_after(now, &failure);
+        self.retry_after.record(now, failure.retry_after);
         let next = match self.connection() {
             Some(&Connection { proven: true, stdio, .. }) => {
                 self.distrust_next |=
@@ -387,12 +388,7 @@ impl Lifecycle {
 
     /// The first instant at which the rate limit and the server allow an attempt.
     fn earliest_attempt(&self, now: Instant) -> Instant {
-        self.attempts.next_free(now).max(self.quiet_until.unwrap_or(now))
-    }
-
-    fn obey_retry_after(&mut self, now: Instant, failure: &Failure) {
-        let end = failure.retry_after.map(|wait| after(now, wait.min(self.policy.retry_after_max)));
-        self.quiet_until = self.quiet_until.max(end);
+        self.retry_after.postpone(self.attempts.next_free(now))
     }
 
     fn enter(&mut self, phase: Phase, reason: Arc<str>) {

@@ -131,9 +131,8 @@ impl Lifecycle {
             );
         }
         self.watch_idleness(now);
-        self.quiet_until.take_if(|end| *end <= now);
-        if let Some(end) = self.quiet_until {
-            return self.timers.set(Timer::Resume, end);
+        if let Some(pause) = self.retry_after.remaining(now) {
+            return self.timers.set(Timer::Resume, now + pause);
         }
         self.probe_if_wanted(now);
         self.refresh_if_wanted(now);
@@ -300,7 +299,7 @@ impl Lifecycle {
             Err(failure) if failure.ends_connection() => return self.drop_connection(now, failure),
             // A server that asks for a pause is alive, though it has not shown that it works.
             Err(failure) if failure.cause == Cause::Throttled || failure.retry_after.is_some() => {
-                self.obey_retry_after(now, &failure);
+                self.retry_after.record(now, failure.retry_after);
                 return self.heard_from_server(now);
             }
             Err(failure) if probe == Probe::List => return self.drop_connection(now, failure),
@@ -370,7 +369,7 @@ impl Lifecycle {
         match outcome {
             Ok(()) => self.publish(),
             Err(failure) if failure.ends_connection() => self.drop_connection(now, failure),
-            Err(failure) => self.obey_retry_after(now, &failure),
+            Err(failure) => _ = self.retry_after.record(now, failure.retry_after),
         }
     }
 

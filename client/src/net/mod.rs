@@ -23,7 +23,7 @@ use connection::Connection;
 use dial::{Dialer, Origin};
 use http::{Request, Response};
 use idle::IdleSet;
-pub(crate) use retry_after::retry_after;
+pub(crate) use retry_after::parse_retry_after;
 pub use tls::{CertificateError, HttpOptions};
 
 use crate::env::Environment;

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, HeaderValue, header};
 
 /// A date counts from the response's own `Date`, since the two clocks may disagree.
-pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+pub(crate) fn parse_retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = |name| headers.get(name).and_then(|value: &HeaderValue| value.to_str().ok());
     let date = |name| httpdate::parse_http_date(text(name)?).ok();
     match text(header::RETRY_AFTER)?.trim().parse() {
@@ -24,7 +24,7 @@ mod tests {
     fn retry_after_is_read_as_seconds_or_as_a_date() {
         let wait = |value: &'static str| {
             let date = (header::DATE, HeaderValue::from_static("Sun, 06 Nov 1994 08:49:37 GMT"));
-            retry_after(&HeaderMap::from_iter([
+            parse_retry_after(&HeaderMap::from_iter([
                 (header::RETRY_AFTER, HeaderValue::from_static(value)),
                 date,
             ]))

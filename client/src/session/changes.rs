@@ -1,160 +1,132 @@
-//! Keeping a stream of change notifications open: the standalone GET, or `subscriptions/listen`.
+//! Keeps a stream of change notifications open: the standalone GET, or `subscriptions/listen`.
 //!
-//! Calls do not depend on this stream, so its failures never cost the connection, unless they show
-//! that the session is gone.
+//! The [`Reopener`] decides whether and when the stream is opened again.
 
 use std::{pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use futures::FutureExt;
-use rmcp::model::{ClientRequest, ErrorCode};
-use serde_json::{Map, Value, json};
+use rmcp::model::{
+    ClientRequest, SubscriptionFilter, SubscriptionsListenRequest, SubscriptionsListenRequestParams,
+};
 use tokio::time::Instant;
 use tracing::Level;
 
-use super::Session;
+use super::{
+    Session,
+    reopen::{Notifications, Reopener},
+};
 use crate::{
-    event::Event,
-    failure::{Cause, Failure},
-    lifecycle::Report,
-    message::Ticket,
-    pace::{after, doubled, jittered},
-    policy::Era,
+    event::Event, failure::Failure, lifecycle::Report, message::Ticket, pace::after, policy::Era,
     transport::Transport,
 };
 
-/// A stream that lasts this long has worked. A bare 200 has not.
-const WORTHWHILE: Duration = Duration::from_secs(10);
-
-/// Which changes to ask for, as `subscriptions/listen` spells them.
-type Filter = Map<String, Value>;
-
 impl Session {
     pub(super) async fn follow_changes(&self) {
-        let wanted = self.announced_changes();
+        let filter = self.advertised_changes();
+        let notifications = if filter == SubscriptionFilter::default() {
+            Notifications::NotAdvertised
+        } else {
+            Notifications::Advertised
+        };
         let has_stream = match self.era() {
-            Era::Stateless => !wanted.is_empty(),
+            Era::Stateless => notifications == Notifications::Advertised,
             _ => matches!(self.transport, Transport::Streamable(_)),
         };
         if !has_stream {
             return;
         }
-        let policy = &self.context.policy;
-        let mut rng = fastrand::Rng::with_seed(self.context.env.seed());
-        let (mut ever_opened, mut tries) = (false, 0u32);
+        let seed = self.context.env.seed();
+        let mut reopener = Reopener::new(&self.context.policy, seed, notifications);
         loop {
-            let (open_for, outcome) = self.follow_once(&wanted, tries > 0).await;
-            ever_opened |= open_for.is_some();
-            let worked = open_for.is_some_and(|time| time >= WORTHWHILE);
-            let seamless = worked && outcome.is_ok();
-            if let Err(failure) = outcome
-                && !self.worth_reopening(failure, ever_opened, !wanted.is_empty()).await
-            {
+            let result = self.follow_once(&filter, &mut reopener).await;
+            let decision = reopener.ended(Instant::now(), result);
+            if let Some(report) = decision.report {
+                self.inbox.notices.report(report).await;
+            }
+            if !decision.reopen {
                 break;
             }
-            tries = if worked { 1 } else { tries.saturating_add(1) };
-            let pause = doubled(policy.backoff, tries - 1, policy.parked_max);
-            let pause = jittered(pause, policy.jitter, &mut rng).max(Duration::from_millis(1));
-            // A stream that was replaced in good order leaves as short a gap as the server allows.
-            let pause = if seamless { Duration::ZERO } else { pause };
-            self.context.sleep(pause.max(self.pause_asked_for().await)).await;
+            let delay = reopener.next_delay(self.requested_delay().await);
+            self.context.sleep(delay).await;
         }
-        if !wanted.is_empty() {
-            self.context.log.write(
-                Level::INFO,
-                "client",
-                "the server refuses to send change notifications",
-            );
+        if notifications == Notifications::Advertised {
+            let message = "the server refuses to send change notifications";
+            self.context.log.write(Level::INFO, "client", message);
             self.inbox.notices.emit(Event::NotificationsUnavailable).await;
         }
     }
 
-    /// Follows one stream to its end. Also returns for how long it was open, if it opened.
+    /// Opens one stream and reads it to its end.
     async fn follow_once(
         &self,
-        wanted: &Filter,
-        after_gap: bool,
-    ) -> (Option<Duration>, Result<(), Failure>) {
-        let asked = Instant::now();
+        filter: &SubscriptionFilter,
+        reopener: &mut Reopener,
+    ) -> Result<(), Failure> {
+        let open_deadline = after(Instant::now(), self.context.policy.connect_timeout);
         let mut stream = pin!(async {
             tokio::select! {
                 biased;
-                outcome = self.listen(wanted) => outcome,
+                result = self.listen(filter) => result,
                 () = self.sockets_renewed.notified() => Ok(()),
             }
         });
         let subscribed = || self.inbox.subscribed.notified();
-        let ended_at_once = tokio::select! {
+        // A stream can open and end within one poll.
+        let early_result = tokio::select! {
             biased;
             () = subscribed() => None,
-            outcome = &mut stream => match subscribed().now_or_never() {
-                Some(()) => Some(outcome),
-                None => return (None, outcome),
+            result = &mut stream => match subscribed().now_or_never() {
+                Some(()) => Some(result),
+                None => return result,
             },
-            () = self.context.env.sleep_until(after(asked, self.context.policy.connect_timeout)) => {
-                return (None, Ok(()));
-            }
+            () = self.context.env.sleep_until(open_deadline) => return Ok(()),
         };
-        let opened = Instant::now();
-        // Whatever changed since the server listed its tools was announced to nobody.
-        if wanted.contains_key("toolsListChanged") && (after_gap || self.listed.load(Relaxed)) {
+        reopener.opened(Instant::now());
+        // A change between the last list and this moment was announced to nobody.
+        let may_have_missed = reopener.follows_gap() || self.listed.load(Relaxed);
+        if filter.tools_list_changed.is_some() && may_have_missed {
             self.inbox.notices.report(Report::ToolsChanged).await;
         }
-        let outcome = match ended_at_once {
-            Some(outcome) => outcome,
+        match early_result {
+            Some(result) => result,
             None => stream.await,
-        };
-        (Some(opened.elapsed()), outcome)
+        }
     }
 
-    async fn listen(&self, wanted: &Filter) -> Result<(), Failure> {
+    async fn listen(&self, filter: &SubscriptionFilter) -> Result<(), Failure> {
         match &self.transport {
             Transport::Streamable(http) if self.era() == Era::Handshake => http.listen().await,
             _ => {
-                let request = json!({ "method": "subscriptions/listen", "params": { "notifications": wanted } });
-                let request = serde_json::from_value(request).expect("this is a listen request");
-                self.request(ClientRequest::SubscriptionsListenRequest(request), Ticket::default())
-                    .await
-                    .map(drop)
+                let params = SubscriptionsListenRequestParams::new(filter.clone());
+                let request = SubscriptionsListenRequest::new(params);
+                let request = ClientRequest::SubscriptionsListenRequest(request);
+                self.request(request, Ticket::default()).await.map(drop)
             }
         }
     }
 
-    async fn pause_asked_for(&self) -> Duration {
+    /// How long the server wants us to wait before the stream is opened again.
+    async fn requested_delay(&self) -> Duration {
         match &self.transport {
             Transport::Streamable(http) => http.pause_before_listening().await,
             _ => Duration::ZERO,
         }
     }
 
-    /// `promised` is whether the server has said that it announces changes.
-    async fn worth_reopening(&self, failure: Failure, ever_opened: bool, promised: bool) -> bool {
-        let notices = &self.inbox.notices;
-        match failure.cause {
-            Cause::SessionLost if ever_opened => notices.report(Report::Failed(failure)).await,
-            // A 404 may only mean that there is no such route. A probe can tell.
-            Cause::SessionLost => {
-                notices.report(Report::Doubt).await;
-                return false;
-            }
-            Cause::Disconnected | Cause::Unauthorized => notices.report(Report::Doubt).await,
-            _ => {
-                // A success that is no stream may be the server's home page, or a gateway that
-                // stands in for a moment.
-                let unsupported = (matches!(failure.status, Some(200..300)) && !promised)
-                    || matches!(failure.status, Some(400 | 404..=406 | 501))
-                    || failure.code() == Some(ErrorCode::METHOD_NOT_FOUND);
-                return !unsupported || (ever_opened && failure.status != Some(405));
-            }
+    /// Selects each kind of change that the server says it announces.
+    fn advertised_changes(&self) -> SubscriptionFilter {
+        let mut filter = SubscriptionFilter::default();
+        let Some(server) = self.server() else { return filter };
+        let capabilities = &server.capabilities;
+        if capabilities.tools.as_ref().is_some_and(|list| list.list_changed == Some(true)) {
+            filter.tools_list_changed = Some(true);
         }
-        true
-    }
-
-    /// Each kind of change that the server says it announces.
-    fn announced_changes(&self) -> Filter {
-        let capabilities = json!(self.server().map(|server| &server.capabilities));
-        let announced = ["tools", "prompts", "resources"]
-            .into_iter()
-            .filter(|list| capabilities[list]["listChanged"] == true);
-        announced.map(|list| (format!("{list}ListChanged"), true.into())).collect()
+        if capabilities.prompts.as_ref().is_some_and(|list| list.list_changed == Some(true)) {
+            filter.prompts_list_changed = Some(true);
+        }
+        if capabilities.resources.as_ref().is_some_and(|list| list.list_changed == Some(true)) {
+            filter.resources_list_changed = Some(true);
+        }
+        filter
     }
 }

@@ -1,9 +1,6 @@
 //! Opening a session: `server/discover` or `initialize`, whichever the server speaks.
 
-use std::{
-    pin::pin,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+use std::{pin::pin, sync::Arc};
 
 use futures::future::maybe_done;
 use rmcp::model::{
@@ -12,6 +9,7 @@ use rmcp::model::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::Session;
 use crate::{
@@ -67,10 +65,11 @@ impl Session {
         // that speaks both eras answers both requests, and is then in the era of the later one.
         let late_discovery = async {
             (&mut discover).await;
-            // If the connect timeout ended the attempt, nobody would hear of a pause.
-            if discover.as_mut().output_mut().is_some_and(|outcome| outcome.is_err())
-                && self.pause().is_none()
-            {
+            // After a failed discovery only `initialize` can end the wait, unless the server asked
+            // for a pause. Then the attempt must fail before the connect timeout, which would lose
+            // the pause.
+            let failed = discover.as_mut().output_mut().is_some_and(|outcome| outcome.is_err());
+            if failed && self.retry_after.lock().remaining(Instant::now()).is_none() {
                 std::future::pending::<()>().await;
             }
             self.context.sleep(patience).await;
@@ -108,10 +107,8 @@ impl Session {
     }
 
     async fn discover(&self, origin: &Origin) -> Result<ServerPeerInfo, Failure> {
-        // It is the only request that one attempt may repeat. The others go ahead even in a pause,
-        // or a server that puts `Retry-After` on every refusal could never be reached.
         let ask = || async {
-            if self.discovering.swap(true, Relaxed) && self.pause().is_some() {
+            if !self.retry_after.lock().admit_discover(Instant::now()) {
                 return Err(Failure::new(
                     Cause::Throttled,
                     "the server has asked for a pause (Retry-After)",

@@ -6,6 +6,7 @@
 mod bridge;
 mod changes;
 mod handshake;
+mod reopen;
 mod requests;
 
 use std::{
@@ -14,7 +15,6 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicIsize, Ordering::SeqCst},
     },
-    time::Duration,
 };
 
 use futures::{
@@ -44,6 +44,7 @@ use crate::{
     lifecycle::Report,
     message::{Origin, Ticket},
     policy::Era,
+    retry_after::RetryAfter,
     transport::{Inbox, Transport},
 };
 
@@ -57,8 +58,8 @@ pub(crate) struct Session {
     service: Mutex<Option<RunningService<RoleClient, Responder>>>,
     /// Set by the handshake.
     server: OnceLock<Arc<ServerPeerInfo>>,
-    /// Whether the handshake has sent a `server/discover`.
-    discovering: AtomicBool,
+    /// Shared with the transport, which records each pause in it.
+    retry_after: Arc<Mutex<RetryAfter>>,
     /// The `_meta` of every stateless request.
     stateless_meta: OnceLock<RequestMetaObject>,
     tools: Mutex<Arc<[Tool]>>,
@@ -76,6 +77,7 @@ impl Session {
         transport: Transport,
         inbox: Arc<Inbox>,
         incoming: mpsc::Receiver<ServerJsonRpcMessage>,
+        retry_after: Arc<Mutex<RetryAfter>>,
     ) -> Self {
         let context = inbox.context.clone();
         let queued = Arc::<AtomicIsize>::default();
@@ -95,7 +97,7 @@ impl Session {
             queued,
             service: Some(service).into(),
             server: OnceLock::new(),
-            discovering: AtomicBool::default(),
+            retry_after,
             stateless_meta: OnceLock::new(),
             tools: Mutex::default(),
             listed: AtomicBool::default(),
@@ -139,11 +141,6 @@ impl Session {
     pub async fn lost(&self) -> Failure {
         self.inbox.ended().await;
         self.inbox.ending()
-    }
-
-    /// What is left of any `Retry-After` on this connection.
-    pub fn pause(&self) -> Option<Duration> {
-        self.transport.pause()
     }
 
     pub fn renew_sockets(&self) {

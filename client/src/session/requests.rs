@@ -13,7 +13,7 @@ use tracing::Level;
 
 use super::{Session, custom};
 use crate::{
-    failure::{Cause, Delivery, Failure},
+    failure::{Cause, Delivery, ErrorText, Failure, blames_session},
     lifecycle::Probe,
     message::{Origin, Ticket},
     pace::doubled,
@@ -82,15 +82,16 @@ impl Session {
             .into_iter()
             .find(|list| probe == Probe::List && self.offers(list));
         let ping = if self.era() == Era::Stateless { "server/discover" } else { "ping" };
-        match self.ask(list.map_or(ping, |list| list.method), Value::Null, &Origin::Upkeep).await {
-            // A probe has no session of its own to talk about, so the error is about ours.
-            Err(failure)
-                if failure.rpc.as_ref().is_some_and(|error| blames_session(&error.message)) =>
-            {
-                Err(Failure { cause: Cause::SessionLost, ..failure })
-            }
-            outcome => outcome.map(drop),
+        let method = list.map_or(ping, |list| list.method);
+        let Err(mut failure) = self.ask(method, Value::Null, &Origin::Upkeep).await else {
+            return Ok(());
+        };
+        if let Some(error) = &failure.rpc
+            && blames_session(ErrorText::ProbeError(&error.message))
+        {
+            failure.cause = Cause::SessionLost;
         }
+        Err(failure)
     }
 
     /// Lists the tools. One that cannot be used is left out, and does not take the others with it.
@@ -263,10 +264,4 @@ impl Session {
 fn called<'a>(tools: &'a [Tool], params: &Value) -> Option<&'a Tool> {
     let name = params["name"].as_str()?;
     tools.iter().find(|tool| tool.name == name)
-}
-
-fn blames_session(message: &str) -> bool {
-    let message = message.to_ascii_lowercase();
-    let gone = ["expired", "not found", "unknown", "invalid", "terminated", "no valid"];
-    message.contains("session") && gone.iter().any(|word| message.contains(word))
 }

@@ -1,4 +1,4 @@
-//! What both HTTP transports share: headers, credentials, and the pause that a server asks for.
+//! Sends the requests of both HTTP transports, with the entry's headers and the credentials.
 
 use std::{
     io,
@@ -29,8 +29,8 @@ use crate::{
     context::Context,
     failure::{Cause, Delivery, Failure},
     net,
-    net::{HttpClient, retry_after},
-    pace::after,
+    net::{HttpClient, parse_retry_after},
+    retry_after::RetryAfter,
     seams::{HttpLayer, HttpResponse, Sending},
 };
 
@@ -48,7 +48,7 @@ pub(crate) struct Http {
     authorizer: Option<Authorizer>,
     layer: Option<Arc<dyn HttpLayer>>,
     client: Mutex<HttpClient>,
-    quiet_until: Mutex<Option<Instant>>,
+    retry_after: Arc<Mutex<RetryAfter>>,
     /// Whether the server has taken a request. Until then, only the handshake has been sent.
     admitted: AtomicBool,
 }
@@ -70,18 +70,11 @@ impl Http {
         context: Arc<Context>,
         endpoint: HttpEndpoint,
         authorizer: Option<Authorizer>,
+        retry_after: Arc<Mutex<RetryAfter>>,
     ) -> Self {
         let client = HttpClient::new(context.env.clone(), &context.http).into();
         let layer = context.seams.http_layer();
-        Self {
-            context,
-            endpoint,
-            authorizer,
-            layer,
-            client,
-            quiet_until: Mutex::default(),
-            admitted: false.into(),
-        }
+        Self { context, endpoint, authorizer, layer, client, retry_after, admitted: false.into() }
     }
 
     pub(super) fn renew_sockets(&self) {
@@ -99,23 +92,20 @@ impl Http {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
-        let retry_after = self.note_pause(&head.headers);
+        let retry_after = self.record_pause(&head.headers);
         let body = self.context.within(ERROR_BODY_TIME, net::collect(body, ERROR_BODY_BYTES)).await;
         let body = body.and_then(Result::ok).unwrap_or_default();
         Err(Failure { retry_after, ..classify(head.status, &body, exchange.in_session) })
     }
 
-    /// Reads the `Retry-After` of a refusal. A shorter one does not end an earlier pause.
-    fn note_pause(&self, headers: &HeaderMap) -> Option<Duration> {
-        let wait = retry_after(headers)?.min(self.context.policy.retry_after_max);
-        let mut end = self.quiet_until.lock();
-        *end = Some(after(Instant::now(), wait)).max(*end);
-        Some(wait)
+    /// Records the `Retry-After` of a refusal, and returns it.
+    fn record_pause(&self, headers: &HeaderMap) -> Option<Duration> {
+        self.retry_after.lock().record(Instant::now(), parse_retry_after(headers))
     }
 
     /// What is left of the pause that the server has asked for.
-    pub(super) fn quiet_for(&self) -> Duration {
-        self.quiet_until.lock().map_or(Duration::ZERO, |end| end - Instant::now())
+    pub(super) fn remaining_pause(&self) -> Duration {
+        self.retry_after.lock().remaining(Instant::now()).unwrap_or_default()
     }
 
     /// Opens a stream of events, once the server's pause is over.
@@ -123,7 +113,7 @@ impl Http {
         &self,
         mut exchange: Exchange<'_>,
     ) -> Result<EventStream, Failure> {
-        self.context.sleep(self.quiet_for()).await;
+        self.context.sleep(self.remaining_pause()).await;
         exchange.headers.insert(header::ACCEPT, HeaderValue::from_static(EVENTS));
         let response = self.send(exchange).await?;
         if media_type(&response) != EVENTS {
@@ -174,7 +164,7 @@ impl Http {
                 .rejected(bearer.as_ref(), status, &head.headers, exchange.attended)
                 .await;
             renewed.map_err(|error| Failure {
-                retry_after: self.note_pause(&head.headers),
+                retry_after: self.record_pause(&head.headers),
                 ..auth_failure(&error, status)
             })?;
         }

@@ -8,6 +8,7 @@ mod event_stream;
 mod http;
 mod inbox;
 mod notice;
+mod resume;
 pub(crate) mod routing;
 mod sse;
 mod stdio;
@@ -65,16 +66,6 @@ impl Transport {
         sent.unwrap_or_else(|| {
             Err(Failure::new(Cause::Interrupted, "the server took no message in time"))
         })
-    }
-
-    /// What is left of the pause that the server has asked for, in answer to any request.
-    pub fn pause(&self) -> Option<Duration> {
-        let http = match self {
-            Self::Stdio(_) => return None,
-            Self::Streamable(streamable) => &streamable.http,
-            Self::Sse(sse) => &sse.http,
-        };
-        Some(http.quiet_for()).filter(|left| !left.is_zero())
     }
 
     /// Makes later requests use new sockets.

@@ -7,14 +7,16 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use rmcp::model::JsonObject;
 use serde_json::Value;
 
+use crate::policy::Era;
+
 pub(super) const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 pub(crate) const REVISION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 const ANNOTATION: &str = "x-mcp-header";
 
-/// Adds the revision, method and name, if the message is a stateless one. Returns whether it is.
-pub(super) fn add_standard_headers(headers: &mut HeaderMap, message: &Value) -> bool {
+/// Adds the revision, method and name, if the message is a stateless one. Returns its era.
+pub(super) fn add_standard_headers(headers: &mut HeaderMap, message: &Value) -> Era {
     let (method, params) = (message["method"].as_str().unwrap_or_default(), &message["params"]);
-    let Some(revision) = params["_meta"][REVISION_KEY].as_str() else { return false };
+    let Some(revision) = params["_meta"][REVISION_KEY].as_str() else { return Era::Handshake };
     headers.insert(PROTOCOL_VERSION, encode(revision));
     headers.insert("mcp-method", encode(method));
     let name = match method {
@@ -23,7 +25,7 @@ pub(super) fn add_standard_headers(headers: &mut HeaderMap, message: &Value) -> 
         _ => None,
     };
     headers.extend(name.map(|name| (HeaderName::from_static("mcp-name"), encode(name))));
-    true
+    Era::Stateless
 }
 
 /// The arguments of one tool that are copied into headers, each with its path.

@@ -11,24 +11,20 @@ use super::{
     Http, Inbox,
     event_stream::{EventStream, Position},
     http::{EVENTS, Exchange, JSON},
+    resume::Resumer,
     routing,
     routing::PROTOCOL_VERSION,
     verdict::{media_type, read_failure, wrong_type},
 };
 use crate::{
-    failure::{Cause, Delivery, Failure},
+    failure::{Cause, Failure},
     message::Outgoing,
     net,
-    pace::doubled,
+    policy::Era,
 };
 
 const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
-
-/// How often in a row a reply's stream is resumed without any new event, and the first pause before
-/// that.
-const FRUITLESS_RESUMES: u32 = 3;
-const RESUME_PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Streamable {
     pub(super) http: Http,
@@ -60,7 +56,7 @@ impl Streamable {
             header::ACCEPT,
             HeaderValue::from_static("application/json, text/event-stream"),
         );
-        let stateless = routing::add_standard_headers(&mut post.headers, &outgoing.message);
+        let era = routing::add_standard_headers(&mut post.headers, &outgoing.message);
         post.headers.extend(outgoing.ticket.headers.clone());
         if !outgoing.ticket.begin_write() {
             return Ok(());
@@ -77,9 +73,8 @@ impl Streamable {
         };
         let limit = self.http.context.policy.max_frame_bytes;
         if media_type(&response) == EVENTS {
-            return self
-                .follow_reply(EventStream::new(response.into_body(), limit), id, !stateless)
-                .await;
+            let stream = EventStream::new(response.into_body(), limit);
+            return self.follow_reply(stream, id, era).await;
         }
         // Whatever else it claims to be, it is a reply if it reads as one.
         let (head, body) = response.into_parts();
@@ -90,34 +85,20 @@ impl Streamable {
         Err(stray_error(&body).unwrap_or_else(|| wrong_type(&http::Response::from_parts(head, ()))))
     }
 
-    /// Reads a stream until the reply comes, picking it up again where the server allows.
-    async fn follow_reply(
-        &self,
-        stream: EventStream,
-        id: i64,
-        resumable: bool,
-    ) -> Result<(), Failure> {
+    /// Reads a response stream until the reply comes, and resumes it when the [`Resumer`] says so.
+    async fn follow_reply(&self, stream: EventStream, id: i64, era: Era) -> Result<(), Failure> {
+        let mut resumer = Resumer::new(era);
         let mut position = Position::default();
         let mut stream = Ok(stream);
-        let mut fruitless = 0;
         loop {
-            let resumed_from = position.last_id.clone();
-            let failure = match stream {
+            let delay = match stream {
                 Ok(stream) => match self.read(stream, &mut position, Some(id)).await {
-                    Err(failure) if failure.cause == Cause::Interrupted => failure,
-                    outcome => return outcome,
+                    Ok(()) => return Ok(()),
+                    Err(failure) => resumer.read_failed(failure, &position)?,
                 },
-                Err(failure) => failure,
+                Err(failure) => resumer.reopen_failed(&failure, &position)?,
             };
-            fruitless = if position.last_id == resumed_from { fruitless + 1 } else { 0 };
-            let refused =
-                failure.delivery == Delivery::Refused && !matches!(failure.status, Some(409 | 429));
-            if !resumable || position.last_id.is_none() || refused || fruitless >= FRUITLESS_RESUMES
-            {
-                return Err(lost_reply(&failure));
-            }
-            let pause = doubled(RESUME_PAUSE, fruitless, Duration::MAX);
-            self.http.context.sleep(pause.max(position.retry.unwrap_or_default())).await;
+            self.http.context.sleep(delay).await;
             stream = self.get(&position).await;
         }
     }
@@ -142,12 +123,12 @@ impl Streamable {
 
     /// How long the server wants us to wait before a stream of notifications is opened again.
     pub async fn pause_before_listening(&self) -> Duration {
-        self.standalone.lock().await.retry.unwrap_or_default().max(self.http.quiet_for())
+        self.standalone.lock().await.retry.unwrap_or_default().max(self.http.remaining_pause())
     }
 
     pub(super) async fn end_session(&self) {
         let delete = self.exchange(Method::DELETE);
-        if delete.in_session && self.http.quiet_for().is_zero() {
+        if delete.in_session && self.http.remaining_pause().is_zero() {
             // The server may refuse, and either way we are leaving.
             self.http.context.within(self.http.context.close_grace(), self.http.send(delete)).await;
         }
@@ -186,15 +167,6 @@ impl Streamable {
             attended: false,
             in_session,
         }
-    }
-}
-
-/// Whatever stopped the resumption, the request itself was accepted and may have run.
-fn lost_reply(failure: &Failure) -> Failure {
-    let cause = if failure.ends_connection() { failure.cause } else { Cause::Interrupted };
-    Failure {
-        retry_after: failure.retry_after,
-        ..Failure::new(cause, format!("the reply was lost: {failure}"))
     }
 }
 

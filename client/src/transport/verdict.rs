@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     auth::AuthError,
-    failure::{Cause, Delivery, Failure},
+    failure::{Cause, Delivery, ErrorText, Failure, blames_session},
     net::SendError,
 };
 
@@ -69,13 +69,12 @@ pub(super) fn classify(status: StatusCode, body: &[u8], in_session: bool) -> Fai
     let error = serde_json::from_slice(body)
         .ok()
         .and_then(|body: Value| ErrorData::deserialize(&body["error"]).ok());
-    // Servers modelled on the SDKs' examples answer an unknown session with 400 instead of 404.
-    let blames_session = || String::from_utf8_lossy(body).to_ascii_lowercase().contains("session");
+    let session_lost = || blames_session(ErrorText::BadRequestBody(body));
     let (cause, advice) = match status.as_u16() {
         401 => (Cause::Unauthorized, ": check the entry's credentials, or set up OAuth and log in"),
         403 => (Cause::Forbidden, ""),
         404 if in_session => (Cause::SessionLost, ": the session is lost"),
-        400 if in_session && blames_session() => (Cause::SessionLost, ": the session is lost"),
+        400 if in_session && session_lost() => (Cause::SessionLost, ": the session is lost"),
         429 => (Cause::Throttled, ""),
         400..500 if error.is_some() => (Cause::Rejected, ""),
         _ => (Cause::Faulty, ""),

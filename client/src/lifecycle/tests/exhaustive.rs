@@ -4,19 +4,26 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::lifecycle::{Epoch, TRANSITIONS};
+use crate::{
+    exhaustive::ensure,
+    lifecycle::{Epoch, TRANSITIONS},
+};
 
 #[derive(Debug, Clone, Copy)]
 enum Step {
     Start,
     Abandon,
-    Reconnect(bool),
+    Reconnect {
+        changed: bool,
+    },
     Shutdown,
     Tick,
     Call,
     Cancel,
     Connected,
     Failed(Cause),
+    /// The attempt fails with a `Retry-After`.
+    AttemptThrottled,
     Doubt,
     Answered,
     CallFailed(Cause, Delivery),
@@ -44,13 +51,11 @@ struct Model {
     ran: Vec<CallId>,
     probe: Option<Probe>,
     refreshing: bool,
+    /// The end of the pause that the server has asked for.
+    paused_until: Option<Instant>,
 }
 
 type Reached = BTreeSet<(State, State)>;
-
-fn ensure(holds: bool, invariant: &'static str) -> Result<(), &'static str> {
-    holds.then_some(()).ok_or(invariant)
-}
 
 impl Model {
     /// Small budgets bring parking, the breaker and the rate limit within a few steps.
@@ -72,6 +77,7 @@ impl Model {
             ran: Vec::new(),
             probe: None,
             refreshing: false,
+            paused_until: None,
         }
     }
 
@@ -86,11 +92,11 @@ impl Model {
             CallFailed(Cause::Interrupted, Delivery::Unknown),
         ];
         let groups: [(bool, &[Step]); 11] = [
-            (true, &[Call, Reconnect(false), Reconnect(true), Shutdown]),
+            (true, &[Call, Reconnect { changed: false }, Reconnect { changed: true }, Shutdown]),
             (true, if self.starting { &[Abandon] } else { &[Start] }),
             (self.machine.deadline().is_some(), &[Tick]),
             (!self.waiting.is_empty(), &[Cancel]),
-            (self.state == State::Connecting, &[Connected, failed[2]]),
+            (self.state == State::Connecting, &[Connected, failed[2], AttemptThrottled]),
             (self.open.is_some(), &failed[..2]),
             (self.state == State::Serving, &[Doubt, ToolsChanged]),
             (self.state == State::Closing, &[Closed]),
@@ -106,6 +112,10 @@ impl Model {
             .collect()
     }
 
+    fn pause_for(&mut self, pause: Duration) {
+        self.paused_until = self.paused_until.max(Some(self.now + pause));
+    }
+
     fn input(&mut self, step: Step) -> Input {
         let epoch = self.machine.epoch;
         let report = match step {
@@ -113,7 +123,12 @@ impl Model {
                 self.starting = !self.starting;
                 return if self.starting { Input::Start } else { Input::Abandon };
             }
-            Step::Reconnect(changed) => return Input::Reconnect { changed },
+            Step::Reconnect { changed } => {
+                if changed {
+                    self.paused_until = None;
+                }
+                return Input::Reconnect { changed };
+            }
             Step::Shutdown => {
                 self.shut_down = true;
                 return Input::Shutdown;
@@ -134,9 +149,17 @@ impl Model {
             Step::Cancel => return Input::Cancel(self.waiting[0].0),
             Step::Connected => Report::Connected { stdio: self.stdio },
             Step::Failed(cause) => Report::Failed(failure(cause)),
+            Step::AttemptThrottled => {
+                self.pause_for(secs(7));
+                Report::Failed(Failure { retry_after: Some(secs(7)), ..failure(Cause::Throttled) })
+            }
             Step::Doubt => Report::Doubt,
             Step::Answered => Report::CallEnded(self.sent.remove(0), Ok(())),
             Step::CallFailed(cause, delivery) => {
+                if cause == Cause::Throttled {
+                    // A 429 without `Retry-After` asks for at least the first backoff.
+                    self.pause_for(self.machine.policy().backoff);
+                }
                 let call = self.sent.remove(0);
                 self.ran.retain(|&ran| ran != call || delivery == Delivery::Unknown);
                 Report::CallEnded(call, Err(failure(cause).delivery(delivery)))
@@ -184,6 +207,10 @@ impl Model {
     }
 
     fn observe(&mut self, output: Output, reached: &mut Reached) -> Result<(), &'static str> {
+        if matches!(output, Output::Open { .. } | Output::To(_, Order::Send(_) | Order::Refresh)) {
+            let paused = self.paused_until.is_some_and(|end| self.now < end);
+            ensure(!paused, "no attempt, call or list begins during a pause")?;
+        }
         match output {
             Output::Open { epoch, .. } => {
                 ensure(!self.shut_down, "nothing connects after shutdown")?;
