@@ -29,7 +29,7 @@ impl CallOptions {
 
     /// Lets the call be sent again after its reply was lost, although it may have run.
     ///
-    /// Tools that the server marks as read-only or idempotent need no such leave.
+    /// Tools that the server marks as read-only or idempotent are sent again without this.
     pub fn allow_resend(self, allow_resend: bool) -> Self {
         Self { allow_resend, ..self }
     }

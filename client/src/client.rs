@@ -26,7 +26,7 @@ use crate::{
     text::printable,
 };
 
-/// A connection to one MCP server that mends itself.
+/// A connection to one MCP server that reconnects by itself.
 ///
 /// Clones share the connection. Dropping the last one closes it in the background.
 /// Calls run concurrently, and dropping a call's future cancels the call on the server.
@@ -58,13 +58,13 @@ impl Client {
     /// When the client parks or is closed first. A parked client keeps trying by itself.
     pub async fn start(&self) -> Result<(), Error> {
         let (waiter, outcome) = oneshot::channel();
-        self.ask(Command::Start(Some(waiter)), outcome, Command::AbandonStart).await
+        self.send_and_wait(Command::Start(Some(waiter)), outcome, Command::AbandonStart).await
     }
 
     /// Starts without waiting. [`status`](Self::status) and [`events`](Self::events) tell how it
     /// goes.
     pub fn start_in_background(&self) {
-        self.tell(Command::Start(None));
+        self.send(Command::Start(None));
     }
 
     /// The server's tools. They stay during a reconnect, and are withdrawn while parked.
@@ -81,7 +81,7 @@ impl Client {
         self.call_tool_with(name, arguments, CallOptions::default()).await
     }
 
-    /// Calls a tool with a timeout, a progress callback or leave to send it again.
+    /// Calls a tool with a timeout, a progress callback or permission to send it again.
     ///
     /// # Errors
     /// As for [`call_tool`](Self::call_tool).
@@ -92,7 +92,7 @@ impl Client {
         options: CallOptions,
     ) -> Result<CallToolResult, Error> {
         self.request(
-            Request::Call { method: "tools/call", params: named(name, arguments)? },
+            Request::Call { method: "tools/call", params: name_and_arguments(name, arguments)? },
             options,
         )
         .await
@@ -136,7 +136,8 @@ impl Client {
     /// # Errors
     /// If the server has no such prompt, or cannot be reached.
     pub async fn get_prompt(&self, name: &str, arguments: Value) -> Result<GetPromptResult, Error> {
-        let request = Request::Call { method: "prompts/get", params: named(name, arguments)? };
+        let request =
+            Request::Call { method: "prompts/get", params: name_and_arguments(name, arguments)? };
         self.request(request, CallOptions::default()).await
     }
 
@@ -145,12 +146,12 @@ impl Client {
     /// Calls in flight fail at once, unless they are safe to send again. Later calls wait for the
     /// new connection. If the source has disabled the server, its last entry is used all the same.
     pub fn reconnect(&self) {
-        self.tell(Command::Reconnect(None));
+        self.send(Command::Reconnect(None));
     }
 
     /// Takes the entry from another source from now on, and [reconnects](Self::reconnect).
     pub fn reconfigure(&self, source: impl Source) {
-        self.tell(Command::Reconnect(Some(Box::new(source))));
+        self.send(Command::Reconnect(Some(Box::new(source))));
     }
 
     /// The client's condition now.
@@ -173,7 +174,7 @@ impl Client {
     }
 
     pub(crate) fn close_in_background(&self) {
-        self.tell(Command::Close);
+        self.send(Command::Close);
     }
 
     async fn request<T: DeserializeOwned>(
@@ -184,32 +185,31 @@ impl Client {
         let id = CallId(self.0.next_call.fetch_add(1, Ordering::Relaxed));
         let (reply, result) = oneshot::channel();
         let call = Command::Call(id, Call { request: Arc::new(request), options, reply });
-        serde_json::from_value(self.ask(call, result, Command::Cancel(id)).await?).map_err(
-            |error| {
+        serde_json::from_value(self.send_and_wait(call, result, Command::Cancel(id)).await?)
+            .map_err(|error| {
                 Error::new(
                     ErrorKind::Unknown,
                     printable(&format!("the server's result is malformed: {error}")),
                 )
-            },
-        )
+            })
     }
 
     /// Sends `command` and waits for its answer. If the future is dropped first, sends `undo`.
-    async fn ask<T>(
+    async fn send_and_wait<T>(
         &self,
         command: Command,
         answer: oneshot::Receiver<Result<T, Error>>,
         undo: Command,
     ) -> Result<T, Error> {
         self.0.commands.send(command).map_err(|_| Error::closed())?;
-        let mut waiting = Waiting { client: self, answer, undo: Some(undo) };
+        let mut waiting = UndoOnDrop { client: self, answer, undo: Some(undo) };
         let answer = (&mut waiting.answer).await;
         waiting.undo = None;
         // The driver answers every call that it has sent, unless its runtime is torn down under it.
         answer.unwrap_or_else(|_| Err(Error::closed().after_possible_run()))
     }
 
-    fn tell(&self, command: Command) {
+    fn send(&self, command: Command) {
         // A closed client has nothing left to do.
         _ = self.0.commands.send(command);
     }
@@ -224,22 +224,22 @@ impl fmt::Debug for Client {
     }
 }
 
-struct Waiting<'a, T> {
+struct UndoOnDrop<'a, T> {
     client: &'a Client,
     answer: oneshot::Receiver<T>,
     undo: Option<Command>,
 }
 
-impl<T> Drop for Waiting<'_, T> {
+impl<T> Drop for UndoOnDrop<'_, T> {
     fn drop(&mut self) {
         if let Some(undo) = self.undo.take() {
             self.answer.close();
-            self.client.tell(undo);
+            self.client.send(undo);
         }
     }
 }
 
-fn named(name: &str, arguments: Value) -> Result<Value, Error> {
+fn name_and_arguments(name: &str, arguments: Value) -> Result<Value, Error> {
     let mut params = json!({ "name": name, "arguments": {} });
     match arguments {
         Value::Null => {}

@@ -1,5 +1,5 @@
-//! The task of one connection: open a transport, shake hands, keep it running, and close it when
-//! told.
+//! The task of one connection: open a transport, perform the handshake, keep it running, and close
+//! it when told.
 
 use std::{pin::pin, sync::Arc};
 
@@ -13,12 +13,12 @@ use crate::{
     config::{Endpoint, HttpEndpoint, HttpKind},
     context::Context,
     failure::{Cause, Failure},
-    lifecycle::Report,
-    message::Origin,
+    lifecycle::{CloseMode, Report},
+    message::Initiator,
     policy::Era,
     retry_after::RetryAfter,
     session::Session,
-    transport::{Http, Inbox, Notices, Sse, Stdio, Streamable, Transport},
+    transport::{Http, Inbox, NoticeSender, Sse, Stdio, Streamable, Transport},
 };
 
 /// An endpoint and what has been learnt of it. It lasts until the entry changes.
@@ -60,30 +60,30 @@ pub(crate) struct Established {
 
 pub(crate) struct Connection {
     context: Arc<Context>,
-    notices: Notices,
-    origin: Origin,
+    notices: NoticeSender,
+    initiator: Initiator,
     retry_after: Arc<Mutex<RetryAfter>>,
     /// Stored before the handshake, so that an interrupted attempt is closed like any other.
     session: Option<Arc<Session>>,
 }
 
 impl Connection {
-    pub fn new(context: Arc<Context>, notices: Notices, origin: Origin) -> Self {
+    pub fn new(context: Arc<Context>, notices: NoticeSender, initiator: Initiator) -> Self {
         let retry_after = Arc::new(Mutex::new(RetryAfter::new(context.policy.retry_after_max)));
-        Self { context, notices, origin, retry_after, session: None }
+        Self { context, notices, initiator, retry_after, session: None }
     }
 
-    /// `close` says when to close, and whether politely.
+    /// `close` says when to close, and how.
     pub async fn run(
         mut self,
         target: Result<Arc<Target>, Failure>,
         established: oneshot::Sender<Established>,
-        mut close: oneshot::Receiver<bool>,
+        mut close: oneshot::Receiver<CloseMode>,
     ) {
         let notices = self.notices.clone();
-        let life = async {
+        let until_failure = async {
             let failure = match target {
-                Ok(target) => self.live(&target, established).await,
+                Ok(target) => self.serve(&target, established).await,
                 Err(failure) => failure,
             };
             let retry_after =
@@ -91,20 +91,21 @@ impl Connection {
             notices.report(Report::Failed(Failure { retry_after, ..failure })).await;
             std::future::pending().await
         };
-        let polite = tokio::select! {
+        let mode = tokio::select! {
             biased;
-            polite = &mut close => polite.unwrap_or(false),
-            never = life => never,
+            mode = &mut close => mode.unwrap_or(CloseMode::Abrupt),
+            never = until_failure => never,
         };
-        // The callers that this connection has failed hear of it first.
+        // Let the calls that failed with this connection return before the close does its work.
         tokio::task::yield_now().await;
         if let Some(session) = self.session.take() {
-            session.close(polite).await;
+            session.close(mode).await;
         }
         notices.report(Report::Closed).await;
     }
 
-    async fn live(
+    /// Connects, lists the tools and keeps the session running. Resolves when that fails.
+    async fn serve(
         &mut self,
         target: &Target,
         established: oneshot::Sender<Established>,
@@ -114,23 +115,23 @@ impl Connection {
             Ok(session) => session,
             Err(failure) => return failure,
         };
-        let serve = pin!(async {
-            let tools = match session.list_tools(&self.origin).await {
+        let foreground = pin!(async {
+            let tools = match session.list_tools(&self.initiator).await {
                 Ok(tools) => tools,
                 Err(failure) => return failure,
             };
             // The driver has dropped the receiver if it is closing this connection already.
             _ = established.send(Established { session: session.clone(), tools });
-            self.notices.report(Report::Connected { stdio: session.is_stdio() }).await;
-            session.lost().await
+            self.notices.report(Report::Connected(session.transport_kind())).await;
+            session.disconnected().await
         });
         // The notification stream goes first, so that no change falls between it and the list.
-        let mut upkeep = session.run().boxed();
-        _ = futures::poll!(&mut upkeep);
+        let mut background = session.run().boxed();
+        _ = futures::poll!(&mut background);
         tokio::select! {
             biased;
-            failure = serve => failure,
-            never = upkeep => match never {},
+            failure = foreground => failure,
+            never = background => match never {},
         }
     }
 
@@ -150,7 +151,7 @@ impl Connection {
             outcome => return outcome,
         };
         if let Some(session) = self.session.take() {
-            session.close(false).await;
+            session.close(CloseMode::Abrupt).await;
         }
         self.retry_after.lock().begin_fallback(refusal.retry_after);
         match self.open(target, first.other()).await {
@@ -190,7 +191,8 @@ impl Connection {
                         Transport::Streamable(Streamable::new(http, inbox.clone()).into())
                     }
                     HttpTransport::Sse => {
-                        let sse = Sse::open(http, inbox.clone(), self.origin.is_attended()).await?;
+                        let sse =
+                            Sse::open(http, inbox.clone(), self.initiator.interaction()).await?;
                         Transport::Sse(sse.into())
                     }
                 }
@@ -203,7 +205,7 @@ impl Connection {
             HttpTransport::Sse => Era::Handshake,
             HttpTransport::Streamable => *target.era.lock(),
         };
-        let outcome = session.handshake(&mut era, &self.origin).await;
+        let outcome = session.handshake(&mut era, &self.initiator).await;
         *target.era.lock() = era;
         outcome.map(|()| session.clone())
     }

@@ -6,8 +6,8 @@ use rmcp::model::Implementation;
 use tokio::time::Instant;
 
 use crate::{
-    env::Environment, handlers::Handlers, log::ServerLog, net::HttpOptions, pace::after,
-    policy::Policy, seams::Seams,
+    env::Environment, handlers::Handlers, log::ServerLog, net::HttpOptions, policy::Policy,
+    seams::Seams, timing::after,
 };
 
 pub(crate) struct Context {
@@ -38,7 +38,7 @@ impl Context {
         }
     }
 
-    /// How long each polite step of a close may take.
+    /// How long each graceful step of a close may take.
     pub fn close_grace(&self) -> Duration {
         self.policy.shutdown_timeout / 5
     }

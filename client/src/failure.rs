@@ -39,7 +39,7 @@ pub enum Cause {
 pub enum Delivery {
     /// It was never written.
     NotSent,
-    /// It was turned away unrun.
+    /// The server refused it without running it.
     Refused,
     /// It may have run.
     Unknown,
@@ -52,9 +52,9 @@ pub struct Failure {
     pub cause: Cause,
     /// How far the request got.
     pub delivery: Delivery,
-    /// The same in words, free of secrets and control characters.
+    /// A description, free of secrets and control characters.
     pub message: Arc<str>,
-    /// How long the server wants to be left alone.
+    /// How long the server wants the client to wait.
     pub retry_after: Option<Duration>,
     /// The HTTP status, if there was one.
     pub status: Option<u16>,
@@ -63,7 +63,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// A failure that makes no promise about its request.
+    /// A failure whose request may have run.
     pub fn new(cause: Cause, message: impl fmt::Display) -> Self {
         let message = printable(&message.to_string()).into();
         Self {
@@ -84,10 +84,10 @@ impl Failure {
 
     /// A JSON-RPC error. Only the codes that describe the request itself promise that nothing ran.
     pub(crate) fn rejected(error: ErrorData) -> Self {
-        let unrun = matches!(error.code.0, -32700 | -32602..=-32600 | -32022..=-32020 | -32002);
+        let refused = matches!(error.code.0, -32700 | -32602..=-32600 | -32022..=-32020 | -32002);
         let message = format!("the server answered with error {}: {}", error.code.0, error.message);
         Self { rpc: Some(Arc::new(error)), ..Self::new(Cause::Rejected, message) }
-            .delivery(if unrun { Delivery::Refused } else { Delivery::Unknown })
+            .delivery(if refused { Delivery::Refused } else { Delivery::Unknown })
     }
 
     pub(crate) fn code(&self) -> Option<ErrorCode> {

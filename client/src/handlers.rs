@@ -71,9 +71,9 @@ impl Handlers {
 
     pub(crate) fn allowed_by(self, policy: &Policy) -> Self {
         Self {
-            sampling: self.sampling.filter(|_| policy.sampling),
-            elicitation: self.elicitation.filter(|_| policy.elicitation),
-            roots: self.roots.filter(|_| policy.roots),
+            sampling: if policy.sampling { self.sampling } else { None },
+            elicitation: if policy.elicitation { self.elicitation } else { None },
+            roots: if policy.roots { self.roots } else { None },
         }
     }
 
@@ -133,10 +133,10 @@ where
 }
 
 fn fill_defaults(answer: &mut Value, schema: &Value) {
-    let Some(fields) = schema["properties"].as_object().filter(|_| answer["action"] == "accept")
-    else {
+    if answer["action"] != "accept" {
         return;
-    };
+    }
+    let Some(fields) = schema["properties"].as_object() else { return };
     for (name, field) in fields {
         let content = &mut answer["content"];
         if let Some(default) = field.get("default")
@@ -164,7 +164,10 @@ mod tests {
     fn form() -> Value {
         json!({ "method": "elicitation/create", "params": { "message": "?", "requestedSchema": {
             "type": "object",
-            "properties": { "name": { "type": "string", "default": "x" }, "age": { "type": "integer", "default": 3 } },
+            "properties": {
+                "name": { "type": "string", "default": "x" },
+                "age": { "type": "integer", "default": 3 },
+            },
         }}})
     }
 

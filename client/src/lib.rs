@@ -9,7 +9,8 @@
 //! use mcp_resilient_client::{Client, config::ServerConfig};
 //!
 //! # async fn example() -> Result<(), mcp_resilient_client::Error> {
-//! let client = Client::builder().connect("docs", ServerConfig::http("http://localhost:3001/mcp")).await?;
+//! let server = ServerConfig::http("http://localhost:3001/mcp");
+//! let client = Client::builder().connect("docs", server).await?;
 //! match client.call_tool("echo", serde_json::json!({ "message": "hi" })).await {
 //!     Ok(result) => println!("{:?}", result.content),
 //!     Err(error) if error.may_have_run() => println!("look before trying again: {error}"),
@@ -40,7 +41,6 @@ mod lifecycle;
 mod log;
 mod message;
 mod net;
-mod pace;
 mod policy;
 mod pool;
 mod retry_after;
@@ -52,6 +52,7 @@ pub mod system;
 #[cfg(test)]
 mod tests;
 mod text;
+mod timing;
 mod transport;
 
 /// The outside world, as the client sees it.

@@ -8,10 +8,10 @@ use tracing::{Level, debug, error, info, warn};
 
 use crate::{
     event::{State, Status},
-    pace::RateLimit,
     policy::Policy,
     secrets::Secrets,
     text::printable,
+    timing::RateLimit,
 };
 
 /// The lines that a server causes. One rate limit covers all of its connections.
@@ -32,7 +32,7 @@ impl ServerLog {
     }
 
     pub fn write(&self, level: Level, source: &str, text: &str) {
-        // A line that nobody would see must not use up the allowance of those that somebody would.
+        // A line that is filtered out must not count against the rate limit.
         if level > tracing::level_filters::LevelFilter::current() {
             return;
         }
@@ -57,16 +57,17 @@ impl ServerLog {
     }
 }
 
-/// Logs changes of state. News is a warning; a retry, or the same news again, is not.
+/// Logs changes of state. A lost connection, a new reason to park and a revival are warnings.
+/// Retries and repeats are logged at debug level.
 #[derive(Default)]
-pub(crate) struct Journal {
+pub(crate) struct StateLog {
     proven: bool,
     /// Why the server last parked, unless it has proven itself since.
     parked_for: Option<Arc<str>>,
     revival_announced: bool,
 }
 
-impl Journal {
+impl StateLog {
     pub fn proven(&mut self) {
         *self = Self { proven: true, ..Self::default() };
     }

@@ -12,12 +12,20 @@ use tokio_util::sync::CancellationToken;
 
 use crate::lifecycle::CallId;
 
+/// The JSON-RPC id of one of our requests. rmcp always uses integers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct RequestNumber(pub i64);
+
+/// The token under which the server reports the progress of one of our requests.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ProgressToken(pub i64);
+
 /// A JSON-RPC message on its way to the server.
 #[derive(Clone)]
 pub struct Outgoing {
     /// The whole message.
     pub message: Value,
-    pub(crate) ticket: Arc<Ticket>,
+    pub(crate) tracker: Arc<SendTracker>,
 }
 
 impl Outgoing {
@@ -27,8 +35,9 @@ impl Outgoing {
     }
 
     /// The id of the reply that this message expects.
-    pub fn request_id(&self) -> Option<i64> {
-        self.method().and(self.message["id"].as_i64())
+    pub(crate) fn request_id(&self) -> Option<RequestNumber> {
+        self.method()?;
+        self.message["id"].as_i64().map(RequestNumber)
     }
 
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
@@ -40,19 +49,28 @@ pub(crate) type OnProgress = Arc<dyn Fn(ProgressNotificationParam) + Send + Sync
 
 /// On whose behalf a message is sent.
 #[derive(Clone, Default)]
-pub(crate) enum Origin {
-    /// The client's own upkeep.
+pub(crate) enum Initiator {
+    /// The client itself: a probe, a refresh of the tools, or an attempt that nobody asked for.
     #[default]
-    Upkeep,
+    Background,
     /// An attempt that the application asked for.
     RequestedAttempt,
     Call(CallId, Option<OnProgress>),
 }
 
-impl Origin {
-    /// Whether somebody is there to log in.
-    pub fn is_attended(&self) -> bool {
-        !matches!(self, Self::Upkeep)
+/// Whether a person waits for a request, and so may be asked to log in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Interaction {
+    Interactive,
+    Background,
+}
+
+impl Initiator {
+    pub fn interaction(&self) -> Interaction {
+        match self {
+            Self::Background => Interaction::Background,
+            Self::RequestedAttempt | Self::Call(..) => Interaction::Interactive,
+        }
     }
 }
 
@@ -60,11 +78,11 @@ const WAITING: u8 = 0;
 const WRITTEN: u8 = 1;
 const WITHDRAWN: u8 = 2;
 
-/// Settles the race between writing a request and giving up on it, so that "not sent" is never a
-/// guess.
+/// Tracks whether a message has been written. The transport and a sender that gives up race to
+/// change its state, and only one wins, so "not sent" is never a guess.
 #[derive(Default)]
-pub(crate) struct Ticket {
-    pub origin: Origin,
+pub(crate) struct SendTracker {
+    pub initiator: Initiator,
     /// Extra headers, if the request goes over HTTP.
     pub headers: HeaderMap,
     state: AtomicU8,
@@ -72,9 +90,9 @@ pub(crate) struct Ticket {
     abandoned: CancellationToken,
 }
 
-impl Ticket {
-    pub fn new(origin: Origin, headers: HeaderMap) -> Self {
-        Self { origin, headers, ..Self::default() }
+impl SendTracker {
+    pub fn new(initiator: Initiator, headers: HeaderMap) -> Self {
+        Self { initiator, headers, ..Self::default() }
     }
 
     /// Claims the right to write the request. It is denied once the sender has given up.

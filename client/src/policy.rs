@@ -21,7 +21,10 @@ pub enum Era {
 /// Declares each setting once: its field, its default, its builder method and its spelling in
 /// files.
 macro_rules! settings {
-    ($($(#[doc = $doc:literal])+ $name:ident: $type:ty = $default:expr $(, as $with:literal)?;)+) => {
+    ($(
+        $(#[doc = $doc:literal])+
+        $name:ident: $type:ty = $default:expr $(, as $with:literal)?;
+    )+) => {
         /// Timeouts, retry budgets and limits.
         ///
         /// It deserializes from a map of the settings to change, with durations such as `"250ms"`
@@ -65,9 +68,9 @@ const fn secs(seconds: u64) -> Duration {
 settings! {
     /// The wait after the first failure. It doubles with each further one. Default 1 s, at least 1
     /// ms.
-    backoff: Duration = secs(1), as "human";
+    backoff: Duration = secs(1), as "duration_text";
     /// The longest wait before parking. Default 60 s.
-    backoff_max: Duration = secs(60), as "human";
+    backoff_max: Duration = secs(60), as "duration_text";
     /// The share by which each wait varies at random, either way. Default 0.2, at most 1.
     jitter: f64 = 0.2;
     /// Retries before parking, while the client has never been connected. Default 3.
@@ -76,46 +79,46 @@ settings! {
     retries: u32 = 5;
     /// The longest wait between a parked server's probes, and the wait after a permanent error.
     /// Default 300 s.
-    parked_max: Duration = secs(300), as "human";
+    parked_max: Duration = secs(300), as "duration_text";
     /// How many connection attempts may follow each other at once, whatever their cause. Default
     /// 10.
     attempt_burst: u32 = 10;
     /// The time between attempts once the burst is spent. Default 1 s; zero lifts the limit.
-    attempt_interval: Duration = secs(1), as "human";
+    attempt_interval: Duration = secs(1), as "duration_text";
     /// The longest `Retry-After` that is obeyed in full. Default 1 h.
-    retry_after_max: Duration = secs(3600), as "human";
+    retry_after_max: Duration = secs(3600), as "duration_text";
 
     /// How long a server may be silent before it is probed. Default 180 s, at least 5 s.
-    keepalive: Duration = secs(180), as "human";
+    keepalive: Duration = secs(180), as "duration_text";
     /// Whether stdio servers get keepalives too. HTTP servers always do. Default off.
     stdio_keepalive: bool = false;
     /// The time to answer a keepalive. Default 30 s.
-    keepalive_timeout: Duration = secs(30), as "human";
+    keepalive_timeout: Duration = secs(30), as "duration_text";
     /// The age at which an HTTP notification stream is replaced, at the server's next answer.
     /// Probes travel on other sockets, so they cannot tell a dead stream from a quiet one. Default
     /// 30 min.
-    stream_lifetime: Duration = secs(1800), as "human";
+    stream_lifetime: Duration = secs(1800), as "duration_text";
     /// The time that a suspect connection has to answer its check. Default 5 s.
-    check_timeout: Duration = secs(5), as "human";
+    check_timeout: Duration = secs(5), as "duration_text";
 
     /// The time to connect and list the tools, or to list them again. Default 60 s.
-    connect_timeout: Duration = secs(60), as "human";
+    connect_timeout: Duration = secs(60), as "duration_text";
     /// The time to connect when that includes a login by the user. Default 10 min.
-    login_timeout: Duration = secs(600), as "human";
+    login_timeout: Duration = secs(600), as "duration_text";
     /// Which revisions to speak. Default: whichever the server does.
     era: Era = Era::Auto;
     /// How long `server/discover` may go unanswered before `initialize` is tried as well. Default 3
     /// s.
-    discover_timeout: Duration = secs(3), as "human";
+    discover_timeout: Duration = secs(3), as "duration_text";
     /// The time after which a close is forced. A child gets a fifth of it to exit after its input
     /// closes, and another fifth after SIGTERM. Default 10 s.
-    shutdown_timeout: Duration = secs(10), as "human";
+    shutdown_timeout: Duration = secs(10), as "duration_text";
 
     /// The timeout of a call that sets none, time in the queue included. Default 300 s.
-    call_timeout: Duration = secs(300), as "human";
+    call_timeout: Duration = secs(300), as "duration_text";
     /// The age up to which progress restarts a call's timeout, for calls that allow it. Default 1
     /// h.
-    call_ceiling: Duration = secs(3600), as "human";
+    call_ceiling: Duration = secs(3600), as "duration_text";
     /// How often a call that reached the server is sent again, where that is safe. Default 2.
     resends: u32 = 2;
     /// How many calls may be in flight, for fragile servers. Default: no limit.
@@ -125,13 +128,13 @@ settings! {
     /// Timeouts and transport failures in a row that open the breaker. Default 3.
     breaker_threshold: u32 = 3;
     /// How long an open breaker fails calls at once. Default 60 s.
-    breaker_cooldown: Duration = secs(60), as "human";
+    breaker_cooldown: Duration = secs(60), as "duration_text";
 
     /// Closes a stdio child that has had no call for this long; the next call starts it again.
     /// Default: never.
-    idle_limit: Option<Duration> = None, as "human::optional";
+    idle_limit: Option<Duration> = None, as "duration_text::optional";
     /// Closes a stdio child of this age as soon as no call is in flight. Default: never.
-    lifetime_limit: Option<Duration> = None, as "human::optional";
+    lifetime_limit: Option<Duration> = None, as "duration_text::optional";
 
     /// The largest message from a server. Default 16 MiB.
     max_frame_bytes: usize = 16 << 20;
@@ -142,7 +145,7 @@ settings! {
     /// How many of a server's log lines are passed on at once. Default 100.
     log_burst: u32 = 100;
     /// The time between log lines once the burst is spent. Default 1 s; zero lifts the limit.
-    log_interval: Duration = secs(1), as "human";
+    log_interval: Duration = secs(1), as "duration_text";
 
     /// Whether this server may use the application's sampling handler. Default on.
     sampling: bool = true;
@@ -167,7 +170,7 @@ impl Policy {
 }
 
 /// Durations as people write them.
-mod human {
+mod duration_text {
     use std::time::Duration;
 
     use serde::{Deserialize, Deserializer, Serializer, de::Error};

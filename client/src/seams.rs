@@ -1,4 +1,4 @@
-//! Places where a test harness can watch or bend the client.
+//! Places where a test harness can observe the client or change its behaviour.
 //!
 //! **Unstable.** Nothing here is covered by the crate's compatibility promise.
 
@@ -11,7 +11,8 @@ use http::{Request, Response};
 pub use crate::{
     failure::{Cause, Delivery, Failure},
     lifecycle::{
-        CallId, Epoch, Input, Lifecycle, Machine, Order, Output, Probe, Report, TRANSITIONS,
+        CallId, CloseMode, Epoch, Input, Lifecycle, Machine, Order, Output, Probe, Report,
+        TRANSITIONS, TransportKind,
     },
     message::Outgoing,
 };
@@ -19,7 +20,7 @@ pub use crate::{
 /// The outcome of a step that a layer wraps.
 pub type Sending<T> = BoxFuture<'static, Result<T, Failure>>;
 
-/// The rest of the way down, for a layer to call any number of times.
+/// The code below a layer. The layer may call it any number of times.
 pub type Next<In, Out> = Arc<dyn Fn(In) -> Sending<Out> + Send + Sync>;
 
 /// An HTTP response whose body is still arriving.

@@ -62,7 +62,9 @@ impl Secrets {
         failure.message = self.mask(&failure.message).into();
         if let Some(error) = failure.rpc.as_mut().map(Arc::make_mut) {
             error.message = self.mask(&error.message).into();
-            error.data.iter_mut().for_each(|data| self.mask_json(data));
+            if let Some(data) = &mut error.data {
+                self.mask_json(data);
+            }
         }
     }
 
@@ -131,11 +133,8 @@ impl Found {
         let is_key = |segment: &&str| {
             segment.len() >= KEY_IN_PATH_BYTES && segment.contains(char::is_numeric)
         };
-        let keys = url
-            .path()
-            .split('/')
-            .filter(|_| matches!(url.scheme(), "http" | "https"))
-            .filter(is_key);
+        let path = if matches!(url.scheme(), "http" | "https") { url.path() } else { "" };
+        let keys = path.split('/').filter(is_key);
         for value in values.chain(keys).chain(url.password()) {
             self.0.extend([
                 value.to_owned(),

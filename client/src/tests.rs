@@ -47,7 +47,7 @@ struct Record {
 }
 
 impl Record {
-    fn living(&self) -> usize {
+    fn running(&self) -> usize {
         self.exits.lock().iter().filter(|exit| !exit.is_cancelled()).count()
     }
 
@@ -56,11 +56,11 @@ impl Record {
     }
 }
 
-struct Stage(Script, Arc<Record>);
+struct ScriptedEnvironment(Script, Arc<Record>);
 
-fn stage(script: Script) -> (Builder, Arc<Record>) {
+fn scripted(script: Script) -> (Builder, Arc<Record>) {
     let record = Arc::new(Record::default());
-    (Client::builder().environment(Arc::new(Stage(script, record.clone()))), record)
+    (Client::builder().environment(Arc::new(ScriptedEnvironment(script, record.clone()))), record)
 }
 
 fn entry() -> ServerConfig {
@@ -71,9 +71,12 @@ fn reply(request: &Value, result: Value) -> Option<Vec<Value>> {
     Some(vec![json!({ "jsonrpc": "2.0", "id": request["id"], "result": result })])
 }
 
-fn usual(request: &Value) -> Option<Vec<Value>> {
+fn default_reply(request: &Value) -> Option<Vec<Value>> {
     let capabilities = json!({ "tools": {}, "resources": {} });
-    match request["method"].as_str().filter(|_| !request["id"].is_null())? {
+    if request["id"].is_null() {
+        return None;
+    }
+    match request["method"].as_str()? {
         "initialize" => {
             reply(request, json!({ "protocolVersion": "2025-06-18", "capabilities": capabilities }))
         }
@@ -91,7 +94,7 @@ async fn serve(
     let mut lines = BufReader::new(stdin).lines();
     while let Some(line) = lines.next_line().await? {
         let message = serde_json::from_str(&line)?;
-        let answers = script(&message).or_else(|| usual(&message)).unwrap_or_default();
+        let answers = script(&message).or_else(|| default_reply(&message)).unwrap_or_default();
         record.received.lock().push(message);
         for answer in answers {
             stdout.write_all(format!("{answer}\n").as_bytes()).await?;
@@ -100,7 +103,7 @@ async fn serve(
     Ok(())
 }
 
-impl Environment for Stage {
+impl Environment for ScriptedEnvironment {
     fn dial(&self, _: &str, _: u16) -> BoxFuture<'static, io::Result<Box<dyn Socket>>> {
         Box::pin(async { Err(io::ErrorKind::ConnectionRefused.into()) })
     }
@@ -154,13 +157,13 @@ impl Process for FakeProcess {
     }
 }
 
-async fn a_moment() {
+async fn sleep_a_second() {
     sleep(Duration::from_secs(1)).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_subscriber_sees_every_state_and_a_bad_tool_hides_only_itself() {
-    let client = stage(|_| None).0.build("s", entry());
+    let client = scripted(|_| None).0.build("s", entry());
     let events = client.events();
     client.start().await.unwrap();
     client.close().await;
@@ -179,27 +182,27 @@ async fn a_subscriber_sees_every_state_and_a_bad_tool_hides_only_itself() {
 
 #[tokio::test(start_paused = true)]
 async fn dropping_the_last_handle_or_the_start_releases_the_child() {
-    let (builder, record) = stage(|_| None);
+    let (builder, record) = scripted(|_| None);
     let client = builder.connect("s", entry()).await.unwrap();
     drop(client.clone());
-    a_moment().await;
-    assert_eq!(record.living(), 1);
+    sleep_a_second().await;
+    assert_eq!(record.running(), 1);
     drop(client);
-    a_moment().await;
-    assert_eq!(record.living(), 0);
+    sleep_a_second().await;
+    assert_eq!(record.running(), 0);
 
-    let (builder, record) = stage(|_| Some(Vec::new()));
+    let (builder, record) = scripted(|_| Some(Vec::new()));
     let client = builder.build("s", entry());
     tokio::time::timeout(Duration::from_secs(1), client.start()).await.unwrap_err();
-    a_moment().await;
+    sleep_a_second().await;
     let spawned = record.exits.lock().len();
-    assert_eq!((spawned, record.living(), client.status().state), (1, 0, State::Idle));
+    assert_eq!((spawned, record.running(), client.status().state), (1, 0, State::Idle));
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_idle_client_wakes_only_for_its_keepalives() {
     for (stdio_keepalive, wake_ups) in [(false, 0), (true, 20)] {
-        let (builder, record) = stage(|_| None);
+        let (builder, record) = scripted(|_| None);
         let client =
             builder.policy(Policy::default().stdio_keepalive(stdio_keepalive)).build("s", entry());
         client.call_tool("bare", Value::Null).await.unwrap();
@@ -211,11 +214,13 @@ async fn an_idle_client_wakes_only_for_its_keepalives() {
 #[tokio::test(start_paused = true)]
 #[traced_test]
 async fn progress_and_log_messages_arrive_before_the_result() {
-    let (builder, _) = stage(|request| {
+    let (builder, _) = scripted(|request| {
         let token = request["params"]["_meta"].get("progressToken")?;
-        let progress = json!({ "method": "notifications/progress", "params": { "progressToken": token, "progress": 1 } });
-        let log = json!({ "method": "notifications/message", "params": { "level": "warning", "data": "disk\nfull" } });
-        Some([vec![progress, log], usual(request)?].concat())
+        let params = json!({ "progressToken": token, "progress": 1 });
+        let progress = json!({ "method": "notifications/progress", "params": params });
+        let params = json!({ "level": "warning", "data": "disk\nfull" });
+        let log = json!({ "method": "notifications/message", "params": params });
+        Some([vec![progress, log], default_reply(request)?].concat())
     });
     let (sender, seen) = std::sync::mpsc::channel();
     let options =
@@ -227,7 +232,7 @@ async fn progress_and_log_messages_arrive_before_the_result() {
 
 #[tokio::test(start_paused = true)]
 async fn a_server_request_reaches_its_handler_and_an_unoffered_one_is_refused() {
-    let (builder, record) = stage(|message| {
+    let (builder, record) = scripted(|message| {
         let ask = |method| json!({ "jsonrpc": "2.0", "id": method, "method": method });
         (message["method"] == "notifications/initialized")
             .then(|| vec![ask("roots/list"), ask("sampling/createMessage")])
@@ -235,21 +240,24 @@ async fn a_server_request_reaches_its_handler_and_an_unoffered_one_is_refused() 
     let handlers = Handlers::default()
         .roots(|server| std::future::ready(Ok(vec![Root::new(format!("file:///{server}"))])));
     let _client = builder.handlers(handlers).connect("files", entry()).await.unwrap();
-    a_moment().await;
+    sleep_a_second().await;
     assert_eq!(
-        record.last(|it| it["method"] == "initialize")["params"]["capabilities"],
+        record.last(|message| message["method"] == "initialize")["params"]["capabilities"],
         json!({ "roots": {} })
     );
     assert_eq!(
-        record.last(|it| it["id"] == "roots/list")["result"]["roots"][0]["uri"],
+        record.last(|message| message["id"] == "roots/list")["result"]["roots"][0]["uri"],
         "file:///files"
     );
-    assert_eq!(record.last(|it| it["id"] == "sampling/createMessage")["error"]["code"], -32601);
+    assert_eq!(
+        record.last(|message| message["id"] == "sampling/createMessage")["error"]["code"],
+        -32601
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_stateless_call_supplies_input_for_a_bounded_number_of_rounds() {
-    let (builder, record) = stage(|request| match request["method"].as_str()? {
+    let (builder, record) = scripted(|request| match request["method"].as_str()? {
         "server/discover" => {
             reply(request, json!({ "supportedVersions": ["2026-07-28"], "capabilities": {} }))
         }
@@ -257,12 +265,15 @@ async fn a_stateless_call_supplies_input_for_a_bounded_number_of_rounds() {
             if request["params"]["name"] == "greedy"
                 || request["params"]["requestState"].is_null() =>
         {
-            let form = json!({ "message": "?", "requestedSchema": { "type": "object", "properties": {} } });
+            let schema = json!({ "type": "object", "properties": {} });
+            let form = json!({ "message": "?", "requestedSchema": schema });
             let wanted = json!({ "q": { "method": "elicitation/create", "params": form } });
-            reply(
-                request,
-                json!({ "resultType": "input_required", "requestState": "s1", "inputRequests": wanted }),
-            )
+            let result = json!({
+                "resultType": "input_required",
+                "requestState": "s1",
+                "inputRequests": wanted,
+            });
+            reply(request, result)
         }
         _ => None,
     });
@@ -286,7 +297,7 @@ async fn a_stateless_call_supplies_input_for_a_bounded_number_of_rounds() {
 
 #[tokio::test(start_paused = true)]
 async fn resources_are_listed_across_pages_and_unoffered_prompts_are_not_asked_for() {
-    let (builder, record) = stage(|request| {
+    let (builder, record) = scripted(|request| {
         match (request["method"].as_str()?, request["params"]["cursor"].as_str()) {
             ("resources/list", None) => reply(
                 request,
@@ -307,7 +318,7 @@ async fn resources_are_listed_across_pages_and_unoffered_prompts_are_not_asked_f
 #[tokio::test(start_paused = true)]
 #[traced_test]
 async fn an_entry_with_a_url_and_a_command_warns_once_and_uses_the_url() {
-    let (builder, record) = stage(|_| None);
+    let (builder, record) = scripted(|_| None);
     let both: ServerConfig =
         serde_json::from_value(json!({ "command": "child", "url": "http://localhost/mcp" }))
             .unwrap();
@@ -329,7 +340,7 @@ impl Source for Mutex<Entry> {
 
 #[tokio::test(start_paused = true)]
 async fn an_unreadable_entry_leaves_the_last_in_force_and_a_disabled_one_pauses() {
-    let (builder, record) = stage(|_| None);
+    let (builder, record) = scripted(|_| None);
     let source = Arc::new(Mutex::new(Entry::Enabled(entry())));
     let client = builder.connect("s", source.clone()).await.unwrap();
     for (entry, state) in

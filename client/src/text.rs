@@ -2,8 +2,7 @@
 
 const MAX_CHARS: usize = 2000;
 
-/// Foreign text, cut to length, with control characters spelt out so that it cannot steer a
-/// terminal.
+/// Truncates text and escapes its control characters, so that it cannot control a terminal.
 pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::new();
     let mut chars = text.chars();
@@ -14,7 +13,9 @@ pub(crate) fn printable(text: &str) -> String {
             shown.push(char);
         }
     }
-    shown.extend(chars.next().map(|_| '…'));
+    if chars.next().is_some() {
+        shown.push('…');
+    }
     shown
 }
 
@@ -23,7 +24,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn foreign_text_is_cut_and_cannot_steer_a_terminal() {
+    fn text_is_truncated_and_its_control_characters_are_escaped() {
         assert_eq!(printable("a\x1b[2J\nb"), "a\\u{1b}[2J\\nb");
         assert_eq!(printable(&"é".repeat(2000)), "é".repeat(2000));
         assert_eq!(printable(&"é".repeat(2001)), "é".repeat(2000) + "…");

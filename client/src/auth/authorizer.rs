@@ -1,4 +1,4 @@
-//! What the transports ask for a token. It makes all of them share one renewal.
+//! Supplies the transports with a token. All requests that need a new one share one renewal.
 
 use std::sync::Arc;
 
@@ -15,9 +15,9 @@ use tracing::{Dispatch, Instrument, dispatcher};
 use super::{
     AuthError, OAuth,
     flow::Setup,
-    tokens::{Need, Outcome, Tokens},
+    tokens::{RenewalReason, Tokens},
 };
-use crate::{config::HttpEndpoint, context::Context};
+use crate::{config::HttpEndpoint, context::Context, message::Interaction};
 
 /// Supplies one server's bearer token. Keep it across reconnects: dropping the last clone ends a
 /// renewal under way.
@@ -29,13 +29,17 @@ pub(super) struct Shared {
     renewal: Mutex<Renewal>,
 }
 
-/// The one refresh or login under way. It has a task, because a refresh token that was spent by a
-/// request whose answer nobody reads is lost.
+/// The one refresh or login under way. It runs in a task of its own, so that it finishes even if
+/// its callers give up. A refresh token may work only once, and dropping the response would lose
+/// the new one.
 #[derive(Default)]
 struct Renewal {
     task: JoinSet<()>,
-    outcome: Option<future::Shared<BoxFuture<'static, (Need, Outcome)>>>,
+    outcome: Option<future::Shared<BoxFuture<'static, FinishedRenewal>>>,
 }
+
+/// Why a renewal ran, and its result.
+type FinishedRenewal = (RenewalReason, Result<(), AuthError>);
 
 impl Authorizer {
     /// `None` if OAuth is not for this endpoint.
@@ -44,7 +48,10 @@ impl Authorizer {
         oauth: Option<&OAuth>,
         context: &Context,
     ) -> Option<Self> {
-        let oauth = oauth.filter(|_| !endpoint.headers.contains_key(header::AUTHORIZATION))?;
+        let oauth = oauth?;
+        if endpoint.headers.contains_key(header::AUTHORIZATION) {
+            return None;
+        }
         let config = endpoint.oauth.clone().unwrap_or_default();
         let mut in_use = oauth.in_use.lock();
         in_use.retain(|_, shared| shared.strong_count() > 0);
@@ -69,23 +76,27 @@ impl Authorizer {
     /// The `Authorization` value for the next request, if there is a token.
     pub async fn bearer(&self) -> Result<Option<HeaderValue>, AuthError> {
         let tokens = &self.0.tokens;
-        let upkeep =
-            if tokens.state().needs_upkeep() { self.renew(Need::Upkeep).await.1 } else { Ok(()) };
-        // Whether an old token still serves is for the server to say.
-        tokens.state().bearer.clone().map_or(upkeep.map(|()| None), |bearer| Ok(Some(bearer)))
+        let renewed = if tokens.state().is_stale() {
+            self.renew(RenewalReason::Stale).await.1
+        } else {
+            Ok(())
+        };
+        // If the renewal failed, the old token is sent. The server may still accept it.
+        match tokens.state().bearer.clone() {
+            Some(bearer) => Ok(Some(bearer)),
+            None => renewed.map(|()| None),
+        }
     }
 
     /// Reports a 401 or 403 to a request that carried `sent`. `Ok` means: send it again, with a new
     /// [`bearer`](Self::bearer).
-    ///
-    /// Only if `interactive` may a person be asked to log in.
     pub async fn rejected(
         &self,
         sent: Option<&HeaderValue>,
         status: StatusCode,
         headers: &HeaderMap,
-        interactive: bool,
-    ) -> Outcome {
+        interaction: Interaction,
+    ) -> Result<(), AuthError> {
         let tokens = &self.0.tokens;
         let challenges = headers
             .get_all(header::WWW_AUTHENTICATE)
@@ -100,18 +111,18 @@ impl Authorizer {
         }
         tokens.state().refused();
         while tokens.state().bearer.as_ref() == sent {
-            let need = if parameters.is_insufficient_scope() {
+            let reason = if parameters.is_insufficient_scope() {
                 tokens
                     .state()
-                    .may_step_up(parameters.scope.as_deref().unwrap_or_default(), interactive)?;
-                Need::MoreScope
+                    .may_step_up(parameters.scope.as_deref().unwrap_or_default(), interaction)?;
+                RenewalReason::MoreScope
             } else {
-                Need::Refused { interactive }
+                RenewalReason::Refused(interaction)
             };
             tokens.state().challenge = Some(challenge.clone());
-            // A renewal that was already under way for another need says nothing about this one.
-            if let (served, outcome) = self.renew(need).await
-                && served == need
+            // A renewal that was already under way for another reason says nothing about this one.
+            if let (ran_for, outcome) = self.renew(reason).await
+                && ran_for == reason
             {
                 return outcome;
             }
@@ -119,12 +130,12 @@ impl Authorizer {
         Ok(())
     }
 
-    /// Reports that the server took a request.
+    /// Reports that the server accepted the token.
     pub fn accepted(&self) {
         self.0.tokens.state().accepted();
     }
 
-    /// Reports that the server turned an opening request down, which it may do before it looks at
+    /// Reports that the server refused a handshake request, which it may do before it looks at
     /// the token.
     pub fn perhaps_accepted(&self) {
         self.0.tokens.state().perhaps_accepted();
@@ -135,13 +146,20 @@ impl Authorizer {
         self.0.tokens.state().logging_in
     }
 
-    /// Resolves once dropping this cannot lose the successor of a spent refresh token.
-    pub async fn settled(&self) {
-        _ = self.0.tokens.at_stake.subscribe().wait_for(|at_stake| !at_stake).await;
+    /// Resolves once dropping this cannot lose the tokens that a refresh has been sent for.
+    pub async fn tokens_saved(&self) {
+        _ = self
+            .0
+            .tokens
+            .unsaved_refresh
+            .subscribe()
+            .wait_for(|unsaved_refresh| !unsaved_refresh)
+            .await;
     }
 
-    /// Joins the renewal under way, or starts one. Resolves with the need that it served.
-    fn renew(&self, need: Need) -> impl Future<Output = (Need, Outcome)> + use<> {
+    /// Joins the renewal under way, or starts one. Resolves with the reason for which it ran, and
+    /// its result.
+    fn renew(&self, reason: RenewalReason) -> impl Future<Output = FinishedRenewal> + use<> {
         let mut renewal = self.0.renewal.lock();
         if let Some(outcome) =
             renewal.outcome.as_ref().filter(|outcome| (*outcome).clone().now_or_never().is_none())
@@ -153,12 +171,12 @@ impl Authorizer {
         renewal.task = JoinSet::new();
         renewal
             .task
-            .spawn(async move { drop(done.send(tokens.renew(need).await)) }.in_current_span());
+            .spawn(async move { drop(done.send(tokens.renew(reason).await)) }.in_current_span());
         let lost = |_| Err(AuthError::Unavailable("the token store panicked".into()));
         renewal
             .outcome
             .insert(
-                outcome.map(move |outcome| (need, outcome.unwrap_or_else(lost))).boxed().shared(),
+                outcome.map(move |outcome| (reason, outcome.unwrap_or_else(lost))).boxed().shared(),
             )
             .clone()
     }

@@ -16,7 +16,7 @@ use tracing::{Dispatch, instrument::WithSubscriber};
 use url::Url;
 
 use super::{AuthError, Credentials, Login, OAuth, transport::Transport};
-use crate::{config::OAuthConfig, env::Environment, net::HttpOptions, pace::after};
+use crate::{config::OAuthConfig, env::Environment, net::HttpOptions, timing::after};
 
 const MAX_MESSAGE_CHARS: usize = 300;
 
@@ -32,7 +32,7 @@ pub(super) struct Setup {
 
 impl Setup {
     pub fn transport(&self) -> Arc<Transport> {
-        Arc::new(Transport::new(self.env.clone(), &self.http, self.server.scheme() == "https"))
+        Arc::new(Transport::new(self.env.clone(), &self.http, &self.server))
     }
 }
 
@@ -42,10 +42,17 @@ pub(super) struct Grant {
     pub lifetime: Option<Duration>,
 }
 
-/// A conversation with the authorization server that the MCP server names now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum LoginKind {
+    Full,
+    /// Asks for more scope, and keeps the client's registration and the scopes that it has.
+    StepUp,
+}
+
+/// One refresh or login, at the authorization server that the MCP server names now.
 pub(super) struct Flow<'a> {
     setup: &'a Setup,
-    held: Option<&'a Credentials>,
+    current: Option<&'a Credentials>,
     transport: Arc<Transport>,
     manager: AuthorizationManager,
     metadata: AuthorizationMetadata,
@@ -56,7 +63,7 @@ impl<'a> Flow<'a> {
         setup: &'a Setup,
         transport: Arc<Transport>,
         challenge: Option<&str>,
-        held: Option<&'a Credentials>,
+        current: Option<&'a Credentials>,
     ) -> Result<Self, AuthError> {
         let manager = AuthorizationManager::new_with_oauth_http_client(
             setup.server.clone(),
@@ -65,7 +72,7 @@ impl<'a> Flow<'a> {
         .await
         .map_err(|_| AuthError::Denied("OAuth cannot use the server's URL".into()))?;
         let mut flow =
-            Self { setup, held, transport, manager, metadata: AuthorizationMetadata::default() };
+            Self { setup, current, transport, manager, metadata: AuthorizationMetadata::default() };
         // rmcp would log the server's URL, which may hold a key.
         let found = flow
             .manager
@@ -85,16 +92,17 @@ impl<'a> Flow<'a> {
 
     /// Trades the refresh token for new credentials. `None` means that it will never work.
     pub async fn refresh(&mut self) -> Result<Option<Grant>, AuthError> {
-        let Some(held) = self.held.filter(|_| !self.issuer_changed()) else { return Ok(None) };
-        let client = self.known_client(held, self.setup.server.as_str());
+        let Some(current) = self.usable_credentials() else { return Ok(None) };
+        let client = self.known_client(current, self.setup.server.as_str());
         let mut tokens = OAuthTokenResponse::new(
             AccessToken::new(String::new()),
             BasicTokenType::Bearer,
             <_>::default(),
         );
-        tokens.set_refresh_token(held.refresh_token.clone().map(RefreshToken::new));
-        let stored = StoredCredentials::new(held.client_id.clone(), Some(tokens), Vec::new(), None)
-            .with_issuer(Some(self.issuer().to_owned()));
+        tokens.set_refresh_token(current.refresh_token.clone().map(RefreshToken::new));
+        let stored =
+            StoredCredentials::new(current.client_id.clone(), Some(tokens), Vec::new(), None)
+                .with_issuer(Some(self.issuer().to_owned()));
         let refreshed = async {
             let scratch = InMemoryCredentialStore::new();
             scratch.save(stored).await?;
@@ -103,25 +111,27 @@ impl<'a> Flow<'a> {
             self.manager.refresh_token().await
         };
         match refreshed.await {
-            Ok(tokens) => Ok(Some(self.grant(client, held.scopes.clone(), &tokens))),
-            Err(RmcpError::TokenRefreshRejected(_)) if self.transport.last().outage.is_none() => {
+            Ok(tokens) => Ok(Some(self.grant(client, current.scopes.clone(), &tokens))),
+            Err(RmcpError::TokenRefreshRejected(_))
+                if self.transport.last_response().outage.is_none() =>
+            {
                 Ok(None)
             }
             Err(error) => Err(self.explain("the token refresh", &error)),
         }
     }
 
-    /// Takes a person through a login. A step-up keeps the client and the scopes that it has.
-    pub async fn login(&mut self, hook: &dyn Login, step_up: bool) -> Result<Grant, AuthError> {
-        let scopes = self.scopes(step_up).await;
+    /// Takes a person through a login.
+    pub async fn login(&mut self, hook: &dyn Login, kind: LoginKind) -> Result<Grant, AuthError> {
+        let scopes = self.scopes(kind).await;
         let scope_names: Vec<&str> = scopes.iter().map(String::as_str).collect();
-        let client = self.client(&hook.redirect_uri(), &scope_names, step_up).await?;
+        let client = self.client(&hook.redirect_uri(), &scope_names, kind).await?;
         let page = async {
             self.manager.configure_client(client.clone())?;
             self.manager.get_authorization_url(&scope_names).await
         };
         let page = page.await.map_err(|error| self.explain("the login", &error))?;
-        let callback = self.visit(hook, &page).await?;
+        let callback = self.open_login_page(hook, &page).await?;
         let tokens = self
             .manager
             .exchange_code_for_token_with_issuer(
@@ -136,13 +146,13 @@ impl<'a> Flow<'a> {
         Ok(self.grant(client, scopes, &tokens))
     }
 
-    async fn scopes(&self, step_up: bool) -> Vec<String> {
+    async fn scopes(&self, kind: LoginKind) -> Vec<String> {
         let mut scopes = self.setup.config.scopes.clone();
-        if step_up || scopes.is_empty() {
+        if kind == LoginKind::StepUp || scopes.is_empty() {
             scopes.extend(self.manager.select_initial_scopes(&[]).await);
         }
-        if let Some(held) = self.held.filter(|_| !self.issuer_changed()) {
-            scopes.extend(held.scopes.iter().cloned());
+        if let Some(current) = self.usable_credentials() {
+            scopes.extend(current.scopes.iter().cloned());
         }
         scopes.sort();
         scopes.dedup();
@@ -154,14 +164,16 @@ impl<'a> Flow<'a> {
         &mut self,
         redirect: &str,
         scopes: &[&str],
-        step_up: bool,
+        kind: LoginKind,
     ) -> Result<OAuthClientConfig, AuthError> {
         let config = &self.setup.config;
         if let Some(id) = &config.client_id {
-            if self.issuer_changed() && self.held.is_some_and(|held| held.client_id == *id) {
+            if self.issuer_changed() && self.current.is_some_and(|current| current.client_id == *id)
+            {
                 return Err(AuthError::Denied(
-                    "the server now names another authorization server than the one that `oauth.clientId` was used \
-                     with: register there, or remove the stored credentials"
+                    "the server now names another authorization server than the one that \
+                     `oauth.clientId` was used with: register there, or remove the stored \
+                     credentials"
                         .into(),
                 ));
             }
@@ -171,16 +183,18 @@ impl<'a> Flow<'a> {
         }
         let takes_urls =
             self.metadata.additional_fields.get("client_id_metadata_document_supported");
-        if let Some(url) =
-            config.client_metadata_url.as_ref().filter(|_| takes_urls == Some(&true.into()))
+        if takes_urls == Some(&true.into())
+            && let Some(url) = &config.client_metadata_url
         {
             return Ok(OAuthClientConfig::new(url, redirect));
         }
-        // A server that has forgotten our tokens may have forgotten the registration too, and could
-        // tell only the browser.
+        // A server that has forgotten our tokens may have forgotten the registration too, and would
+        // report that only in the browser. So a full login registers again.
         let can_register = self.metadata.registration_endpoint.is_some();
-        match self.held.filter(|_| !self.issuer_changed()) {
-            Some(held) if step_up || !can_register => Ok(self.known_client(held, redirect)),
+        match self.usable_credentials() {
+            Some(current) if kind == LoginKind::StepUp || !can_register => {
+                Ok(self.known_client(current, redirect))
+            }
             _ if can_register => {
                 let registered = self
                     .manager
@@ -194,24 +208,22 @@ impl<'a> Flow<'a> {
         }
     }
 
-    fn known_client(&self, held: &Credentials, redirect: &str) -> OAuthClientConfig {
+    fn known_client(&self, current: &Credentials, redirect: &str) -> OAuthClientConfig {
         let config = &self.setup.config;
-        let configured = config
-            .client_secret
-            .clone()
-            .filter(|_| config.client_id.as_ref() == Some(&held.client_id));
-        let mut client = OAuthClientConfig::new(&held.client_id, redirect);
-        client.client_secret = configured.or_else(|| held.client_secret.clone());
+        let is_configured = config.client_id.as_ref() == Some(&current.client_id);
+        let configured = if is_configured { config.client_secret.clone() } else { None };
+        let mut client = OAuthClientConfig::new(&current.client_id, redirect);
+        client.client_secret = configured.or_else(|| current.client_secret.clone());
         client
     }
 
-    async fn visit(
+    async fn open_login_page(
         &self,
         hook: &dyn Login,
         page: &str,
     ) -> Result<AuthorizationCallback, AuthError> {
         let failed = |why: &str| {
-            AuthError::LoginNeeded(format!("the login did not finish ({})", self.tidy(why)))
+            AuthError::LoginNeeded(format!("the login did not finish ({})", self.sanitize(why)))
         };
         // Hooks hand the URL to the desktop, which would run whatever another scheme names.
         if !(page.starts_with("https://")
@@ -219,13 +231,15 @@ impl<'a> Flow<'a> {
         {
             return Err(AuthError::Denied("the server's login page is not on https".into()));
         }
-        let back = tokio::select! {
+        let deadline = after(Instant::now(), self.setup.login_timeout);
+        let redirect = tokio::select! {
             biased;
-            back = hook.authorize(self.setup.server.as_str(), page) => back.map_err(|why| failed(&why))?,
-            () = self.setup.env.sleep_until(after(Instant::now(), self.setup.login_timeout)) => return Err(failed("out of time")),
+            redirect = hook.authorize(self.setup.server.as_str(), page) => redirect,
+            () = self.setup.env.sleep_until(deadline) => Err("out of time".to_owned()),
         };
-        AuthorizationCallback::from_redirect_url(&back).map_err(|_| {
-            let url = Url::parse(&back).ok();
+        let redirect = redirect.map_err(|why| failed(&why))?;
+        AuthorizationCallback::from_redirect_url(&redirect).map_err(|_| {
+            let url = Url::parse(&redirect).ok();
             let refusal =
                 url.as_ref().and_then(|url| url.query_pairs().find(|(key, _)| key == "error"));
             failed(refusal.as_ref().map_or("no code came back", |(_, why)| why))
@@ -253,18 +267,23 @@ impl<'a> Flow<'a> {
         self.metadata.issuer.as_deref().unwrap_or(&self.metadata.token_endpoint)
     }
 
+    /// The current credentials, unless another authorization server issued them.
+    fn usable_credentials(&self) -> Option<&'a Credentials> {
+        if self.issuer_changed() { None } else { self.current }
+    }
+
     fn issuer_changed(&self) -> bool {
-        let held = self.held.and_then(|held| held.issuer.as_deref());
+        let current = self.current.and_then(|current| current.issuer.as_deref());
         // Tokens that were fetched while the metadata was missing are bound to the endpoint that
         // gave them.
-        held.is_some_and(|held| {
-            held.trim_end_matches('/') != self.issuer().trim_end_matches('/')
-                && held != self.metadata.token_endpoint
+        current.is_some_and(|current| {
+            current.trim_end_matches('/') != self.issuer().trim_end_matches('/')
+                && current != self.metadata.token_endpoint
         })
     }
 
     fn explain(&self, step: &str, error: &RmcpError) -> AuthError {
-        if let Some(outage) = self.transport.last().outage {
+        if let Some(outage) = self.transport.last_response().outage {
             return AuthError::Unavailable(format!("{step} failed: {outage}"));
         }
         // These would quote the server's URL, whose path may hold a key.
@@ -276,16 +295,16 @@ impl<'a> Flow<'a> {
             RmcpError::AuthorizationServersUnavailable { .. } => {
                 "it names no usable authorization server".into()
             }
-            other => self.tidy(&other.to_string()),
+            other => self.sanitize(&other.to_string()),
         };
         AuthError::Denied(format!("{step} failed: {cause}"))
     }
 
-    /// Another party's words, made fit for a log: short, on one line, and without the secrets that
-    /// they may echo.
-    fn tidy(&self, text: &str) -> String {
+    /// Makes text from the authorization server fit for a log: short, on one line, and without the
+    /// secrets that it may echo.
+    fn sanitize(&self, text: &str) -> String {
         let secrets = self
-            .held
+            .current
             .into_iter()
             .flat_map(Credentials::secrets)
             .chain(&self.setup.config.client_secret);

@@ -9,6 +9,7 @@
 
 mod authorizer;
 mod flow;
+mod state;
 mod store;
 mod tokens;
 mod transport;
@@ -97,7 +98,8 @@ pub(crate) enum AuthError {
     #[error("cannot authorize just now: {0}")]
     Unavailable(String),
     #[error(
-        "{0}: log in by reconnecting with a login hook set, or put new credentials in the token store"
+        "{0}: log in by reconnecting with a login hook set, or put new credentials in the token \
+         store"
     )]
     LoginNeeded(String),
     #[error("{0}")]

@@ -3,10 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use parking_lot::Mutex;
 use rmcp::transport::auth::{OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
 use tokio::time::Instant;
+use url::Url;
 
 use crate::{
     env::Environment,
@@ -21,28 +22,28 @@ pub(super) struct Transport {
     http: HttpClient,
     env: Arc<dyn Environment>,
     https_only: bool,
-    last: Mutex<Last>,
+    last: Mutex<LastResponse>,
 }
 
 /// How the latest request went. rmcp's errors do not tell an outage from a refusal.
 #[derive(Clone, Default)]
-pub(super) struct Last {
+pub(super) struct LastResponse {
     /// Why it looks like an outage, if it does.
     pub outage: Option<String>,
     pub retry_after: Option<Duration>,
 }
 
 impl Transport {
-    pub fn new(env: Arc<dyn Environment>, options: &HttpOptions, https_only: bool) -> Self {
+    pub fn new(env: Arc<dyn Environment>, options: &HttpOptions, server: &Url) -> Self {
         Self {
             http: HttpClient::new(env.clone(), options),
             env,
-            https_only,
+            https_only: server.scheme() == "https",
             last: Mutex::default(),
         }
     }
 
-    pub fn last(&self) -> Last {
+    pub fn last_response(&self) -> LastResponse {
         self.last.lock().clone()
     }
 
@@ -72,14 +73,14 @@ impl Transport {
 impl OAuthHttpClient for Transport {
     fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
         Box::pin(async move {
-            let is_post = request.request.method() == http::Method::POST;
+            let method = request.request.method().clone();
             let outcome = self.fetch(request.request.map(Bytes::from)).await;
             *self.last.lock() = match &outcome {
-                Ok(response) => Last {
-                    outage: outage(response, is_post),
+                Ok(response) => LastResponse {
+                    outage: outage(response, &method),
                     retry_after: parse_retry_after(response.headers()),
                 },
-                Err(cause) => Last { outage: Some(cause.clone()), retry_after: None },
+                Err(cause) => LastResponse { outage: Some(cause.clone()), retry_after: None },
             };
             Ok(outcome?)
         })
@@ -88,23 +89,27 @@ impl OAuthHttpClient for Transport {
 
 /// An authorization server refuses in JSON. Any other failure comes from something in front of it,
 /// or from its being down.
-fn outage(response: &Response<Vec<u8>>, is_post: bool) -> Option<String> {
+fn outage(response: &Response<Vec<u8>>, method: &Method) -> Option<String> {
     let status = response.status();
     let json = serde_json::from_slice::<serde_json::Value>(response.body()).ok();
-    let decides = |json: &serde_json::Value| {
+    let has_grant_or_error = |json: &serde_json::Value| {
         ["access_token", "client_id", "error"].iter().any(|key| json[key].is_string())
     };
-    if is_post && status.is_success() && json.as_ref().is_some_and(|json| !decides(json)) {
+    if method == Method::POST
+        && status.is_success()
+        && json.as_ref().is_some_and(|json| !has_grant_or_error(json))
+    {
         return Some(format!(
             "the authorization server answered {status}, with neither a grant nor a refusal"
         ));
     }
     let is_json = json.is_some();
-    let is_verdict = status.is_success()
+    let is_grant_or_refusal = status.is_success()
         || matches!(
             status,
             StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
         );
     let body = if is_json { "" } else { ", not in JSON" };
-    (!is_json || !is_verdict).then(|| format!("the authorization server answered {status}{body}"))
+    (!is_json || !is_grant_or_refusal)
+        .then(|| format!("the authorization server answered {status}{body}"))
 }

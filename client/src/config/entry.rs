@@ -120,7 +120,7 @@ impl ServerConfig {
     }
 
     /// Whether the entry has a `command` that its `url` overrides.
-    pub(crate) fn has_both(&self) -> bool {
+    pub(crate) fn has_url_and_command(&self) -> bool {
         self.url.is_some() && self.command.is_some()
     }
 }

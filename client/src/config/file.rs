@@ -45,9 +45,9 @@ impl ConfigFile {
             ));
         }
         let text = jsonc::decode(bytes).map_err(|cause| FileError::new(path, cause))?;
-        let mut places = Places { text: &text, offset: 0, line: 1, column: 1 };
+        let mut lines = LineCounter { text: &text, offset: 0, line: 1, column: 1 };
         let mut error = |offset, cause| FileError {
-            place: Some(places.at(offset)),
+            position: Some(lines.position(offset)),
             ..FileError::new(path, cause)
         };
         let list = jsonc::parse(&text)
@@ -83,7 +83,7 @@ impl ConfigFile {
     }
 
     /// Whether there is an entry of this name, good or bad.
-    pub(crate) fn names(&self, server: &str) -> bool {
+    pub(crate) fn contains(&self, server: &str) -> bool {
         self.entries.contains_key(server)
     }
 }
@@ -148,15 +148,15 @@ fn workspace_folder(path: &Path) -> Option<String> {
 }
 
 /// Turns rising byte offsets into lines and columns, in one pass however many there are.
-struct Places<'a> {
+struct LineCounter<'a> {
     text: &'a str,
     offset: usize,
     line: usize,
     column: usize,
 }
 
-impl Places<'_> {
-    fn at(&mut self, offset: usize) -> (usize, usize) {
+impl LineCounter<'_> {
+    fn position(&mut self, offset: usize) -> (usize, usize) {
         let offset = self.text.floor_char_boundary(offset).max(self.offset);
         for c in self.text[self.offset..offset].chars() {
             (self.line, self.column) =
@@ -171,14 +171,14 @@ impl Places<'_> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FileError {
     path: PathBuf,
-    place: Option<(usize, usize)>,
+    position: Option<(usize, usize)>,
     server: Option<String>,
     cause: String,
 }
 
 impl FileError {
     fn new(path: &Path, cause: String) -> Self {
-        Self { path: path.to_owned(), place: None, server: None, cause }
+        Self { path: path.to_owned(), position: None, server: None, cause }
     }
 
     /// The entry at fault, unless it is the whole file.
@@ -190,7 +190,7 @@ impl FileError {
 impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.path.display())?;
-        if let Some((line, column)) = self.place {
+        if let Some((line, column)) = self.position {
             write!(f, ":{line}:{column}")?;
         }
         if let Some(server) = &self.server {
@@ -298,7 +298,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_file_is_refused_with_its_place_and_cause() {
+    fn a_bad_file_is_refused_with_its_position_and_cause() {
         let many = format!(r#"{{"servers":{{{}}}}}"#, "\n\"a\":0,".repeat(MAX_SERVERS + 1));
         for (text, message) in [
             ("", "mcp.json:1:1: the file is empty"),
@@ -351,17 +351,17 @@ mod tests {
         for _ in 0..20_000 {
             let mut bytes = SAMPLE.as_bytes().to_vec();
             for _ in 0..rng.usize(1..4) {
-                let at = rng.usize(..=bytes.len());
+                let start = rng.usize(..=bytes.len());
                 let end = if rng.u8(..20) == 0 {
                     bytes.len()
                 } else {
-                    (at + rng.usize(..4)).min(bytes.len())
+                    (start + rng.usize(..4)).min(bytes.len())
                 };
                 let noise = [rng.u8(..)];
                 let piece = pieces
                     .get(rng.usize(..=pieces.len()))
                     .map_or(&noise[..], |piece| piece.as_bytes());
-                bytes.splice(at..end, piece.iter().copied());
+                bytes.splice(start..end, piece.iter().copied());
             }
             match parse(&bytes) {
                 Ok(_) => loaded += 1,

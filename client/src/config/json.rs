@@ -33,7 +33,7 @@ impl TryFrom<Value> for ServerConfig {
             return Ok(config);
         }
         if map.get("envFile").is_some_and(|file| !file.is_null()) {
-            return Err(ConfigError::at(
+            return Err(ConfigError::for_key(
                 "envFile",
                 "is not supported: name the variables in `env`",
             ));
@@ -41,10 +41,10 @@ impl TryFrom<Value> for ServerConfig {
         match (config.kind, &config.command, &config.url) {
             (_, None, None) => Err(ConfigError::new("an entry needs a `command` or a `url`")),
             (Some(Kind::Stdio), None, _) => {
-                Err(ConfigError::at("type", "is stdio, but there is no `command`"))
+                Err(ConfigError::for_key("type", "is stdio, but there is no `command`"))
             }
             (Some(Kind::Http | Kind::Sse), _, None) => {
-                Err(ConfigError::at("type", "is for a remote server, but there is no `url`"))
+                Err(ConfigError::for_key("type", "is for a remote server, but there is no `url`"))
             }
             _ => Ok(config),
         }
@@ -55,7 +55,7 @@ fn oauth(entry: &Map<String, Value>) -> Result<Option<OAuthConfig>, ConfigError>
     let map = match entry.get("oauth") {
         None | Some(Value::Null) => return Ok(None),
         Some(Value::Object(map)) => map,
-        Some(_) => return Err(ConfigError::at("oauth", "must be an object")),
+        Some(_) => return Err(ConfigError::for_key("oauth", "must be an object")),
     };
     let fields = Fields { map, prefix: "oauth." };
     Ok(Some(OAuthConfig {
@@ -86,7 +86,7 @@ impl Fields<'_> {
             return Ok(None);
         };
         read(value).map(Some).map_err(|wanted| {
-            ConfigError::at(&format!("{}{key}", self.prefix), format!("must be {wanted}"))
+            ConfigError::for_key(&format!("{}{key}", self.prefix), format!("must be {wanted}"))
         })
     }
 }
@@ -153,9 +153,12 @@ mod tests {
             plain
         );
         assert_eq!(
-            read(
-                json!({"command": "a", "args": [80], "env": {"ON": true, "OFF": null}, "enabled": false})
-            ),
+            read(json!({
+                "command": "a",
+                "args": [80],
+                "env": {"ON": true, "OFF": null},
+                "enabled": false,
+            })),
             ServerConfig::stdio("a", ["80"]).env("ON", "true").disabled(true)
         );
     }

@@ -62,7 +62,7 @@ impl ConfigError {
         Self { key: None, cause: cause.into() }
     }
 
-    fn at(key: &str, cause: impl Into<String>) -> Self {
+    fn for_key(key: &str, cause: impl Into<String>) -> Self {
         Self { key: Some(key.to_owned()), cause: cause.into() }
     }
 }

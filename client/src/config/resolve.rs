@@ -60,9 +60,9 @@ impl Resolver<'_> {
     }
 
     fn text(&self, key: &str, text: &str) -> Result<String, ConfigError> {
-        let text = expand(text, self.var).map_err(|cause| ConfigError::at(key, cause))?;
+        let text = expand(text, self.var).map_err(|cause| ConfigError::for_key(key, cause))?;
         if text.contains('\0') {
-            return Err(ConfigError::at(key, "has a NUL character"));
+            return Err(ConfigError::for_key(key, "has a NUL character"));
         }
         Ok(text)
     }
@@ -79,7 +79,7 @@ impl Resolver<'_> {
         let variable = |(name, value): (&String, &String)| {
             let key = format!("env.{name}");
             if name.is_empty() || name.contains(['=', '\0']) {
-                return Err(ConfigError::at("env", "has a name that is empty or holds `=`"));
+                return Err(ConfigError::for_key("env", "has a name that is empty or holds `=`"));
             }
             Ok((name.clone(), self.text(&key, value)?))
         };
@@ -93,9 +93,9 @@ impl Resolver<'_> {
 
     fn http(&self, url: &str, config: &ServerConfig) -> Result<HttpEndpoint, ConfigError> {
         let mut url = Url::parse(&self.text("url", url)?)
-            .map_err(|error| ConfigError::at("url", format!("is not a valid URL: {error}")))?;
+            .map_err(|error| ConfigError::for_key("url", format!("is not a valid URL: {error}")))?;
         if !matches!(url.scheme(), "http" | "https") {
-            return Err(ConfigError::at("url", "must start with http:// or https://"));
+            return Err(ConfigError::for_key("url", "must start with http:// or https://"));
         }
         url.set_fragment(None);
         let mut headers = HeaderMap::new();
@@ -103,21 +103,22 @@ impl Resolver<'_> {
             headers.insert(header::AUTHORIZATION, secret("url", &basic)?);
         }
         if url.as_str().parse::<http::Uri>().is_err() {
-            return Err(ConfigError::at(
+            return Err(ConfigError::for_key(
                 "url",
                 "is too long, or has a character that HTTP does not allow",
             ));
         }
         for (name, value) in &config.headers {
-            let name = HeaderName::try_from(name)
-                .map_err(|_| ConfigError::at("headers", "has a name that HTTP does not allow"))?;
+            let name = HeaderName::try_from(name).map_err(|_| {
+                ConfigError::for_key("headers", "has a name that HTTP does not allow")
+            })?;
             let key = format!("headers.{name}");
             if name == header::CONTENT_LENGTH || name == header::TRANSFER_ENCODING {
-                return Err(ConfigError::at(&key, "is set by the client"));
+                return Err(ConfigError::for_key(&key, "is set by the client"));
             }
             headers
                 .try_insert(name, secret(&key, self.text(&key, value)?.trim())?)
-                .map_err(|_| ConfigError::at("headers", "has too many entries"))?;
+                .map_err(|_| ConfigError::for_key("headers", "has too many entries"))?;
         }
         let kind = match config.kind {
             Some(Kind::Http) => HttpKind::Streamable,
@@ -141,7 +142,7 @@ impl Resolver<'_> {
 
 fn secret(key: &str, value: &str) -> Result<HeaderValue, ConfigError> {
     let mut value = HeaderValue::from_str(value)
-        .map_err(|_| ConfigError::at(key, "has a line break or another control character"))?;
+        .map_err(|_| ConfigError::for_key(key, "has a line break or another control character"))?;
     value.set_sensitive(true);
     Ok(value)
 }
@@ -174,7 +175,7 @@ mod tests {
             ServerConfig::http("http://me:p%40ss@host/mcp#top").header("X-Key", "${KEY}");
         config.command = Some("${UNSET}".into());
         let Ok(Endpoint::Http(endpoint)) = resolve(&config) else { panic!("not an HTTP endpoint") };
-        assert!(config.has_both());
+        assert!(config.has_url_and_command());
         assert_eq!(endpoint.url.as_str(), "http://host/mcp");
         assert_eq!(endpoint.headers["authorization"], "Basic bWU6cEBzcw==");
         assert_eq!(endpoint.headers["x-key"], "hunter2");

@@ -13,10 +13,18 @@ use crate::{
 pub(super) struct Entries {
     source: Box<dyn Source>,
     oauth: Option<OAuth>,
-    /// The last entry that the source gave. It stands in while the source is unreadable.
+    /// The last entry that the source gave. It is used while the source is unreadable.
     last: Option<ServerConfig>,
     /// Where the latest attempt went.
     target: Option<Arc<Target>>,
+}
+
+/// What an attempt does if the source has disabled the server.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IfDisabled {
+    /// The application asked for the attempt, so the last entry is used.
+    UseLastEntry,
+    Fail,
 }
 
 impl Entries {
@@ -31,15 +39,19 @@ impl Entries {
 
     /// Whether an attempt would now go elsewhere than the latest did.
     pub fn changed(&mut self, context: &Context) -> bool {
-        self.endpoint(context, true).ok().as_ref()
+        self.endpoint(context, IfDisabled::UseLastEntry).ok().as_ref()
             != self.target.as_ref().map(|target| &target.endpoint)
     }
 
     /// Where the next attempt goes. What was learnt of another endpoint is dropped.
-    pub fn target(&mut self, context: &Context, requested: bool) -> Result<Arc<Target>, Failure> {
-        let endpoint = self.endpoint(context, requested)?;
-        // The old target outlives the making of the new one, so that a refresh for the same URL
-        // goes on.
+    pub fn target(
+        &mut self,
+        context: &Context,
+        if_disabled: IfDisabled,
+    ) -> Result<Arc<Target>, Failure> {
+        let endpoint = self.endpoint(context, if_disabled)?;
+        // The old target is dropped only after the new one exists, so that a token refresh for the
+        // same URL is not interrupted.
         let known = self.target.clone().filter(|target| target.endpoint == endpoint);
         let target = known.unwrap_or_else(|| {
             context.log.secrets.learn_entry(&endpoint);
@@ -58,10 +70,14 @@ impl Entries {
         self.target.as_ref()?.authorizer.as_ref()
     }
 
-    fn endpoint(&mut self, context: &Context, requested: bool) -> Result<Endpoint, Failure> {
+    fn endpoint(
+        &mut self,
+        context: &Context,
+        if_disabled: IfDisabled,
+    ) -> Result<Endpoint, Failure> {
         let config = match self.source.load() {
             Entry::Enabled(config) => {
-                if config.has_both() && self.last.as_ref() != Some(&config) {
+                if config.has_url_and_command() && self.last.as_ref() != Some(&config) {
                     tracing::warn!(
                         server = &*context.name,
                         "the entry has both `url` and `command`; using the URL"
@@ -75,9 +91,13 @@ impl Entries {
                     format!("the server's entry cannot be read: {why}"),
                 )
             })?,
-            Entry::Disabled => self.last.as_ref().filter(|_| requested).ok_or_else(|| {
-                Failure::new(Cause::Disabled, "the server's entry is disabled or gone")
-            })?,
+            Entry::Disabled => match &self.last {
+                Some(last) if if_disabled == IfDisabled::UseLastEntry => last,
+                _ => {
+                    let message = "the server's entry is disabled or gone";
+                    return Err(Failure::new(Cause::Disabled, message));
+                }
+            },
         };
         let invalid = |error| {
             Failure::new(Cause::Permanent, format!("the server's entry is invalid: {error}"))

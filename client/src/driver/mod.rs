@@ -1,5 +1,6 @@
-//! The task that moves things in and out of one lifecycle machine. It decides nothing.
+//! The task that feeds one lifecycle machine and carries out its outputs. It decides nothing.
 
+mod command;
 mod entry;
 mod view;
 
@@ -19,41 +20,27 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use self::entry::Entries;
-pub(crate) use self::view::{Observer, View};
+use self::entry::{Entries, IfDisabled};
+pub(crate) use self::{
+    command::{Call, Command},
+    view::{Observer, View},
+};
 use crate::{
     auth::{Authorizer, OAuth},
-    call_options::CallOptions,
     config::Source,
     connection::{Connection, Established},
     context::Context,
     error::{Error, ErrorKind},
     event::{Event, State},
     failure::Failure,
-    lifecycle::{CallId, Epoch, Input, Lifecycle, Machine, Order, Output, Probe, Report},
-    log::Journal,
-    message::Origin,
-    session::{Request, Session},
-    transport::{Notice, Notices},
+    lifecycle::{
+        CallId, CloseMode, Epoch, Input, Lifecycle, Machine, Order, Output, Probe, Report,
+    },
+    log::StateLog,
+    message::Initiator,
+    session::Session,
+    transport::{Notice, NoticeSender},
 };
-
-/// What a handle asks of the driver.
-pub(crate) enum Command {
-    /// Without a waiter, the start cannot be abandoned.
-    Start(Option<oneshot::Sender<Result<(), Error>>>),
-    /// A waiter for the start has gone.
-    AbandonStart,
-    Call(CallId, Call),
-    Cancel(CallId),
-    Reconnect(Option<Box<dyn Source>>),
-    Close,
-}
-
-pub(crate) struct Call {
-    pub request: Arc<Request>,
-    pub options: CallOptions,
-    pub reply: oneshot::Sender<Result<Value, Error>>,
-}
 
 /// A request that the machine has ordered and may abort.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,25 +50,25 @@ enum Job {
     Refresh,
 }
 
-enum Yield {
+enum JobOutput {
     Nothing,
     Result(Value),
     Tools(Arc<[Tool]>),
 }
 
-type Finished = (Epoch, Job, Result<Yield, Failure>);
+type FinishedJob = (Epoch, Job, Result<JobOutput, Failure>);
 
 /// The driver's end of a connection. Dropping it kills the connection.
-struct Link {
+struct ConnectionHandle {
     /// `None` once the session has arrived, or the connection has been told to close.
     established: Option<oneshot::Receiver<Established>>,
     session: Option<Arc<Session>>,
     jobs: BTreeMap<Job, AbortHandle>,
-    close: Option<oneshot::Sender<bool>>,
+    close: Option<oneshot::Sender<CloseMode>>,
     _task: JoinSet<()>,
 }
 
-impl Link {
+impl ConnectionHandle {
     fn abort(&mut self, which: impl Fn(Job) -> bool) {
         self.jobs.extract_if(.., |&job, _| which(job)).for_each(|(_, job)| job.abort());
     }
@@ -92,20 +79,20 @@ pub(crate) struct Driver {
     view: Arc<View>,
     machine: Box<dyn Machine>,
     entries: Entries,
-    journal: Journal,
+    state_log: StateLog,
     commands: mpsc::UnboundedReceiver<Command>,
     notices: mpsc::Receiver<(Epoch, Notice)>,
     notice_sender: mpsc::Sender<(Epoch, Notice)>,
-    links: BTreeMap<Epoch, Link>,
-    jobs: FuturesUnordered<Abortable<BoxFuture<'static, Finished>>>,
+    connections: BTreeMap<Epoch, ConnectionHandle>,
+    jobs: FuturesUnordered<Abortable<BoxFuture<'static, FinishedJob>>>,
     timer: Option<(Instant, BoxFuture<'static, ()>)>,
-    /// The calls that have not ended, each with the result that awaits the machine's word.
+    /// The calls that have not ended, each with its result until the machine finishes the call.
     calls: BTreeMap<CallId, (Call, Option<Value>)>,
-    starters: Vec<Option<oneshot::Sender<Result<(), Error>>>>,
+    start_waiters: Vec<Option<oneshot::Sender<Result<(), Error>>>>,
     /// The tools that were listed last, published or not.
     listed: Arc<[Tool]>,
     /// When the close was asked for.
-    closing: Option<Instant>,
+    closing_since: Option<Instant>,
     closed: bool,
 }
 
@@ -125,17 +112,17 @@ impl Driver {
             context: Arc::new(context),
             view,
             entries: Entries::new(source, oauth),
-            journal: Journal::default(),
+            state_log: StateLog::default(),
             commands,
             notices,
             notice_sender,
-            links: BTreeMap::new(),
+            connections: BTreeMap::new(),
             jobs: FuturesUnordered::new(),
             timer: None,
             calls: BTreeMap::new(),
-            starters: Vec::new(),
+            start_waiters: Vec::new(),
             listed: Arc::default(),
-            closing: None,
+            closing_since: None,
             closed: false,
         }
     }
@@ -143,36 +130,44 @@ impl Driver {
     pub async fn run(mut self) {
         while !self.closed {
             self.arm_timer();
+            // Once the last handle is gone and the close has begun, there is nothing more to read.
+            let commands_ended = self.closing_since.is_some() && self.commands.is_closed();
+            let timer = OptionFuture::from(self.timer.as_mut().map(|(_, sleep)| sleep));
             // The order settles ties: a close beats everything, and a reply beats its timeout.
             tokio::select! {
                 biased;
-                command = self.commands.recv(), if !(self.closing.is_some() && self.commands.is_closed()) => {
-                    self.obey(command.unwrap_or(Command::Close));
+                command = self.commands.recv(), if !commands_ended => {
+                    self.handle_command(command.unwrap_or(Command::Close));
                 }
-                Some(job) = self.jobs.next() => job.into_iter().for_each(|job| self.job_finished(job)),
-                Some((epoch, notice)) = self.notices.recv() => self.take_notice(epoch, notice),
-                Some(()) = OptionFuture::from(self.timer.as_mut().map(|(_, sleep)| sleep)) => self.time_out(),
+                Some(job) = self.jobs.next() => {
+                    // An aborted job has nothing to report.
+                    if let Ok(job) = job {
+                        self.job_finished(job);
+                    }
+                }
+                Some((epoch, notice)) = self.notices.recv() => self.handle_notice(epoch, notice),
+                Some(()) = timer => self.handle_timeout(),
             }
             // Steady traffic must not starve the timer.
             if self.machine.deadline().is_some_and(|deadline| deadline < Instant::now()) {
-                self.time_out();
+                self.handle_timeout();
             }
         }
-        self.wind_down().await;
+        self.finish_shutdown().await;
     }
 
-    /// Lets a token refresh reach the store, and turns away the commands that came too late.
-    async fn wind_down(&mut self) {
+    /// Lets a token refresh reach the store, and rejects the commands that came too late.
+    async fn finish_shutdown(&mut self) {
         let (context, authorizer) = (self.context.clone(), self.entries.authorizer().cloned());
-        let spent = self.closing.map(|since| since.elapsed()).unwrap_or_default();
+        let spent = self.closing_since.map(|since| since.elapsed()).unwrap_or_default();
         let left = (context.policy.shutdown_timeout / 2).saturating_sub(spent);
-        let settled = OptionFuture::from(authorizer.as_ref().map(Authorizer::settled));
-        let mut settled = pin!(context.within(left, settled));
+        let tokens_saved = OptionFuture::from(authorizer.as_ref().map(Authorizer::tokens_saved));
+        let mut tokens_saved = pin!(context.within(left, tokens_saved));
         loop {
             tokio::select! {
                 biased;
-                Some(command) = self.commands.recv() => self.obey(command),
-                _ = &mut settled => return,
+                Some(command) = self.commands.recv() => self.handle_command(command),
+                _ = &mut tokens_saved => return,
             }
         }
     }
@@ -184,75 +179,80 @@ impl Driver {
         }
     }
 
-    fn time_out(&mut self) {
+    fn handle_timeout(&mut self) {
         self.timer = None;
         let logging_in = self.entries.authorizer().is_some_and(Authorizer::is_logging_in);
-        if let Some(&epoch) = self.links.keys().next_back().filter(|_| logging_in) {
-            self.feed(Input::From(epoch, Report::LoggingIn));
+        if logging_in && let Some(&epoch) = self.connections.keys().next_back() {
+            self.handle_input(Input::From(epoch, Report::LoggingIn));
         }
-        self.feed(Input::Timeout);
+        self.handle_input(Input::Timeout);
     }
 
-    fn obey(&mut self, command: Command) {
+    fn handle_command(&mut self, command: Command) {
         match command {
             Command::Start(waiter) => {
-                self.starters.push(waiter);
-                self.feed(Input::Start);
+                self.start_waiters.push(waiter);
+                self.handle_input(Input::Start);
             }
             Command::AbandonStart => {
-                self.starters
+                self.start_waiters
                     .retain(|waiter| !waiter.as_ref().is_some_and(oneshot::Sender::is_closed));
-                if self.starters.is_empty() {
-                    self.feed(Input::Abandon);
+                if self.start_waiters.is_empty() {
+                    self.handle_input(Input::Abandon);
                 }
             }
             Command::Call(id, call) => {
                 let timeout = call.options.timeout.unwrap_or(self.context.policy.call_timeout);
                 let extend = call.options.extend_on_progress;
                 self.calls.insert(id, (call, None));
-                self.feed(Input::Call { call: id, timeout, extend });
+                self.handle_input(Input::Call { call: id, timeout, extend });
             }
-            Command::Cancel(id) => self.feed(Input::Cancel(id)),
+            Command::Cancel(id) => self.handle_input(Input::Cancel(id)),
             Command::Reconnect(source) => {
-                let replaced = source.map(|source| self.entries.replace_source(source)).is_some();
+                let replaced = source.is_some();
+                if let Some(source) = source {
+                    self.entries.replace_source(source);
+                }
                 let changed = self.entries.changed(&self.context) || replaced;
-                self.feed(Input::Reconnect { changed });
+                self.handle_input(Input::Reconnect { changed });
             }
             Command::Close => {
-                self.closing.get_or_insert_with(Instant::now);
-                self.feed(Input::Shutdown);
+                self.closing_since.get_or_insert_with(Instant::now);
+                self.handle_input(Input::Shutdown);
             }
         }
     }
 
-    fn take_notice(&mut self, epoch: Epoch, notice: Notice) {
+    fn handle_notice(&mut self, epoch: Epoch, notice: Notice) {
         let report = match notice {
             Notice::Event(event) => return self.view.emit(&event),
             Notice::Report(report) => report,
         };
         match report {
-            Report::Connected { .. } => {
-                let Some(link) = self.links.get_mut(&epoch) else { return };
-                let Some(mut established) = link.established.take() else { return };
+            Report::Connected(_) => {
+                let Some(handle) = self.connections.get_mut(&epoch) else { return };
+                let Some(mut established) = handle.established.take() else { return };
                 let Ok(Established { session, tools }) = established.try_recv() else { return };
                 self.view.set_server(session.server().cloned());
-                link.session = Some(session);
+                handle.session = Some(session);
                 self.listed = tools;
             }
-            Report::Closed => _ = self.links.remove(&epoch),
+            Report::Closed => _ = self.connections.remove(&epoch),
             _ => {}
         }
-        self.feed(Input::From(epoch, report));
+        self.handle_input(Input::From(epoch, report));
     }
 
-    fn job_finished(&mut self, (epoch, job, outcome): Finished) {
-        if let Some(link) = self.links.get_mut(&epoch) {
-            link.jobs.remove(&job);
+    fn job_finished(&mut self, (epoch, job, outcome): FinishedJob) {
+        if let Some(handle) = self.connections.get_mut(&epoch) {
+            handle.jobs.remove(&job);
         }
-        let outcome = outcome.map(|yielded| match (yielded, job) {
-            (Yield::Tools(tools), _) => self.listed = tools,
-            (Yield::Result(result), Job::Call(id)) => {
-                _ = self.calls.entry(id).and_modify(|it| it.1 = Some(result))
+        let outcome = outcome.map(|output| match (output, job) {
+            (JobOutput::Tools(tools), _) => self.listed = tools,
+            (JobOutput::Result(result), Job::Call(id)) => {
+                if let Some((_, slot)) = self.calls.get_mut(&id) {
+                    *slot = Some(result);
+                }
             }
             _ => {}
         });
@@ -261,10 +261,10 @@ impl Driver {
             Job::Probe(probe) => Report::ProbeEnded(probe, outcome),
             Job::Refresh => Report::Refreshed(outcome),
         };
-        self.feed(Input::From(epoch, report));
+        self.handle_input(Input::From(epoch, report));
     }
 
-    fn feed(&mut self, mut input: Input) {
+    fn handle_input(&mut self, mut input: Input) {
         // Every failure passes through here on its way to a log or a caller.
         if let Input::From(_, report) = &mut input
             && let Some(failure) = report.failure_mut()
@@ -274,31 +274,35 @@ impl Driver {
         self.machine.handle(Instant::now(), input);
         self.view.set_status(self.machine.status());
         while let Some(output) = self.machine.poll_output() {
-            self.carry_out(output);
+            self.handle_output(output);
         }
     }
 
-    fn carry_out(&mut self, output: Output) {
+    fn handle_output(&mut self, output: Output) {
         match output {
-            Output::Open { epoch, requested } => self.open(epoch, requested),
-            Output::To(epoch, order) => self.pass_on(epoch, order),
+            Output::Open { epoch, requested: true } => {
+                self.open(epoch, Initiator::RequestedAttempt, IfDisabled::UseLastEntry)
+            }
+            Output::Open { epoch, requested: false } => {
+                self.open(epoch, Initiator::Background, IfDisabled::Fail)
+            }
+            Output::To(epoch, order) => self.handle_order(epoch, order),
             Output::Finish(id, outcome) => {
                 let Some((call, result)) = self.calls.remove(&id) else { return };
                 let missing = || Error::new(ErrorKind::Unknown, "the call ended without a result");
                 _ = call.reply.send(outcome.and_then(|()| result.ok_or_else(missing)));
             }
             Output::Started(outcome) => {
-                self.starters
-                    .drain(..)
-                    .flatten()
-                    .for_each(|waiter| _ = waiter.send(outcome.clone()));
+                for waiter in self.start_waiters.drain(..).flatten() {
+                    _ = waiter.send(outcome.clone());
+                }
             }
             Output::Publish => self.view.set_tools(self.listed.clone()),
             Output::Withdraw => self.view.set_tools(Arc::default()),
-            Output::Proven => self.journal.proven(),
+            Output::Proven => self.state_log.proven(),
             Output::Transition { from, to, reason } => {
                 self.closed = to == State::Closed;
-                self.journal.transition(
+                self.state_log.transition(
                     &self.context.name,
                     from,
                     to,
@@ -310,75 +314,82 @@ impl Driver {
         }
     }
 
-    fn open(&mut self, epoch: Epoch, requested: bool) {
-        let notices = Notices { epoch, sender: self.notice_sender.clone() };
-        let origin = if requested { Origin::RequestedAttempt } else { Origin::Upkeep };
-        let connection = Connection::new(self.context.clone(), notices, origin);
-        let target = self.entries.target(&self.context, requested);
+    fn open(&mut self, epoch: Epoch, initiator: Initiator, if_disabled: IfDisabled) {
+        let notices = NoticeSender { epoch, sender: self.notice_sender.clone() };
+        let connection = Connection::new(self.context.clone(), notices, initiator);
+        let target = self.entries.target(&self.context, if_disabled);
         let (established_sender, established) = oneshot::channel();
         let (close, close_receiver) = oneshot::channel();
         let mut task = JoinSet::new();
         task.spawn(connection.run(target, established_sender, close_receiver).in_current_span());
-        let link = Link {
+        let handle = ConnectionHandle {
             established: Some(established),
             session: None,
             jobs: BTreeMap::new(),
             close: Some(close),
             _task: task,
         };
-        self.links.insert(epoch, link);
+        self.connections.insert(epoch, handle);
     }
 
-    fn pass_on(&mut self, epoch: Epoch, order: Order) {
-        let Some(link) = self.links.get_mut(&epoch) else { return };
+    fn handle_order(&mut self, epoch: Epoch, order: Order) {
+        let Some(handle) = self.connections.get_mut(&epoch) else { return };
         match order {
             Order::Send(id) => self.send(epoch, id),
-            Order::Probe(probe) => self.begin(epoch, Job::Probe(probe), |session| async move {
-                session.probe(probe).await.map(|()| Yield::Nothing)
+            Order::Probe(probe) => self.start_job(epoch, Job::Probe(probe), |session| async move {
+                session.probe(probe).await.map(|()| JobOutput::Nothing)
             }),
-            Order::Refresh => self.begin(epoch, Job::Refresh, |session| async move {
-                session.list_tools(&Origin::Upkeep).await.map(Yield::Tools)
+            Order::Refresh => self.start_job(epoch, Job::Refresh, |session| async move {
+                session.list_tools(&Initiator::Background).await.map(JobOutput::Tools)
             }),
-            Order::Abort(id) => link.abort(|job| job == Job::Call(id)),
-            Order::AbortProbes => link.abort(|job| matches!(job, Job::Probe(_))),
-            Order::AbortRefresh => link.abort(|job| job == Job::Refresh),
-            Order::RenewSockets => link.session.iter().for_each(|session| session.renew_sockets()),
-            Order::Close { polite } => {
-                link.abort(|_| true);
-                link.established = None;
-                link.session = None;
-                _ = link.close.take().map(|close| close.send(polite));
+            Order::Abort(id) => handle.abort(|job| job == Job::Call(id)),
+            Order::AbortProbes => handle.abort(|job| matches!(job, Job::Probe(_))),
+            Order::AbortRefresh => handle.abort(|job| job == Job::Refresh),
+            Order::RenewSockets => {
+                if let Some(session) = &handle.session {
+                    session.renew_sockets();
+                }
             }
-            Order::Kill => _ = self.links.remove(&epoch),
+            Order::Close(mode) => {
+                handle.abort(|_| true);
+                handle.established = None;
+                handle.session = None;
+                if let Some(close) = handle.close.take() {
+                    _ = close.send(mode);
+                }
+            }
+            Order::Kill => _ = self.connections.remove(&epoch),
         }
     }
 
     fn send(&mut self, epoch: Epoch, id: CallId) {
         let Some((call, _)) = self.calls.get(&id) else { return };
-        // A caller that has gone is about to say so. Until then, nothing is sent in its name.
+        // The caller has dropped the call, and its `Cancel` is on the way. Do not send it.
         if call.reply.is_closed() {
             return;
         }
-        let (request, origin) =
-            (call.request.clone(), Origin::Call(id, call.options.on_progress.clone()));
+        let (request, initiator) =
+            (call.request.clone(), Initiator::Call(id, call.options.on_progress.clone()));
         if call.options.allow_resend || request.is_repeatable(&self.listed) {
             self.machine.handle(Instant::now(), Input::Repeatable(id));
         }
-        self.begin(epoch, Job::Call(id), |session| async move {
-            session.perform(&request, origin).await.map(Yield::Result)
+        self.start_job(epoch, Job::Call(id), |session| async move {
+            session.perform(&request, initiator).await.map(JobOutput::Result)
         });
     }
 
-    fn begin<F>(&mut self, epoch: Epoch, job: Job, work: impl FnOnce(Arc<Session>) -> F)
+    fn start_job<F>(&mut self, epoch: Epoch, job: Job, work: impl FnOnce(Arc<Session>) -> F)
     where
-        F: Future<Output = Result<Yield, Failure>> + Send + 'static,
+        F: Future<Output = Result<JobOutput, Failure>> + Send + 'static,
     {
-        let Some(Link { session: Some(session), jobs, .. }) = self.links.get_mut(&epoch) else {
+        let Some(ConnectionHandle { session: Some(session), jobs, .. }) =
+            self.connections.get_mut(&epoch)
+        else {
             return;
         };
         let work = work(session.clone()).map(move |outcome| (epoch, job, outcome));
-        let (work, handle) = futures::future::abortable(work.boxed());
-        jobs.insert(job, handle);
+        let (work, abort) = futures::future::abortable(work.boxed());
+        jobs.insert(job, abort);
         self.jobs.push(work);
     }
 }

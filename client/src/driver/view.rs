@@ -15,11 +15,11 @@ pub(crate) type Observer = Arc<dyn Fn(&str, &Event) + Send + Sync>;
 pub(crate) struct View {
     pub name: Arc<str>,
     observers: Vec<Observer>,
-    shown: Mutex<Shown>,
+    snapshot: Mutex<Snapshot>,
 }
 
 #[derive(Default)]
-struct Shown {
+struct Snapshot {
     status: Status,
     tools: Arc<[Tool]>,
     subscribers: Vec<Subscriber>,
@@ -28,38 +28,38 @@ struct Shown {
 
 impl View {
     pub fn new(name: Arc<str>, observers: Vec<Observer>) -> Self {
-        Self { name, observers, shown: Mutex::default() }
+        Self { name, observers, snapshot: Mutex::default() }
     }
 
     pub fn status(&self) -> Status {
-        self.shown.lock().status.clone()
+        self.snapshot.lock().status.clone()
     }
 
     pub fn tools(&self) -> Arc<[Tool]> {
-        self.shown.lock().tools.clone()
+        self.snapshot.lock().tools.clone()
     }
 
     pub fn subscribe(&self) -> Events {
         let (subscriber, events) = Subscriber::new();
-        let mut shown = self.shown.lock();
-        shown.subscribers.retain(Subscriber::listens);
-        if !shown.finished {
-            shown.subscribers.push(subscriber);
+        let mut snapshot = self.snapshot.lock();
+        snapshot.subscribers.retain(Subscriber::listens);
+        if !snapshot.finished {
+            snapshot.subscribers.push(subscriber);
         }
         events
     }
 
     pub(super) fn set_status(&self, status: Status) {
-        let mut shown = self.shown.lock();
-        shown.status = Status { server: shown.status.server.take(), ..status };
+        let mut snapshot = self.snapshot.lock();
+        snapshot.status = Status { server: snapshot.status.server.take(), ..status };
     }
 
     pub(super) fn set_server(&self, server: Option<Arc<ServerPeerInfo>>) {
-        self.shown.lock().status.server = server;
+        self.snapshot.lock().status.server = server;
     }
 
     pub(super) fn set_tools(&self, tools: Arc<[Tool]>) {
-        let old = std::mem::replace(&mut self.shown.lock().tools, tools.clone());
+        let old = std::mem::replace(&mut self.snapshot.lock().tools, tools.clone());
         if old == tools {
             return;
         }
@@ -75,18 +75,18 @@ impl View {
     }
 
     pub(super) fn emit(&self, event: &Event) {
-        self.shown.lock().subscribers.retain_mut(|subscriber| subscriber.offer(event));
+        self.snapshot.lock().subscribers.retain_mut(|subscriber| subscriber.offer(event));
         // Outside the lock, so that an observer may read the status and the tools.
         for observer in &self.observers {
             observer(&self.name, event);
         }
     }
 
-    /// The driver is gone, in good order or not.
+    /// Marks the client as closed. The driver has finished, or has been dropped.
     pub(super) fn finish(&self) {
-        let mut shown = self.shown.lock();
-        let status = Status { state: State::Closed, next_attempt: None, ..shown.status.clone() };
-        *shown = Shown { status, finished: true, ..Shown::default() };
+        let mut snapshot = self.snapshot.lock();
+        let status = Status { state: State::Closed, next_attempt: None, ..snapshot.status.clone() };
+        *snapshot = Snapshot { status, finished: true, ..Snapshot::default() };
     }
 }
 

@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::TransportKind;
 use crate::{
     failure::Cause,
-    pace::{after, doubled, jittered},
     policy::Policy,
+    timing::{after, doubled, jittered},
 };
 
-/// How long an idle HTTP client may put off its first attempt, so that a fleet does not return in
-/// step.
-const SPREAD: Duration = Duration::from_secs(1);
+/// How long an idle HTTP client may delay its first attempt, so that many clients of one server do
+/// not all reconnect at the same moment.
+const RECONNECT_SPREAD: Duration = Duration::from_secs(1);
 
 /// What follows a close.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,7 +32,7 @@ pub(super) enum Next {
 
 /// One wait of a parked server.
 #[derive(Debug, Clone, Copy)]
-struct Interval {
+struct ParkedWait {
     end: Instant,
     /// From when a call may bring an attempt forward. `None` once one has.
     early_from: Option<Instant>,
@@ -40,103 +41,101 @@ struct Interval {
 #[derive(Debug, Clone)]
 pub(super) struct Budget {
     rng: fastrand::Rng,
-    charges: u32,
+    failures: u32,
     ever_connected: bool,
-    /// No attempt has succeeded since parking, so that each wake gets one attempt only.
+    /// No attempt has succeeded since parking, so one failure is enough to park again.
     parked: bool,
-    interval: Option<Interval>,
+    parked_wait: Option<ParkedWait>,
 }
 
 impl Budget {
     pub(super) fn new(seed: u64) -> Self {
         let rng = fastrand::Rng::with_seed(seed);
-        Self { rng, charges: 0, ever_connected: false, parked: false, interval: None }
+        Self { rng, failures: 0, ever_connected: false, parked: false, parked_wait: None }
     }
 
-    pub(super) fn charges(&self) -> u32 {
-        self.charges
+    pub(super) fn failures(&self) -> u32 {
+        self.failures
     }
 
     pub(super) fn ever_connected(&self) -> bool {
         self.ever_connected
     }
 
-    /// A handshake succeeded. That is no proof of health, so the charges stay.
+    /// A handshake succeeded. That is no proof of health, so the count of failures stays.
     pub(super) fn connected(&mut self) {
         self.ever_connected = true;
         self.parked = false;
     }
 
     pub(super) fn clear(&mut self) {
-        self.charges = 0;
+        self.failures = 0;
         self.parked = false;
-        self.interval = None;
+        self.parked_wait = None;
     }
 
-    /// Decides what follows the end of a proven connection, which is free unless the error is
-    /// permanent.
+    /// Decides what follows the end of a proven connection, which counts as a failure only if the
+    /// error is permanent.
     pub(super) fn proven_drop(
         &mut self,
         now: Instant,
         cause: Cause,
-        stdio: bool,
+        transport: TransportKind,
         policy: &Policy,
     ) -> Next {
         match cause {
             Cause::Unauthorized | Cause::Forbidden => {
-                Next::Retry(self.wake(now, policy.backoff, policy))
+                Next::Retry(self.jittered_deadline(now, policy.backoff, policy))
             }
-            Cause::Permanent | Cause::Disabled => self.charge(now, cause, policy),
-            _ if stdio || policy.jitter == 0.0 => Next::Retry(now),
-            _ => Next::RetryLazily(now + jittered(SPREAD / 2, 1.0, &mut self.rng)),
+            Cause::Permanent | Cause::Disabled => self.record_failure(now, cause, policy),
+            _ if transport == TransportKind::Stdio || policy.jitter == 0.0 => Next::Retry(now),
+            _ => Next::RetryLazily(now + jittered(RECONNECT_SPREAD / 2, 1.0, &mut self.rng)),
         }
     }
 
     /// Decides what follows a failed attempt, or the end of an unproven connection.
-    pub(super) fn charge(&mut self, now: Instant, cause: Cause, policy: &Policy) -> Next {
+    pub(super) fn record_failure(&mut self, now: Instant, cause: Cause, policy: &Policy) -> Next {
         if cause == Cause::Disabled {
             return Next::Pause;
         }
-        // An attempt that a call brought forward is an extra one. Were it charged, calls would
-        // double the delay and so postpone the recovery that they are waiting for.
-        if let Some(interval) = self.interval.filter(|interval| now < interval.end) {
+        // An attempt that a call brought forward is an extra one. If it counted as a failure, calls
+        // would double the delay and so postpone the recovery that they are waiting for.
+        if let Some(parked_wait) = self.parked_wait.filter(|parked_wait| now < parked_wait.end) {
             self.parked = true;
-            return Next::Park(interval.end);
+            return Next::Park(parked_wait.end);
         }
-        let doublings = self.charges;
-        self.charges = self.charges.saturating_add(1);
+        let doublings = self.failures;
+        self.failures = self.failures.saturating_add(1);
         let retries = if self.ever_connected { policy.retries } else { policy.first_retries };
         if matches!(cause, Cause::Unauthorized | Cause::Forbidden | Cause::Permanent) {
             self.park(now, policy.parked_max, policy)
-        } else if self.parked || self.charges > retries {
+        } else if self.parked || self.failures > retries {
             self.park(now, doubled(policy.backoff, doublings, policy.parked_max), policy)
         } else {
-            Next::Retry(self.wake(
-                now,
-                doubled(policy.backoff, doublings, policy.backoff_max),
-                policy,
-            ))
+            let wait = doubled(policy.backoff, doublings, policy.backoff_max);
+            Next::Retry(self.jittered_deadline(now, wait, policy))
         }
     }
 
-    /// Whether a call may bring a parked server's probe forward now. It may once per interval.
+    /// Whether a call may bring a parked server's probe forward now. It may once per wait.
     pub(super) fn take_early_attempt(&mut self, now: Instant) -> bool {
-        let early_from = self.interval.as_mut().map(|interval| &mut interval.early_from);
+        let early_from = self.parked_wait.as_mut().map(|parked_wait| &mut parked_wait.early_from);
         early_from.and_then(|from| from.take_if(|from| *from <= now)).is_some()
     }
 
     fn park(&mut self, now: Instant, wait: Duration, policy: &Policy) -> Next {
-        let end = self.wake(now, wait, policy);
-        // A busy caller would spend the extra attempt right after the one that failed. It does most
-        // good halfway.
-        let busy = self.interval.is_some_and(|last| last.early_from.is_none());
+        let end = self.jittered_deadline(now, wait, policy);
+        // If calls keep coming, the first would use up the extra attempt right after the one that
+        // failed. So if the last wait's extra attempt was used, this one is allowed only from
+        // halfway.
+        let busy = self.parked_wait.is_some_and(|last| last.early_from.is_none());
         let early_from = if busy { now + (end - now) / 2 } else { after(now, policy.backoff) };
-        self.interval = Some(Interval { end, early_from: Some(early_from) });
+        self.parked_wait = Some(ParkedWait { end, early_from: Some(early_from) });
         self.parked = true;
         Next::Park(end)
     }
 
-    fn wake(&mut self, now: Instant, wait: Duration, policy: &Policy) -> Instant {
+    fn jittered_deadline(&mut self, now: Instant, wait: Duration, policy: &Policy) -> Instant {
         now + jittered(wait, policy.jitter, &mut self.rng).max(Duration::from_millis(1))
     }
 }

@@ -1,19 +1,16 @@
 //! The application's calls: admission, deadlines, the breaker, and when one may be sent again.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
-use super::{CallId, Lifecycle, Next, Order, Output, Phase, ledger::Call};
+use super::{BackoffKind, CallId, Lifecycle, Next, Order, Output, Phase, call_table::Call};
 use crate::{
     error::{Error, ErrorKind},
     failure::{Cause, Delivery, Failure},
-    pace::{after, doubled},
+    timing::{after, doubled},
 };
 
 impl Lifecycle {
-    pub(super) fn submit(&mut self, now: Instant, id: CallId, timeout: Duration, extend: bool) {
-        let call = Call::new(now, timeout, if extend { self.policy.call_ceiling } else { timeout });
+    pub(super) fn submit(&mut self, now: Instant, id: CallId, call: Call) {
         if let Err(error) = self.admit(now, &call) {
             return self.finish(id, &call, Err(error));
         }
@@ -22,8 +19,8 @@ impl Lifecycle {
             Phase::Idle | Phase::Closing { next: Next::Idle, .. } => {
                 self.request_attempt(now, "a call")
             }
-            Phase::Dormant | Phase::Parked | Phase::Backoff { lazy: true } => {
-                self.retry(now, now, false, "a call".into());
+            Phase::Dormant | Phase::Parked | Phase::Backoff(BackoffKind::UntilCall) => {
+                self.retry_now(now, "a call".into());
             }
             _ => self.serve(now),
         }
@@ -36,7 +33,7 @@ impl Lifecycle {
         }
     }
 
-    /// Turns away a call that waiting would not help.
+    /// Rejects a call that cannot succeed however long it waits.
     fn admit(&mut self, now: Instant, call: &Call) -> Result<(), Error> {
         if self.is_shut_down() {
             return Err(Error::closed());
@@ -84,7 +81,7 @@ impl Lifecycle {
             .policy
             .max_concurrent_calls
             .is_none_or(|limit| self.calls.in_flight().len() < limit)
-            && let Some(id) = self.calls.launch()
+            && let Some(id) = self.calls.start_next()
         {
             self.order(Order::Send(id));
         }
@@ -107,14 +104,15 @@ impl Lifecycle {
                 let wait = doubled(self.policy.backoff, call.resends, self.policy.backoff_max);
                 failure.retry_after.get_or_insert(wait);
             }
-            cause => self.call_went_wrong(now, &call, cause != Cause::Faulty),
+            Cause::Faulty => self.count_failed_call(now, &call),
+            _ => self.reply_lost(now, &call),
         }
         self.retry_after.record(now, failure.retry_after);
         self.resend_or_fail(now, id, call, failure);
     }
 
-    /// Settles the calls that a close finds in flight.
-    pub(super) fn strand_calls(&mut self, now: Instant, reason: &str) {
+    /// Fails the calls that are in flight at a close, or queues them for the next connection.
+    pub(super) fn interrupt_calls(&mut self, now: Instant, reason: &str) {
         while let Some(&id) = self.calls.in_flight().first()
             && let Some(call) = self.calls.remove(id)
         {
@@ -129,8 +127,8 @@ impl Lifecycle {
             || matches!(failure.cause, Cause::Throttled | Cause::Interrupted);
         let safe = failure.delivery != Delivery::Unknown || call.repeatable;
         let in_time = self.retry_after.postpone(now) < call.deadline();
-        // A call that finds its connection dead has cost the server nothing. The budget bounds how
-        // often.
+        // A call that was never written to a dead connection uses up no resend. The retry budget
+        // limits how often that can happen.
         let free = failure.delivery == Delivery::NotSent && failure.cause == Cause::Disconnected;
         if might_help && safe && in_time && (free || call.resends < self.policy.resends) {
             call.resends += u32::from(!free);
@@ -142,7 +140,7 @@ impl Lifecycle {
     }
 
     pub(super) fn expire_calls(&mut self, now: Instant) {
-        while let Some((deadline, id)) = self.calls.most_urgent()
+        while let Some((deadline, id)) = self.calls.next_deadline()
             && deadline <= now
         {
             let sent = self.calls.in_flight().contains(&id);
@@ -151,7 +149,7 @@ impl Lifecycle {
             let error = if sent {
                 self.order(Order::Abort(id));
                 self.renew_sockets(now);
-                self.call_went_wrong(now, &call, true);
+                self.reply_lost(now, &call);
                 Error::new(ErrorKind::Timeout, format!("no answer within {timeout}"))
             } else {
                 let cause = self
@@ -169,20 +167,26 @@ impl Lifecycle {
     }
 
     fn call_answered(&mut self, now: Instant) {
-        self.heard_from_server(now);
+        self.server_responded(now);
         if let Phase::Serving(connection) = &mut self.phase {
             connection.failed_calls = 0;
         }
     }
 
+    fn reply_lost(&mut self, now: Instant, call: &Call) {
+        if let Phase::Serving(connection) = &mut self.phase {
+            connection.suspect = true;
+        }
+        self.count_failed_call(now, call);
+    }
+
     /// Counts towards the breaker. The count outlasts the cooldown, so one more failure opens it
     /// again.
-    fn call_went_wrong(&mut self, now: Instant, call: &Call, reply_lost: bool) {
+    fn count_failed_call(&mut self, now: Instant, call: &Call) {
         let Phase::Serving(connection) = &mut self.phase else { return };
-        // One bad call must not open the breaker for all by being sent again.
+        // A call that is sent again counts only once, so that one bad call cannot open the breaker.
         connection.failed_calls =
             connection.failed_calls.saturating_add(u32::from(!call.may_have_run));
-        connection.suspect |= reply_lost;
         if connection.failed_calls >= self.policy.breaker_threshold {
             connection.breaker_until = Some(after(now, self.policy.breaker_cooldown));
             connection.suspect = true;

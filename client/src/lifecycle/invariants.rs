@@ -42,7 +42,7 @@ impl Lifecycle {
         let at_rest = matches!(state, Idle | Parked | Dormant) || self.is_shut_down();
         let needs_no_timer = match &self.phase {
             Phase::Serving(connection) => {
-                connection.stdio && connection.proven && !self.policy.stdio_keepalive
+                connection.is_stdio() && connection.proven && !self.policy.stdio_keepalive
             }
             _ => matches!(state, Idle | Dormant | Closed) || self.is_paused(),
         };

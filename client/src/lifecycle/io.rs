@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{error::Error, event::State, failure::Failure};
 
-/// Names one connection, from its attempt to its close. Later ones have higher numbers.
+/// Identifies one connection, from its attempt to its close. Later ones have higher numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Epoch(pub u64);
 
-/// Names one call of the application. Calls are served in this order.
+/// Identifies one call of the application. Calls are served in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CallId(pub u64);
 
@@ -21,7 +21,25 @@ pub enum Probe {
     List,
 }
 
-/// Something that happened.
+/// How a server is reached.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TransportKind {
+    /// It is a child process.
+    Stdio,
+    /// Over either HTTP transport.
+    Http,
+}
+
+/// How a connection is closed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CloseMode {
+    /// The server is probably still there, so an HTTP session is ended with a DELETE.
+    Graceful,
+    /// The server or the session is gone, so no request is sent.
+    Abrupt,
+}
+
+/// An input to the machine.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Input {
     /// The application wants a connection, and an [`Output::Started`].
@@ -39,7 +57,7 @@ pub enum Input {
     Timeout,
     /// The application makes a call.
     Call {
-        /// Its name, never used before.
+        /// Its id, never used before.
         call: CallId,
         /// The time that it may take.
         timeout: Duration,
@@ -50,23 +68,20 @@ pub enum Input {
     Repeatable(CallId),
     /// The caller has stopped waiting.
     Cancel(CallId),
-    /// News from a connection.
+    /// A report from a connection.
     From(Epoch, Report),
 }
 
-/// News from one connection.
+/// What happened on one connection.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Report {
     /// The attempt is waiting for the user to log in.
     LoggingIn,
     /// The handshake is done and the tools are listed.
-    Connected {
-        /// Whether the server is a child process.
-        stdio: bool,
-    },
+    Connected(TransportKind),
     /// The attempt failed, or the connection dropped.
     Failed(Failure),
-    /// Something suggests that the connection is dead, without showing it.
+    /// The connection may be dead, and should be checked with a probe.
     Doubt,
     /// The server reported progress on a call.
     Progress(CallId),
@@ -95,7 +110,7 @@ impl Report {
     }
 }
 
-/// Something to do.
+/// What the machine asks the driver to do.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Output {
     /// Read the entry and connect. Report `Connected` or `Failed`.
@@ -146,10 +161,7 @@ pub enum Order {
     /// The present sockets may be dead. Use others for new requests and for notifications.
     RenewSockets,
     /// Drop all requests and release the connection. Report `Closed`.
-    Close {
-        /// Whether the server is thought to listen, so that ending its session is worth a request.
-        polite: bool,
-    },
+    Close(CloseMode),
     /// The close took too long: kill what is left. No report is awaited.
     Kill,
 }

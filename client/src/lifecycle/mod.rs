@@ -1,13 +1,16 @@
-//! Every decision about one server, as a state machine without I/O.
+//! The life of one server's connections, as a state machine without I/O.
 //!
-//! This file moves between states. [`serving`] looks after an open connection, [`calls`] after the
-//! application's calls, and [`budget`] says when to try again.
+//! This file moves between states. [`budget`] says when to try again, and [`calls`] handles the
+//! application's calls. [`serving`] runs an open connection, with [`probes`] to check that it is
+//! alive and [`refresh`] to list its tools again.
 
 mod budget;
+mod call_table;
 mod calls;
 mod invariants;
 mod io;
-mod ledger;
+mod probes;
+mod refresh;
 mod serving;
 #[cfg(test)]
 mod tests;
@@ -19,21 +22,21 @@ use tokio::time::Instant;
 
 use self::{
     budget::{Budget, Next},
-    ledger::Ledger,
-    serving::Connection,
+    call_table::{Call, CallTable},
+    serving::ConnectionState,
     timer::{Timer, Timers},
 };
 pub use self::{
     invariants::TRANSITIONS,
-    io::{CallId, Epoch, Input, Order, Output, Probe, Report},
+    io::{CallId, CloseMode, Epoch, Input, Order, Output, Probe, Report, TransportKind},
 };
 use crate::{
     error::{Error, ErrorKind},
     event::{State, Status},
     failure::{Cause, Failure},
-    pace::{RateLimit, after},
     policy::Policy,
     retry_after::RetryAfter,
+    timing::{RateLimit, after},
 };
 
 /// What the driver needs of a [`Lifecycle`], or of a wrapper around one.
@@ -62,18 +65,18 @@ pub struct Lifecycle {
     /// The latest connection. It is open while connecting, serving and closing.
     epoch: Epoch,
     timers: Timers,
-    calls: Ledger,
+    calls: CallTable,
     budget: Budget,
     attempts: RateLimit,
     /// Holds back attempts, calls, new probes and lists.
     retry_after: RetryAfter,
     last_failure: Option<Failure>,
-    /// Somebody waits for [`Output::Started`].
+    /// The application waits for [`Output::Started`].
     starting: bool,
     /// The application asked for an attempt that has not begun yet.
     requested: bool,
     /// The next connection is checked before its first call.
-    distrust_next: bool,
+    suspect_next: bool,
     published: bool,
     outputs: VecDeque<Output>,
 }
@@ -83,12 +86,20 @@ pub struct Lifecycle {
 enum Phase {
     Idle,
     Connecting { since: Instant, tools_changed: bool },
-    Serving(Connection),
+    Serving(ConnectionState),
     Closing { next: Next, reason: Arc<str> },
-    Backoff { lazy: bool },
+    Backoff(BackoffKind),
     Parked,
     Dormant,
     Closed,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum BackoffKind {
+    /// A call waits until the backoff is over.
+    Fixed,
+    /// A call ends the backoff, which only spreads out the reconnects of idle clients.
+    UntilCall,
 }
 
 impl Machine for Lifecycle {
@@ -96,10 +107,15 @@ impl Machine for Lifecycle {
         match input {
             Input::Start => self.start(now),
             Input::Abandon => self.abandon(now),
-            Input::Reconnect { changed } => self.reconnect(now, changed),
+            Input::Reconnect { .. } if self.is_shut_down() => {}
+            Input::Reconnect { changed: true } => self.entry_changed(now),
+            Input::Reconnect { changed: false } => self.reconnect(now),
             Input::Shutdown => self.shut_down(now),
             Input::Timeout => self.fire_timers(now),
-            Input::Call { call, timeout, extend } => self.submit(now, call, timeout, extend),
+            Input::Call { call, timeout, extend } => {
+                let ceiling = if extend { self.policy.call_ceiling } else { timeout };
+                self.submit(now, call, Call::new(now, timeout, ceiling));
+            }
             Input::Repeatable(call) => self.mark_repeatable(call),
             Input::Cancel(call) => self.cancel(call),
             Input::From(epoch, report) if epoch == self.epoch => self.report(now, report),
@@ -113,7 +129,7 @@ impl Machine for Lifecycle {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.timers.earliest().into_iter().chain(self.calls.most_urgent().map(|(at, _)| at)).min()
+        self.timers.earliest().into_iter().chain(self.calls.next_deadline().map(|(at, _)| at)).min()
     }
 
     fn status(&self) -> Status {
@@ -122,7 +138,7 @@ impl Machine for Lifecycle {
             state: self.state(),
             proven: connection.is_some_and(|connection| connection.proven),
             suspect: connection.is_some_and(|connection| connection.suspect),
-            failures: self.budget.charges(),
+            failures: self.budget.failures(),
             last_error: self.last_failure.as_ref().map(|failure| failure.message.clone()),
             next_attempt: self.timers.get(Timer::Attempt),
             server: None,
@@ -137,14 +153,14 @@ impl Lifecycle {
             phase: Phase::Idle,
             epoch: Epoch(0),
             timers: Timers::default(),
-            calls: Ledger::default(),
+            calls: CallTable::default(),
             budget: Budget::new(seed),
             attempts: RateLimit::new(policy.attempt_burst, policy.attempt_interval),
             retry_after: RetryAfter::new(policy.retry_after_max),
             last_failure: None,
             starting: false,
             requested: false,
-            distrust_next: false,
+            suspect_next: false,
             published: false,
             outputs: VecDeque::new(),
             policy: Arc::new(policy.clamped()),
@@ -158,7 +174,7 @@ impl Lifecycle {
             Phase::Connecting { .. } => State::Connecting,
             Phase::Serving(_) => State::Serving,
             Phase::Closing { .. } => State::Closing,
-            Phase::Backoff { .. } => State::Backoff,
+            Phase::Backoff(_) => State::Backoff,
             Phase::Parked => State::Parked,
             Phase::Dormant => State::Dormant,
             Phase::Closed => State::Closed,
@@ -188,35 +204,36 @@ impl Lifecycle {
         if mem::take(&mut self.starting) && !self.budget.ever_connected() && self.calls.is_empty() {
             self.budget.clear();
             self.requested = false;
-            self.leave(now, Next::Idle, "the start was abandoned".into());
+            self.move_to(now, Next::Idle, "the start was abandoned".into());
         }
     }
 
-    fn reconnect(&mut self, now: Instant, changed: bool) {
-        let reason = if changed { "the entry changed" } else { "a reconnect was requested" };
-        if self.is_shut_down() {
-            return;
-        }
-        if changed {
-            self.retry_after.clear();
-        }
-        if changed
-            || matches!(self.phase, Phase::Parked | Phase::Closing { next: Next::Park(_), .. })
-        {
+    fn entry_changed(&mut self, now: Instant) {
+        self.retry_after.clear();
+        self.budget.clear();
+        self.replace_connection(now, "the entry changed");
+    }
+
+    fn reconnect(&mut self, now: Instant) {
+        if matches!(self.phase, Phase::Parked | Phase::Closing { next: Next::Park(_), .. }) {
             self.budget.clear();
         }
-        if matches!(self.phase, Phase::Connecting { .. }) && !changed {
+        if matches!(self.phase, Phase::Connecting { .. }) {
             // The attempt under way answers the request if it succeeds.
             self.requested = true;
         } else {
-            self.distrust_next |= !self.calls.in_flight().is_empty();
-            self.request_attempt(now, reason);
+            self.replace_connection(now, "a reconnect was requested");
         }
+    }
+
+    fn replace_connection(&mut self, now: Instant, reason: &str) {
+        self.suspect_next |= !self.calls.in_flight().is_empty();
+        self.request_attempt(now, reason);
     }
 
     fn request_attempt(&mut self, now: Instant, reason: &str) {
         self.requested = true;
-        self.leave(now, Next::Retry(now), reason.into());
+        self.move_to(now, Next::Retry(now), reason.into());
     }
 
     fn shut_down(&mut self, now: Instant) {
@@ -226,7 +243,7 @@ impl Lifecycle {
         self.fail_all(&Error::closed());
         self.resolve_start(Err(Error::closed()));
         self.withdraw();
-        self.leave(now, Next::Closed, "shutdown".into());
+        self.move_to(now, Next::Closed, "shutdown".into());
     }
 
     fn is_shut_down(&self) -> bool {
@@ -243,8 +260,11 @@ impl Lifecycle {
             (Phase::Connecting { tools_changed, .. }, Report::ToolsChanged) => {
                 *tools_changed = true
             }
-            (&mut Phase::Connecting { tools_changed, .. }, Report::Connected { stdio }) => {
-                self.connected(now, stdio, tools_changed);
+            (&mut Phase::Connecting { tools_changed, .. }, Report::Connected(transport)) => {
+                let mut connection = ConnectionState::new(now, transport);
+                connection.suspect = mem::take(&mut self.suspect_next);
+                connection.refresh.wanted = tools_changed;
+                self.connected(now, connection);
             }
             (Phase::Connecting { .. }, Report::Failed(failure)) => self.fail(now, failure),
             (Phase::Serving(_), report) => self.report_while_serving(now, report),
@@ -260,10 +280,8 @@ impl Lifecycle {
                 Some(Timer::Attempt) => self.attempt(now, "the wait is over".into()),
                 Some(Timer::Connect) => {
                     let limit = humantime::format_duration(self.policy.connect_timeout);
-                    self.fail(
-                        now,
-                        Failure::new(Cause::Disconnected, format!("no connection within {limit}")),
-                    );
+                    let message = format!("no connection within {limit}");
+                    self.fail(now, Failure::new(Cause::Disconnected, message));
                 }
                 Some(Timer::Close) => {
                     self.order(Order::Kill);
@@ -287,47 +305,48 @@ impl Lifecycle {
         self.outputs.push_back(Output::Open { epoch: self.epoch, requested });
     }
 
-    fn connected(&mut self, now: Instant, stdio: bool, tools_changed: bool) {
+    fn connected(&mut self, now: Instant, connection: ConnectionState) {
         self.budget.connected();
         self.requested = false;
         self.publish();
-        let connection =
-            Connection::new(now, stdio, mem::take(&mut self.distrust_next), tools_changed);
         self.enter(Phase::Serving(connection), "connected".into());
         self.start_serving_timers(now);
         self.resolve_start(Ok(()));
     }
 
-    /// Ends an attempt or a connection through no wish of the application's.
+    /// Ends an attempt or a connection because it failed, and schedules what follows.
     fn fail(&mut self, now: Instant, failure: Failure) {
         self.retry_after.record(now, failure.retry_after);
         let next = match self.connection() {
-            Some(&Connection { proven: true, stdio, .. }) => {
-                self.distrust_next |=
+            Some(&ConnectionState { proven: true, transport, .. }) => {
+                self.suspect_next |=
                     matches!(failure.cause, Cause::Unauthorized | Cause::Forbidden);
-                self.budget.proven_drop(now, failure.cause, stdio, &self.policy)
+                self.budget.proven_drop(now, failure.cause, transport, &self.policy)
             }
-            _ => self.budget.charge(now, failure.cause, &self.policy),
+            _ => self.budget.record_failure(now, failure.cause, &self.policy),
         };
         let next = if self.requested { Next::Retry(now) } else { next };
-        self.close(now, next, failure.message.clone(), !failure.ends_connection());
+        let mode = if failure.ends_connection() { CloseMode::Abrupt } else { CloseMode::Graceful };
+        self.close(now, next, failure.message.clone(), mode);
         self.last_failure = Some(failure);
     }
 
-    /// Heads for `next` from any state, by way of a close if a connection is open.
-    fn leave(&mut self, now: Instant, next: Next, reason: Arc<str>) {
+    /// Moves to `next` from any state. An open connection is closed first.
+    fn move_to(&mut self, now: Instant, next: Next, reason: Arc<str>) {
         match self.phase {
-            Phase::Connecting { .. } | Phase::Serving(_) => self.close(now, next, reason, true),
+            Phase::Connecting { .. } | Phase::Serving(_) => {
+                self.close(now, next, reason, CloseMode::Graceful)
+            }
             Phase::Closing { .. } => self.phase = Phase::Closing { next, reason },
-            _ => self.arrive(now, next, reason),
+            _ => self.enter_next(now, next, reason),
         }
     }
 
-    fn close(&mut self, now: Instant, next: Next, reason: Arc<str>, polite: bool) {
-        self.order(Order::Close { polite });
+    fn close(&mut self, now: Instant, next: Next, reason: Arc<str>, mode: CloseMode) {
+        self.order(Order::Close(mode));
         self.enter(Phase::Closing { next, reason: reason.clone() }, reason.clone());
         self.timers.set(Timer::Close, after(now, self.policy.shutdown_timeout));
-        self.strand_calls(now, &reason);
+        self.interrupt_calls(now, &reason);
     }
 
     fn closed(&mut self, now: Instant) {
@@ -336,17 +355,19 @@ impl Lifecycle {
             if next == Next::Dormant && !self.calls.is_empty() { Next::Retry(now) } else { next };
         if matches!(next, Next::Retry(_) | Next::RetryLazily(_)) {
             // Even a wait of no length is announced, so that observers see each retry the same way.
-            self.enter(Phase::Backoff { lazy: false }, reason.clone());
+            self.enter(Phase::Backoff(BackoffKind::Fixed), reason.clone());
         }
-        self.arrive(now, next, reason);
+        self.enter_next(now, next, reason);
     }
 
     /// Enters the state that `next` names. No connection is open.
-    fn arrive(&mut self, now: Instant, next: Next, reason: Arc<str>) {
+    fn enter_next(&mut self, now: Instant, next: Next, reason: Arc<str>) {
         match next {
-            Next::RetryLazily(at) if self.calls.is_empty() => self.retry(now, at, true, reason),
-            Next::RetryLazily(_) => self.retry(now, now, false, reason),
-            Next::Retry(at) => self.retry(now, at, false, reason),
+            Next::RetryLazily(at) if self.calls.is_empty() => {
+                self.retry(now, at, BackoffKind::UntilCall, reason)
+            }
+            Next::RetryLazily(_) => self.retry_now(now, reason),
+            Next::Retry(at) => self.retry(now, at, BackoffKind::Fixed, reason),
             Next::Park(at) => self.park(now, Some(at), reason),
             Next::Pause => self.park(now, None, reason),
             Next::Dormant => {
@@ -358,21 +379,26 @@ impl Lifecycle {
         }
     }
 
-    fn retry(&mut self, now: Instant, at: Instant, lazy: bool, reason: Arc<str>) {
+    /// Makes an attempt as soon as the rate limit and the server allow one.
+    fn retry_now(&mut self, now: Instant, reason: Arc<str>) {
+        self.retry(now, now, BackoffKind::Fixed, reason);
+    }
+
+    fn retry(&mut self, now: Instant, at: Instant, kind: BackoffKind, reason: Arc<str>) {
         let at = at.max(self.earliest_attempt(now));
         if at == now {
             self.attempt(now, reason);
         } else {
-            self.enter(Phase::Backoff { lazy }, reason);
+            self.enter(Phase::Backoff(kind), reason);
             self.timers.set(Timer::Attempt, at);
         }
     }
 
-    fn park(&mut self, now: Instant, wake: Option<Instant>, reason: Arc<str>) {
+    fn park(&mut self, now: Instant, probe_at: Option<Instant>, reason: Arc<str>) {
         self.withdraw();
         self.enter(Phase::Parked, reason);
-        if let Some(wake) = wake {
-            self.timers.set(Timer::Attempt, wake.max(self.earliest_attempt(now)));
+        if let Some(probe_at) = probe_at {
+            self.timers.set(Timer::Attempt, probe_at.max(self.earliest_attempt(now)));
         }
         let error = self.parked_error(now);
         self.fail_all(&error);

@@ -1,31 +1,29 @@
-//! An open connection: proof, keepalive, suspicion, tool refreshes and recycling.
+//! An open connection: its state, the reports and timers that change it, and how it ends.
 
 use std::{mem, time::Duration};
 
-use rmcp::model::ErrorCode;
 use tokio::time::Instant;
 
-use super::{CallId, Lifecycle, Next, Order, Output, Phase, Probe, Report, Timer};
+use super::{
+    CallId, Lifecycle, Next, Order, Output, Phase, Probe, Report, Timer, TransportKind,
+    probes::{PendingProbe, ProbePurpose},
+    refresh::Refresh,
+};
 use crate::{
     error::{Error, ErrorKind},
     failure::{Cause, Failure},
-    pace::{after, doubled},
+    timing::after,
 };
 
-/// How long the calls on a dropped connection get to learn their own fate. When a server forgets a
-/// session, each call in flight is about to be refused, and a refused call can be sent again.
-const DRAIN: Duration = Duration::from_millis(500);
-
-/// The first pause between two lists of the tools. It doubles while changes keep coming.
-const REFRESH_PAUSE: Duration = Duration::from_millis(250);
-
-/// How long after a pause no change must come for the doubling to begin again.
-const REFRESH_LULL: Duration = Duration::from_secs(2);
+/// How long the calls in flight on a dropped connection may wait for their own responses. When a
+/// server forgets a session, each call in flight is about to be refused, and a refused call can be
+/// sent again.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// All that is known about one connection. None of it outlives the connection.
 #[derive(Debug, Clone)]
-pub(super) struct Connection {
-    pub(super) stdio: bool,
+pub(super) struct ConnectionState {
+    pub(super) transport: TransportKind,
     pub(super) proven: bool,
     pub(super) suspect: bool,
     pub(super) failed_calls: u32,
@@ -34,44 +32,23 @@ pub(super) struct Connection {
     dropped: Option<Failure>,
     /// The lifetime limit has passed.
     expired: bool,
-    sockets_since: Instant,
-    probe: Probe,
-    probe_wanted: Option<Purpose>,
-    probing: Option<Probing>,
-    /// The call that a server which missed its keepalive may be busy with.
-    excuse: Option<CallId>,
-    refresh: Refresh,
+    pub(super) sockets_since: Instant,
+    /// The kind of probe that this server answers.
+    pub(super) probe: Probe,
+    pub(super) probe_wanted: Option<ProbePurpose>,
+    pub(super) probing: Option<PendingProbe>,
+    /// The call that was in flight when the server missed a keepalive. The server may be busy with
+    /// it, so the connection is checked only if that call ends unanswered.
+    pub(super) busy_with: Option<CallId>,
+    pub(super) refresh: Refresh,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Purpose {
-    Keepalive,
-    Check,
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Probing {
-    purpose: Purpose,
-    /// The probe that was sent last, and the oldest call in flight at that moment.
-    last: Probe,
-    behind: Option<CallId>,
-}
-
-#[derive(Debug, Clone)]
-struct Refresh {
-    wanted: bool,
-    running: bool,
-    not_before: Instant,
-    /// Lists in a row that were wanted before their pause was over.
-    streak: u32,
-}
-
-impl Connection {
-    pub(super) fn new(now: Instant, stdio: bool, suspect: bool, tools_changed: bool) -> Self {
+impl ConnectionState {
+    pub(super) fn new(now: Instant, transport: TransportKind) -> Self {
         Self {
-            stdio,
+            transport,
             proven: false,
-            suspect,
+            suspect: false,
             failed_calls: 0,
             breaker_until: None,
             dropped: None,
@@ -80,21 +57,25 @@ impl Connection {
             probe: Probe::Ping,
             probe_wanted: None,
             probing: None,
-            excuse: None,
-            refresh: Refresh { wanted: tools_changed, running: false, not_before: now, streak: 0 },
+            busy_with: None,
+            refresh: Refresh::new(now),
         }
+    }
+
+    pub(super) fn is_stdio(&self) -> bool {
+        self.transport == TransportKind::Stdio
     }
 }
 
 impl Lifecycle {
-    pub(super) fn connection(&self) -> Option<&Connection> {
+    pub(super) fn connection(&self) -> Option<&ConnectionState> {
         match &self.phase {
             Phase::Serving(connection) => Some(connection),
             _ => None,
         }
     }
 
-    fn connection_mut(&mut self) -> &mut Connection {
+    pub(super) fn connection_mut(&mut self) -> &mut ConnectionState {
         match &mut self.phase {
             Phase::Serving(connection) => connection,
             _ => unreachable!("only called while serving"),
@@ -103,7 +84,7 @@ impl Lifecycle {
 
     pub(super) fn start_serving_timers(&mut self, now: Instant) {
         self.restart_keepalive(now);
-        if self.connection_mut().stdio
+        if self.connection_mut().is_stdio()
             && let Some(limit) = self.policy.lifetime_limit
         {
             self.timers.set(Timer::Lifetime, after(now, limit));
@@ -113,16 +94,16 @@ impl Lifecycle {
     /// Does whatever an open connection can do now. Runs after every input.
     pub(super) fn serve(&mut self, now: Instant) {
         let Phase::Serving(connection) = &mut self.phase else { return };
-        let settled = self.calls.in_flight().is_empty();
+        let drained = self.calls.in_flight().is_empty();
         if let Some(failure) = &connection.dropped {
-            if settled || self.timers.get(Timer::Drain).is_none() {
+            if drained || self.timers.get(Timer::Drain).is_none() {
                 let failure = failure.clone();
                 self.fail(now, failure);
             }
             return;
         }
-        if connection.expired && settled {
-            return self.leave(now, Next::Dormant, "the lifetime limit was reached".into());
+        if connection.expired && drained {
+            return self.move_to(now, Next::Dormant, "the lifetime limit was reached".into());
         }
         if let Some(end) = connection.breaker_until.filter(|&end| now < end) {
             let message = "the breaker is open after too many failed calls in a row";
@@ -130,7 +111,7 @@ impl Lifecycle {
                 &Error::new(ErrorKind::NotSent, message).with_retry_after(Some(end - now)),
             );
         }
-        self.watch_idleness(now);
+        self.update_idle_timer(now);
         if let Some(pause) = self.retry_after.remaining(now) {
             return self.timers.set(Timer::Resume, now + pause);
         }
@@ -144,26 +125,25 @@ impl Lifecycle {
     pub(super) fn report_while_serving(&mut self, now: Instant, report: Report) {
         match report {
             Report::Failed(failure) => self.drop_connection(now, failure),
-            Report::Doubt => self.demand_check(),
+            Report::Doubt => self.request_check(),
             Report::Progress(call) if self.calls.in_flight().contains(&call) => {
                 self.calls.extend(now, call);
-                self.heard_from_server(now);
+                self.server_responded(now);
             }
             Report::CallEnded(call, outcome) => self.call_ended(now, call, outcome),
             Report::ProbeEnded(probe, outcome) => self.probe_ended(now, probe, outcome),
             Report::ToolsChanged => self.tools_changed(now),
             Report::Refreshed(outcome) => self.refreshed(now, outcome),
-            Report::Progress(_) | Report::LoggingIn | Report::Connected { .. } | Report::Closed => {
-            }
+            Report::Progress(_) | Report::LoggingIn | Report::Connected(_) | Report::Closed => {}
         }
     }
 
     pub(super) fn fire_while_serving(&mut self, now: Instant, timer: Timer) {
         match timer {
             Timer::Lifetime => self.connection_mut().expired = true,
-            Timer::Idle => self.leave(now, Next::Dormant, "the idle limit was reached".into()),
+            Timer::Idle => self.move_to(now, Next::Dormant, "the idle limit was reached".into()),
             Timer::Keepalive => {
-                _ = self.connection_mut().probe_wanted.get_or_insert(Purpose::Keepalive)
+                _ = self.connection_mut().probe_wanted.get_or_insert(ProbePurpose::Keepalive)
             }
             Timer::Fallback => {
                 self.renew_sockets(now);
@@ -172,10 +152,8 @@ impl Lifecycle {
             Timer::Probe => self.probe_timed_out(now),
             Timer::Refresh => {
                 self.order(Order::AbortRefresh);
-                self.refreshed(
-                    now,
-                    Err(Failure::new(Cause::Interrupted, "listing the tools timed out")),
-                );
+                let failure = Failure::new(Cause::Interrupted, "listing the tools timed out");
+                self.refreshed(now, Err(failure));
             }
             // These only wake `serve`, or belong to other states.
             Timer::Drain | Timer::Resume | Timer::Attempt | Timer::Connect | Timer::Close => {}
@@ -190,27 +168,14 @@ impl Lifecycle {
             connection.dropped = Some(failure);
             connection.probing = None;
             self.timers = super::Timers::default();
-            self.timers.set(Timer::Drain, now + DRAIN);
+            self.timers.set(Timer::Drain, now + DRAIN_TIMEOUT);
         }
-    }
-
-    /// The server answered something, so no probe is needed for now.
-    pub(super) fn heard_from_server(&mut self, now: Instant) {
-        self.stop_probing();
-        let connection = self.connection_mut();
-        connection.suspect = false;
-        connection.probe_wanted = None;
-        connection.excuse = None;
-        if now - connection.sockets_since >= self.policy.stream_lifetime {
-            self.renew_sockets(now);
-        }
-        self.restart_keepalive(now);
     }
 
     pub(super) fn renew_sockets(&mut self, now: Instant) {
         let connection = self.connection_mut();
         connection.sockets_since = now;
-        if !connection.stdio {
+        if !connection.is_stdio() {
             self.order(Order::RenewSockets);
         }
     }
@@ -220,7 +185,7 @@ impl Lifecycle {
         if mem::replace(&mut connection.proven, true) {
             return;
         }
-        if connection.stdio && !self.policy.stdio_keepalive {
+        if connection.is_stdio() && !self.policy.stdio_keepalive {
             self.timers.stop(Timer::Keepalive);
         }
         self.budget.clear();
@@ -228,154 +193,9 @@ impl Lifecycle {
         self.outputs.push_back(Output::Proven);
     }
 
-    /// A stdio child without keepalive is still probed once, if nothing else has proven it by then.
-    fn restart_keepalive(&mut self, now: Instant) {
-        let &mut Connection { stdio, proven, .. } = self.connection_mut();
-        if !stdio || !proven || self.policy.stdio_keepalive {
-            self.timers.set(Timer::Keepalive, after(now, self.policy.keepalive));
-        }
-    }
-
-    fn demand_check(&mut self) {
-        let connection = self.connection_mut();
-        connection.suspect = true;
-        connection.probe_wanted = Some(Purpose::Check);
-    }
-
-    fn probe_if_wanted(&mut self, now: Instant) {
-        let Phase::Serving(connection) = &mut self.phase else { return };
-        let excuse_is_gone =
-            connection.excuse.take_if(|call| !self.calls.in_flight().contains(call)).is_some();
-        if excuse_is_gone || (connection.suspect && !self.calls.queued().is_empty()) {
-            self.demand_check();
-        }
-        let connection = self.connection_mut();
-        let Some(purpose) = connection.probe_wanted.take() else { return };
-        if connection.probing.is_some_and(|probing| probing.purpose >= purpose) {
-            return;
-        }
-        let probe = connection.probe;
-        self.stop_probing();
-        self.connection_mut().probing = Some(Probing { purpose, last: probe, behind: None });
-        let timeout = self.probe_timeout(purpose);
-        self.timers.set(Timer::Probe, after(now, timeout));
-        if probe == Probe::Ping {
-            self.timers.set(Timer::Fallback, after(now, timeout / 2));
-        }
-        self.send_probe(probe);
-    }
-
-    fn probe_timeout(&self, purpose: Purpose) -> Duration {
-        match purpose {
-            Purpose::Keepalive => self.policy.keepalive_timeout,
-            Purpose::Check => self.policy.check_timeout,
-        }
-    }
-
-    fn send_probe(&mut self, probe: Probe) {
-        let behind = self.calls.in_flight().first().copied();
-        if let Some(probing) = &mut self.connection_mut().probing {
-            *probing = Probing { last: probe, behind, ..*probing };
-            self.order(Order::Probe(probe));
-        }
-    }
-
-    fn stop_probing(&mut self) {
-        if self.connection_mut().probing.take().is_some() {
-            self.timers.stop(Timer::Probe);
-            self.timers.stop(Timer::Fallback);
-            self.order(Order::AbortProbes);
-        }
-    }
-
-    fn probe_ended(&mut self, now: Instant, probe: Probe, outcome: Result<(), Failure>) {
-        let Some(probing) = self.connection_mut().probing else { return };
-        match outcome {
-            Ok(()) => self.connection_mut().probe = probe,
-            Err(failure) if failure.code() == Some(ErrorCode::METHOD_NOT_FOUND) => {
-                self.connection_mut().probe = Probe::List;
-            }
-            Err(failure) if failure.cause == Cause::Rejected => {}
-            Err(failure) if failure.ends_connection() => return self.drop_connection(now, failure),
-            // A server that asks for a pause is alive, though it has not shown that it works.
-            Err(failure) if failure.cause == Cause::Throttled || failure.retry_after.is_some() => {
-                self.retry_after.record(now, failure.retry_after);
-                return self.heard_from_server(now);
-            }
-            Err(failure) if probe == Probe::List => return self.drop_connection(now, failure),
-            Err(_) if probing.last == Probe::List => return,
-            Err(_) => {
-                self.timers.stop(Timer::Fallback);
-                return self.send_probe(Probe::List);
-            }
-        }
-        self.heard_from_server(now);
-        self.prove();
-    }
-
-    fn probe_timed_out(&mut self, now: Instant) {
-        let Some(Probing { purpose, behind, .. }) = self.connection_mut().probing else { return };
-        let busy = behind
-            .filter(|call| purpose == Purpose::Keepalive && self.calls.in_flight().contains(call));
-        if busy.is_some() {
-            // A server that does one thing at a time is silent too. The verdict waits for that
-            // call's end.
-            self.stop_probing();
-            self.connection_mut().excuse = busy;
-            return self.restart_keepalive(now);
-        }
-        let timeout = humantime::format_duration(self.probe_timeout(purpose));
-        self.fail(
-            now,
-            Failure::new(
-                Cause::Disconnected,
-                format!("the server answered no probe within {timeout}"),
-            ),
-        );
-    }
-
-    fn tools_changed(&mut self, now: Instant) {
-        let refresh = &mut self.connection_mut().refresh;
-        if !refresh.wanted && !refresh.running && now >= after(refresh.not_before, REFRESH_LULL) {
-            refresh.streak = 0;
-        }
-        refresh.wanted = true;
-    }
-
-    fn refresh_if_wanted(&mut self, now: Instant) {
-        let refresh = &mut self.connection_mut().refresh;
-        if !refresh.wanted || refresh.running {
-            return;
-        }
-        let not_before = refresh.not_before;
-        if now < not_before {
-            return self.timers.set(Timer::Resume, not_before);
-        }
-        (refresh.wanted, refresh.running) = (false, true);
-        self.timers.set(Timer::Refresh, after(now, self.policy.connect_timeout));
-        self.order(Order::Refresh);
-    }
-
-    fn refreshed(&mut self, now: Instant, outcome: Result<(), Failure>) {
-        let longest_pause = self.policy.backoff_max.max(REFRESH_PAUSE);
-        let refresh = &mut self.connection_mut().refresh;
-        if !mem::take(&mut refresh.running) {
-            return;
-        }
-        refresh.not_before = after(now, doubled(REFRESH_PAUSE, refresh.streak, longest_pause));
-        refresh.streak = refresh.streak.saturating_add(1);
-        refresh.wanted |= outcome.is_err();
-        self.timers.stop(Timer::Refresh);
-        match outcome {
-            Ok(()) => self.publish(),
-            Err(failure) if failure.ends_connection() => self.drop_connection(now, failure),
-            Err(failure) => _ = self.retry_after.record(now, failure.retry_after),
-        }
-    }
-
-    fn watch_idleness(&mut self, now: Instant) {
+    fn update_idle_timer(&mut self, now: Instant) {
         let Some(limit) = self.policy.idle_limit else { return };
-        if !self.connection_mut().stdio || !self.calls.is_empty() {
+        if !self.connection_mut().is_stdio() || !self.calls.is_empty() {
             self.timers.stop(Timer::Idle);
         } else if self.timers.get(Timer::Idle).is_none() {
             self.timers.set(Timer::Idle, after(now, limit));

@@ -11,7 +11,7 @@ pub(super) enum Timer {
     Connect,
     /// The close has taken too long.
     Close,
-    /// The calls on a dropped connection have had their time to learn their own fate.
+    /// The calls on a dropped connection have waited long enough for their responses.
     Drain,
     /// The child has reached its lifetime limit.
     Lifetime,

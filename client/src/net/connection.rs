@@ -18,14 +18,14 @@ use http_body_util::Full;
 use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 
-use super::{Failure, Origin, SendError, describe, tracked::TrackedSocket};
+use super::{Origin, SendError, SendErrorKind, describe, tracked::TrackedSocket};
 use crate::env::Socket;
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 
-/// How long a connection may idle and still be used. Node and uvicorn hang up after 5 s, and a
-/// request that crosses the hang-up, or enters a link that a NAT has forgotten, could not be sent
-/// again.
+/// How long a connection may idle and still be used. Node and uvicorn close idle connections after
+/// 5 s, and a NAT may drop them. A POST that races with either may have run, and so could not be
+/// sent again.
 const IDLE_DEFAULT: Duration = Duration::from_secs(4);
 /// The same, at most, when the server states its own limit.
 const IDLE_MAX: Duration = Duration::from_secs(30);
@@ -80,21 +80,25 @@ impl Connection {
         request: &Request<Bytes>,
     ) -> Result<Response<Incoming>, SendError> {
         self.wrote.store(false, Relaxed);
-        let request = self.on_the_wire(request);
+        let request = self.wire_request(request);
         let mut response = pin!(self.sender.send_request(request));
         let outcome = poll_fn(|cx| {
             self.drive(cx);
             response.as_mut().poll(cx)
         });
         let response = outcome.await.map_err(|error| SendError {
-            kind: if self.wrote.load(Relaxed) { Failure::MaybeSent } else { Failure::Unsent },
+            kind: if self.wrote.load(Relaxed) {
+                SendErrorKind::MaybeSent
+            } else {
+                SendErrorKind::Unsent
+            },
             message: format!("no response from {}: {}", self.origin, describe(&error)),
         })?;
         self.idle_limit = stated_idle_limit(response.headers()).unwrap_or(IDLE_DEFAULT);
         Ok(response)
     }
 
-    fn on_the_wire(&self, request: &Request<Bytes>) -> Request<Full<Bytes>> {
+    fn wire_request(&self, request: &Request<Bytes>) -> Request<Full<Bytes>> {
         let mut wire = request.clone().map(Full::new);
         let headers = wire.headers_mut();
         if let Some(host) = request.uri().authority().and_then(|host| host.as_str().parse().ok()) {

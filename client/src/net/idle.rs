@@ -44,10 +44,10 @@ impl IdleSet {
     }
 }
 
-/// Reads what arrived while nobody was looking: the end of the last body, and perhaps the server's
-/// hang-up.
+/// Reads what arrived while the connection was idle: the end of the last body, and perhaps the
+/// server's close.
 fn is_reusable(transfer: &mut Transfer) -> bool {
-    let look = poll_fn(|cx| {
+    let drain = poll_fn(|cx| {
         for _ in 0..MAX_LEFTOVER_CHUNKS {
             // hyper reads a chunk only once it has been asked for it, so the first poll may come
             // back empty.
@@ -63,5 +63,5 @@ fn is_reusable(transfer: &mut Transfer) -> bool {
         Poll::Ready(false)
     });
     // A task that has used up its tokio budget would see a closed socket as merely quiet.
-    unconstrained(look).now_or_never() == Some(true)
+    unconstrained(drain).now_or_never() == Some(true)
 }

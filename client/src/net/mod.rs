@@ -82,12 +82,12 @@ impl HttpClient {
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct SendError {
-    kind: Failure,
+    kind: SendErrorKind,
     message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Failure {
+enum SendErrorKind {
     Unsent,
     /// Unsent, and trying again will not help until something is set up differently.
     Permanent,
@@ -96,21 +96,21 @@ enum Failure {
 
 impl SendError {
     fn unsent(message: impl Into<String>) -> Self {
-        Self { kind: Failure::Unsent, message: message.into() }
+        Self { kind: SendErrorKind::Unsent, message: message.into() }
     }
 
     fn permanent(message: impl Into<String>) -> Self {
-        Self { kind: Failure::Permanent, message: message.into() }
+        Self { kind: SendErrorKind::Permanent, message: message.into() }
     }
 
     /// Whether the server may have acted on the request.
     pub fn may_have_been_sent(&self) -> bool {
-        self.kind == Failure::MaybeSent
+        self.kind == SendErrorKind::MaybeSent
     }
 
     /// Whether the cause is in the set-up, such as an untrusted certificate.
     pub fn is_permanent(&self) -> bool {
-        self.kind == Failure::Permanent
+        self.kind == SendErrorKind::Permanent
     }
 }
 

@@ -17,14 +17,14 @@ pub(super) fn follow(
 ) -> Result<bool, SendError> {
     let repeatable = match status.as_u16() {
         307 | 308 => true,
-        // These may answer a POST that has run, and no MCP message survives being turned into a
-        // GET.
+        // These may answer a POST that has run, and an MCP message cannot be sent as a GET.
         301..=303 => request.method() == Method::GET,
         _ => false,
     };
-    let Some(target) = repeatable.then(|| target(request.uri(), headers)).flatten() else {
+    if !repeatable {
         return Ok(false);
-    };
+    }
+    let Some(target) = target(request.uri(), headers) else { return Ok(false) };
     let (from, to) = (Origin::of(request.uri())?, Origin::of(&target)?);
     if from.tls && !to.tls {
         return Err(SendError::permanent(format!("{from} redirects from https to plain http")));

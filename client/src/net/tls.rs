@@ -27,8 +27,8 @@ static NATIVE_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
     roots
 });
 
-/// Whom the client trusts over `https`, and who it says it is. By default: the system's roots, and
-/// nobody.
+/// The trusted root certificates and the client certificate for `https`. By default the system's
+/// roots are trusted, and no certificate is presented.
 #[derive(Clone, Default)]
 pub struct HttpOptions {
     roots: Vec<CertificateDer<'static>>,

@@ -25,14 +25,14 @@ pub struct PoolTool {
 #[derive(Default)]
 pub(super) struct Catalogue {
     /// Each server's last list that was not empty, by catalogue name.
-    offers: BTreeMap<String, Offer>,
+    servers: BTreeMap<String, ServerTools>,
     /// The servers that offer each name, the owner first.
     claims: BTreeMap<String, Vec<String>>,
     snapshot: Option<Arc<[PoolTool]>>,
 }
 
 #[derive(Default)]
-struct Offer {
+struct ServerTools {
     tools: BTreeMap<String, Tool>,
     withdrawn: bool,
 }
@@ -43,11 +43,11 @@ impl Catalogue {
     pub fn publish(&mut self, server: &str, tools: &[Tool]) {
         self.snapshot = None;
         if tools.is_empty() {
-            self.offers.entry(server.to_owned()).or_default().withdrawn = true;
+            self.servers.entry(server.to_owned()).or_default().withdrawn = true;
             return;
         }
         let new = unambiguous(server, tools);
-        let old = self.offers.remove(server).unwrap_or_default().tools;
+        let old = self.servers.remove(server).unwrap_or_default().tools;
         for stale in old.keys().filter(|name| !new.contains_key(*name)) {
             self.release(server, stale);
         }
@@ -63,12 +63,12 @@ impl Catalogue {
             }
             claims.push(server.to_owned());
         }
-        self.offers.insert(server.to_owned(), Offer { tools: new, withdrawn: false });
+        self.servers.insert(server.to_owned(), ServerTools { tools: new, withdrawn: false });
     }
 
     pub fn remove(&mut self, server: &str) {
         self.snapshot = None;
-        for name in self.offers.remove(server).unwrap_or_default().tools.keys() {
+        for name in self.servers.remove(server).unwrap_or_default().tools.keys() {
             self.release(server, name);
         }
     }
@@ -77,16 +77,16 @@ impl Catalogue {
     /// down.
     pub fn route(&self, name: &str) -> Option<(&str, &str)> {
         let server = self.claims.get(name)?.first()?;
-        Some((server, &self.offers[server].tools[name].name))
+        Some((server, &self.servers[server].tools[name].name))
     }
 
     pub fn tools(&mut self) -> Arc<[PoolTool]> {
         let published = |(name, claims): (&String, &Vec<String>)| {
-            let offer = Some(&self.offers[&claims[0]]).filter(|offer| !offer.withdrawn)?;
+            let listed = Some(&self.servers[&claims[0]]).filter(|listed| !listed.withdrawn)?;
             Some(PoolTool {
                 name: name.clone(),
                 server: claims[0].clone(),
-                tool: offer.tools[name].clone(),
+                tool: listed.tools[name].clone(),
             })
         };
         self.snapshot
@@ -177,6 +177,6 @@ mod tests {
         catalogue.remove("a.b");
         assert_eq!(catalogue.tools()[0].server, "a_b");
         catalogue.remove("a_b");
-        assert!(catalogue.claims.is_empty() && catalogue.offers.is_empty());
+        assert!(catalogue.claims.is_empty() && catalogue.servers.is_empty());
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     env::Environment,
 };
 
-const LOOK_EVERY: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 impl Pool {
     /// Brings the servers from this file in line with it, and returns what is wrong with its bad
@@ -32,29 +32,32 @@ impl Pool {
         let path = path.as_ref();
         let file = ConfigFile::read(path)?;
         let mut state = self.state();
-        let from_here =
-            |member: &Member| member.listed.as_ref().is_some_and(|(from, _)| from == path);
+        let from_this_file =
+            |member: &Member| member.from_file.as_ref().is_some_and(|(from, _)| from == path);
 
-        let gone =
-            state.members.iter().filter(|(name, member)| from_here(member) && !file.names(name));
+        let gone = state
+            .members
+            .iter()
+            .filter(|(name, member)| from_this_file(member) && !file.contains(name));
         for name in gone.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-            state.dismiss(&name);
+            state.remove(&name);
         }
         for (name, config) in file.servers() {
             let enabled = config.load() != Entry::Disabled;
-            let listed = Some((path.to_owned(), config.clone()));
+            let from_file = Some((path.to_owned(), config.clone()));
             match state.members.get_mut(name) {
-                Some(member) if !from_here(member) => {
-                    tracing::warn!(server = name, file = %path.display(), "an entry is left out: its name is taken");
+                Some(member) if !from_this_file(member) => {
+                    let file = path.display();
+                    tracing::warn!(server = name, %file, "an entry is left out: its name is taken");
                 }
-                Some(_) if !enabled => _ = state.dismiss(name),
-                Some(member) if member.listed != listed => {
+                Some(_) if !enabled => _ = state.remove(name),
+                Some(member) if member.from_file != from_file => {
                     member.client.reconfigure(config.clone());
-                    member.listed = listed;
+                    member.from_file = from_file;
                 }
                 None if enabled => {
                     let client = self.build(&self.0.builder, name.to_owned(), config.clone());
-                    state.admit(Member { client, listed });
+                    state.add(Member { client, from_file });
                 }
                 Some(_) | None => {}
             }
@@ -73,17 +76,17 @@ impl Pool {
         let (version, outcome) = (version(&path), self.load(&path));
         let mut state = self.state();
         if state.changed.is_some() {
-            let follower =
-                Follower { path, version, settled: false, problems: problems(outcome.clone()) };
-            state.followers.spawn(
-                follower.run(Arc::downgrade(&self.0), self.0.builder.env.clone()).in_current_span(),
+            let watcher =
+                FileWatcher { path, version, settled: false, problems: problems(outcome.clone()) };
+            state.watchers.spawn(
+                watcher.run(Arc::downgrade(&self.0), self.0.builder.env.clone()).in_current_span(),
             );
         }
         outcome
     }
 }
 
-struct Follower {
+struct FileWatcher {
     path: PathBuf,
     version: Option<(SystemTime, u64)>,
     /// Whether the file was read once more after it last changed. Two writes can share one
@@ -92,16 +95,16 @@ struct Follower {
     problems: Vec<FileError>,
 }
 
-impl Follower {
+impl FileWatcher {
     async fn run(mut self, pool: Weak<Shared>, env: Arc<dyn Environment>) {
         loop {
-            env.sleep_until(Instant::now() + LOOK_EVERY).await;
+            env.sleep_until(Instant::now() + POLL_INTERVAL).await;
             let Some(pool) = pool.upgrade() else { return };
-            self.look(&Pool(pool));
+            self.poll(&Pool(pool));
         }
     }
 
-    fn look(&mut self, pool: &Pool) {
+    fn poll(&mut self, pool: &Pool) {
         let version = version(&self.path);
         if self.settled && version == self.version {
             return;
@@ -112,7 +115,9 @@ impl Follower {
         self.version = version;
         let problems = problems(outcome);
         if problems != self.problems {
-            problems.iter().for_each(|problem| tracing::warn!("{problem}"));
+            for problem in &problems {
+                tracing::warn!("{problem}");
+            }
             self.problems = problems;
         }
     }

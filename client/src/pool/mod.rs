@@ -41,15 +41,15 @@ struct State {
     catalogue: Catalogue,
     /// `None` once the pool is closed.
     changed: Option<watch::Sender<()>>,
-    followers: JoinSet<()>,
+    watchers: JoinSet<()>,
     /// The closing of servers that have left, which [`Pool::close`] waits for.
-    leaving: JoinSet<()>,
+    closing: JoinSet<()>,
 }
 
 struct Member {
     client: Client,
     /// The file that it came from, and its entry there.
-    listed: Option<(PathBuf, ServerConfig)>,
+    from_file: Option<(PathBuf, ServerConfig)>,
 }
 
 impl Pool {
@@ -60,8 +60,8 @@ impl Pool {
             members: BTreeMap::new(),
             catalogue: Catalogue::default(),
             changed: Some(watch::Sender::new(())),
-            followers: JoinSet::new(),
-            leaving: JoinSet::new(),
+            watchers: JoinSet::new(),
+            closing: JoinSet::new(),
         };
         Self(Arc::new(Shared { builder, state: Mutex::new(state) }))
     }
@@ -79,14 +79,14 @@ impl Pool {
         source: impl Source,
     ) -> Client {
         let client = self.build(builder, name.into(), source);
-        self.state().admit(Member { client: client.clone(), listed: None });
+        self.state().add(Member { client: client.clone(), from_file: None });
         client
     }
 
     /// Withdraws a server's tools and closes it in the background. Returns whether there was one of
     /// this name.
     pub fn remove(&self, name: &str) -> bool {
-        self.state().dismiss(name)
+        self.state().remove(name)
     }
 
     /// The client of one server, for its status, resources and prompts.
@@ -152,16 +152,16 @@ impl Pool {
 
     /// Closes all servers at once, for good. A server that is added afterwards is never started.
     pub async fn close(&self) {
-        let mut leaving = {
+        let mut closing = {
             let mut state = self.state();
-            state.followers.abort_all();
+            state.watchers.abort_all();
             while let Some(name) = state.members.keys().next().cloned() {
-                state.dismiss(&name);
+                state.remove(&name);
             }
             state.changed = None;
-            std::mem::take(&mut state.leaving)
+            std::mem::take(&mut state.closing)
         };
-        while leaving.join_next().await.is_some() {}
+        while closing.join_next().await.is_some() {}
     }
 
     fn build(&self, builder: &Builder, name: String, source: impl Source) -> Client {
@@ -180,29 +180,29 @@ impl Pool {
 }
 
 impl State {
-    fn admit(&mut self, member: Member) {
+    fn add(&mut self, member: Member) {
         if self.changed.is_none() {
-            return self.see_off(member.client);
+            return self.close_in_background(member.client);
         }
         let name = member.client.name().to_owned();
-        self.dismiss(&name);
+        self.remove(&name);
         member.client.start_in_background();
         self.members.insert(name, member);
     }
 
-    fn dismiss(&mut self, name: &str) -> bool {
+    fn remove(&mut self, name: &str) -> bool {
         let Some(member) = self.members.remove(name) else { return false };
         self.catalogue.remove(name);
-        self.announce();
-        self.see_off(member.client);
+        self.notify_change();
+        self.close_in_background(member.client);
         true
     }
 
-    fn see_off(&mut self, client: Client) {
+    fn close_in_background(&mut self, client: Client) {
         // The task only waits. It may be dropped with the pool before it has run.
         client.close_in_background();
-        while self.leaving.try_join_next().is_some() {}
-        self.leaving.spawn(async move { client.close().await });
+        while self.closing.try_join_next().is_some() {}
+        self.closing.spawn(async move { client.close().await });
     }
 
     /// Reads the list from the member, since the event may be a late one from a client that it has
@@ -210,12 +210,14 @@ impl State {
     fn republish(&mut self, server: &str) {
         if let Some(member) = self.members.get(server) {
             self.catalogue.publish(server, &member.client.tools());
-            self.announce();
+            self.notify_change();
         }
     }
 
-    fn announce(&self) {
-        self.changed.iter().for_each(|changed| changed.send_replace(()));
+    fn notify_change(&self) {
+        if let Some(changed) = &self.changed {
+            changed.send_replace(());
+        }
     }
 
     fn route(&self, name: &str) -> Option<(Client, String)> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::pace::after;
+use crate::timing::after;
 
 /// Remembers the pauses that a server has asked for, and says how long to wait.
 ///

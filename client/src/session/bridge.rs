@@ -1,4 +1,4 @@
-//! Plugs our transports and the application's handlers into rmcp's service loop.
+//! Plugs our transports into rmcp's service loop.
 
 use std::{
     future::poll_fn,
@@ -11,51 +11,50 @@ use std::{
 };
 
 use rmcp::{
-    RoleClient, Service,
-    model::{
-        ClientConfig, ClientJsonRpcMessage, ClientResult, CustomResult, ErrorData, GetExtensions,
-        JsonRpcMessage, ServerJsonRpcMessage, ServerNotification, ServerRequest,
-    },
-    service::{NotificationContext, RequestContext},
+    RoleClient,
+    model::{ClientJsonRpcMessage, GetExtensions, JsonRpcMessage, ServerJsonRpcMessage},
 };
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use crate::{
-    context::Context,
     failure::Failure,
-    message::{Origin, Outgoing, Ticket},
+    message::{Initiator, Outgoing, ProgressToken, SendTracker},
     seams::Sending,
     transport::{Inbox, Transport},
 };
 
-/// rmcp's view of a connection. A message's [`Ticket`] travels in its extensions.
+/// rmcp's view of a connection. A message's [`SendTracker`] travels in its extensions.
 pub(super) struct Bridge {
     pub transport: Transport,
     pub inbox: Arc<Inbox>,
     pub incoming: mpsc::Receiver<ServerJsonRpcMessage>,
-    /// Never more than the requests that wait in rmcp's queue.
+    /// How many requests wait in rmcp's queue. It can lag behind, but is never too high.
     pub queued: Arc<AtomicIsize>,
 }
 
 impl Bridge {
     fn prepare(&self, message: &ClientJsonRpcMessage) -> Outgoing {
-        let ticket = match message {
-            JsonRpcMessage::Request(request) => request.request.extensions().get::<Arc<Ticket>>(),
+        let tracker = match message {
+            JsonRpcMessage::Request(request) => {
+                request.request.extensions().get::<Arc<SendTracker>>()
+            }
             JsonRpcMessage::Notification(notification) => {
                 notification.notification.extensions().get()
             }
             _ => None,
         };
-        let ticket = ticket.cloned().unwrap_or_default();
+        let tracker = tracker.cloned().unwrap_or_default();
         let mut message = json!(message);
         // rmcp asks for progress on every request. Only the application's calls have a use for it.
-        match (message["params"]["_meta"]["progressToken"].as_i64(), &ticket.origin) {
-            (Some(token), Origin::Call(..)) => self.inbox.expect_progress(token, &ticket),
+        match (message["params"]["_meta"]["progressToken"].as_i64(), &tracker.initiator) {
+            (Some(token), Initiator::Call(..)) => {
+                self.inbox.expect_progress(ProgressToken(token), &tracker)
+            }
             (Some(_), _) => prune(&mut message, &["params", "_meta", "progressToken"]),
             (None, _) => {}
         }
-        Outgoing { message, ticket }
+        Outgoing { message, tracker }
     }
 }
 
@@ -120,35 +119,5 @@ fn prune(value: &mut Value, path: &[&str]) {
     prune(member, rest);
     if rest.is_empty() || member.as_object().is_some_and(serde_json::Map::is_empty) {
         object.remove(*key);
-    }
-}
-
-/// Answers the server's requests.
-pub(super) struct Responder(pub Arc<Context>);
-
-impl Service<RoleClient> for Responder {
-    async fn handle_request(
-        &self,
-        request: ServerRequest,
-        context: RequestContext<RoleClient>,
-    ) -> Result<ClientResult, ErrorData> {
-        let request = json!(request);
-        let answer =
-            context.ct.run_until_cancelled(self.0.handlers.answer(&self.0.name, &request)).await;
-        let answer = answer
-            .unwrap_or_else(|| Err(ErrorData::internal_error("the request was cancelled", None)));
-        answer.map(|result| ClientResult::CustomResult(CustomResult(result)))
-    }
-
-    async fn handle_notification(
-        &self,
-        _: ServerNotification,
-        _: NotificationContext<RoleClient>,
-    ) -> Result<(), ErrorData> {
-        Ok(())
-    }
-
-    fn get_info(&self) -> ClientConfig {
-        ClientConfig::new(self.0.handlers.capabilities(), self.0.identity.clone())
     }
 }

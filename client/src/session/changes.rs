@@ -16,8 +16,8 @@ use super::{
     reopen::{Notifications, Reopener},
 };
 use crate::{
-    event::Event, failure::Failure, lifecycle::Report, message::Ticket, pace::after, policy::Era,
-    transport::Transport,
+    event::Event, failure::Failure, lifecycle::Report, message::SendTracker, policy::Era,
+    timing::after, transport::Transport,
 };
 
 impl Session {
@@ -100,7 +100,7 @@ impl Session {
                 let params = SubscriptionsListenRequestParams::new(filter.clone());
                 let request = SubscriptionsListenRequest::new(params);
                 let request = ClientRequest::SubscriptionsListenRequest(request);
-                self.request(request, Ticket::default()).await.map(drop)
+                self.request(request, SendTracker::default()).await.map(drop)
             }
         }
     }

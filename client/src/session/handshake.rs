@@ -14,7 +14,8 @@ use tokio::time::Instant;
 use super::Session;
 use crate::{
     failure::{Cause, Failure},
-    message::Origin,
+    lifecycle::TransportKind,
+    message::Initiator,
     policy::Era,
     transport::{Transport, routing::REVISION_KEY},
 };
@@ -24,15 +25,15 @@ const STATELESS: ProtocolVersion = ProtocolVersion::V_2026_07_28;
 impl Session {
     /// Opens the session. `guess` is the era to try first; it is updated with what this attempt
     /// shows.
-    pub async fn handshake(&self, guess: &mut Era, origin: &Origin) -> Result<(), Failure> {
+    pub async fn handshake(&self, guess: &mut Era, initiator: &Initiator) -> Result<(), Failure> {
         let server = match (self.context.policy.era, *guess) {
-            (Era::Stateless, _) => self.discover(origin).await?,
-            (Era::Handshake, _) => self.initialize(origin).await?,
-            (_, Era::Handshake) => self.initialize_first(origin).await?,
-            _ => self.discover_first(origin).await.inspect_err(|failure| {
+            (Era::Stateless, _) => self.discover(initiator).await?,
+            (Era::Handshake, _) => self.initialize(initiator).await?,
+            (_, Era::Handshake) => self.initialize_first(initiator).await?,
+            _ => self.discover_first(initiator).await.inspect_err(|failure| {
                 // Some older servers exit on a request that comes before `initialize`.
                 if failure.cause == Cause::Interrupted
-                    || (self.is_stdio() && failure.ends_connection())
+                    || (self.transport_kind() == TransportKind::Stdio && failure.ends_connection())
                 {
                     *guess = Era::Handshake;
                 }
@@ -47,16 +48,16 @@ impl Session {
         if let Transport::Streamable(http) = &self.transport {
             http.set_revision(server.protocol_version.as_str());
         }
-        self.notify(ClientNotification::from(InitializedNotification::default()), origin).await
+        self.notify(ClientNotification::from(InitializedNotification::default()), initiator).await
     }
 
-    async fn discover_first(&self, origin: &Origin) -> Result<ServerPeerInfo, Failure> {
-        let patience = self.context.policy.discover_timeout;
-        let mut discover = pin!(maybe_done(self.discover(origin)));
-        self.context.within(patience, &mut discover).await;
+    async fn discover_first(&self, initiator: &Initiator) -> Result<ServerPeerInfo, Failure> {
+        let timeout = self.context.policy.discover_timeout;
+        let mut discover = pin!(maybe_done(self.discover(initiator)));
+        self.context.within(timeout, &mut discover).await;
         match discover.as_mut().take_output() {
             Some(Err(failure)) if suggests_handshake(&failure) => {
-                return self.initialize_first(origin).await;
+                return self.initialize_first(initiator).await;
             }
             Some(outcome) => return outcome,
             None => {}
@@ -72,12 +73,12 @@ impl Session {
             if failed && self.retry_after.lock().remaining(Instant::now()).is_none() {
                 std::future::pending::<()>().await;
             }
-            self.context.sleep(patience).await;
+            self.context.sleep(timeout).await;
         };
         let refusal = tokio::select! {
             biased;
             () = late_discovery => None,
-            outcome = self.initialize(origin) => match outcome {
+            outcome = self.initialize(initiator) => match outcome {
                 Err(failure) if failure.cause == Cause::Rejected => Some(failure),
                 outcome => return outcome,
             },
@@ -85,39 +86,44 @@ impl Session {
         if let Some(Ok(server)) = discover.take_output() {
             return Ok(server);
         }
-        let retry = self.discover(origin).await;
-        retry.map_err(|failure| refusal.filter(|_| suggests_handshake(&failure)).unwrap_or(failure))
+        match (self.discover(initiator).await, refusal) {
+            (Err(failure), Some(refusal)) if suggests_handshake(&failure) => Err(refusal),
+            (retry, _) => retry,
+        }
     }
 
-    async fn initialize_first(&self, origin: &Origin) -> Result<ServerPeerInfo, Failure> {
-        match self.initialize(origin).await {
-            Err(refusal) if offered(&refusal).contains(&STATELESS) => self.discover(origin).await,
+    async fn initialize_first(&self, initiator: &Initiator) -> Result<ServerPeerInfo, Failure> {
+        match self.initialize(initiator).await {
+            Err(refusal) if offered_revisions(&refusal).contains(&STATELESS) => {
+                self.discover(initiator).await
+            }
             // The server may still be one that has no handshake.
             Err(refusal) if refusal.cause == Cause::Rejected => {
                 let retry = self
                     .context
-                    .within(self.context.policy.discover_timeout, self.discover(origin));
-                retry
-                    .await
-                    .filter(|retry| !retry.as_ref().is_err_and(suggests_handshake))
-                    .unwrap_or(Err(refusal))
+                    .within(self.context.policy.discover_timeout, self.discover(initiator));
+                match retry.await {
+                    Some(Err(failure)) if suggests_handshake(&failure) => Err(refusal),
+                    Some(outcome) => outcome,
+                    None => Err(refusal),
+                }
             }
             outcome => outcome,
         }
     }
 
-    async fn discover(&self, origin: &Origin) -> Result<ServerPeerInfo, Failure> {
-        let ask = || async {
+    async fn discover(&self, initiator: &Initiator) -> Result<ServerPeerInfo, Failure> {
+        let discover = || async {
             if !self.retry_after.lock().admit_discover(Instant::now()) {
                 return Err(Failure::new(
                     Cause::Throttled,
                     "the server has asked for a pause (Retry-After)",
                 ));
             }
-            self.ask("server/discover", Value::Null, origin).await
+            self.send_request("server/discover", Value::Null, initiator).await
         };
-        let result = match ask().await {
-            Err(failure) if offered(&failure).contains(&STATELESS) => ask().await?,
+        let result = match discover().await {
+            Err(failure) if offered_revisions(&failure).contains(&STATELESS) => discover().await?,
             outcome => outcome?,
         };
         let supported =
@@ -128,19 +134,19 @@ impl Session {
                 format!("the server does not offer revision {STATELESS}"),
             ));
         }
-        Ok(describe(STATELESS, &result, &result["_meta"]["io.modelcontextprotocol/serverInfo"]))
+        Ok(server_info(STATELESS, &result, &result["_meta"]["io.modelcontextprotocol/serverInfo"]))
     }
 
-    async fn initialize(&self, origin: &Origin) -> Result<ServerPeerInfo, Failure> {
+    async fn initialize(&self, initiator: &Initiator) -> Result<ServerPeerInfo, Failure> {
         let params = json!({
             "protocolVersion": ProtocolVersion::LATEST_WITH_INITIALIZE,
             "capabilities": self.context.handlers.capabilities(),
             "clientInfo": self.context.identity,
         });
-        let result = self.ask("initialize", params, origin).await?;
+        let result = self.send_request("initialize", params, initiator).await?;
         let named = &result["protocolVersion"];
         match ProtocolVersion::deserialize(named).ok().filter(is_known_handshake) {
-            Some(revision) => Ok(describe(revision, &result, &result["serverInfo"])),
+            Some(revision) => Ok(server_info(revision, &result, &result["serverInfo"])),
             None => Err(Failure::new(
                 Cause::Permanent,
                 format!("the server speaks revision {named}, which we do not"),
@@ -161,13 +167,16 @@ impl Session {
 }
 
 /// Reads what a server says of itself, leaving out the parts that are malformed.
-fn describe(revision: ProtocolVersion, result: &Value, identity: &Value) -> ServerPeerInfo {
+fn server_info(revision: ProtocolVersion, result: &Value, identity: &Value) -> ServerPeerInfo {
     let declared = &result["capabilities"];
     let capabilities = ServerCapabilities::deserialize(declared).unwrap_or_else(|_| {
-        let bare = |name: &str| (!declared[name].is_null() && declared[name] != false).then(|| json!({}));
-        let capabilities =
-            json!({ "tools": bare("tools"), "prompts": bare("prompts"), "resources": bare("resources") });
-        serde_json::from_value(capabilities).unwrap_or_default()
+        // Only the presence of each capability is kept.
+        let has = |name: &str| !declared[name].is_null() && declared[name] != false;
+        let mut capabilities = ServerCapabilities::default();
+        capabilities.tools = has("tools").then(Default::default);
+        capabilities.prompts = has("prompts").then(Default::default);
+        capabilities.resources = has("resources").then(Default::default);
+        capabilities
     });
     let mut server = ServerPeerInfo::new(revision, capabilities);
     server.server_info = Deserialize::deserialize(identity).ok();
@@ -180,7 +189,7 @@ fn is_known_handshake(revision: &ProtocolVersion) -> bool {
 }
 
 /// The revisions that a server lists when it refuses ours.
-fn offered(failure: &Failure) -> Vec<ProtocolVersion> {
+fn offered_revisions(failure: &Failure) -> Vec<ProtocolVersion> {
     let error =
         failure.rpc.as_ref().filter(|error| error.code == ErrorCode::UNSUPPORTED_PROTOCOL_VERSION);
     error
@@ -192,7 +201,7 @@ fn offered(failure: &Failure) -> Vec<ProtocolVersion> {
 /// an outage, a quota and a missing login say nothing about the era.
 fn suggests_handshake(failure: &Failure) -> bool {
     if failure.is_stateless_error() {
-        return offered(failure).iter().any(is_known_handshake);
+        return offered_revisions(failure).iter().any(is_known_handshake);
     }
     match failure.cause {
         Cause::Rejected => true,

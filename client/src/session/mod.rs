@@ -8,6 +8,7 @@ mod changes;
 mod handshake;
 mod reopen;
 mod requests;
+mod responder;
 
 use std::{
     convert::Infallible,
@@ -36,13 +37,13 @@ use rmcp::{
 use serde_json::Value;
 use tokio::sync::{Notify, mpsc};
 
-use self::bridge::{Bridge, Responder};
 pub(crate) use self::requests::Request;
+use self::{bridge::Bridge, responder::Responder};
 use crate::{
     context::Context,
     failure::{Cause, Delivery, Failure},
-    lifecycle::Report,
-    message::{Origin, Ticket},
+    lifecycle::{CloseMode, Report, TransportKind},
+    message::{Initiator, ProgressToken, SendTracker},
     policy::Era,
     retry_after::RetryAfter,
     transport::{Inbox, Transport},
@@ -112,22 +113,22 @@ impl Session {
         self.server.get()
     }
 
-    pub fn is_stdio(&self) -> bool {
-        matches!(self.transport, Transport::Stdio(_))
+    pub fn transport_kind(&self) -> TransportKind {
+        self.transport.kind()
     }
 
     /// Follows the server's changes and sends cancellations.
     pub async fn run(&self) -> Infallible {
         let cancellations = self.cancellations.lock().take().expect("a session runs once");
         let cancel = cancellations
-            .for_each_concurrent(None, |it| self.send_cancellation(it).boxed())
+            .for_each_concurrent(None, |cancellation| self.send_cancellation(cancellation).boxed())
             .boxed();
         futures::future::join(self.follow_changes(), cancel).await;
         std::future::pending().await
     }
 
-    /// One that does not arrive costs the server some work, and us nothing. But its answer may be
-    /// the only sign that the session is gone.
+    /// A cancellation that fails is ignored, unless the failure shows that the session is gone.
+    /// There may be no other sign of that.
     async fn send_cancellation(&self, cancellation: ClientNotification) {
         if let Err(ServiceError::TransportSend(error)) =
             self.peer.send_notification(cancellation).await
@@ -138,9 +139,9 @@ impl Session {
     }
 
     /// Resolves when the child or the stream that carries the whole connection is gone.
-    pub async fn lost(&self) -> Failure {
+    pub async fn disconnected(&self) -> Failure {
         self.inbox.ended().await;
-        self.inbox.ending()
+        self.inbox.end_reason()
     }
 
     pub fn renew_sockets(&self) {
@@ -150,14 +151,14 @@ impl Session {
         }
     }
 
-    pub async fn close(&self, polite: bool) {
+    pub async fn close(&self, mode: CloseMode) {
         self.inbox.end(Failure::new(Cause::Disconnected, "the connection was closed"));
         let service = self.service.lock().take();
         if let Some(service) = service {
             // An error here is a panic in rmcp's task, which has been reported where it happened.
             _ = service.cancel().await;
         }
-        self.transport.close(polite).await;
+        self.transport.close(mode).await;
     }
 
     fn era(&self) -> Era {
@@ -169,51 +170,65 @@ impl Session {
     }
 
     /// Sends a request with the given method, and resolves with its result.
-    async fn ask(&self, method: &str, params: Value, origin: &Origin) -> Result<Value, Failure> {
-        self.request(custom(method, params), Ticket::new(origin.clone(), HeaderMap::new())).await
+    async fn send_request(
+        &self,
+        method: &str,
+        params: Value,
+        initiator: &Initiator,
+    ) -> Result<Value, Failure> {
+        self.request(custom(method, params), SendTracker::new(initiator.clone(), HeaderMap::new()))
+            .await
     }
 
-    async fn request(&self, mut request: ClientRequest, ticket: Ticket) -> Result<Value, Failure> {
-        let ticket = Arc::new(ticket);
+    async fn request(
+        &self,
+        mut request: ClientRequest,
+        tracker: SendTracker,
+    ) -> Result<Value, Failure> {
+        let tracker = Arc::new(tracker);
         let mut options = PeerRequestOptions::no_options();
         if self.era() == Era::Stateless || request.method() == "server/discover" {
             options = options.with_meta(self.stateless_meta().clone());
         }
-        request.extensions_mut().insert(ticket.clone());
+        request.extensions_mut().insert(tracker.clone());
         let Ok(handle) = self.peer.send_request_with_option(request, options).await else {
-            return Err(self.inbox.ending().delivery(Delivery::NotSent));
+            return Err(self.inbox.end_reason().delivery(Delivery::NotSent));
         };
         self.queued.fetch_add(1, SeqCst);
-        let mut pending =
-            Pending { session: self, id: Some(handle.id), token: handle.progress_token.0, ticket };
+        let mut pending = PendingRequest {
+            session: self,
+            id: Some(handle.id),
+            token: handle.progress_token.0,
+            tracker,
+        };
         let reply = handle.rx.await;
         pending.id = None;
         match reply {
             Ok(Ok(ServerResult::CustomResult(CustomResult(envelope)))) => {
-                pending.ticket.note_reply();
-                open_envelope(envelope)
+                pending.tracker.note_reply();
+                reply_result(envelope)
             }
             Ok(Err(ServiceError::TransportSend(error))) => Err(unwrap_failure(error)),
             Ok(Err(ServiceError::Cancelled { .. })) => {
                 Err(Failure::new(Cause::Faulty, "the server cancelled the request"))
             }
-            _ if pending.ticket.abandon() => Err(self.inbox.ending()),
-            _ => Err(self.inbox.ending().delivery(Delivery::NotSent)),
+            _ if pending.tracker.abandon() => Err(self.inbox.end_reason()),
+            _ => Err(self.inbox.end_reason().delivery(Delivery::NotSent)),
         }
     }
 
     async fn notify(
         &self,
         mut notification: ClientNotification,
-        origin: &Origin,
+        initiator: &Initiator,
     ) -> Result<(), Failure> {
         notification
             .extensions_mut()
-            .insert(Arc::new(Ticket::new(origin.clone(), HeaderMap::new())));
+            .insert(Arc::new(SendTracker::new(initiator.clone(), HeaderMap::new())));
         match self.peer.send_notification(notification).await {
             Ok(()) => Ok(()),
             Err(ServiceError::TransportSend(error)) => Err(unwrap_failure(error)),
-            Err(_) => Err(self.inbox.ending()),
+            Err(_) => Err(self.inbox.end_reason()),
         }
     }
 
@@ -229,33 +244,33 @@ impl Session {
 }
 
 /// A request that rmcp has numbered. If this is dropped before the reply, the request is cancelled.
-struct Pending<'a> {
+struct PendingRequest<'a> {
     session: &'a Session,
     /// `None` once it has ended.
     id: Option<RequestId>,
     token: NumberOrString,
-    ticket: Arc<Ticket>,
+    tracker: Arc<SendTracker>,
 }
 
-impl Drop for Pending<'_> {
+impl Drop for PendingRequest<'_> {
     fn drop(&mut self) {
-        let written = self.ticket.abandon();
+        let written = self.tracker.abandon();
         if let NumberOrString::Number(token) = self.token {
-            self.session.inbox.forget_progress(token);
+            self.session.inbox.forget_progress(ProgressToken(token));
         }
         let Some(id) = self.id.take() else { return };
-        // rmcp forgets a request only when it sees the cancellation go by. Where the server must
-        // not see one, it gets a ticket that is withdrawn already.
-        let ticket = Arc::new(Ticket::default());
+        // rmcp forgets a request only when it sees the cancellation go by. If the server must not
+        // see one, its tracker is abandoned beforehand, so that the transport drops it.
+        let tracker = Arc::new(SendTracker::default());
         if !(written && self.session.cancels_by_notification()) {
-            ticket.abandon();
+            tracker.abandon();
         }
         let params = CancelledNotificationParam::new(
             Some(id),
             Some("the client stopped waiting".to_owned()),
         );
         let mut notification = ClientNotification::from(CancelledNotification::new(params));
-        notification.extensions_mut().insert(ticket);
+        notification.extensions_mut().insert(tracker);
         _ = self.session.cancel.unbounded_send(notification);
     }
 }
@@ -273,7 +288,7 @@ fn custom(method: &str, params: Value) -> ClientRequest {
 }
 
 /// The result in a reply. A reply that contradicts itself is not guessed at.
-fn open_envelope(mut reply: Value) -> Result<Value, Failure> {
+fn reply_result(mut reply: Value) -> Result<Value, Failure> {
     let malformed = |what: &str| Failure::new(Cause::Faulty, format!("the server's reply {what}"));
     let mut take = |member| reply.get_mut(member).map(Value::take).unwrap_or_default();
     match (take("result"), take("error")) {

@@ -15,10 +15,10 @@ use super::{Session, custom};
 use crate::{
     failure::{Cause, Delivery, ErrorText, Failure, blames_session},
     lifecycle::Probe,
-    message::{Origin, Ticket},
-    pace::doubled,
+    message::{Initiator, SendTracker},
     policy::Era,
-    transport::{Transport, routing::Mirrored},
+    timing::doubled,
+    transport::{Transport, routing::HeaderArguments},
 };
 
 /// The pauses before asking again for a result that is not ready, though it needs no input.
@@ -59,10 +59,11 @@ impl Request {
     pub const RESOURCES: Self = Self::List(&RESOURCES);
     pub const RESOURCE_TEMPLATES: Self = Self::List(&TEMPLATES);
 
-    /// Whether running it twice does no harm, by the protocol or by the server's word.
+    /// Whether running it twice does no harm, according to the protocol or to the tool's
+    /// annotations.
     pub fn is_repeatable(&self, tools: &[Tool]) -> bool {
         let Self::Call { method: "tools/call", params } = self else { return true };
-        let hints = called(tools, params).and_then(|tool| tool.annotations.as_ref());
+        let hints = called_tool(tools, params).and_then(|tool| tool.annotations.as_ref());
         hints.is_some_and(|hints| {
             hints.read_only_hint == Some(true) || hints.idempotent_hint == Some(true)
         })
@@ -70,10 +71,10 @@ impl Request {
 }
 
 impl Session {
-    pub async fn perform(&self, request: &Request, origin: Origin) -> Result<Value, Failure> {
+    pub async fn perform(&self, request: &Request, initiator: Initiator) -> Result<Value, Failure> {
         match request {
-            Request::Call { method, params } => self.call(method, params, &origin).await,
-            Request::List(list) => self.list(list, &origin).await.map(Value::Array),
+            Request::Call { method, params } => self.call(method, params, &initiator).await,
+            Request::List(list) => self.list(list, &initiator).await.map(Value::Array),
         }
     }
 
@@ -83,7 +84,8 @@ impl Session {
             .find(|list| probe == Probe::List && self.offers(list));
         let ping = if self.era() == Era::Stateless { "server/discover" } else { "ping" };
         let method = list.map_or(ping, |list| list.method);
-        let Err(mut failure) = self.ask(method, Value::Null, &Origin::Upkeep).await else {
+        let Err(mut failure) = self.send_request(method, Value::Null, &Initiator::Background).await
+        else {
             return Ok(());
         };
         if let Some(error) = &failure.rpc
@@ -94,8 +96,8 @@ impl Session {
         Err(failure)
     }
 
-    /// Lists the tools. One that cannot be used is left out, and does not take the others with it.
-    pub async fn list_tools(&self, origin: &Origin) -> Result<Arc<[Tool]>, Failure> {
+    /// Lists the tools. A malformed one is left out with a warning.
+    pub async fn list_tools(&self, initiator: &Initiator) -> Result<Arc<[Tool]>, Failure> {
         let usable = |listed: Value| {
             let name = listed["name"].to_string();
             let hide = |why| {
@@ -108,7 +110,7 @@ impl Session {
             self.read_tool(listed).map_err(hide).ok()
         };
         let tools: Arc<[Tool]> =
-            self.list(&TOOLS, origin).await?.into_iter().filter_map(usable).collect();
+            self.list(&TOOLS, initiator).await?.into_iter().filter_map(usable).collect();
         *self.tools.lock() = tools.clone();
         Ok(tools)
     }
@@ -118,13 +120,13 @@ impl Session {
             listed["inputSchema"] = json!({ "type": "object" });
         }
         let tool: Tool = serde_json::from_value(listed).map_err(|error| error.to_string())?;
-        if self.mirrors_arguments() {
-            Mirrored::of(&tool.input_schema)?;
+        if self.sends_arguments_in_headers() {
+            HeaderArguments::of(&tool.input_schema)?;
         }
         Ok(tool)
     }
 
-    async fn list(&self, list: &List, origin: &Origin) -> Result<Vec<Value>, Failure> {
+    async fn list(&self, list: &List, initiator: &Initiator) -> Result<Vec<Value>, Failure> {
         let (mut items, mut seen, mut cursor) = (Vec::new(), BTreeSet::new(), Value::Null);
         if !self.offers(list) {
             return Ok(items);
@@ -132,7 +134,7 @@ impl Session {
         let limit = self.context.policy.max_pages;
         for _ in 0..limit {
             let params = if cursor.is_null() { Value::Null } else { json!({ "cursor": cursor }) };
-            let mut page = self.ask(list.method, params, origin).await?;
+            let mut page = self.send_request(list.method, params, initiator).await?;
             self.listed.store(true, Relaxed);
             let Value::Array(listed) = page[list.items].take() else {
                 return Err(Failure::new(
@@ -156,8 +158,13 @@ impl Session {
     }
 
     /// Sends a request, and again with the answers for as long as the server asks for input.
-    async fn call(&self, method: &str, params: &Value, origin: &Origin) -> Result<Value, Failure> {
-        let mut result = self.send_call(method, params.clone(), origin).await?;
+    async fn call(
+        &self,
+        method: &str,
+        params: &Value,
+        initiator: &Initiator,
+    ) -> Result<Value, Failure> {
+        let mut result = self.send_call(method, params.clone(), initiator).await?;
         let limit = self.context.policy.max_rounds;
         for round in 0.. {
             match result["resultType"].as_str() {
@@ -176,11 +183,11 @@ impl Session {
                 }
             }
             let params = Box::pin(self.supply_input(params.clone(), result, round)).await?;
-            // An earlier round may have had its effects, whatever becomes of this one.
+            // An earlier round may have had its effects, even if this one is refused.
             result = self
-                .send_call(method, params, origin)
+                .send_call(method, params, initiator)
                 .await
-                .map_err(|it| it.delivery(Delivery::Unknown))?;
+                .map_err(|failure| failure.delivery(Delivery::Unknown))?;
         }
         Ok(result)
     }
@@ -218,19 +225,19 @@ impl Session {
         &self,
         method: &str,
         params: Value,
-        origin: &Origin,
+        initiator: &Initiator,
     ) -> Result<Value, Failure> {
         let send = |params, headers| {
-            self.request(custom(method, params), Ticket::new(origin.clone(), headers))
+            self.request(custom(method, params), SendTracker::new(initiator.clone(), headers))
         };
-        if method != "tools/call" || !self.mirrors_arguments() {
+        if method != "tools/call" || !self.sends_arguments_in_headers() {
             return send(params, HeaderMap::new()).await;
         }
         let headers = self.argument_headers(&params);
         match send(params.clone(), headers.clone()).await {
             // The tool's schema may have changed since we listed it.
             Err(refusal) if refusal.code() == Some(ErrorCode::HEADER_MISMATCH) => {
-                let listed = Box::pin(self.list_tools(&Origin::Upkeep)).await;
+                let listed = Box::pin(self.list_tools(&Initiator::Background)).await;
                 let renewed = self.argument_headers(&params);
                 if listed.is_err() || renewed == headers {
                     return Err(refusal);
@@ -241,15 +248,15 @@ impl Session {
         }
     }
 
-    fn mirrors_arguments(&self) -> bool {
+    fn sends_arguments_in_headers(&self) -> bool {
         self.era() == Era::Stateless && matches!(self.transport, Transport::Streamable(_))
     }
 
     fn argument_headers(&self, params: &Value) -> HeaderMap {
         let tools = self.tools.lock().clone();
-        let mirrored =
-            called(&tools, params).and_then(|tool| Mirrored::of(&tool.input_schema).ok());
-        mirrored.map(|mirrored| mirrored.headers(&params["arguments"])).unwrap_or_default()
+        let annotated = called_tool(&tools, params)
+            .and_then(|tool| HeaderArguments::of(&tool.input_schema).ok());
+        annotated.map(|annotated| annotated.headers(&params["arguments"])).unwrap_or_default()
     }
 
     fn offers(&self, list: &List) -> bool {
@@ -261,7 +268,7 @@ impl Session {
     }
 }
 
-fn called<'a>(tools: &'a [Tool], params: &Value) -> Option<&'a Tool> {
+fn called_tool<'a>(tools: &'a [Tool], params: &Value) -> Option<&'a Tool> {
     let name = params["name"].as_str()?;
     tools.iter().find(|tool| tool.name == name)
 }

@@ -12,8 +12,8 @@ pub(super) fn spawn(command: tokio::process::Command) -> io::Result<Child> {
     os::isolate(&mut command);
     let mut child = command.spawn()?;
     let pipes = (child.stdin().take(), child.stdout().take(), child.stderr().take());
-    let group =
-        Group { id: child.id().expect("nothing has waited for the child"), child: Some(child) };
+    let id = GroupId(child.id().expect("nothing has waited for the child"));
+    let group = Group { id, child: Some(child) };
     let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
         unreachable!("the command asks for pipes")
     };
@@ -26,10 +26,14 @@ struct Leader {
     status: Option<Option<i32>>,
 }
 
+/// The id of a process group, which is the process id of its leader.
+#[derive(Clone, Copy)]
+struct GroupId(u32);
+
 struct Group {
-    id: u32,
-    /// `None` once the group has been seen empty. Its id may then be given to a stranger, so it is
-    /// never signalled again.
+    id: GroupId,
+    /// `None` once the group has been seen empty. Its id may then be reused by another process, so
+    /// it is never signalled again.
     child: Option<Box<dyn ChildWrapper>>,
 }
 
@@ -77,13 +81,13 @@ impl Drop for Group {
     fn drop(&mut self) {
         let Some(mut child) = self.child.take() else { return };
         let _ = child.start_kill();
-        let mut is_dying = move || matches!(child.inner_mut().try_wait(), Ok(None));
-        if is_dying() {
+        let mut is_running = move || matches!(child.inner_mut().try_wait(), Ok(None));
+        if is_running() {
             // tokio reaps a dropped child only while a runtime runs, and this may be the runtime's
-            // end. If no thread can be had, that is what remains.
+            // end. If the thread cannot be started, the reaping is left to tokio.
             let _ = thread::Builder::new().name("mcp-reaper".into()).spawn(move || {
                 let mut pause = Duration::from_micros(200);
-                while is_dying() {
+                while is_running() {
                     thread::sleep(pause);
                     pause = (pause * 2).min(Duration::from_secs(1));
                 }
@@ -102,6 +106,8 @@ mod os {
     };
     use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessGroup};
 
+    use super::GroupId;
+
     pub fn isolate(command: &mut CommandWrap) {
         command.wrap(ProcessGroup::leader());
     }
@@ -111,19 +117,18 @@ mod os {
     }
 
     /// Whether descendants of a child that has been reaped are still running.
-    pub fn has_survivors(group: u32, _: &mut dyn ChildWrapper) -> bool {
-        killpg(Pid::from_raw(group.cast_signed()), None).is_ok() && !only_zombies(group)
+    pub fn has_survivors(group: GroupId, _: &mut dyn ChildWrapper) -> bool {
+        killpg(Pid::from_raw(group.0.cast_signed()), None).is_ok() && !only_zombies(group)
     }
 
     /// In a container whose first process reaps no orphans, dead descendants stay in the group for
     /// ever.
-    fn only_zombies(group: u32) -> bool {
-        let Some(processes) =
-            cfg!(target_os = "linux").then(|| fs::read_dir("/proc").ok()).flatten()
-        else {
+    fn only_zombies(group: GroupId) -> bool {
+        if !cfg!(target_os = "linux") {
             return false;
-        };
-        let group = group.to_string();
+        }
+        let Ok(processes) = fs::read_dir("/proc") else { return false };
+        let group = group.0.to_string();
         let mut stats =
             processes.filter_map(|entry| fs::read(entry.ok()?.path().join("stat")).ok());
         !stats.any(|stat| {
@@ -139,17 +144,19 @@ mod os {
 mod os {
     use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
 
+    use super::GroupId;
+
     pub fn isolate(command: &mut CommandWrap) {
         command.wrap(KillOnDrop).wrap(JobObject);
     }
 
-    /// Windows has no polite signal for a program without a console.
+    /// Windows has no signal like SIGTERM for a program without a console.
     pub fn terminate(child: &mut dyn ChildWrapper) {
         let _ = child.start_kill();
     }
 
     /// A job's members cannot be counted from here, so they end with the child.
-    pub fn has_survivors(_: u32, child: &mut dyn ChildWrapper) -> bool {
+    pub fn has_survivors(_: GroupId, child: &mut dyn ChildWrapper) -> bool {
         let _ = child.start_kill();
         false
     }

@@ -5,7 +5,7 @@ use std::{io, mem, time::Duration};
 use bytes::{Buf, Bytes};
 use futures::StreamExt;
 
-use super::http::Body;
+use super::body::Body;
 
 pub(super) struct Event {
     /// The event's type, or nothing for a plain message.
@@ -143,7 +143,11 @@ mod tests {
 
     #[test]
     fn events_are_the_same_however_they_are_split() {
-        let text = "\u{feff}data: a\r\ndata:b\r\n\r\n: comment\nodd\nretry: soon\n\nretry: 500\rid: 1\rdata: c\r\r";
+        let text = concat!(
+            "\u{feff}data: a\r\ndata:b\r\n\r\n",
+            ": comment\nodd\nretry: soon\n\n",
+            "retry: 500\rid: 1\rdata: c\r\r"
+        );
         for chunk_size in 1..=text.len() {
             let (events, position) = decode(text, chunk_size).unwrap();
             assert_eq!(events, ["a\nb", "c"]);

@@ -1,33 +1,31 @@
 //! Sends the requests of both HTTP transports, with the entry's headers and the credentials.
 
 use std::{
-    io,
-    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    task,
-    task::Poll,
     time::Duration,
 };
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt, stream::BoxStream};
+use futures::StreamExt;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use url::Url;
 
 use super::{
+    body::Body,
+    classify::{Scope, auth_failure, classify, is_web_page, media_type, send_failure, wrong_type},
     event_stream::EventStream,
-    verdict::{auth_failure, classify, is_web_page, media_type, send_failure, wrong_type},
 };
 use crate::{
     auth::Authorizer,
     config::HttpEndpoint,
     context::Context,
     failure::{Cause, Delivery, Failure},
+    message::Interaction,
     net,
     net::{HttpClient, parse_retry_after},
     retry_after::RetryAfter,
@@ -37,7 +35,7 @@ use crate::{
 pub(super) const JSON: &str = "application/json";
 pub(super) const EVENTS: &str = "text/event-stream";
 
-/// The body of an error only adds detail, so it gets little room and little time.
+/// The body of an error only adds detail, so its size and the wait for it are limited.
 const ERROR_BODY_BYTES: usize = 64 << 10;
 const ERROR_BODY_TIME: Duration = Duration::from_secs(1);
 
@@ -49,20 +47,18 @@ pub(crate) struct Http {
     layer: Option<Arc<dyn HttpLayer>>,
     client: Mutex<HttpClient>,
     retry_after: Arc<Mutex<RetryAfter>>,
-    /// Whether the server has taken a request. Until then, only the handshake has been sent.
-    admitted: AtomicBool,
+    /// Whether any request has succeeded. Until then, only the handshake has been sent.
+    has_succeeded: AtomicBool,
 }
 
 /// A request, before the entry's headers and the credentials are added.
-pub(super) struct Exchange<'a> {
+pub(super) struct HttpRequest<'a> {
     pub method: Method,
     pub url: &'a Url,
     pub headers: HeaderMap,
     pub body: Bytes,
-    /// Whether somebody is there to log in.
-    pub attended: bool,
-    /// Whether the request belongs to a session, which the server may have forgotten.
-    pub in_session: bool,
+    pub interaction: Interaction,
+    pub scope: Scope,
 }
 
 impl Http {
@@ -74,7 +70,15 @@ impl Http {
     ) -> Self {
         let client = HttpClient::new(context.env.clone(), &context.http).into();
         let layer = context.seams.http_layer();
-        Self { context, endpoint, authorizer, layer, client, retry_after, admitted: false.into() }
+        Self {
+            context,
+            endpoint,
+            authorizer,
+            layer,
+            client,
+            retry_after,
+            has_succeeded: false.into(),
+        }
     }
 
     pub(super) fn renew_sockets(&self) {
@@ -82,20 +86,20 @@ impl Http {
     }
 
     /// Resolves with a successful response. Any other status is a failure.
-    pub(super) async fn send(&self, exchange: Exchange<'_>) -> Result<Response<Body>, Failure> {
+    pub(super) async fn send(&self, exchange: HttpRequest<'_>) -> Result<Response<Body>, Failure> {
         let response = match &self.authorizer {
             Some(authorizer) => Box::pin(self.send_authorized(authorizer, &exchange)).await?,
             None => self.send_once(&exchange, None).await?,
         };
         if response.status().is_success() {
-            self.admitted.store(true, Relaxed);
+            self.has_succeeded.store(true, Relaxed);
             return Ok(response);
         }
         let (head, body) = response.into_parts();
         let retry_after = self.record_pause(&head.headers);
         let body = self.context.within(ERROR_BODY_TIME, net::collect(body, ERROR_BODY_BYTES)).await;
         let body = body.and_then(Result::ok).unwrap_or_default();
-        Err(Failure { retry_after, ..classify(head.status, &body, exchange.in_session) })
+        Err(Failure { retry_after, ..classify(head.status, &body, exchange.scope) })
     }
 
     /// Records the `Retry-After` of a refusal, and returns it.
@@ -111,7 +115,7 @@ impl Http {
     /// Opens a stream of events, once the server's pause is over.
     pub(super) async fn get_events(
         &self,
-        mut exchange: Exchange<'_>,
+        mut exchange: HttpRequest<'_>,
     ) -> Result<EventStream, Failure> {
         self.context.sleep(self.remaining_pause()).await;
         exchange.headers.insert(header::ACCEPT, HeaderValue::from_static(EVENTS));
@@ -125,21 +129,24 @@ impl Http {
     async fn send_authorized(
         &self,
         authorizer: &Authorizer,
-        exchange: &Exchange<'_>,
+        exchange: &HttpRequest<'_>,
     ) -> Result<Response<Body>, Failure> {
         loop {
             let bearer = authorizer.bearer().await;
             let bearer = bearer.map_err(|error| auth_failure(&error, StatusCode::UNAUTHORIZED))?;
-            bearer.iter().for_each(|bearer| self.context.log.secrets.learn_bearer(bearer));
+            if let Some(bearer) = &bearer {
+                self.context.log.secrets.learn_bearer(bearer);
+            }
             let response = self.send_once(exchange, bearer.clone()).await?;
             let status = response.status();
             // Only the handshake is sent again after a success: a call that got one may have run.
-            let is_opening = bearer.is_none() && !self.admitted.load(Relaxed);
-            if is_opening && status.is_success() && is_web_page(&response) {
-                // It may be a login page. If there is no OAuth behind it, it is only a page.
+            let is_handshake = bearer.is_none() && !self.has_succeeded.load(Relaxed);
+            if is_handshake && status.is_success() && is_web_page(&response) {
+                // It may be a login page, so treat it as a 401. If that yields no token, the caller
+                // gets the page.
                 let headers = HeaderMap::new();
                 match authorizer
-                    .rejected(None, StatusCode::UNAUTHORIZED, &headers, exchange.attended)
+                    .rejected(None, StatusCode::UNAUTHORIZED, &headers, exchange.interaction)
                     .await
                 {
                     Ok(()) => continue,
@@ -147,9 +154,12 @@ impl Http {
                 }
             }
             if !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-                // Any other refusal is of the request, so the token got past. A gateway's error
-                // shows nothing.
-                if !status.is_success() && !status.is_server_error() && !self.admitted.load(Relaxed)
+                // A success shows that the token was accepted, and so does any other 4xx once the
+                // handshake is over. A 5xx may come from a gateway, and says nothing about the
+                // token.
+                if !status.is_success()
+                    && !status.is_server_error()
+                    && !self.has_succeeded.load(Relaxed)
                 {
                     authorizer.perhaps_accepted();
                 } else if !status.is_server_error() {
@@ -159,9 +169,9 @@ impl Http {
             }
             let (head, body) = response.into_parts();
             body.release();
-            // The authorizer limits the rounds.
+            // The authorizer limits how often this loop repeats.
             let renewed = authorizer
-                .rejected(bearer.as_ref(), status, &head.headers, exchange.attended)
+                .rejected(bearer.as_ref(), status, &head.headers, exchange.interaction)
                 .await;
             renewed.map_err(|error| Failure {
                 retry_after: self.record_pause(&head.headers),
@@ -172,7 +182,7 @@ impl Http {
 
     async fn send_once(
         &self,
-        exchange: &Exchange<'_>,
+        exchange: &HttpRequest<'_>,
         bearer: Option<HeaderValue>,
     ) -> Result<Response<Body>, Failure> {
         let mut request = Request::new(exchange.body.clone());
@@ -197,30 +207,5 @@ impl Http {
             })
         };
         Ok(layer.send(request, Arc::new(next)).await?.map(Body::Layered))
-    }
-}
-
-pub(super) enum Body {
-    Direct(net::Body),
-    Layered(BoxStream<'static, io::Result<Bytes>>),
-}
-
-impl Body {
-    /// Gives up a body that is about to end, so that its socket can be used again.
-    pub fn release(self) {
-        if let Self::Direct(body) = self {
-            body.release();
-        }
-    }
-}
-
-impl Stream for Body {
-    type Item = io::Result<Bytes>;
-
-    fn poll_next(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
-        match self.get_mut() {
-            Self::Direct(body) => body.poll_next_unpin(cx),
-            Self::Layered(body) => body.poll_next_unpin(cx),
-        }
     }
 }

@@ -1,10 +1,13 @@
 //! The three ways to carry JSON-RPC messages: stdio, Streamable HTTP and the older HTTP+SSE.
 //!
 //! A transport writes [`Outgoing`] messages, hands what it reads to an [`Inbox`], and classifies
-//! failures. It never reconnects and never repeats a request that may have run: those are the
-//! machine's decisions.
+//! failures. It never reconnects and never repeats a request that may have run: the lifecycle
+//! decides those.
 
+mod body;
+mod classify;
 mod event_stream;
+mod frame;
 mod http;
 mod inbox;
 mod notice;
@@ -14,8 +17,6 @@ mod sse;
 mod stdio;
 mod streamable;
 
-mod verdict;
-
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
@@ -23,13 +24,14 @@ use futures::FutureExt;
 pub(crate) use self::{
     http::Http,
     inbox::Inbox,
-    notice::{Notice, Notices},
+    notice::{Notice, NoticeSender},
     sse::Sse,
     stdio::Stdio,
     streamable::Streamable,
 };
 use crate::{
     failure::{Cause, Failure},
+    lifecycle::{CloseMode, TransportKind},
     message::Outgoing,
 };
 
@@ -45,7 +47,7 @@ pub(crate) enum Transport {
 
 impl Transport {
     pub async fn send(self, outgoing: Outgoing) -> Result<(), Failure> {
-        let (ticket, is_request) = (outgoing.ticket.clone(), outgoing.request_id().is_some());
+        let (tracker, is_request) = (outgoing.tracker.clone(), outgoing.request_id().is_some());
         // The HTTP futures are boxed so that their size is no cost to a stdio call.
         let (http, mut exchange) = match &self {
             Self::Stdio(stdio) => return stdio.send(outgoing).map(Ok).await,
@@ -53,19 +55,26 @@ impl Transport {
             Self::Sse(sse) => (&sse.http, sse.send(outgoing).boxed()),
         };
         if is_request {
-            let outcome = ticket.unless_abandoned(&mut exchange).await;
-            if outcome.is_none() && ticket.has_reply() && matches!(self, Self::Sse(_)) {
-                // The response frees the socket for the next request, and shows that the token was
-                // taken.
+            let outcome = tracker.unless_abandoned(&mut exchange).await;
+            if outcome.is_none() && tracker.has_reply() && matches!(self, Self::Sse(_)) {
+                // The response frees the socket for the next request, and shows that the server
+                // accepted the token.
                 http.context.within(LATE_RESPONSE, exchange).await;
             }
             return outcome.unwrap_or(Ok(()));
         }
-        // Nobody gives up on a notification or a response, so it needs a deadline of its own.
+        // No call's timeout covers a notification or a response, so it needs a deadline of its own.
         let sent = http.context.within(http.context.policy.connect_timeout, exchange).await;
         sent.unwrap_or_else(|| {
             Err(Failure::new(Cause::Interrupted, "the server took no message in time"))
         })
+    }
+
+    pub fn kind(&self) -> TransportKind {
+        match self {
+            Self::Stdio(_) => TransportKind::Stdio,
+            Self::Streamable(_) | Self::Sse(_) => TransportKind::Http,
+        }
     }
 
     /// Makes later requests use new sockets.
@@ -78,10 +87,12 @@ impl Transport {
     }
 
     /// Releases the child or the sockets. The inbox must have ended.
-    pub async fn close(&self, polite: bool) {
+    pub async fn close(&self, mode: CloseMode) {
         match self {
             Self::Stdio(stdio) => stdio.close().await,
-            Self::Streamable(streamable) if polite => streamable.end_session().await,
+            Self::Streamable(streamable) if mode == CloseMode::Graceful => {
+                streamable.end_session().await
+            }
             Self::Streamable(_) => {}
             Self::Sse(sse) => sse.close().await,
         }

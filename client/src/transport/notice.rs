@@ -17,12 +17,12 @@ pub(crate) enum Notice {
 
 /// Sends one connection's notices, each marked with the connection's epoch.
 #[derive(Clone)]
-pub(crate) struct Notices {
+pub(crate) struct NoticeSender {
     pub epoch: Epoch,
     pub sender: mpsc::Sender<(Epoch, Notice)>,
 }
 
-impl Notices {
+impl NoticeSender {
     pub async fn report(&self, report: Report) {
         self.send(Notice::Report(report)).await;
     }

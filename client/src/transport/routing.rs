@@ -29,18 +29,18 @@ pub(super) fn add_standard_headers(headers: &mut HeaderMap, message: &Value) -> 
 }
 
 /// The arguments of one tool that are copied into headers, each with its path.
-pub(crate) struct Mirrored<'a>(Vec<(HeaderName, Vec<&'a str>)>);
+pub(crate) struct HeaderArguments<'a>(Vec<(HeaderName, Vec<&'a str>)>);
 
-impl<'a> Mirrored<'a> {
+impl<'a> HeaderArguments<'a> {
     /// Reads the annotations of an input schema, or says what is wrong with them.
     pub fn of(schema: &'a JsonObject) -> Result<Self, &'static str> {
-        let mut mirrored = Self(Vec::new());
-        mirrored.visit(schema, Some(&[]))?;
-        let distinct: BTreeSet<_> = mirrored.0.iter().map(|(name, _)| name.as_str()).collect();
-        if distinct.len() < mirrored.0.len() {
+        let mut annotated = Self(Vec::new());
+        annotated.visit(schema, Some(&[]))?;
+        let distinct: BTreeSet<_> = annotated.0.iter().map(|(name, _)| name.as_str()).collect();
+        if distinct.len() < annotated.0.len() {
             return Err("two arguments share an x-mcp-header");
         }
-        Ok(mirrored)
+        Ok(annotated)
     }
 
     pub fn headers(&self, arguments: &Value) -> HeaderMap {
@@ -75,9 +75,10 @@ impl<'a> Mirrored<'a> {
                         .iter()
                         .filter_map(|(name, child)| Some((name.as_str(), child.as_object()?)))
                     {
-                        let path = path
-                            .filter(|_| keyword == "properties")
-                            .map(|path| [path, &[name]].concat());
+                        let path = match path {
+                            Some(path) if keyword == "properties" => Some([path, &[name]].concat()),
+                            _ => None,
+                        };
                         self.visit(child, path.as_deref())?;
                     }
                 }
@@ -131,7 +132,8 @@ mod tests {
 
     fn headers(properties: &Value, arguments: &Value) -> Result<HeaderMap, &'static str> {
         let schema = json!({ "properties": properties });
-        Mirrored::of(schema.as_object().unwrap()).map(|mirrored| mirrored.headers(arguments))
+        HeaderArguments::of(schema.as_object().unwrap())
+            .map(|annotated| annotated.headers(arguments))
     }
 
     fn marked(kind: &str, header: &str) -> Value {

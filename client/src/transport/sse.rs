@@ -1,5 +1,5 @@
-//! HTTP+SSE, from 2024-11-05: one long stream carries all that the server says, and names where to
-//! POST.
+//! HTTP+SSE, from 2024-11-05: one long stream carries all of the server's messages, and names the
+//! URL to POST to.
 //!
 //! The stream is the session. When it ends the connection is over, because a new stream needs a new
 //! handshake.
@@ -14,13 +14,13 @@ use url::Url;
 
 use super::{
     Http, Inbox,
+    classify::{Scope, read_failure},
     event_stream::{EventStream, Position},
-    http::{Exchange, JSON},
-    verdict::read_failure,
+    http::{HttpRequest, JSON},
 };
 use crate::{
     failure::{Cause, Failure},
-    message::Outgoing,
+    message::{Interaction, Outgoing},
 };
 
 pub(crate) struct Sse {
@@ -30,10 +30,21 @@ pub(crate) struct Sse {
 }
 
 impl Sse {
-    pub async fn open(http: Http, inbox: Arc<Inbox>, attended: bool) -> Result<Self, Failure> {
+    pub async fn open(
+        http: Http,
+        inbox: Arc<Inbox>,
+        interaction: Interaction,
+    ) -> Result<Self, Failure> {
         let url = &http.endpoint.url;
         let (headers, body) = (HeaderMap::new(), Bytes::new());
-        let get = Exchange { method: Method::GET, url, headers, body, attended, in_session: false };
+        let get = HttpRequest {
+            method: Method::GET,
+            url,
+            headers,
+            body,
+            interaction,
+            scope: Scope::NoSession,
+        };
         let mut stream = http.get_events(get).await?;
         let post_url = read_endpoint(&mut stream, url).await?;
         let mut reader = JoinSet::new();
@@ -43,15 +54,15 @@ impl Sse {
     }
 
     pub(super) async fn send(&self, outgoing: Outgoing) -> Result<(), Failure> {
-        let post = Exchange {
+        let post = HttpRequest {
             method: Method::POST,
             url: &self.post_url,
             headers: HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static(JSON))]),
             body: outgoing.to_bytes().into(),
-            attended: outgoing.ticket.origin.is_attended(),
-            in_session: true,
+            interaction: outgoing.tracker.initiator.interaction(),
+            scope: Scope::InSession,
         };
-        if outgoing.ticket.begin_write() {
+        if outgoing.tracker.begin_write() {
             self.http.send(post).await?.into_body().release();
         }
         Ok(())
@@ -67,8 +78,8 @@ async fn read_endpoint(stream: &mut EventStream, base: &Url) -> Result<Url, Fail
         stream.next(&mut Position::default()).await.map_err(|error| read_failure(&error))?
     {
         if event.name == b"endpoint" {
-            // The entry's headers and tokens go with every POST, so they must not be lured
-            // elsewhere.
+            // The entry's headers and tokens go with every POST, so the server must not direct
+            // those to another origin.
             let url = base.join(String::from_utf8_lossy(&event.data).trim()).ok();
             return url.filter(|url| url.origin() == base.origin()).ok_or_else(|| {
                 Failure::new(

@@ -20,14 +20,14 @@ use crate::{
     env::{Child, Command, Process},
     failure::{Cause, Failure},
     message::Outgoing,
-    pace::doubled,
+    timing::doubled,
 };
 
-/// How long the other signs of a child's death may lag the first. A grandchild can hold the pipes
-/// open for ever.
-const LAST_WORDS: Duration = Duration::from_millis(100);
+/// How long to wait for the exit status and the end of both pipes, once one of them shows that the
+/// child is gone. A grandchild can hold the pipes open for ever.
+const EXIT_GRACE: Duration = Duration::from_millis(100);
 
-/// How much of the child's stderr is kept for the error that reports its death.
+/// How much of the child's stderr is kept for the error that reports its exit.
 const TAIL_BYTES: usize = 1000;
 
 /// The child's input. Writers queue for the lock, so frames leave whole and in order.
@@ -46,9 +46,9 @@ impl Stdio {
     pub async fn open(command: &Command, inbox: Arc<Inbox>) -> Result<Self, Failure> {
         let spawned = inbox.context.env.spawn(command).await;
         let Child { stdin, stdout, stderr, process, .. } = spawned.map_err(|error| {
-            let hopeless =
+            let permanent =
                 matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied);
-            let cause = if hopeless { Cause::Permanent } else { Cause::Disconnected };
+            let cause = if permanent { Cause::Permanent } else { Cause::Disconnected };
             Failure::new(cause, format!("cannot start `{}`: {error}", command.program))
         })?;
         let input = Arc::new(Input { pipe: Some(stdin).into(), broken: CancellationToken::new() });
@@ -63,17 +63,20 @@ impl Stdio {
     pub(super) async fn send(&self, outgoing: Outgoing) {
         let mut frame = outgoing.to_bytes();
         frame.push(b'\n');
-        let ticket = outgoing.ticket;
+        let tracker = outgoing.tracker;
         let pipe = match self.input.pipe.try_lock() {
             Ok(pipe) => Some(pipe),
-            Err(_) => ticket.unless_abandoned(self.input.pipe.lock()).await,
+            Err(_) => tracker.unless_abandoned(self.input.pipe.lock()).await,
         };
         let Some(mut pipe) = pipe else { return };
-        let Some(pipe) = pipe.as_mut().filter(|_| ticket.begin_write()) else { return };
+        let Some(pipe) = pipe.as_mut() else { return };
+        if !tracker.begin_write() {
+            return;
+        }
         // A frame that was begun is finished even if its sender gives up, or it would corrupt the
         // next.
         let write = async {
-            let written = pipe.write(&frame).await.inspect_err(|_| ticket.undo_write())?;
+            let written = pipe.write(&frame).await.inspect_err(|_| tracker.undo_write())?;
             pipe.write_all(&frame[written..]).await?;
             pipe.flush().await
         };
@@ -87,7 +90,7 @@ impl Stdio {
     }
 }
 
-/// Reads both pipes for as long as the child lives, reports its death, and stops it once the inbox
+/// Reads both pipes for as long as the child lives, reports its exit, and stops it once the inbox
 /// has ended.
 async fn supervise(
     mut process: Box<dyn Process>,
@@ -100,7 +103,7 @@ async fn supervise(
     let tail = Mutex::default();
     let mut messages = pin!(maybe_done(read_messages(stdout, &inbox)));
     let mut log = pin!(maybe_done(read_log(stderr, context, &tail)));
-    let death = async {
+    let report_exit = async {
         let mut exit = pin!(maybe_done(process.exited()));
         tokio::select! {
             biased;
@@ -109,14 +112,14 @@ async fn supervise(
             () = &mut messages => {}
             _ = join(&mut log, pending::<()>()) => {}
         }
-        context.within(LAST_WORDS, join3(&mut exit, &mut messages, &mut log)).await;
-        inbox.end(obituary(exit.take_output(), &tail.lock()));
+        context.within(EXIT_GRACE, join3(&mut exit, &mut messages, &mut log)).await;
+        inbox.end(exit_failure(exit.take_output(), &tail.lock()));
     };
     tokio::select! {
         biased;
         () = inbox.ended() => {}
         // The calls fail first, and the pipes are closed afterwards.
-        () = death => tokio::task::yield_now().await,
+        () = report_exit => tokio::task::yield_now().await,
     }
     input.pipe.lock().await.take();
     // A child that blocks on a full pipe could not exit by itself.
@@ -166,37 +169,37 @@ async fn read_line(pipe: &mut (impl AsyncBufRead + Unpin), limit: usize) -> Opti
         .map(|_| line)
 }
 
-fn obituary(exit: Option<Option<i32>>, stderr: &[u8]) -> Failure {
-    let fate = match exit {
+fn exit_failure(exit: Option<Option<i32>>, stderr: &[u8]) -> Failure {
+    let how = match exit {
         Some(Some(status)) => format!("exited with status {status}"),
         Some(None) => "was ended by a signal".to_owned(),
         None => "closed its pipes".to_owned(),
     };
     let stderr = String::from_utf8_lossy(stderr.trim_ascii());
-    let last_words = if stderr.is_empty() { "" } else { "; its stderr ended with: " };
-    Failure::new(Cause::Disconnected, format!("the server {fate}{last_words}{stderr}"))
+    let separator = if stderr.is_empty() { "" } else { "; its stderr ended with: " };
+    Failure::new(Cause::Disconnected, format!("the server {how}{separator}{stderr}"))
 }
 
-/// The child's input is closed. Waits, then asks the group to exit, then makes it.
+/// Stops a child whose input is closed: waits for it, then sends its group SIGTERM, then SIGKILL.
 async fn stop(process: &mut dyn Process, context: &Context) {
     let grace = context.close_grace();
     if context.within(grace, process.exited()).await.is_some() && !process.group_alive() {
         return;
     }
     process.terminate();
-    if context.within(grace, group_gone(process, context)).await.is_none() {
+    if context.within(grace, wait_for_group(process, context)).await.is_none() {
         process.kill();
-        context.within(grace, group_gone(process, context)).await;
+        context.within(grace, wait_for_group(process, context)).await;
     }
 }
 
-async fn group_gone(process: &mut dyn Process, context: &Context) {
+async fn wait_for_group(process: &mut dyn Process, context: &Context) {
     process.exited().await;
     // No event tells us when a grandchild exits.
-    for looks in 0.. {
+    for polls in 0.. {
         if !process.group_alive() {
             return;
         }
-        context.sleep(doubled(Duration::from_millis(2), looks, Duration::from_millis(250))).await;
+        context.sleep(doubled(Duration::from_millis(2), polls, Duration::from_millis(250))).await;
     }
 }

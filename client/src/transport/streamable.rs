@@ -9,16 +9,16 @@ use serde_json::Value;
 
 use super::{
     Http, Inbox,
+    classify::{Scope, media_type, read_failure, wrong_type},
     event_stream::{EventStream, Position},
-    http::{EVENTS, Exchange, JSON},
+    http::{EVENTS, HttpRequest, JSON},
     resume::Resumer,
     routing,
     routing::PROTOCOL_VERSION,
-    verdict::{media_type, read_failure, wrong_type},
 };
 use crate::{
     failure::{Cause, Failure},
-    message::Outgoing,
+    message::{Interaction, Outgoing, RequestNumber},
     net,
     policy::Era,
 };
@@ -41,31 +41,31 @@ impl Streamable {
     }
 
     pub fn set_revision(&self, revision: &str) {
-        self.session
-            .lock()
-            .extend(HeaderValue::from_str(revision).ok().map(|value| (PROTOCOL_VERSION, value)));
+        if let Ok(revision) = HeaderValue::from_str(revision) {
+            self.session.lock().insert(PROTOCOL_VERSION, revision);
+        }
     }
 
     /// Posts a message. For a request, resolves once the reply is in the inbox.
     pub(super) async fn send(&self, outgoing: Outgoing) -> Result<(), Failure> {
         let mut post = self.exchange(Method::POST);
         post.body = outgoing.to_bytes().into();
-        post.attended = outgoing.ticket.origin.is_attended();
+        post.interaction = outgoing.tracker.initiator.interaction();
         post.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
         post.headers.insert(
             header::ACCEPT,
             HeaderValue::from_static("application/json, text/event-stream"),
         );
         let era = routing::add_standard_headers(&mut post.headers, &outgoing.message);
-        post.headers.extend(outgoing.ticket.headers.clone());
-        if !outgoing.ticket.begin_write() {
+        post.headers.extend(outgoing.tracker.headers.clone());
+        if !outgoing.tracker.begin_write() {
             return Ok(());
         }
         let response = self.http.send(post).await?;
-        if outgoing.method() == Some("initialize") {
-            self.session
-                .lock()
-                .extend(response.headers().get(SESSION_ID).map(|id| (SESSION_ID, id.clone())));
+        if outgoing.method() == Some("initialize")
+            && let Some(id) = response.headers().get(SESSION_ID)
+        {
+            self.session.lock().insert(SESSION_ID, id.clone());
         }
         let Some(id) = outgoing.request_id() else {
             response.into_body().release();
@@ -76,17 +76,23 @@ impl Streamable {
             let stream = EventStream::new(response.into_body(), limit);
             return self.follow_reply(stream, id, era).await;
         }
-        // Whatever else it claims to be, it is a reply if it reads as one.
+        // Any other body is parsed as JSON, whatever its content type.
         let (head, body) = response.into_parts();
         let body = net::collect(body, limit).await.map_err(|error| read_failure(&error))?;
         if self.inbox.deliver(body.clone(), Some(id)).await {
             return Ok(());
         }
-        Err(stray_error(&body).unwrap_or_else(|| wrong_type(&http::Response::from_parts(head, ()))))
+        Err(error_without_id(&body)
+            .unwrap_or_else(|| wrong_type(&http::Response::from_parts(head, ()))))
     }
 
     /// Reads a response stream until the reply comes, and resumes it when the [`Resumer`] says so.
-    async fn follow_reply(&self, stream: EventStream, id: i64, era: Era) -> Result<(), Failure> {
+    async fn follow_reply(
+        &self,
+        stream: EventStream,
+        id: RequestNumber,
+        era: Era,
+    ) -> Result<(), Failure> {
         let mut resumer = Resumer::new(era);
         let mut position = Position::default();
         let mut stream = Ok(stream);
@@ -107,8 +113,8 @@ impl Streamable {
     pub async fn listen(&self) -> Result<(), Failure> {
         let mut position = self.standalone.lock().await;
         let stream = match self.get(&position).await {
-            // The server may no longer have that event. Without it, the next try asks for nothing
-            // old.
+            // The server may no longer have that event. The next try is made without
+            // `Last-Event-ID`.
             Err(failure)
                 if matches!(failure.status, Some(400 | 410))
                     && position.last_id.take().is_some() =>
@@ -128,16 +134,19 @@ impl Streamable {
 
     pub(super) async fn end_session(&self) {
         let delete = self.exchange(Method::DELETE);
-        if delete.in_session && self.http.remaining_pause().is_zero() {
-            // The server may refuse, and either way we are leaving.
+        if delete.scope == Scope::InSession && self.http.remaining_pause().is_zero() {
+            // The connection closes whether or not this succeeds.
             self.http.context.within(self.http.context.close_grace(), self.http.send(delete)).await;
         }
     }
 
     async fn get(&self, position: &Position) -> Result<EventStream, Failure> {
         let mut get = self.exchange(Method::GET);
-        let last_id = position.last_id.as_deref().and_then(|id| HeaderValue::from_bytes(id).ok());
-        get.headers.extend(last_id.map(|id| (LAST_EVENT_ID, id)));
+        if let Some(id) = &position.last_id
+            && let Ok(id) = HeaderValue::from_bytes(id)
+        {
+            get.headers.insert(LAST_EVENT_ID, id);
+        }
         self.http.get_events(get).await
     }
 
@@ -145,7 +154,7 @@ impl Streamable {
         &self,
         mut stream: EventStream,
         position: &mut Position,
-        id: Option<i64>,
+        id: Option<RequestNumber>,
     ) -> Result<(), Failure> {
         while let Some(event) = stream.next(position).await.map_err(|error| read_failure(&error))? {
             if event.is_message() && self.inbox.deliver(event.data, id).await {
@@ -156,22 +165,23 @@ impl Streamable {
         Err(Failure::new(Cause::Interrupted, "the server closed the stream"))
     }
 
-    fn exchange(&self, method: Method) -> Exchange<'_> {
+    fn exchange(&self, method: Method) -> HttpRequest<'_> {
         let headers = self.session.lock().clone();
-        let in_session = headers.contains_key(SESSION_ID);
-        Exchange {
+        let scope =
+            if headers.contains_key(SESSION_ID) { Scope::InSession } else { Scope::NoSession };
+        HttpRequest {
             method,
             url: &self.http.endpoint.url,
             headers,
             body: Bytes::new(),
-            attended: false,
-            in_session,
+            interaction: Interaction::Background,
+            scope,
         }
     }
 }
 
 /// An error without an id can only be about the request whose response it is.
-fn stray_error(body: &[u8]) -> Option<Failure> {
+fn error_without_id(body: &[u8]) -> Option<Failure> {
     let mut message: Value = serde_json::from_slice(body).ok()?;
     let error = serde_json::from_value(message.get_mut("error")?.take()).ok()?;
     message["id"].is_null().then(|| Failure::rejected(error))

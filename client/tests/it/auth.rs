@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tracing_test::traced_test;
 
-use crate::world::{World, pass};
+use crate::world::{World, sleep_secs};
 
 const URL: &str = "http://a/mcp";
 const PAST_EXPIRY: u64 = 3_700;
@@ -34,7 +34,7 @@ fn logged_in(server: &FaultServer) -> Credentials {
     Credentials::new(tokens.client_id, tokens.access_token).refresh_token(tokens.refresh_token)
 }
 
-fn holding(credentials: Credentials) -> MemoryStore {
+fn store_with(credentials: Credentials) -> MemoryStore {
     let store = MemoryStore::default();
     store.insert(URL, credentials);
     store
@@ -53,16 +53,16 @@ fn web_page() -> Override {
 }
 
 /// A person who consents to a login after this many seconds.
-struct Person(Arc<World>, u64);
+struct FakeLogin(Arc<World>, u64);
 
-impl Login for Person {
+impl Login for FakeLogin {
     fn redirect_uri(&self) -> String {
         "http://127.0.0.1/callback".into()
     }
 
     fn authorize<'a>(&'a self, _: &'a str, page: &'a str) -> BoxFuture<'a, Result<String, String>> {
         Box::pin(async move {
-            pass(self.1).await;
+            sleep_secs(self.1).await;
             let target = page.strip_prefix("http://a").unwrap();
             let request = format!("GET {target} HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n");
             let (mut socket, mut response) = (self.0.dial("a", 80).await.unwrap(), String::new());
@@ -81,7 +81,12 @@ impl Login for Person {
 /// The refreshes that were granted, and those that were not.
 fn refreshes(world: &World) -> (usize, usize) {
     let count = |granted| {
-        world.count(|event| matches!(event, Event::Grant { grant: Grant::Refresh, outcome, .. } if (*outcome == Outcome::Granted) == granted))
+        world.count(|event| match event {
+            Event::Grant { grant: Grant::Refresh, outcome, .. } => {
+                (*outcome == Outcome::Granted) == granted
+            }
+            _ => false,
+        })
     };
     (count(true), count(false))
 }
@@ -89,8 +94,8 @@ fn refreshes(world: &World) -> (usize, usize) {
 #[tokio::test(start_paused = true)]
 async fn two_clients_of_one_server_share_a_refresh() {
     let world = World::new();
-    let oauth = OAuth::default().store(holding(logged_in(&world.serve("a", with_oauth))));
-    pass(PAST_EXPIRY).await;
+    let oauth = OAuth::default().store(store_with(logged_in(&world.serve("a", with_oauth))));
+    sleep_secs(PAST_EXPIRY).await;
     let (first, second) = join(connect(&world, oauth.clone()), connect(&world, oauth)).await;
     join(echo(&first.unwrap()), echo(&second.unwrap())).await;
     assert_eq!(refreshes(&world), (1, 0));
@@ -99,9 +104,9 @@ async fn two_clients_of_one_server_share_a_refresh() {
 #[tokio::test(start_paused = true)]
 async fn tokens_that_another_process_refreshed_are_taken_from_the_store() {
     let world = World::new();
-    let store = holding(logged_in(&world.serve("a", with_oauth)));
+    let store = store_with(logged_in(&world.serve("a", with_oauth)));
     let ours = connect(&world, OAuth::default().store(store.clone())).await.unwrap();
-    pass(3_601).await;
+    sleep_secs(3_601).await;
     connect(&world, OAuth::default().store(store)).await.unwrap();
     echo(&ours).await;
     assert_eq!(refreshes(&world), (1, 0));
@@ -122,9 +127,9 @@ async fn a_store_that_cannot_save_does_not_bring_spent_tokens_back() {
     }
 
     let world = World::new();
-    let store = ReadOnly(holding(logged_in(&world.serve("a", with_oauth))));
+    let store = ReadOnly(store_with(logged_in(&world.serve("a", with_oauth))));
     let client = connect(&world, OAuth::default().store(store)).await.unwrap();
-    pass(3 * PAST_EXPIRY).await;
+    sleep_secs(3 * PAST_EXPIRY).await;
     echo(&client).await;
     assert_eq!(refreshes(&world), (3, 0));
 }
@@ -138,8 +143,8 @@ async fn a_refused_refresh_leaves_the_store_alone_and_its_error_holds_no_token()
             .fault(Fault::new(token_endpoint(), Override::default().status(400).body(echoes)))
     });
     let credentials = logged_in(&server);
-    let store = holding(credentials.clone());
-    pass(PAST_EXPIRY).await;
+    let store = store_with(credentials.clone());
+    sleep_secs(PAST_EXPIRY).await;
     let error =
         connect(&world, OAuth::default().store(store.clone())).await.unwrap_err().to_string();
     assert!(error.contains("invalid_client: no ***"), "{error}");
@@ -151,8 +156,8 @@ async fn a_refused_refresh_leaves_the_store_alone_and_its_error_holds_no_token()
 async fn a_refresh_token_is_not_shown_to_another_issuer() {
     let world = World::new();
     let store =
-        holding(logged_in(&world.serve("a", with_oauth)).issuer("https://elsewhere.example"));
-    pass(PAST_EXPIRY).await;
+        store_with(logged_in(&world.serve("a", with_oauth)).issuer("https://elsewhere.example"));
+    sleep_secs(PAST_EXPIRY).await;
     let error = connect(&world, OAuth::default().store(store)).await.unwrap_err();
     assert!(error.to_string().contains("log in"), "{error}");
     assert_eq!(refreshes(&world), (0, 0));
@@ -165,13 +170,13 @@ async fn the_token_endpoints_retry_after_is_obeyed() {
         let busy = Override::default().status(429).header("retry-after", "600");
         with_oauth(server).fault(Fault::new(token_endpoint().nth(1), busy))
     });
-    let oauth = OAuth::default().store(holding(logged_in(&server)));
-    pass(PAST_EXPIRY).await;
+    let oauth = OAuth::default().store(store_with(logged_in(&server)));
+    sleep_secs(PAST_EXPIRY).await;
     let client = world.builder().oauth(oauth).build("a", ServerConfig::http(URL));
     client.start_in_background();
-    pass(599).await;
+    sleep_secs(599).await;
     assert_eq!(refreshes(&world), (0, 0));
-    pass(400).await;
+    sleep_secs(400).await;
     echo(&client).await;
 }
 
@@ -202,8 +207,12 @@ async fn a_web_page_at_the_handshake_leads_to_a_login_if_somebody_can_log_in() {
             with_oauth(server).fault(Fault::new(Trigger::default().nth(1), web_page()))
         });
         if can_log_in {
-            echo(&connect(&world, OAuth::default().login(Person(world.clone(), 0))).await.unwrap())
-                .await;
+            echo(
+                &connect(&world, OAuth::default().login(FakeLogin(world.clone(), 0)))
+                    .await
+                    .unwrap(),
+            )
+            .await;
         } else {
             let error = connect(&world, OAuth::default()).await.unwrap_err().to_string();
             assert!(error.contains("text/html"), "{error}");
@@ -235,14 +244,14 @@ async fn a_close_or_an_edit_during_a_refresh_does_not_lose_the_new_tokens() {
             let slow = Stall::default().what(Stalled::Headers).lasting(Span::from_secs(3));
             with_oauth(server).fault(Fault::new(token_endpoint().phase(Phase::After), slow))
         });
-        let store = holding(logged_in(&server));
-        pass(PAST_EXPIRY).await;
+        let store = store_with(logged_in(&server));
+        sleep_secs(PAST_EXPIRY).await;
         let client = world
             .builder()
             .oauth(OAuth::default().store(store.clone()))
             .build("a", ServerConfig::http(URL));
         client.start_in_background();
-        pass(1).await;
+        sleep_secs(1).await;
         if closes {
             client.close().await;
         } else {
@@ -261,11 +270,11 @@ async fn a_close_waits_only_so_long_for_a_refresh_that_hangs() {
         with_oauth(server)
             .fault(Fault::new(token_endpoint(), Stall::default().what(Stalled::Headers)))
     });
-    let oauth = OAuth::default().store(holding(logged_in(&server)));
-    pass(PAST_EXPIRY).await;
+    let oauth = OAuth::default().store(store_with(logged_in(&server)));
+    sleep_secs(PAST_EXPIRY).await;
     let client = world.builder().oauth(oauth).build("a", ServerConfig::http(URL));
     client.start_in_background();
-    pass(1).await;
+    sleep_secs(1).await;
     let asked = tokio::time::Instant::now();
     let ((), late) = join(client.close(), client.call_tool("echo", json!({}))).await;
     assert_eq!(asked.elapsed().as_secs(), 5);
@@ -278,7 +287,7 @@ async fn a_login_may_take_as_long_as_the_policy_says() {
     world.serve("a", with_oauth);
     let builder =
         world.builder().policy(Policy::default().login_timeout(Duration::from_secs(1_800)));
-    let oauth = OAuth::default().login(Person(world.clone(), 900));
+    let oauth = OAuth::default().login(FakeLogin(world.clone(), 900));
     builder.oauth(oauth).connect("a", ServerConfig::http(URL)).await.unwrap();
 }
 
@@ -290,7 +299,7 @@ async fn a_token_that_the_server_echoes_is_masked_in_every_form_of_the_error() {
         server.fault(Fault::new(Trigger::default().tool("echo"), echoes))
     });
     let client =
-        connect(&world, OAuth::default().store(holding(Credentials::new("me", "hunter2"))))
+        connect(&world, OAuth::default().store(store_with(Credentials::new("me", "hunter2"))))
             .await
             .unwrap();
     let error = client.call_tool("echo", json!({})).await.unwrap_err();

@@ -6,7 +6,7 @@ use mcp_resilient_client::{
     config::{FileEntry, ServerConfig},
 };
 
-use crate::world::{World, pass};
+use crate::world::{World, sleep_secs};
 
 #[tokio::test(start_paused = true)]
 async fn a_variable_is_read_afresh_at_each_attempt_and_never_sent_unresolved() {
@@ -18,7 +18,7 @@ async fn a_variable_is_read_afresh_at_each_attempt_and_never_sent_unresolved() {
     assert_eq!(world.count(|event| matches!(event, Event::Opened { .. })), 0);
     for (key, state) in [("wrong", State::Parked), ("right", State::Serving)] {
         world.vars.lock().unwrap().insert("KEY", key);
-        pass(400).await;
+        sleep_secs(400).await;
         assert_eq!(client.status().state, state);
     }
 }
@@ -33,7 +33,7 @@ async fn a_deleted_entry_pauses_the_self_probe_and_an_unreadable_file_does_not()
         client.start().await.unwrap_err();
         fs::write(&path, edited).unwrap();
         world.serve("a", |server| server);
-        pass(1_000).await;
+        sleep_secs(1_000).await;
         assert_eq!(client.status().state, state);
     }
 }

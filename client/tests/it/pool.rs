@@ -8,7 +8,7 @@ use mcp_fault_servers::{
 use mcp_resilient_client::{ErrorKind, Pool, State, config::ServerConfig};
 use serde_json::{Value, json};
 
-use crate::world::{World, pass};
+use crate::world::{World, sleep_secs};
 
 fn servers_with_tools(pool: &Pool) -> Vec<String> {
     pool.tools()
@@ -57,12 +57,12 @@ async fn a_parked_servers_tools_leave_the_catalogue_and_come_back() {
     let pool = Pool::new(world.builder());
     pool.insert("a", ServerConfig::http("http://a/mcp")).start().await.unwrap();
     pool.call_tool("mcp__a__charge", Value::Null).await.unwrap_err();
-    pass(600).await;
+    sleep_secs(600).await;
     assert!(pool.tools().is_empty());
     let error = pool.call_tool("mcp__a__echo", Value::Null).await.unwrap_err();
     assert!(error.to_string().contains("cannot connect"), "{error}");
     server.calm();
-    pass(600).await;
+    sleep_secs(600).await;
     assert_eq!(servers_with_tools(&pool), ["a"]);
 }
 
@@ -80,12 +80,12 @@ async fn edits_to_a_followed_file_touch_only_the_entries_that_changed() {
 
     // An editor empties the file before it writes.
     fs::write(&path, "").unwrap();
-    pass(10).await;
+    sleep_secs(10).await;
     assert_eq!((pool.clients().len(), sessions(&world)), (5, 5));
 
     let off = json!({"url": "http://a/mcp", "disabled": true});
     write(&path, json!({"kept": a, "moved": b, "off": off, "spoilt": {"url": 1}, "bad": a}));
-    pass(10).await;
+    sleep_secs(10).await;
     assert_eq!(servers_with_tools(&pool), ["bad", "kept", "moved", "spoilt"]);
     assert_eq!((sessions(&world), deleted.status().state), (7, State::Closed));
     pool.call_tool("mcp__moved__charge", Value::Null).await.unwrap();
@@ -109,7 +109,7 @@ async fn a_closed_or_dropped_pool_leaves_nothing_open() {
         } else {
             drop(pool);
         }
-        pass(60).await;
+        sleep_secs(60).await;
         let opened = world.count(|event| matches!(event, Event::Opened { .. }));
         assert_eq!(world.count(|event| matches!(event, Event::Closed { .. })), opened);
         assert_eq!((sessions(&world), world.wake_ups()), (1, 0));
@@ -128,9 +128,9 @@ async fn a_thousand_idle_servers_wake_only_for_their_keepalives() {
     }
     assert!(pool.ready().await.is_empty());
     assert_eq!(pool.tools().len(), 3_000);
-    pass(140).await;
+    sleep_secs(140).await;
     assert_eq!(world.wake_ups(), 0);
-    pass(100).await;
+    sleep_secs(100).await;
     assert_eq!(world.wake_ups(), 1_000);
 }
 
@@ -143,6 +143,6 @@ async fn a_removed_server_closes_even_if_the_pool_is_dropped_at_once() {
     client.start().await.unwrap();
     pool.remove("a");
     drop(pool);
-    pass(60).await;
+    sleep_secs(60).await;
     assert_eq!(client.status().state, State::Closed);
 }

@@ -62,7 +62,7 @@ impl World {
     }
 }
 
-pub async fn pass(seconds: u64) {
+pub async fn sleep_secs(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
 }
 

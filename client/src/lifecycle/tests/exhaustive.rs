@@ -38,7 +38,7 @@ enum Step {
 #[derive(Clone)]
 struct Model {
     machine: Lifecycle,
-    stdio: bool,
+    transport: TransportKind,
     now: Instant,
     state: State,
     open: Option<Epoch>,
@@ -59,13 +59,16 @@ type Reached = BTreeSet<(State, State)>;
 
 impl Model {
     /// Small budgets bring parking, the breaker and the rate limit within a few steps.
-    fn new(stdio: bool) -> Self {
-        let policy =
-            exact().first_retries(1).retries(1).breaker_threshold(2).max_concurrent_calls(Some(1));
+    fn new(transport: TransportKind) -> Self {
+        let policy = without_jitter()
+            .first_retries(1)
+            .retries(1)
+            .breaker_threshold(2)
+            .max_concurrent_calls(Some(1));
         let policy = policy.attempt_burst(1).attempt_interval(secs(3)).idle_limit(Some(secs(2)));
         Self {
             machine: Lifecycle::new(policy.lifetime_limit(Some(secs(200))), 1),
-            stdio,
+            transport,
             now: Instant::now(),
             state: State::Idle,
             open: None,
@@ -147,7 +150,7 @@ impl Model {
                 };
             }
             Step::Cancel => return Input::Cancel(self.waiting[0].0),
-            Step::Connected => Report::Connected { stdio: self.stdio },
+            Step::Connected => Report::Connected(self.transport),
             Step::Failed(cause) => Report::Failed(failure(cause)),
             Step::AttemptThrottled => {
                 self.pause_for(secs(7));
@@ -255,9 +258,7 @@ impl Model {
                 ensure(!std::mem::replace(&mut self.refreshing, true), "one refresh at a time")?
             }
             Order::AbortRefresh => self.refreshing = false,
-            Order::Close { .. } => {
-                (self.sent, self.probe, self.refreshing) = (Vec::new(), None, false)
-            }
+            Order::Close(_) => (self.sent, self.probe, self.refreshing) = (Vec::new(), None, false),
             Order::Kill => self.open = None,
             Order::RenewSockets => {}
         }
@@ -287,10 +288,12 @@ impl Model {
 fn every_short_sequence_keeps_the_invariants_and_together_they_reach_every_transition() {
     let mut reached = Reached::new();
     let serving = [Step::Start, Step::Connected, Step::Call];
-    for (stdio, opening, depth) in
-        [(true, &[][..], 6), (true, &serving[..], 5), (false, &serving[..], 5)]
-    {
-        let (mut model, mut path) = (Model::new(stdio), Vec::new());
+    for (transport, opening, depth) in [
+        (TransportKind::Stdio, &[][..], 6),
+        (TransportKind::Stdio, &serving[..], 5),
+        (TransportKind::Http, &serving[..], 5),
+    ] {
+        let (mut model, mut path) = (Model::new(transport), Vec::new());
         for &step in opening {
             model = model.after(step, &mut path, &mut reached);
         }
@@ -302,8 +305,9 @@ fn every_short_sequence_keeps_the_invariants_and_together_they_reach_every_trans
 #[test]
 fn long_random_sequences_keep_the_invariants() {
     for seed in 0..300 {
-        let (mut rng, mut model, mut path) =
-            (fastrand::Rng::with_seed(seed), Model::new(seed % 2 == 0), Vec::new());
+        let transport = if seed % 2 == 0 { TransportKind::Stdio } else { TransportKind::Http };
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut model, mut path) = (Model::new(transport), Vec::new());
         for _ in 0..200 {
             let steps = model.steps().into_iter().filter(|step| !matches!(step, Step::Shutdown));
             model = model.after(

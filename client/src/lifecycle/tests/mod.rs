@@ -1,22 +1,24 @@
-//! The machine's rules, each as a short story told to a [`Rig`].
+//! The machine's rules, each tested through a [`Harness`].
 
 mod budget;
 mod calls;
 mod exhaustive;
 mod invariants;
 mod probes;
-mod upkeep;
+mod serving;
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{CallId, Input, Lifecycle, Machine, Order, Output, Probe, Report};
+use super::{
+    CallId, CloseMode, Input, Lifecycle, Machine, Order, Output, Probe, Report, TransportKind,
+};
 use crate::{
     error::{Error, ErrorKind},
     event::State,
     failure::{Cause, Delivery, Failure},
-    log::Journal,
+    log::StateLog,
     policy::Policy,
 };
 
@@ -29,24 +31,24 @@ fn failure(cause: Cause) -> Failure {
 }
 
 /// The default policy, with waits that a test can name.
-fn exact() -> Policy {
+fn without_jitter() -> Policy {
     Policy::default().jitter(0.0)
 }
 
 /// A machine with a clock, a log, and a driver whose closes finish at once.
-struct Rig {
+struct Harness {
     machine: Lifecycle,
     now: Instant,
-    stdio: bool,
+    transport: TransportKind,
     closes_hang: bool,
     next_call: u64,
     attempts: Vec<Instant>,
     /// The outputs that no test has asked about yet.
     outputs: Vec<Output>,
-    journal: Journal,
+    state_log: StateLog,
 }
 
-impl Rig {
+impl Harness {
     fn new(policy: Policy) -> Self {
         Self::seeded(policy, 1)
     }
@@ -55,17 +57,17 @@ impl Rig {
         Self {
             machine: Lifecycle::new(policy, seed),
             now: Instant::now(),
-            stdio: false,
+            transport: TransportKind::Http,
             closes_hang: false,
             next_call: 0,
             attempts: Vec::new(),
             outputs: Vec::new(),
-            journal: Journal::default(),
+            state_log: StateLog::default(),
         }
     }
 
     fn stdio(self) -> Self {
-        Self { stdio: true, ..self }
+        Self { transport: TransportKind::Stdio, ..self }
     }
 
     fn started(mut self) -> Self {
@@ -74,25 +76,25 @@ impl Rig {
     }
 
     fn serving(self) -> Self {
-        let mut rig = self.started();
-        rig.connect();
-        rig.outputs.clear();
-        rig
+        let mut harness = self.started();
+        harness.connect();
+        harness.outputs.clear();
+        harness
     }
 
     fn proven(self) -> Self {
-        let mut rig = self.serving();
-        rig.succeed();
-        rig.outputs.clear();
-        rig
+        let mut harness = self.serving();
+        harness.succeed();
+        harness.outputs.clear();
+        harness
     }
 
     /// Proven once, and then refused until it parks.
     fn parked(self) -> Self {
-        let mut rig = self.proven();
-        rig.fail(Cause::Disconnected);
-        rig.refuse_until_parked();
-        rig
+        let mut harness = self.proven();
+        harness.fail(Cause::Disconnected);
+        harness.refuse_until_parked();
+        harness
     }
 
     fn feed(&mut self, input: Input) {
@@ -102,10 +104,10 @@ impl Rig {
         while let Some(output) = self.machine.poll_output() {
             match &output {
                 Output::Open { .. } => self.attempts.push(self.now),
-                Output::To(_, Order::Close { .. }) => closing = true,
-                Output::Proven => self.journal.proven(),
+                Output::To(_, Order::Close(_)) => closing = true,
+                Output::Proven => self.state_log.proven(),
                 Output::Transition { from, to, reason } => {
-                    self.journal.transition("files", *from, *to, reason, &self.machine.status());
+                    self.state_log.transition("files", *from, *to, reason, &self.machine.status());
                 }
                 _ => {}
             }
@@ -125,7 +127,7 @@ impl Rig {
     }
 
     fn connect(&mut self) {
-        self.report(Report::Connected { stdio: self.stdio });
+        self.report(Report::Connected(self.transport));
     }
 
     fn fail(&mut self, cause: Cause) {

@@ -14,8 +14,8 @@ use tokio::time::Instant;
 use crate::{
     failure::{Cause, Failure},
     lifecycle::Report,
-    pace::{doubled, jittered},
     policy::Policy,
+    timing::{doubled, jittered},
 };
 
 /// A stream that stays open this long resets the backoff. An HTTP 200 alone does not.

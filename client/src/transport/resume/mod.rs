@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::event_stream::Position;
 use crate::{
     failure::{Cause, Delivery, Failure},
-    pace::doubled,
     policy::Era,
+    timing::doubled,
 };
 
 /// After this many resumes in a row without a new event, the reply is lost.

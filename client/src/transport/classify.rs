@@ -4,7 +4,6 @@ use std::{io, sync::Arc};
 
 use http::{Response, StatusCode, header};
 use rmcp::model::ErrorData;
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
@@ -23,8 +22,8 @@ pub(super) fn is_web_page<B>(response: &Response<B>) -> bool {
     media_type(response).contains("html")
 }
 
-/// A success that is not MCP. A web page means that the URL is wrong, or that something stands in
-/// for the server.
+/// A success that is not MCP. A web page means that the URL is wrong, or that a gateway answers in
+/// place of the server.
 pub(super) fn wrong_type<B>(response: &Response<B>) -> Failure {
     let (status, media_type) = (response.status(), media_type(response));
     let cause = if is_web_page(response) { Cause::Permanent } else { Cause::Faulty };
@@ -65,10 +64,18 @@ pub(super) fn auth_failure(error: &AuthError, status: StatusCode) -> Failure {
         .delivery(Delivery::Refused)
 }
 
-pub(super) fn classify(status: StatusCode, body: &[u8], in_session: bool) -> Failure {
-    let error = serde_json::from_slice(body)
+/// Whether a request belongs to a session, which the server may have forgotten.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    InSession,
+    NoSession,
+}
+
+pub(super) fn classify(status: StatusCode, body: &[u8], scope: Scope) -> Failure {
+    let in_session = scope == Scope::InSession;
+    let error: Option<ErrorData> = serde_json::from_slice(body)
         .ok()
-        .and_then(|body: Value| ErrorData::deserialize(&body["error"]).ok());
+        .and_then(|mut body: Value| serde_json::from_value(body.get_mut("error")?.take()).ok());
     let session_lost = || blames_session(ErrorText::BadRequestBody(body));
     let (cause, advice) = match status.as_u16() {
         401 => (Cause::Unauthorized, ": check the entry's credentials, or set up OAuth and log in"),
@@ -91,14 +98,17 @@ mod tests {
 
     #[test]
     fn only_a_request_in_a_session_can_lose_it() {
-        let cause = |status, body: &str, in_session| {
-            classify(StatusCode::from_u16(status).unwrap(), body.as_bytes(), in_session).cause
+        let cause = |status, body: &str, scope| {
+            classify(StatusCode::from_u16(status).unwrap(), body.as_bytes(), scope).cause
         };
-        assert_eq!(cause(404, "", true), Cause::SessionLost);
-        assert_eq!(cause(404, "", false), Cause::Faulty);
-        assert_eq!(cause(400, "No valid session ID provided", true), Cause::SessionLost);
+        assert_eq!(cause(404, "", Scope::InSession), Cause::SessionLost);
+        assert_eq!(cause(404, "", Scope::NoSession), Cause::Faulty);
         assert_eq!(
-            cause(400, r#"{"error":{"code":-32602,"message":"bad"}}"#, true),
+            cause(400, "No valid session ID provided", Scope::InSession),
+            Cause::SessionLost
+        );
+        assert_eq!(
+            cause(400, r#"{"error":{"code":-32602,"message":"bad"}}"#, Scope::InSession),
             Cause::Rejected
         );
     }
@@ -106,7 +116,7 @@ mod tests {
     #[test]
     fn a_server_error_never_promises_that_nothing_ran() {
         for status in [StatusCode::INTERNAL_SERVER_ERROR, StatusCode::SERVICE_UNAVAILABLE] {
-            assert_eq!(classify(status, b"session", true).delivery, Delivery::Unknown);
+            assert_eq!(classify(status, b"session", Scope::InSession).delivery, Delivery::Unknown);
         }
     }
 }

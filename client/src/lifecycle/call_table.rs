@@ -8,13 +8,13 @@ use std::{
 use tokio::time::Instant;
 
 use super::CallId;
-use crate::pace::after;
+use crate::timing::after;
 
 #[derive(Debug, Clone)]
 pub(super) struct Call {
     deadline: Instant,
     pub(super) timeout: Duration,
-    /// The latest deadline that progress can buy.
+    /// Progress cannot extend the deadline beyond this.
     ceiling: Instant,
     /// Whether the present send can safely be repeated.
     pub(super) repeatable: bool,
@@ -35,14 +35,14 @@ impl Call {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Ledger {
+pub(super) struct CallTable {
     calls: BTreeMap<CallId, Call>,
     queued: BTreeSet<CallId>,
     in_flight: BTreeSet<CallId>,
     deadlines: BTreeSet<(Instant, CallId)>,
 }
 
-impl Ledger {
+impl CallTable {
     pub(super) fn is_empty(&self) -> bool {
         self.calls.is_empty()
     }
@@ -60,7 +60,7 @@ impl Ledger {
     }
 
     /// The call whose deadline comes first.
-    pub(super) fn most_urgent(&self) -> Option<(Instant, CallId)> {
+    pub(super) fn next_deadline(&self) -> Option<(Instant, CallId)> {
         self.deadlines.first().copied()
     }
 
@@ -71,7 +71,7 @@ impl Ledger {
     }
 
     /// Moves the oldest queued call into flight.
-    pub(super) fn launch(&mut self) -> Option<CallId> {
+    pub(super) fn start_next(&mut self) -> Option<CallId> {
         let id = self.queued.pop_first()?;
         self.in_flight.insert(id);
         Some(id)
