@@ -108,17 +108,19 @@ impl Builder {
     /// # Panics
     /// Outside a tokio runtime.
     pub fn build(&self, name: impl Into<String>, source: impl Source) -> Client {
+        self.spawn(name.into(), Box::new(source))
+    }
+
+    /// Not generic, so that the driver's task is compiled once, in this crate.
+    pub(crate) fn spawn(&self, name: String, source: Box<dyn Source>) -> Client {
         let Self { policy, env, identity, handlers, oauth, http, observers, seams } = self.clone();
-        let (name, policy) = (Arc::<str>::from(name.into()), policy.clamped());
+        let (name, policy) = (Arc::<str>::from(name), policy.clamped());
         let view = Arc::new(View::new(name.clone(), observers));
         let (log, handlers) = (ServerLog::new(name.clone(), &policy), handlers.allowed_by(&policy));
         let context = Context { name, policy, env, identity, handlers, http, seams, log };
         let (commands, receiver) = mpsc::unbounded_channel();
-        tokio::spawn(
-            Driver::new(context, view.clone(), Box::new(source), oauth, receiver)
-                .run()
-                .in_current_span(),
-        );
+        let driver = Driver::new(context, view.clone(), source, oauth, receiver);
+        tokio::spawn(driver.run().in_current_span());
         Client::new(commands, view)
     }
 

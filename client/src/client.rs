@@ -91,11 +91,8 @@ impl Client {
         arguments: Value,
         options: CallOptions,
     ) -> Result<CallToolResult, Error> {
-        self.request(
-            Request::Call { method: "tools/call", params: name_and_arguments(name, arguments)? },
-            options,
-        )
-        .await
+        let params = name_and_arguments(name, arguments)?;
+        parse_result(self.request(Request::Call { method: "tools/call", params }, options).await?)
     }
 
     /// Lists all resources. A server that offers none is not asked.
@@ -103,7 +100,7 @@ impl Client {
     /// # Errors
     /// If any page cannot be had.
     pub async fn resources(&self) -> Result<Vec<Resource>, Error> {
-        self.request(Request::RESOURCES, CallOptions::default()).await
+        parse_result(self.request(Request::RESOURCES, CallOptions::default()).await?)
     }
 
     /// Lists all resource templates. A server that offers no resources is not asked.
@@ -111,7 +108,7 @@ impl Client {
     /// # Errors
     /// If any page cannot be had.
     pub async fn resource_templates(&self) -> Result<Vec<ResourceTemplate>, Error> {
-        self.request(Request::RESOURCE_TEMPLATES, CallOptions::default()).await
+        parse_result(self.request(Request::RESOURCE_TEMPLATES, CallOptions::default()).await?)
     }
 
     /// Reads a resource.
@@ -120,7 +117,7 @@ impl Client {
     /// If the server has no such resource, or cannot be reached.
     pub async fn read_resource(&self, uri: &str) -> Result<ReadResourceResult, Error> {
         let request = Request::Call { method: "resources/read", params: json!({ "uri": uri }) };
-        self.request(request, CallOptions::default()).await
+        parse_result(self.request(request, CallOptions::default()).await?)
     }
 
     /// Lists all prompts. A server that offers none is not asked.
@@ -128,7 +125,7 @@ impl Client {
     /// # Errors
     /// If any page cannot be had.
     pub async fn prompts(&self) -> Result<Vec<Prompt>, Error> {
-        self.request(Request::PROMPTS, CallOptions::default()).await
+        parse_result(self.request(Request::PROMPTS, CallOptions::default()).await?)
     }
 
     /// Gets a prompt. `arguments` is an object, or null for none.
@@ -138,7 +135,7 @@ impl Client {
     pub async fn get_prompt(&self, name: &str, arguments: Value) -> Result<GetPromptResult, Error> {
         let request =
             Request::Call { method: "prompts/get", params: name_and_arguments(name, arguments)? };
-        self.request(request, CallOptions::default()).await
+        parse_result(self.request(request, CallOptions::default()).await?)
     }
 
     /// Replaces the connection, or revives a parked server, with the entry as it is now.
@@ -177,21 +174,11 @@ impl Client {
         self.send(Command::Close);
     }
 
-    async fn request<T: DeserializeOwned>(
-        &self,
-        request: Request,
-        options: CallOptions,
-    ) -> Result<T, Error> {
+    async fn request(&self, request: Request, options: CallOptions) -> Result<Value, Error> {
         let id = CallId(self.0.next_call.fetch_add(1, Ordering::Relaxed));
         let (reply, result) = oneshot::channel();
         let call = Command::Call(id, Call { request: Arc::new(request), options, reply });
-        serde_json::from_value(self.send_and_wait(call, result, Command::Cancel(id)).await?)
-            .map_err(|error| {
-                Error::new(
-                    ErrorKind::Unknown,
-                    printable(&format!("the server's result is malformed: {error}")),
-                )
-            })
+        self.send_and_wait(call, result, Command::Cancel(id)).await
     }
 
     /// Sends `command` and waits for its answer. If the future is dropped first, sends `undo`.
@@ -237,6 +224,13 @@ impl<T> Drop for UndoOnDrop<'_, T> {
             self.client.send(undo);
         }
     }
+}
+
+fn parse_result<T: DeserializeOwned>(result: Value) -> Result<T, Error> {
+    serde_json::from_value(result).map_err(|error| {
+        let message = format!("the server's result is malformed: {error}");
+        Error::new(ErrorKind::Unknown, printable(&message))
+    })
 }
 
 fn name_and_arguments(name: &str, arguments: Value) -> Result<Value, Error> {

@@ -73,7 +73,8 @@ impl Connection {
         Self { context, notices, initiator, retry_after, session: None }
     }
 
-    /// `close` says when to close, and how.
+    /// Connects, sends the session through `established`, and reports a failure if there is one.
+    /// Either way the connection stays until `close` says how to close it.
     pub async fn run(
         mut self,
         target: Result<Arc<Target>, Failure>,

@@ -78,12 +78,19 @@ impl Handlers {
     }
 
     pub(crate) fn capabilities(&self) -> ClientCapabilities {
-        let offered = json!({
-            "sampling": self.sampling.as_ref().map(|_| json!({})),
-            "elicitation": self.elicitation.as_ref().map(|_| json!({ "form": {}, "url": {} })),
-            "roots": self.roots.as_ref().map(|_| json!({})),
-        });
-        serde_json::from_value(offered).expect("these are capabilities")
+        let mut capabilities = ClientCapabilities::default();
+        if self.sampling.is_some() {
+            capabilities.sampling = Some(Default::default());
+        }
+        if self.elicitation.is_some() {
+            let elicitation = capabilities.elicitation.insert(Default::default());
+            elicitation.form = Some(Default::default());
+            elicitation.url = Some(Default::default());
+        }
+        if self.roots.is_some() {
+            capabilities.roots = Some(Default::default());
+        }
+        capabilities
     }
 
     /// Answers a request, whether the server sent it as such or inside an `input_required` result.
@@ -179,7 +186,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_handler_that_the_policy_switches_off_is_neither_offered_nor_called() {
-        assert!(accepting().capabilities().elicitation.is_some());
+        let offered = json!({ "elicitation": { "form": {}, "url": {} } });
+        assert_eq!(json!(accepting().capabilities()), offered);
         let handlers = accepting().allowed_by(&Policy::default().elicitation(false));
         assert_eq!(json!(handlers.capabilities()), json!({}));
         assert_eq!(

@@ -112,9 +112,8 @@ impl Authorizer {
         tokens.state().refused();
         while tokens.state().bearer.as_ref() == sent {
             let reason = if parameters.is_insufficient_scope() {
-                tokens
-                    .state()
-                    .may_step_up(parameters.scope.as_deref().unwrap_or_default(), interaction)?;
+                let scope = parameters.scope.as_deref().unwrap_or_default();
+                tokens.state().may_step_up(scope, interaction)?;
                 RenewalReason::MoreScope
             } else {
                 RenewalReason::Refused(interaction)
@@ -148,36 +147,26 @@ impl Authorizer {
 
     /// Resolves once dropping this cannot lose the tokens that a refresh has been sent for.
     pub async fn tokens_saved(&self) {
-        _ = self
-            .0
-            .tokens
-            .unsaved_refresh
-            .subscribe()
-            .wait_for(|unsaved_refresh| !unsaved_refresh)
-            .await;
+        let mut unsaved = self.0.tokens.unsaved_refresh.subscribe();
+        _ = unsaved.wait_for(|unsaved| !unsaved).await;
     }
 
     /// Joins the renewal under way, or starts one. Resolves with the reason for which it ran, and
     /// its result.
     fn renew(&self, reason: RenewalReason) -> impl Future<Output = FinishedRenewal> + use<> {
         let mut renewal = self.0.renewal.lock();
-        if let Some(outcome) =
-            renewal.outcome.as_ref().filter(|outcome| (*outcome).clone().now_or_never().is_none())
+        if let Some(outcome) = &renewal.outcome
+            && outcome.clone().now_or_never().is_none()
         {
             return outcome.clone();
         }
         let tokens = self.0.tokens.clone();
         let (done, outcome) = futures::channel::oneshot::channel();
+        let task = async move { drop(done.send(tokens.renew(reason).await)) };
         renewal.task = JoinSet::new();
-        renewal
-            .task
-            .spawn(async move { drop(done.send(tokens.renew(reason).await)) }.in_current_span());
-        let lost = |_| Err(AuthError::Unavailable("the token store panicked".into()));
-        renewal
-            .outcome
-            .insert(
-                outcome.map(move |outcome| (reason, outcome.unwrap_or_else(lost))).boxed().shared(),
-            )
-            .clone()
+        renewal.task.spawn(task.in_current_span());
+        let panicked = |_| Err(AuthError::Unavailable("the token store panicked".into()));
+        let outcome = outcome.map(move |outcome| (reason, outcome.unwrap_or_else(panicked)));
+        renewal.outcome.insert(outcome.boxed().shared()).clone()
     }
 }

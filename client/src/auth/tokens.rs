@@ -69,7 +69,9 @@ impl Tokens {
                 self.login(hook, LoginKind::StepUp).await?
             }
         };
-        self.state().unaccepted_tokens += u32::from(reason != RenewalReason::Stale);
+        if reason != RenewalReason::Stale {
+            self.state().unaccepted_tokens += 1;
+        }
         let saved = self.install_and_save(grant).await;
         self.unsaved_refresh.send_replace(false);
         saved

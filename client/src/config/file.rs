@@ -29,15 +29,16 @@ impl ConfigFile {
     /// Reads and parses a file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, FileError> {
         let path = path.as_ref();
-        Self::parse(
-            path,
-            &read_limited(path).map_err(|error| FileError::new(path, error.to_string()))?,
-        )
+        let bytes = read_limited(path).map_err(|error| FileError::new(path, error.to_string()))?;
+        Self::from_bytes(path, &bytes)
     }
 
     /// Parses a file's contents. `path` is for errors, and for `${workspaceFolder}`.
     pub fn parse(path: impl AsRef<Path>, bytes: &[u8]) -> Result<Self, FileError> {
-        let path = path.as_ref();
+        Self::from_bytes(path.as_ref(), bytes)
+    }
+
+    fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self, FileError> {
         if bytes.len() as u64 > MAX_BYTES {
             return Err(FileError::new(
                 path,

@@ -70,7 +70,9 @@ struct ConnectionHandle {
 
 impl ConnectionHandle {
     fn abort(&mut self, which: impl Fn(Job) -> bool) {
-        self.jobs.extract_if(.., |&job, _| which(job)).for_each(|(_, job)| job.abort());
+        for (_, job) in self.jobs.extract_if(.., |&job, _| which(job)) {
+            job.abort();
+        }
     }
 }
 
@@ -105,10 +107,9 @@ impl Driver {
         commands: mpsc::UnboundedReceiver<Command>,
     ) -> Self {
         let (notice_sender, notices) = mpsc::channel(16);
+        let lifecycle = Lifecycle::new(context.policy.clone(), context.env.seed());
         Self {
-            machine: context
-                .seams
-                .wrap_machine(Lifecycle::new(context.policy.clone(), context.env.seed())),
+            machine: context.seams.wrap_machine(lifecycle),
             context: Arc::new(context),
             view,
             entries: Entries::new(source, oauth),
@@ -302,13 +303,8 @@ impl Driver {
             Output::Proven => self.state_log.proven(),
             Output::Transition { from, to, reason } => {
                 self.closed = to == State::Closed;
-                self.state_log.transition(
-                    &self.context.name,
-                    from,
-                    to,
-                    &reason,
-                    &self.machine.status(),
-                );
+                let status = self.machine.status();
+                self.state_log.transition(&self.context.name, from, to, &reason, &status);
                 self.view.emit(&Event::StateChanged { from, to, reason });
             }
         }

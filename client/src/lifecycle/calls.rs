@@ -131,7 +131,9 @@ impl Lifecycle {
         // limits how often that can happen.
         let free = failure.delivery == Delivery::NotSent && failure.cause == Cause::Disconnected;
         if might_help && safe && in_time && (free || call.resends < self.policy.resends) {
-            call.resends += u32::from(!free);
+            if !free {
+                call.resends += 1;
+            }
             call.may_have_run |= failure.delivery == Delivery::Unknown;
             self.calls.enqueue(id, call);
         } else {
@@ -185,8 +187,9 @@ impl Lifecycle {
     fn count_failed_call(&mut self, now: Instant, call: &Call) {
         let Phase::Serving(connection) = &mut self.phase else { return };
         // A call that is sent again counts only once, so that one bad call cannot open the breaker.
-        connection.failed_calls =
-            connection.failed_calls.saturating_add(u32::from(!call.may_have_run));
+        if !call.may_have_run {
+            connection.failed_calls = connection.failed_calls.saturating_add(1);
+        }
         if connection.failed_calls >= self.policy.breaker_threshold {
             connection.breaker_until = Some(after(now, self.policy.breaker_cooldown));
             connection.suspect = true;

@@ -82,7 +82,10 @@ impl Catalogue {
 
     pub fn tools(&mut self) -> Arc<[PoolTool]> {
         let published = |(name, claims): (&String, &Vec<String>)| {
-            let listed = Some(&self.servers[&claims[0]]).filter(|listed| !listed.withdrawn)?;
+            let listed = &self.servers[&claims[0]];
+            if listed.withdrawn {
+                return None;
+            }
             Some(PoolTool {
                 name: name.clone(),
                 server: claims[0].clone(),

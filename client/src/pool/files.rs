@@ -29,7 +29,10 @@ impl Pool {
     /// # Errors
     /// If the file as a whole cannot be read. Nothing changes then.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Vec<FileError>, FileError> {
-        let path = path.as_ref();
+        self.load_path(path.as_ref())
+    }
+
+    fn load_path(&self, path: &Path) -> Result<Vec<FileError>, FileError> {
         let file = ConfigFile::read(path)?;
         let mut state = self.state();
         let from_this_file =
@@ -56,7 +59,8 @@ impl Pool {
                     member.from_file = from_file;
                 }
                 None if enabled => {
-                    let client = self.build(&self.0.builder, name.to_owned(), config.clone());
+                    let client =
+                        self.build(&self.0.builder, name.to_owned(), Box::new(config.clone()));
                     state.add(Member { client, from_file });
                 }
                 Some(_) | None => {}
@@ -72,8 +76,11 @@ impl Pool {
     /// # Errors
     /// If the file cannot be read now. It is followed all the same.
     pub fn follow(&self, path: impl Into<PathBuf>) -> Result<Vec<FileError>, FileError> {
-        let path = path.into();
-        let (version, outcome) = (version(&path), self.load(&path));
+        self.follow_path(path.into())
+    }
+
+    fn follow_path(&self, path: PathBuf) -> Result<Vec<FileError>, FileError> {
+        let (version, outcome) = (version(&path), self.load_path(&path));
         let mut state = self.state();
         if state.changed.is_some() {
             let watcher =
@@ -109,7 +116,7 @@ impl FileWatcher {
         if self.settled && version == self.version {
             return;
         }
-        let outcome = pool.load(&self.path);
+        let outcome = pool.load_path(&self.path);
         // A file can become readable without a new timestamp.
         self.settled = version == self.version && outcome.is_ok();
         self.version = version;

@@ -78,7 +78,7 @@ impl Pool {
         name: impl Into<String>,
         source: impl Source,
     ) -> Client {
-        let client = self.build(builder, name.into(), source);
+        let client = self.build(builder, name.into(), Box::new(source));
         self.state().add(Member { client: client.clone(), from_file: None });
         client
     }
@@ -164,14 +164,14 @@ impl Pool {
         while closing.join_next().await.is_some() {}
     }
 
-    fn build(&self, builder: &Builder, name: String, source: impl Source) -> Client {
+    fn build(&self, builder: &Builder, name: String, source: Box<dyn Source>) -> Client {
         let pool = Arc::downgrade(&self.0);
         let observed = builder.clone().on_event(move |server, event| {
             if let (Event::ToolsChanged { .. }, Some(pool)) = (event, pool.upgrade()) {
                 Self(pool).state().republish(server);
             }
         });
-        observed.build(name, source)
+        observed.spawn(name, source)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -65,7 +65,9 @@ impl rmcp::transport::Transport<RoleClient> for Bridge {
         &mut self,
         message: ClientJsonRpcMessage,
     ) -> impl Future<Output = Result<(), Failure>> + Send + 'static {
-        self.queued.fetch_sub(matches!(message, JsonRpcMessage::Request(_)).into(), SeqCst);
+        if matches!(message, JsonRpcMessage::Request(_)) {
+            self.queued.fetch_sub(1, SeqCst);
+        }
         let outgoing = self.prepare(&message);
         let (transport, inbox) = (self.transport.clone(), self.inbox.clone());
         async move {

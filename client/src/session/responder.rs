@@ -22,6 +22,11 @@ impl Service<RoleClient> for Responder {
         request: ServerRequest,
         context: RequestContext<RoleClient>,
     ) -> Result<ClientResult, ErrorData> {
+        // The inbox passes every request on as a custom one. Serializing only that variant keeps
+        // the serde code of the others out of the build.
+        let ServerRequest::CustomRequest(request) = request else {
+            return Err(ErrorData::internal_error("the request was not expected", None));
+        };
         let request = json!(request);
         let answer =
             context.ct.run_until_cancelled(self.0.handlers.answer(&self.0.name, &request)).await;

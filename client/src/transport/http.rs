@@ -194,7 +194,9 @@ impl Http {
         let headers = request.headers_mut();
         headers.clone_from(&self.endpoint.headers);
         headers.extend(exchange.headers.clone());
-        headers.extend(bearer.map(|bearer| (header::AUTHORIZATION, bearer)));
+        if let Some(bearer) = bearer {
+            headers.insert(header::AUTHORIZATION, bearer);
+        }
 
         let client = self.client.lock().clone();
         let Some(layer) = &self.layer else {

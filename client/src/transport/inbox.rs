@@ -103,7 +103,13 @@ impl Inbox {
     /// Takes in a line, body or event. Returns whether it held the reply to `awaited`.
     pub async fn deliver(&self, frame: Bytes, awaited: Option<RequestNumber>) -> bool {
         let Some(layer) = &self.layer else { return self.dispatch_frame(&frame, awaited).await };
-        let frames = layer.receive(frame).map_err(|failure| self.end(failure)).unwrap_or_default();
+        let frames = match layer.receive(frame) {
+            Ok(frames) => frames,
+            Err(failure) => {
+                self.end(failure);
+                return false;
+            }
+        };
         let mut answered = false;
         for frame in frames {
             answered |= self.dispatch_frame(&frame, awaited).await;

@@ -24,7 +24,9 @@ pub(super) fn add_standard_headers(headers: &mut HeaderMap, message: &Value) -> 
         "resources/read" => params["uri"].as_str(),
         _ => None,
     };
-    headers.extend(name.map(|name| (HeaderName::from_static("mcp-name"), encode(name))));
+    if let Some(name) = name {
+        headers.insert("mcp-name", encode(name));
+    }
     Era::Stateless
 }
 
@@ -44,17 +46,16 @@ impl<'a> HeaderArguments<'a> {
     }
 
     pub fn headers(&self, arguments: &Value) -> HeaderMap {
-        let header = |(name, path): &(HeaderName, Vec<&str>)| match path
-            .iter()
-            .fold(arguments, |value, key| &value[key])
-        {
-            Value::String(text) => Some((name.clone(), encode(text))),
-            value @ (Value::Number(_) | Value::Bool(_)) => {
-                Some((name.clone(), encode(&value.to_string())))
-            }
-            _ => None,
-        };
-        self.0.iter().filter_map(header).collect()
+        let mut headers = HeaderMap::new();
+        for (name, path) in &self.0 {
+            let value = match path.iter().fold(arguments, |value, key| &value[key]) {
+                Value::String(text) => encode(text),
+                value @ (Value::Number(_) | Value::Bool(_)) => encode(&value.to_string()),
+                _ => continue,
+            };
+            headers.insert(name.clone(), value);
+        }
+        headers
     }
 
     /// `path` is `None` for a schema that is not reached through `properties` alone.
@@ -71,12 +72,12 @@ impl<'a> HeaderArguments<'a> {
                     "properties" | "patternProperties" | "$defs" | "definitions",
                     Value::Object(named),
                 ) => {
-                    for (name, child) in named
-                        .iter()
-                        .filter_map(|(name, child)| Some((name.as_str(), child.as_object()?)))
-                    {
+                    for (name, child) in named {
+                        let Value::Object(child) = child else { continue };
                         let path = match path {
-                            Some(path) if keyword == "properties" => Some([path, &[name]].concat()),
+                            Some(path) if keyword == "properties" => {
+                                Some([path, &[name.as_str()]].concat())
+                            }
                             _ => None,
                         };
                         self.visit(child, path.as_deref())?;
@@ -84,10 +85,9 @@ impl<'a> HeaderArguments<'a> {
                 }
                 (_, Value::Object(child)) => self.visit(child, None)?,
                 (_, Value::Array(children)) => {
-                    children
-                        .iter()
-                        .filter_map(Value::as_object)
-                        .try_for_each(|child| self.visit(child, None))?;
+                    for child in children.iter().filter_map(Value::as_object) {
+                        self.visit(child, None)?;
+                    }
                 }
                 _ => {}
             }

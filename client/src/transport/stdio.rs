@@ -161,12 +161,10 @@ async fn read_log(stderr: impl AsyncRead + Unpin, context: &Context, tail: &Mute
 /// The next line, or its first `limit` bytes. `None` at the end of the pipe.
 async fn read_line(pipe: &mut (impl AsyncBufRead + Unpin), limit: usize) -> Option<Vec<u8>> {
     let mut line = Vec::new();
-    pipe.take(limit as u64)
-        .read_until(b'\n', &mut line)
-        .await
-        .ok()
-        .filter(|&read| read > 0)
-        .map(|_| line)
+    match pipe.take(limit as u64).read_until(b'\n', &mut line).await {
+        Ok(0) | Err(_) => None,
+        Ok(_) => Some(line),
+    }
 }
 
 fn exit_failure(exit: Option<Option<i32>>, stderr: &[u8]) -> Failure {
