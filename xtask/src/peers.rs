@@ -28,13 +28,15 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         _ => bail!("usage: cargo xtask peers [servers|conformance]"),
     };
     let peers = Peers {
-        client: shell::build_binary()?.with_file_name("mcp-peers"),
+        client: shell::build("mcp-peers")?,
         node: install::node(22)?,
         packages: install::npm("peers-node", &source("node"))?.join("node_modules"),
     };
     let mut passed = !servers || peers.servers()?;
-    for (suite, revision) in PASSES.into_iter().filter(|_| conformance) {
-        passed &= peers.conformance(suite, revision)?;
+    if conformance {
+        for (suite, revision) in PASSES {
+            passed &= peers.conformance(suite, revision)?;
+        }
     }
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
