@@ -6,28 +6,27 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
 };
 
 use rmcp::model::{
-    CallToolResult, GetPromptResult, ProgressNotificationParam, Prompt, ReadResourceResult,
-    Resource, ResourceTemplate, Tool,
+    CallToolResult, GetPromptResult, Prompt, ReadResourceResult, Resource, ResourceTemplate, Tool,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    Builder, Error, ErrorKind, Events, Status,
+    call_options::CallOptions,
     config::Source,
     driver::{Call, Command, View},
+    error::{Error, ErrorKind},
+    event::{Events, Status},
     lifecycle::CallId,
-    log::printable,
     session::Request,
-    transport::OnProgress,
+    text::printable,
 };
 
-/// A connection to one MCP server that mends itself.
+/// A connection to one MCP server that reconnects by itself.
 ///
 /// Clones share the connection. Dropping the last one closes it in the background.
 /// Calls run concurrently, and dropping a call's future cancels the call on the server.
@@ -41,11 +40,6 @@ struct Handle {
 }
 
 impl Client {
-    /// Begins setting a client up.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     pub(crate) fn new(commands: mpsc::UnboundedSender<Command>, view: Arc<View>) -> Self {
         Self(Arc::new(Handle { commands, view, next_call: AtomicU64::new(0) }))
     }
@@ -64,13 +58,13 @@ impl Client {
     /// When the client parks or is closed first. A parked client keeps trying by itself.
     pub async fn start(&self) -> Result<(), Error> {
         let (waiter, outcome) = oneshot::channel();
-        self.ask(Command::Start(Some(waiter)), outcome, Command::AbandonStart).await
+        self.send_and_wait(Command::Start(Some(waiter)), outcome, Command::AbandonStart).await
     }
 
     /// Starts without waiting. [`status`](Self::status) and [`events`](Self::events) tell how it
     /// goes.
     pub fn start_in_background(&self) {
-        self.tell(Command::Start(None));
+        self.send(Command::Start(None));
     }
 
     /// The server's tools. They stay during a reconnect, and are withdrawn while parked.
@@ -87,7 +81,7 @@ impl Client {
         self.call_tool_with(name, arguments, CallOptions::default()).await
     }
 
-    /// Calls a tool with a timeout, a progress callback or leave to send it again.
+    /// Calls a tool with a timeout, a progress callback or permission to send it again.
     ///
     /// # Errors
     /// As for [`call_tool`](Self::call_tool).
@@ -97,11 +91,8 @@ impl Client {
         arguments: Value,
         options: CallOptions,
     ) -> Result<CallToolResult, Error> {
-        self.request(
-            Request::Call { method: "tools/call", params: named(name, arguments)? },
-            options,
-        )
-        .await
+        let params = name_and_arguments(name, arguments)?;
+        parse_result(self.request(Request::Call { method: "tools/call", params }, options).await?)
     }
 
     /// Lists all resources. A server that offers none is not asked.
@@ -109,7 +100,7 @@ impl Client {
     /// # Errors
     /// If any page cannot be had.
     pub async fn resources(&self) -> Result<Vec<Resource>, Error> {
-        self.request(Request::RESOURCES, CallOptions::default()).await
+        parse_result(self.request(Request::RESOURCES, CallOptions::default()).await?)
     }
 
     /// Lists all resource templates. A server that offers no resources is not asked.
@@ -117,7 +108,7 @@ impl Client {
     /// # Errors
     /// If any page cannot be had.
     pub async fn resource_templates(&self) -> Result<Vec<ResourceTemplate>, Error> {
-        self.request(Request::RESOURCE_TEMPLATES, CallOptions::default()).await
+        parse_result(self.request(Request::RESOURCE_TEMPLATES, CallOptions::default()).await?)
     }
 
     /// Reads a resource.
@@ -126,7 +117,7 @@ impl Client {
     /// If the server has no such resource, or cannot be reached.
     pub async fn read_resource(&self, uri: &str) -> Result<ReadResourceResult, Error> {
         let request = Request::Call { method: "resources/read", params: json!({ "uri": uri }) };
-        self.request(request, CallOptions::default()).await
+        parse_result(self.request(request, CallOptions::default()).await?)
     }
 
     /// Lists all prompts. A server that offers none is not asked.
@@ -134,7 +125,7 @@ impl Client {
     /// # Errors
     /// If any page cannot be had.
     pub async fn prompts(&self) -> Result<Vec<Prompt>, Error> {
-        self.request(Request::PROMPTS, CallOptions::default()).await
+        parse_result(self.request(Request::PROMPTS, CallOptions::default()).await?)
     }
 
     /// Gets a prompt. `arguments` is an object, or null for none.
@@ -142,8 +133,9 @@ impl Client {
     /// # Errors
     /// If the server has no such prompt, or cannot be reached.
     pub async fn get_prompt(&self, name: &str, arguments: Value) -> Result<GetPromptResult, Error> {
-        let request = Request::Call { method: "prompts/get", params: named(name, arguments)? };
-        self.request(request, CallOptions::default()).await
+        let request =
+            Request::Call { method: "prompts/get", params: name_and_arguments(name, arguments)? };
+        parse_result(self.request(request, CallOptions::default()).await?)
     }
 
     /// Replaces the connection, or revives a parked server, with the entry as it is now.
@@ -151,12 +143,12 @@ impl Client {
     /// Calls in flight fail at once, unless they are safe to send again. Later calls wait for the
     /// new connection. If the source has disabled the server, its last entry is used all the same.
     pub fn reconnect(&self) {
-        self.tell(Command::Reconnect(None));
+        self.send(Command::Reconnect(None));
     }
 
     /// Takes the entry from another source from now on, and [reconnects](Self::reconnect).
     pub fn reconfigure(&self, source: impl Source) {
-        self.tell(Command::Reconnect(Some(Box::new(source))));
+        self.send(Command::Reconnect(Some(Box::new(source))));
     }
 
     /// The client's condition now.
@@ -172,50 +164,39 @@ impl Client {
     /// Fails all calls and releases the child or the session, for all clones and for good.
     ///
     /// It takes no longer than
-    /// [`Policy::shutdown_timeout`](crate::Policy#structfield.shutdown_timeout).
+    /// [`Policy::shutdown_timeout`](crate::policy::Policy#structfield.shutdown_timeout).
     pub async fn close(&self) {
         self.close_in_background();
         self.0.commands.closed().await;
     }
 
     pub(crate) fn close_in_background(&self) {
-        self.tell(Command::Close);
+        self.send(Command::Close);
     }
 
-    async fn request<T: DeserializeOwned>(
-        &self,
-        request: Request,
-        options: CallOptions,
-    ) -> Result<T, Error> {
+    async fn request(&self, request: Request, options: CallOptions) -> Result<Value, Error> {
         let id = CallId(self.0.next_call.fetch_add(1, Ordering::Relaxed));
         let (reply, result) = oneshot::channel();
         let call = Command::Call(id, Call { request: Arc::new(request), options, reply });
-        serde_json::from_value(self.ask(call, result, Command::Cancel(id)).await?).map_err(
-            |error| {
-                Error::new(
-                    ErrorKind::Unknown,
-                    printable(&format!("the server's result is malformed: {error}")),
-                )
-            },
-        )
+        self.send_and_wait(call, result, Command::Cancel(id)).await
     }
 
     /// Sends `command` and waits for its answer. If the future is dropped first, sends `undo`.
-    async fn ask<T>(
+    async fn send_and_wait<T>(
         &self,
         command: Command,
         answer: oneshot::Receiver<Result<T, Error>>,
         undo: Command,
     ) -> Result<T, Error> {
         self.0.commands.send(command).map_err(|_| Error::closed())?;
-        let mut waiting = Waiting { client: self, answer, undo: Some(undo) };
+        let mut waiting = UndoOnDrop { client: self, answer, undo: Some(undo) };
         let answer = (&mut waiting.answer).await;
         waiting.undo = None;
         // The driver answers every call that it has sent, unless its runtime is torn down under it.
         answer.unwrap_or_else(|_| Err(Error::closed().after_possible_run()))
     }
 
-    fn tell(&self, command: Command) {
+    fn send(&self, command: Command) {
         // A closed client has nothing left to do.
         _ = self.0.commands.send(command);
     }
@@ -230,22 +211,29 @@ impl fmt::Debug for Client {
     }
 }
 
-struct Waiting<'a, T> {
+struct UndoOnDrop<'a, T> {
     client: &'a Client,
     answer: oneshot::Receiver<T>,
     undo: Option<Command>,
 }
 
-impl<T> Drop for Waiting<'_, T> {
+impl<T> Drop for UndoOnDrop<'_, T> {
     fn drop(&mut self) {
         if let Some(undo) = self.undo.take() {
             self.answer.close();
-            self.client.tell(undo);
+            self.client.send(undo);
         }
     }
 }
 
-fn named(name: &str, arguments: Value) -> Result<Value, Error> {
+fn parse_result<T: DeserializeOwned>(result: Value) -> Result<T, Error> {
+    serde_json::from_value(result).map_err(|error| {
+        let message = format!("the server's result is malformed: {error}");
+        Error::new(ErrorKind::Unknown, printable(&message))
+    })
+}
+
+fn name_and_arguments(name: &str, arguments: Value) -> Result<Value, Error> {
     let mut params = json!({ "name": name, "arguments": {} });
     match arguments {
         Value::Null => {}
@@ -253,52 +241,4 @@ fn named(name: &str, arguments: Value) -> Result<Value, Error> {
         _ => return Err(Error::new(ErrorKind::NotSent, "the arguments must be a JSON object")),
     }
     Ok(params)
-}
-
-/// How one call differs from the [`Policy`](crate::Policy).
-#[derive(Clone, Default)]
-#[must_use]
-pub struct CallOptions {
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) extend_on_progress: bool,
-    pub(crate) allow_resend: bool,
-    pub(crate) on_progress: Option<OnProgress>,
-}
-
-impl CallOptions {
-    /// Sets the time that the call may take, waiting for a connection included.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
-    }
-
-    /// Lets each progress notification restart the timeout, up to the policy's `call_ceiling`.
-    pub fn extend_on_progress(self, extend_on_progress: bool) -> Self {
-        Self { extend_on_progress, ..self }
-    }
-
-    /// Lets the call be sent again after its reply was lost, although it may have run.
-    ///
-    /// Tools that the server marks as read-only or idempotent need no such leave.
-    pub fn allow_resend(self, allow_resend: bool) -> Self {
-        Self { allow_resend, ..self }
-    }
-
-    /// Sets a function that is given the call's progress. It runs on the connection's reader, so it
-    /// must be quick.
-    pub fn on_progress(
-        self,
-        on_progress: impl Fn(ProgressNotificationParam) + Send + Sync + 'static,
-    ) -> Self {
-        Self { on_progress: Some(Arc::new(on_progress)), ..self }
-    }
-}
-
-impl fmt::Debug for CallOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CallOptions")
-            .field("timeout", &self.timeout)
-            .field("extend_on_progress", &self.extend_on_progress)
-            .field("allow_resend", &self.allow_resend)
-            .finish_non_exhaustive()
-    }
 }

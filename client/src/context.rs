@@ -1,15 +1,13 @@
 //! What every part of one client shares.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use rmcp::model::Implementation;
 use tokio::time::Instant;
 
 use crate::{
-    Handlers, Policy, env::Environment, log::ServerLog, net::HttpOptions, pace::after, seams::Seams,
+    env::Environment, handlers::Handlers, log::ServerLog, net::HttpOptions, policy::Policy,
+    seams::Seams, timing::after,
 };
 
 pub(crate) struct Context {
@@ -40,14 +38,8 @@ impl Context {
         }
     }
 
-    /// How long each polite step of a close may take.
+    /// How long each graceful step of a close may take.
     pub fn close_grace(&self) -> Duration {
         self.policy.shutdown_timeout / 5
     }
-}
-
-/// Locks a mutex whose data is valid between any two statements, so that a panic elsewhere cannot
-/// spoil it.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,7 +4,10 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use rmcp::model::{ErrorCode, ErrorData};
 
-use crate::{Error, ErrorKind, log::printable};
+use crate::{
+    error::{Error, ErrorKind},
+    text::printable,
+};
 
 /// What went wrong, in the terms that decide what happens next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,7 +39,7 @@ pub enum Cause {
 pub enum Delivery {
     /// It was never written.
     NotSent,
-    /// It was turned away unrun.
+    /// The server refused it without running it.
     Refused,
     /// It may have run.
     Unknown,
@@ -49,9 +52,9 @@ pub struct Failure {
     pub cause: Cause,
     /// How far the request got.
     pub delivery: Delivery,
-    /// The same in words, free of secrets and control characters.
+    /// A description, free of secrets and control characters.
     pub message: Arc<str>,
-    /// How long the server wants to be left alone.
+    /// How long the server wants the client to wait.
     pub retry_after: Option<Duration>,
     /// The HTTP status, if there was one.
     pub status: Option<u16>,
@@ -60,7 +63,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// A failure that makes no promise about its request.
+    /// A failure whose request may have run.
     pub fn new(cause: Cause, message: impl fmt::Display) -> Self {
         let message = printable(&message.to_string()).into();
         Self {
@@ -81,10 +84,10 @@ impl Failure {
 
     /// A JSON-RPC error. Only the codes that describe the request itself promise that nothing ran.
     pub(crate) fn rejected(error: ErrorData) -> Self {
-        let unrun = matches!(error.code.0, -32700 | -32602..=-32600 | -32022..=-32020 | -32002);
+        let refused = matches!(error.code.0, -32700 | -32602..=-32600 | -32022..=-32020 | -32002);
         let message = format!("the server answered with error {}: {}", error.code.0, error.message);
         Self { rpc: Some(Arc::new(error)), ..Self::new(Cause::Rejected, message) }
-            .delivery(if unrun { Delivery::Refused } else { Delivery::Unknown })
+            .delivery(if refused { Delivery::Refused } else { Delivery::Unknown })
     }
 
     pub(crate) fn code(&self) -> Option<ErrorCode> {
@@ -118,5 +121,47 @@ impl From<Failure> for Error {
             Delivery::Unknown => ErrorKind::Unknown,
         };
         Self::new(kind, failure.message).with_retry_after(failure.retry_after).with_rpc(failure.rpc)
+    }
+}
+
+/// An error from the server that may mean a lost session, although it is not the prescribed 404.
+#[derive(Clone, Copy)]
+pub(crate) enum ErrorText<'a> {
+    /// The body of an HTTP 400. Servers modelled on the SDKs' examples answer an unknown session
+    /// with one.
+    BadRequestBody(&'a [u8]),
+    /// The message of a JSON-RPC error in answer to a probe. A probe runs no tool, so a session
+    /// that the message names is ours.
+    ProbeError(&'a str),
+}
+
+/// Whether the error says that the server has forgotten our session.
+pub(crate) fn blames_session(error: ErrorText<'_>) -> bool {
+    const GONE: [&str; 6] =
+        ["expired", "not found", "unknown", "invalid", "terminated", "no valid"];
+    let text = match error {
+        ErrorText::BadRequestBody(body) => String::from_utf8_lossy(body).to_ascii_lowercase(),
+        ErrorText::ProbeError(message) => message.to_ascii_lowercase(),
+    };
+    // The status 400 says by itself that what the body names is not valid.
+    let says_gone = matches!(error, ErrorText::BadRequestBody(_))
+        || GONE.iter().any(|word| text.contains(word));
+    text.contains("session") && says_gone
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_probe_error_must_say_that_the_session_is_gone_and_a_400_need_only_name_it() {
+        for (text, in_400, in_probe_error) in [
+            ("Session expired", true, true),
+            ("Missing session ID", true, false),
+            ("Unknown method", false, false),
+        ] {
+            assert_eq!(blames_session(ErrorText::BadRequestBody(text.as_bytes())), in_400);
+            assert_eq!(blames_session(ErrorText::ProbeError(text)), in_probe_error);
+        }
     }
 }

@@ -15,7 +15,7 @@ use rmcp::model::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::Policy;
+use crate::policy::Policy;
 
 type Handler =
     Arc<dyn Fn(&str, Value) -> BoxFuture<'static, Result<Value, ErrorData>> + Send + Sync>;
@@ -71,19 +71,26 @@ impl Handlers {
 
     pub(crate) fn allowed_by(self, policy: &Policy) -> Self {
         Self {
-            sampling: self.sampling.filter(|_| policy.sampling),
-            elicitation: self.elicitation.filter(|_| policy.elicitation),
-            roots: self.roots.filter(|_| policy.roots),
+            sampling: if policy.sampling { self.sampling } else { None },
+            elicitation: if policy.elicitation { self.elicitation } else { None },
+            roots: if policy.roots { self.roots } else { None },
         }
     }
 
     pub(crate) fn capabilities(&self) -> ClientCapabilities {
-        let offered = json!({
-            "sampling": self.sampling.as_ref().map(|_| json!({})),
-            "elicitation": self.elicitation.as_ref().map(|_| json!({ "form": {}, "url": {} })),
-            "roots": self.roots.as_ref().map(|_| json!({})),
-        });
-        serde_json::from_value(offered).expect("these are capabilities")
+        let mut capabilities = ClientCapabilities::default();
+        if self.sampling.is_some() {
+            capabilities.sampling = Some(Default::default());
+        }
+        if self.elicitation.is_some() {
+            let elicitation = capabilities.elicitation.insert(Default::default());
+            elicitation.form = Some(Default::default());
+            elicitation.url = Some(Default::default());
+        }
+        if self.roots.is_some() {
+            capabilities.roots = Some(Default::default());
+        }
+        capabilities
     }
 
     /// Answers a request, whether the server sent it as such or inside an `input_required` result.
@@ -133,10 +140,10 @@ where
 }
 
 fn fill_defaults(answer: &mut Value, schema: &Value) {
-    let Some(fields) = schema["properties"].as_object().filter(|_| answer["action"] == "accept")
-    else {
+    if answer["action"] != "accept" {
         return;
-    };
+    }
+    let Some(fields) = schema["properties"].as_object() else { return };
     for (name, field) in fields {
         let content = &mut answer["content"];
         if let Some(default) = field.get("default")
@@ -164,7 +171,10 @@ mod tests {
     fn form() -> Value {
         json!({ "method": "elicitation/create", "params": { "message": "?", "requestedSchema": {
             "type": "object",
-            "properties": { "name": { "type": "string", "default": "x" }, "age": { "type": "integer", "default": 3 } },
+            "properties": {
+                "name": { "type": "string", "default": "x" },
+                "age": { "type": "integer", "default": 3 },
+            },
         }}})
     }
 
@@ -176,7 +186,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_handler_that_the_policy_switches_off_is_neither_offered_nor_called() {
-        assert!(accepting().capabilities().elicitation.is_some());
+        let offered = json!({ "elicitation": { "form": {}, "url": {} } });
+        assert_eq!(json!(accepting().capabilities()), offered);
         let handlers = accepting().allowed_by(&Policy::default().elicitation(false));
         assert_eq!(json!(handlers.capabilities()), json!({}));
         assert_eq!(

@@ -9,7 +9,8 @@
 //! use mcp_resilient_client::{Client, config::ServerConfig};
 //!
 //! # async fn example() -> Result<(), mcp_resilient_client::Error> {
-//! let client = Client::builder().connect("docs", ServerConfig::http("http://localhost:3001/mcp")).await?;
+//! let server = ServerConfig::http("http://localhost:3001/mcp");
+//! let client = Client::builder().connect("docs", server).await?;
 //! match client.call_tool("echo", serde_json::json!({ "message": "hi" })).await {
 //!     Ok(result) => println!("{:?}", result.content),
 //!     Err(error) if error.may_have_run() => println!("look before trying again: {error}"),
@@ -24,6 +25,7 @@
 
 pub mod auth;
 mod builder;
+mod call_options;
 mod client;
 pub mod config;
 mod connection;
@@ -31,14 +33,17 @@ mod context;
 mod driver;
 mod error;
 mod event;
+#[cfg(test)]
+mod exhaustive;
 mod failure;
 mod handlers;
 mod lifecycle;
 mod log;
+mod message;
 mod net;
-mod pace;
 mod policy;
 mod pool;
+mod retry_after;
 #[doc(hidden)]
 pub mod seams;
 mod secrets;
@@ -46,6 +51,8 @@ mod session;
 pub mod system;
 #[cfg(test)]
 mod tests;
+mod text;
+mod timing;
 mod transport;
 
 /// The outside world, as the client sees it.
@@ -62,7 +69,8 @@ pub use rmcp::model;
 
 pub use self::{
     builder::Builder,
-    client::{CallOptions, Client},
+    call_options::CallOptions,
+    client::Client,
     error::{Error, ErrorKind},
     event::{Event, Events, State, Status},
     handlers::Handlers,

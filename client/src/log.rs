@@ -1,32 +1,18 @@
 //! What the client logs, and how it keeps that short: a flapping server must not fill a disk.
 
-use std::{
-    mem,
-    sync::{Arc, Mutex},
-};
+use std::{mem, sync::Arc};
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{Level, debug, error, info, warn};
 
-use crate::{Policy, State, Status, context::lock, pace::RateLimit, secrets::Secrets};
-
-const MAX_CHARS: usize = 2000;
-
-/// Foreign text, cut to length, with control characters spelt out so that it cannot steer a
-/// terminal.
-pub(crate) fn printable(text: &str) -> String {
-    let mut shown = String::new();
-    let mut chars = text.chars();
-    for char in chars.by_ref().take(MAX_CHARS) {
-        if char.is_control() {
-            shown.extend(char.escape_default());
-        } else {
-            shown.push(char);
-        }
-    }
-    shown.extend(chars.next().map(|_| '…'));
-    shown
-}
+use crate::{
+    event::{State, Status},
+    policy::Policy,
+    secrets::Secrets,
+    text::printable,
+    timing::RateLimit,
+};
 
 /// The lines that a server causes. One rate limit covers all of its connections.
 pub(crate) struct ServerLog {
@@ -46,7 +32,7 @@ impl ServerLog {
     }
 
     pub fn write(&self, level: Level, source: &str, text: &str) {
-        // A line that nobody would see must not use up the allowance of those that somebody would.
+        // A line that is filtered out must not count against the rate limit.
         if level > tracing::level_filters::LevelFilter::current() {
             return;
         }
@@ -62,7 +48,7 @@ impl ServerLog {
     }
 
     fn admit(&self) -> Option<u64> {
-        let (limit, dropped) = &mut *lock(&self.limit);
+        let (limit, dropped) = &mut *self.limit.lock();
         if limit.admit(Instant::now()) {
             return Some(mem::take(dropped));
         }
@@ -71,16 +57,17 @@ impl ServerLog {
     }
 }
 
-/// Logs changes of state. News is a warning; a retry, or the same news again, is not.
+/// Logs changes of state. A lost connection, a new reason to park and a revival are warnings.
+/// Retries and repeats are logged at debug level.
 #[derive(Default)]
-pub(crate) struct Journal {
+pub(crate) struct StateLog {
     proven: bool,
     /// Why the server last parked, unless it has proven itself since.
     parked_for: Option<Arc<str>>,
     revival_announced: bool,
 }
 
-impl Journal {
+impl StateLog {
     pub fn proven(&mut self) {
         *self = Self { proven: true, ..Self::default() };
     }
@@ -120,13 +107,6 @@ mod tests {
 
     use super::*;
     use crate::config::Endpoint;
-
-    #[test]
-    fn foreign_text_is_cut_and_cannot_steer_a_terminal() {
-        assert_eq!(printable("a\x1b[2J\nb"), "a\\u{1b}[2J\\nb");
-        assert_eq!(printable(&"é".repeat(2000)), "é".repeat(2000));
-        assert_eq!(printable(&"é".repeat(2001)), "é".repeat(2000) + "…");
-    }
 
     #[test]
     #[traced_test]

@@ -9,6 +9,7 @@
 
 mod authorizer;
 mod flow;
+mod state;
 mod store;
 mod tokens;
 mod transport;
@@ -16,11 +17,12 @@ mod transport;
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Weak},
 };
 
 pub(crate) use authorizer::Authorizer;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 pub use store::{Credentials, MemoryStore, TokenStore};
 
 /// Where tokens are kept and how a person logs in. Clients that are given clones of one value share
@@ -96,7 +98,8 @@ pub(crate) enum AuthError {
     #[error("cannot authorize just now: {0}")]
     Unavailable(String),
     #[error(
-        "{0}: log in by reconnecting with a login hook set, or put new credentials in the token store"
+        "{0}: log in by reconnecting with a login hook set, or put new credentials in the token \
+         store"
     )]
     LoginNeeded(String),
     #[error("{0}")]

@@ -2,13 +2,12 @@
 
 use std::{
     future::poll_fn,
-    io,
-    pin::{Pin, pin},
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    task::{Context, Poll, ready},
+    task::Context,
     time::Duration,
 };
 
@@ -18,16 +17,15 @@ use http::{HeaderMap, HeaderValue, Request, Response, Uri, header};
 use http_body_util::Full;
 use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{Failure, Origin, SendError, describe};
+use super::{Origin, SendError, SendErrorKind, describe, tracked::TrackedSocket};
 use crate::env::Socket;
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 
-/// How long a connection may idle and still be used. Node and uvicorn hang up after 5 s, and a
-/// request that crosses the hang-up, or enters a link that a NAT has forgotten, could not be sent
-/// again.
+/// How long a connection may idle and still be used. Node and uvicorn close idle connections after
+/// 5 s, and a NAT may drop them. A POST that races with either may have run, and so could not be
+/// sent again.
 const IDLE_DEFAULT: Duration = Duration::from_secs(4);
 /// The same, at most, when the server states its own limit.
 const IDLE_MAX: Duration = Duration::from_secs(30);
@@ -46,7 +44,7 @@ pub(super) struct Connection {
     peer: Peer,
     sender: http1::SendRequest<Full<Bytes>>,
     /// `None` once the socket has closed.
-    io: Option<Box<http1::Connection<TokioIo<Watched>, Full<Bytes>>>>,
+    io: Option<Box<http1::Connection<TokioIo<TrackedSocket>, Full<Bytes>>>>,
     wrote: Arc<AtomicBool>,
 }
 
@@ -57,9 +55,10 @@ impl Connection {
         peer: Peer,
     ) -> Result<Self, SendError> {
         let wrote = Arc::new(AtomicBool::new(false));
-        let (sender, io) = http1::handshake(TokioIo::new(Watched { socket, wrote: wrote.clone() }))
-            .await
-            .map_err(|error| SendError::unsent(describe(&error)))?;
+        let (sender, io) =
+            http1::handshake(TokioIo::new(TrackedSocket { socket, wrote: wrote.clone() }))
+                .await
+                .map_err(|error| SendError::unsent(describe(&error)))?;
         Ok(Self { origin, idle_limit: IDLE_DEFAULT, peer, sender, io: Some(Box::new(io)), wrote })
     }
 
@@ -81,21 +80,25 @@ impl Connection {
         request: &Request<Bytes>,
     ) -> Result<Response<Incoming>, SendError> {
         self.wrote.store(false, Relaxed);
-        let request = self.on_the_wire(request);
+        let request = self.wire_request(request);
         let mut response = pin!(self.sender.send_request(request));
         let outcome = poll_fn(|cx| {
             self.drive(cx);
             response.as_mut().poll(cx)
         });
         let response = outcome.await.map_err(|error| SendError {
-            kind: if self.wrote.load(Relaxed) { Failure::MaybeSent } else { Failure::Unsent },
+            kind: if self.wrote.load(Relaxed) {
+                SendErrorKind::MaybeSent
+            } else {
+                SendErrorKind::Unsent
+            },
             message: format!("no response from {}: {}", self.origin, describe(&error)),
         })?;
         self.idle_limit = stated_idle_limit(response.headers()).unwrap_or(IDLE_DEFAULT);
         Ok(response)
     }
 
-    fn on_the_wire(&self, request: &Request<Bytes>) -> Request<Full<Bytes>> {
+    fn wire_request(&self, request: &Request<Bytes>) -> Request<Full<Bytes>> {
         let mut wire = request.clone().map(Full::new);
         let headers = wire.headers_mut();
         if let Some(host) = request.uri().authority().and_then(|host| host.as_str().parse().ok()) {
@@ -122,40 +125,4 @@ fn stated_idle_limit(headers: &HeaderMap) -> Option<Duration> {
     let seconds: u64 =
         parameters.find_map(|parameter| parameter.trim().strip_prefix("timeout="))?.parse().ok()?;
     Some(Duration::from_secs(seconds.saturating_sub(1)).min(IDLE_MAX))
-}
-
-/// A socket that notes whether it has taken any bytes.
-struct Watched {
-    socket: Box<dyn Socket>,
-    wrote: Arc<AtomicBool>,
-}
-
-impl AsyncRead for Watched {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_read(cx, buf)
-    }
-}
-
-impl AsyncWrite for Watched {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.socket).poll_write(cx, buf))?;
-        self.wrote.fetch_or(written > 0, Relaxed);
-        Poll::Ready(Ok(written))
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(cx)
-    }
 }

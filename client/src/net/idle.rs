@@ -1,13 +1,13 @@
 //! Connections that wait for another request. They are examined when one comes, so they need no
 //! timer.
 
-use std::{future::poll_fn, sync::Mutex, task::Poll};
+use std::{future::poll_fn, task::Poll};
 
 use futures::FutureExt;
+use parking_lot::Mutex;
 use tokio::{task::coop::unconstrained, time::Instant};
 
 use super::{Connection, Origin, body::Transfer};
-use crate::context::lock;
 
 const MAX_IDLE: usize = 64;
 /// A released body with more chunks left than this is not worth draining.
@@ -20,7 +20,7 @@ pub(super) struct IdleSet(Mutex<Vec<(Transfer, Instant)>>);
 impl IdleSet {
     pub fn put(&self, transfer: Transfer) {
         let expiry = Instant::now() + transfer.connection.idle_limit;
-        let mut idle = lock(&self.0);
+        let mut idle = self.0.lock();
         if idle.len() == MAX_IDLE {
             idle.remove(0);
         }
@@ -31,7 +31,7 @@ impl IdleSet {
     /// the way.
     pub fn take(&self, origin: &Origin) -> Option<Connection> {
         let now = Instant::now();
-        let mut idle = lock(&self.0);
+        let mut idle = self.0.lock();
         idle.retain(|(_, expiry)| now < *expiry);
         loop {
             let newest =
@@ -44,10 +44,10 @@ impl IdleSet {
     }
 }
 
-/// Reads what arrived while nobody was looking: the end of the last body, and perhaps the server's
-/// hang-up.
+/// Reads what arrived while the connection was idle: the end of the last body, and perhaps the
+/// server's close.
 fn is_reusable(transfer: &mut Transfer) -> bool {
-    let look = poll_fn(|cx| {
+    let drain = poll_fn(|cx| {
         for _ in 0..MAX_LEFTOVER_CHUNKS {
             // hyper reads a chunk only once it has been asked for it, so the first poll may come
             // back empty.
@@ -63,5 +63,5 @@ fn is_reusable(transfer: &mut Transfer) -> bool {
         Poll::Ready(false)
     });
     // A task that has used up its tokio budget would see a closed socket as merely quiet.
-    unconstrained(look).now_or_never() == Some(true)
+    unconstrained(drain).now_or_never() == Some(true)
 }

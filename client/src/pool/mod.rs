@@ -3,24 +3,23 @@
 mod catalogue;
 mod files;
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard},
-};
+use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc};
 
 use catalogue::Catalogue;
 pub use catalogue::PoolTool;
 use futures::{Stream, future::join_all, stream};
+use parking_lot::{Mutex, MutexGuard};
 use rmcp::model::CallToolResult;
 use serde_json::Value;
 use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
-    Builder, CallOptions, Client, Error, ErrorKind, Event,
+    builder::Builder,
+    call_options::CallOptions,
+    client::Client,
     config::{ServerConfig, Source},
-    context::lock,
+    error::{Error, ErrorKind},
+    event::Event,
 };
 
 /// Named servers with one catalogue of tools.
@@ -42,15 +41,15 @@ struct State {
     catalogue: Catalogue,
     /// `None` once the pool is closed.
     changed: Option<watch::Sender<()>>,
-    followers: JoinSet<()>,
+    watchers: JoinSet<()>,
     /// The closing of servers that have left, which [`Pool::close`] waits for.
-    leaving: JoinSet<()>,
+    closing: JoinSet<()>,
 }
 
 struct Member {
     client: Client,
     /// The file that it came from, and its entry there.
-    listed: Option<(PathBuf, ServerConfig)>,
+    from_file: Option<(PathBuf, ServerConfig)>,
 }
 
 impl Pool {
@@ -61,8 +60,8 @@ impl Pool {
             members: BTreeMap::new(),
             catalogue: Catalogue::default(),
             changed: Some(watch::Sender::new(())),
-            followers: JoinSet::new(),
-            leaving: JoinSet::new(),
+            watchers: JoinSet::new(),
+            closing: JoinSet::new(),
         };
         Self(Arc::new(Shared { builder, state: Mutex::new(state) }))
     }
@@ -79,15 +78,15 @@ impl Pool {
         name: impl Into<String>,
         source: impl Source,
     ) -> Client {
-        let client = self.build(builder, name.into(), source);
-        self.state().admit(Member { client: client.clone(), listed: None });
+        let client = self.build(builder, name.into(), Box::new(source));
+        self.state().add(Member { client: client.clone(), from_file: None });
         client
     }
 
     /// Withdraws a server's tools and closes it in the background. Returns whether there was one of
     /// this name.
     pub fn remove(&self, name: &str) -> bool {
-        self.state().dismiss(name)
+        self.state().remove(name)
     }
 
     /// The client of one server, for its status, resources and prompts.
@@ -153,57 +152,57 @@ impl Pool {
 
     /// Closes all servers at once, for good. A server that is added afterwards is never started.
     pub async fn close(&self) {
-        let mut leaving = {
+        let mut closing = {
             let mut state = self.state();
-            state.followers.abort_all();
+            state.watchers.abort_all();
             while let Some(name) = state.members.keys().next().cloned() {
-                state.dismiss(&name);
+                state.remove(&name);
             }
             state.changed = None;
-            std::mem::take(&mut state.leaving)
+            std::mem::take(&mut state.closing)
         };
-        while leaving.join_next().await.is_some() {}
+        while closing.join_next().await.is_some() {}
     }
 
-    fn build(&self, builder: &Builder, name: String, source: impl Source) -> Client {
+    fn build(&self, builder: &Builder, name: String, source: Box<dyn Source>) -> Client {
         let pool = Arc::downgrade(&self.0);
         let observed = builder.clone().on_event(move |server, event| {
             if let (Event::ToolsChanged { .. }, Some(pool)) = (event, pool.upgrade()) {
                 Self(pool).state().republish(server);
             }
         });
-        observed.build(name, source)
+        observed.spawn(name, source)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.0.state)
+        self.0.state.lock()
     }
 }
 
 impl State {
-    fn admit(&mut self, member: Member) {
+    fn add(&mut self, member: Member) {
         if self.changed.is_none() {
-            return self.see_off(member.client);
+            return self.close_in_background(member.client);
         }
         let name = member.client.name().to_owned();
-        self.dismiss(&name);
+        self.remove(&name);
         member.client.start_in_background();
         self.members.insert(name, member);
     }
 
-    fn dismiss(&mut self, name: &str) -> bool {
+    fn remove(&mut self, name: &str) -> bool {
         let Some(member) = self.members.remove(name) else { return false };
         self.catalogue.remove(name);
-        self.announce();
-        self.see_off(member.client);
+        self.notify_change();
+        self.close_in_background(member.client);
         true
     }
 
-    fn see_off(&mut self, client: Client) {
+    fn close_in_background(&mut self, client: Client) {
         // The task only waits. It may be dropped with the pool before it has run.
         client.close_in_background();
-        while self.leaving.try_join_next().is_some() {}
-        self.leaving.spawn(async move { client.close().await });
+        while self.closing.try_join_next().is_some() {}
+        self.closing.spawn(async move { client.close().await });
     }
 
     /// Reads the list from the member, since the event may be a late one from a client that it has
@@ -211,12 +210,14 @@ impl State {
     fn republish(&mut self, server: &str) {
         if let Some(member) = self.members.get(server) {
             self.catalogue.publish(server, &member.client.tools());
-            self.announce();
+            self.notify_change();
         }
     }
 
-    fn announce(&self) {
-        self.changed.iter().for_each(|changed| changed.send_replace(()));
+    fn notify_change(&self) {
+        if let Some(changed) = &self.changed {
+            changed.send_replace(());
+        }
     }
 
     fn route(&self, name: &str) -> Option<(Client, String)> {

@@ -1,60 +1,42 @@
 //! The three ways to carry JSON-RPC messages: stdio, Streamable HTTP and the older HTTP+SSE.
 //!
 //! A transport writes [`Outgoing`] messages, hands what it reads to an [`Inbox`], and classifies
-//! failures. It never reconnects and never repeats a request that may have run: those are the
-//! machine's decisions.
+//! failures. It never reconnects and never repeats a request that may have run: the lifecycle
+//! decides those.
 
+mod body;
+mod classify;
 mod event_stream;
+mod frame;
 mod http;
 mod inbox;
+mod notice;
+mod resume;
 pub(crate) mod routing;
 mod sse;
 mod stdio;
 mod streamable;
-mod ticket;
-mod verdict;
 
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use serde_json::Value;
 
 pub(crate) use self::{
     http::Http,
-    inbox::{Inbox, Notice, Notices},
+    inbox::Inbox,
+    notice::{Notice, NoticeSender},
     sse::Sse,
     stdio::Stdio,
     streamable::Streamable,
-    ticket::{OnProgress, Origin, Ticket},
 };
-use crate::failure::{Cause, Failure};
+use crate::{
+    failure::{Cause, Failure},
+    lifecycle::{CloseMode, TransportKind},
+    message::Outgoing,
+};
 
 /// How long the response to a POST is still awaited once the reply has come on another stream.
 const LATE_RESPONSE: Duration = Duration::from_secs(1);
-
-/// A JSON-RPC message on its way to the server.
-#[derive(Clone)]
-pub struct Outgoing {
-    /// The whole message.
-    pub message: Value,
-    pub(crate) ticket: Arc<Ticket>,
-}
-
-impl Outgoing {
-    /// The method, unless this is a response.
-    pub fn method(&self) -> Option<&str> {
-        self.message["method"].as_str()
-    }
-
-    /// The id of the reply that this message expects.
-    pub fn request_id(&self) -> Option<i64> {
-        self.method().and(self.message["id"].as_i64())
-    }
-
-    fn to_bytes(&self) -> Vec<u8> {
-        serde_json::to_vec(&self.message).expect("a JSON value serializes")
-    }
-}
 
 #[derive(Clone)]
 pub(crate) enum Transport {
@@ -65,7 +47,7 @@ pub(crate) enum Transport {
 
 impl Transport {
     pub async fn send(self, outgoing: Outgoing) -> Result<(), Failure> {
-        let (ticket, is_request) = (outgoing.ticket.clone(), outgoing.request_id().is_some());
+        let (tracker, is_request) = (outgoing.tracker.clone(), outgoing.request_id().is_some());
         // The HTTP futures are boxed so that their size is no cost to a stdio call.
         let (http, mut exchange) = match &self {
             Self::Stdio(stdio) => return stdio.send(outgoing).map(Ok).await,
@@ -73,29 +55,26 @@ impl Transport {
             Self::Sse(sse) => (&sse.http, sse.send(outgoing).boxed()),
         };
         if is_request {
-            let outcome = ticket.unless_abandoned(&mut exchange).await;
-            if outcome.is_none() && ticket.has_reply() && matches!(self, Self::Sse(_)) {
-                // The response frees the socket for the next request, and shows that the token was
-                // taken.
+            let outcome = tracker.unless_abandoned(&mut exchange).await;
+            if outcome.is_none() && tracker.has_reply() && matches!(self, Self::Sse(_)) {
+                // The response frees the socket for the next request, and shows that the server
+                // accepted the token.
                 http.context.within(LATE_RESPONSE, exchange).await;
             }
             return outcome.unwrap_or(Ok(()));
         }
-        // Nobody gives up on a notification or a response, so it needs a deadline of its own.
+        // No call's timeout covers a notification or a response, so it needs a deadline of its own.
         let sent = http.context.within(http.context.policy.connect_timeout, exchange).await;
         sent.unwrap_or_else(|| {
             Err(Failure::new(Cause::Interrupted, "the server took no message in time"))
         })
     }
 
-    /// What is left of the pause that the server has asked for, in answer to any request.
-    pub fn pause(&self) -> Option<Duration> {
-        let http = match self {
-            Self::Stdio(_) => return None,
-            Self::Streamable(streamable) => &streamable.http,
-            Self::Sse(sse) => &sse.http,
-        };
-        Some(http.quiet_for()).filter(|left| !left.is_zero())
+    pub fn kind(&self) -> TransportKind {
+        match self {
+            Self::Stdio(_) => TransportKind::Stdio,
+            Self::Streamable(_) | Self::Sse(_) => TransportKind::Http,
+        }
     }
 
     /// Makes later requests use new sockets.
@@ -108,10 +87,12 @@ impl Transport {
     }
 
     /// Releases the child or the sockets. The inbox must have ended.
-    pub async fn close(&self, polite: bool) {
+    pub async fn close(&self, mode: CloseMode) {
         match self {
             Self::Stdio(stdio) => stdio.close().await,
-            Self::Streamable(streamable) if polite => streamable.end_session().await,
+            Self::Streamable(streamable) if mode == CloseMode::Graceful => {
+                streamable.end_session().await
+            }
             Self::Streamable(_) => {}
             Self::Sse(sse) => sse.close().await,
         }

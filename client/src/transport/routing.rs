@@ -7,14 +7,16 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use rmcp::model::JsonObject;
 use serde_json::Value;
 
+use crate::policy::Era;
+
 pub(super) const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 pub(crate) const REVISION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 const ANNOTATION: &str = "x-mcp-header";
 
-/// Adds the revision, method and name, if the message is a stateless one. Returns whether it is.
-pub(super) fn add_standard_headers(headers: &mut HeaderMap, message: &Value) -> bool {
+/// Adds the revision, method and name, if the message is a stateless one. Returns its era.
+pub(super) fn add_standard_headers(headers: &mut HeaderMap, message: &Value) -> Era {
     let (method, params) = (message["method"].as_str().unwrap_or_default(), &message["params"]);
-    let Some(revision) = params["_meta"][REVISION_KEY].as_str() else { return false };
+    let Some(revision) = params["_meta"][REVISION_KEY].as_str() else { return Era::Handshake };
     headers.insert(PROTOCOL_VERSION, encode(revision));
     headers.insert("mcp-method", encode(method));
     let name = match method {
@@ -22,37 +24,38 @@ pub(super) fn add_standard_headers(headers: &mut HeaderMap, message: &Value) -> 
         "resources/read" => params["uri"].as_str(),
         _ => None,
     };
-    headers.extend(name.map(|name| (HeaderName::from_static("mcp-name"), encode(name))));
-    true
+    if let Some(name) = name {
+        headers.insert("mcp-name", encode(name));
+    }
+    Era::Stateless
 }
 
 /// The arguments of one tool that are copied into headers, each with its path.
-pub(crate) struct Mirrored<'a>(Vec<(HeaderName, Vec<&'a str>)>);
+pub(crate) struct HeaderArguments<'a>(Vec<(HeaderName, Vec<&'a str>)>);
 
-impl<'a> Mirrored<'a> {
+impl<'a> HeaderArguments<'a> {
     /// Reads the annotations of an input schema, or says what is wrong with them.
     pub fn of(schema: &'a JsonObject) -> Result<Self, &'static str> {
-        let mut mirrored = Self(Vec::new());
-        mirrored.visit(schema, Some(&[]))?;
-        let distinct: BTreeSet<_> = mirrored.0.iter().map(|(name, _)| name.as_str()).collect();
-        if distinct.len() < mirrored.0.len() {
+        let mut annotated = Self(Vec::new());
+        annotated.visit(schema, Some(&[]))?;
+        let distinct: BTreeSet<_> = annotated.0.iter().map(|(name, _)| name.as_str()).collect();
+        if distinct.len() < annotated.0.len() {
             return Err("two arguments share an x-mcp-header");
         }
-        Ok(mirrored)
+        Ok(annotated)
     }
 
     pub fn headers(&self, arguments: &Value) -> HeaderMap {
-        let header = |(name, path): &(HeaderName, Vec<&str>)| match path
-            .iter()
-            .fold(arguments, |value, key| &value[key])
-        {
-            Value::String(text) => Some((name.clone(), encode(text))),
-            value @ (Value::Number(_) | Value::Bool(_)) => {
-                Some((name.clone(), encode(&value.to_string())))
-            }
-            _ => None,
-        };
-        self.0.iter().filter_map(header).collect()
+        let mut headers = HeaderMap::new();
+        for (name, path) in &self.0 {
+            let value = match path.iter().fold(arguments, |value, key| &value[key]) {
+                Value::String(text) => encode(text),
+                value @ (Value::Number(_) | Value::Bool(_)) => encode(&value.to_string()),
+                _ => continue,
+            };
+            headers.insert(name.clone(), value);
+        }
+        headers
     }
 
     /// `path` is `None` for a schema that is not reached through `properties` alone.
@@ -69,22 +72,22 @@ impl<'a> Mirrored<'a> {
                     "properties" | "patternProperties" | "$defs" | "definitions",
                     Value::Object(named),
                 ) => {
-                    for (name, child) in named
-                        .iter()
-                        .filter_map(|(name, child)| Some((name.as_str(), child.as_object()?)))
-                    {
-                        let path = path
-                            .filter(|_| keyword == "properties")
-                            .map(|path| [path, &[name]].concat());
+                    for (name, child) in named {
+                        let Value::Object(child) = child else { continue };
+                        let path = match path {
+                            Some(path) if keyword == "properties" => {
+                                Some([path, &[name.as_str()]].concat())
+                            }
+                            _ => None,
+                        };
                         self.visit(child, path.as_deref())?;
                     }
                 }
                 (_, Value::Object(child)) => self.visit(child, None)?,
                 (_, Value::Array(children)) => {
-                    children
-                        .iter()
-                        .filter_map(Value::as_object)
-                        .try_for_each(|child| self.visit(child, None))?;
+                    for child in children.iter().filter_map(Value::as_object) {
+                        self.visit(child, None)?;
+                    }
                 }
                 _ => {}
             }
@@ -129,7 +132,8 @@ mod tests {
 
     fn headers(properties: &Value, arguments: &Value) -> Result<HeaderMap, &'static str> {
         let schema = json!({ "properties": properties });
-        Mirrored::of(schema.as_object().unwrap()).map(|mirrored| mirrored.headers(arguments))
+        HeaderArguments::of(schema.as_object().unwrap())
+            .map(|annotated| annotated.headers(arguments))
     }
 
     fn marked(kind: &str, header: &str) -> Value {

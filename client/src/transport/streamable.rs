@@ -1,35 +1,30 @@
 //! Streamable HTTP: one POST per message, answered with JSON or with a stream of events.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
-    Http, Inbox, Outgoing,
+    Http, Inbox,
+    classify::{Scope, media_type, read_failure, wrong_type},
     event_stream::{EventStream, Position},
-    http::{EVENTS, Exchange, JSON},
-    routing::{self, PROTOCOL_VERSION},
-    verdict::{media_type, read_failure, wrong_type},
+    http::{EVENTS, HttpRequest, JSON},
+    resume::Resumer,
+    routing,
+    routing::PROTOCOL_VERSION,
 };
 use crate::{
-    context::lock,
-    failure::{Cause, Delivery, Failure},
+    failure::{Cause, Failure},
+    message::{Interaction, Outgoing, RequestNumber},
     net,
-    pace::doubled,
+    policy::Era,
 };
 
 const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
-
-/// How often in a row a reply's stream is resumed without any new event, and the first pause before
-/// that.
-const FRUITLESS_RESUMES: u32 = 3;
-const RESUME_PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Streamable {
     pub(super) http: Http,
@@ -46,29 +41,31 @@ impl Streamable {
     }
 
     pub fn set_revision(&self, revision: &str) {
-        lock(&self.session)
-            .extend(HeaderValue::from_str(revision).ok().map(|value| (PROTOCOL_VERSION, value)));
+        if let Ok(revision) = HeaderValue::from_str(revision) {
+            self.session.lock().insert(PROTOCOL_VERSION, revision);
+        }
     }
 
     /// Posts a message. For a request, resolves once the reply is in the inbox.
     pub(super) async fn send(&self, outgoing: Outgoing) -> Result<(), Failure> {
         let mut post = self.exchange(Method::POST);
         post.body = outgoing.to_bytes().into();
-        post.attended = outgoing.ticket.origin.is_attended();
+        post.interaction = outgoing.tracker.initiator.interaction();
         post.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
         post.headers.insert(
             header::ACCEPT,
             HeaderValue::from_static("application/json, text/event-stream"),
         );
-        let stateless = routing::add_standard_headers(&mut post.headers, &outgoing.message);
-        post.headers.extend(outgoing.ticket.headers.clone());
-        if !outgoing.ticket.begin_write() {
+        let era = routing::add_standard_headers(&mut post.headers, &outgoing.message);
+        post.headers.extend(outgoing.tracker.headers.clone());
+        if !outgoing.tracker.begin_write() {
             return Ok(());
         }
         let response = self.http.send(post).await?;
-        if outgoing.method() == Some("initialize") {
-            lock(&self.session)
-                .extend(response.headers().get(SESSION_ID).map(|id| (SESSION_ID, id.clone())));
+        if outgoing.method() == Some("initialize")
+            && let Some(id) = response.headers().get(SESSION_ID)
+        {
+            self.session.lock().insert(SESSION_ID, id.clone());
         }
         let Some(id) = outgoing.request_id() else {
             response.into_body().release();
@@ -76,47 +73,38 @@ impl Streamable {
         };
         let limit = self.http.context.policy.max_frame_bytes;
         if media_type(&response) == EVENTS {
-            return self
-                .follow_reply(EventStream::new(response.into_body(), limit), id, !stateless)
-                .await;
+            let stream = EventStream::new(response.into_body(), limit);
+            return self.follow_reply(stream, id, era).await;
         }
-        // Whatever else it claims to be, it is a reply if it reads as one.
+        // Any other body is parsed as JSON, whatever its content type.
         let (head, body) = response.into_parts();
         let body = net::collect(body, limit).await.map_err(|error| read_failure(&error))?;
         if self.inbox.deliver(body.clone(), Some(id)).await {
             return Ok(());
         }
-        Err(stray_error(&body).unwrap_or_else(|| wrong_type(&http::Response::from_parts(head, ()))))
+        Err(error_without_id(&body)
+            .unwrap_or_else(|| wrong_type(&http::Response::from_parts(head, ()))))
     }
 
-    /// Reads a stream until the reply comes, picking it up again where the server allows.
+    /// Reads a response stream until the reply comes, and resumes it when the [`Resumer`] says so.
     async fn follow_reply(
         &self,
         stream: EventStream,
-        id: i64,
-        resumable: bool,
+        id: RequestNumber,
+        era: Era,
     ) -> Result<(), Failure> {
+        let mut resumer = Resumer::new(era);
         let mut position = Position::default();
         let mut stream = Ok(stream);
-        let mut fruitless = 0;
         loop {
-            let resumed_from = position.last_id.clone();
-            let failure = match stream {
+            let delay = match stream {
                 Ok(stream) => match self.read(stream, &mut position, Some(id)).await {
-                    Err(failure) if failure.cause == Cause::Interrupted => failure,
-                    outcome => return outcome,
+                    Ok(()) => return Ok(()),
+                    Err(failure) => resumer.read_failed(failure, &position)?,
                 },
-                Err(failure) => failure,
+                Err(failure) => resumer.reopen_failed(&failure, &position)?,
             };
-            fruitless = if position.last_id == resumed_from { fruitless + 1 } else { 0 };
-            let refused =
-                failure.delivery == Delivery::Refused && !matches!(failure.status, Some(409 | 429));
-            if !resumable || position.last_id.is_none() || refused || fruitless >= FRUITLESS_RESUMES
-            {
-                return Err(lost_reply(&failure));
-            }
-            let pause = doubled(RESUME_PAUSE, fruitless, Duration::MAX);
-            self.http.context.sleep(pause.max(position.retry.unwrap_or_default())).await;
+            self.http.context.sleep(delay).await;
             stream = self.get(&position).await;
         }
     }
@@ -125,8 +113,8 @@ impl Streamable {
     pub async fn listen(&self) -> Result<(), Failure> {
         let mut position = self.standalone.lock().await;
         let stream = match self.get(&position).await {
-            // The server may no longer have that event. Without it, the next try asks for nothing
-            // old.
+            // The server may no longer have that event. The next try is made without
+            // `Last-Event-ID`.
             Err(failure)
                 if matches!(failure.status, Some(400 | 410))
                     && position.last_id.take().is_some() =>
@@ -141,21 +129,24 @@ impl Streamable {
 
     /// How long the server wants us to wait before a stream of notifications is opened again.
     pub async fn pause_before_listening(&self) -> Duration {
-        self.standalone.lock().await.retry.unwrap_or_default().max(self.http.quiet_for())
+        self.standalone.lock().await.retry.unwrap_or_default().max(self.http.remaining_pause())
     }
 
     pub(super) async fn end_session(&self) {
         let delete = self.exchange(Method::DELETE);
-        if delete.in_session && self.http.quiet_for().is_zero() {
-            // The server may refuse, and either way we are leaving.
+        if delete.scope == Scope::InSession && self.http.remaining_pause().is_zero() {
+            // The connection closes whether or not this succeeds.
             self.http.context.within(self.http.context.close_grace(), self.http.send(delete)).await;
         }
     }
 
     async fn get(&self, position: &Position) -> Result<EventStream, Failure> {
         let mut get = self.exchange(Method::GET);
-        let last_id = position.last_id.as_deref().and_then(|id| HeaderValue::from_bytes(id).ok());
-        get.headers.extend(last_id.map(|id| (LAST_EVENT_ID, id)));
+        if let Some(id) = &position.last_id
+            && let Ok(id) = HeaderValue::from_bytes(id)
+        {
+            get.headers.insert(LAST_EVENT_ID, id);
+        }
         self.http.get_events(get).await
     }
 
@@ -163,7 +154,7 @@ impl Streamable {
         &self,
         mut stream: EventStream,
         position: &mut Position,
-        id: Option<i64>,
+        id: Option<RequestNumber>,
     ) -> Result<(), Failure> {
         while let Some(event) = stream.next(position).await.map_err(|error| read_failure(&error))? {
             if event.is_message() && self.inbox.deliver(event.data, id).await {
@@ -174,31 +165,23 @@ impl Streamable {
         Err(Failure::new(Cause::Interrupted, "the server closed the stream"))
     }
 
-    fn exchange(&self, method: Method) -> Exchange<'_> {
-        let headers = lock(&self.session).clone();
-        let in_session = headers.contains_key(SESSION_ID);
-        Exchange {
+    fn exchange(&self, method: Method) -> HttpRequest<'_> {
+        let headers = self.session.lock().clone();
+        let scope =
+            if headers.contains_key(SESSION_ID) { Scope::InSession } else { Scope::NoSession };
+        HttpRequest {
             method,
             url: &self.http.endpoint.url,
             headers,
             body: Bytes::new(),
-            attended: false,
-            in_session,
+            interaction: Interaction::Background,
+            scope,
         }
     }
 }
 
-/// Whatever stopped the resumption, the request itself was accepted and may have run.
-fn lost_reply(failure: &Failure) -> Failure {
-    let cause = if failure.ends_connection() { failure.cause } else { Cause::Interrupted };
-    Failure {
-        retry_after: failure.retry_after,
-        ..Failure::new(cause, format!("the reply was lost: {failure}"))
-    }
-}
-
 /// An error without an id can only be about the request whose response it is.
-fn stray_error(body: &[u8]) -> Option<Failure> {
+fn error_without_id(body: &[u8]) -> Option<Failure> {
     let mut message: Value = serde_json::from_slice(body).ok()?;
     let error = serde_json::from_value(message.get_mut("error")?.take()).ok()?;
     message["id"].is_null().then(|| Failure::rejected(error))

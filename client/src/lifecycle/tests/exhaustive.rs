@@ -4,19 +4,26 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::lifecycle::{Epoch, TRANSITIONS};
+use crate::{
+    exhaustive::ensure,
+    lifecycle::{Epoch, TRANSITIONS},
+};
 
 #[derive(Debug, Clone, Copy)]
 enum Step {
     Start,
     Abandon,
-    Reconnect(bool),
+    Reconnect {
+        changed: bool,
+    },
     Shutdown,
     Tick,
     Call,
     Cancel,
     Connected,
     Failed(Cause),
+    /// The attempt fails with a `Retry-After`.
+    AttemptThrottled,
     Doubt,
     Answered,
     CallFailed(Cause, Delivery),
@@ -31,7 +38,7 @@ enum Step {
 #[derive(Clone)]
 struct Model {
     machine: Lifecycle,
-    stdio: bool,
+    transport: TransportKind,
     now: Instant,
     state: State,
     open: Option<Epoch>,
@@ -44,23 +51,24 @@ struct Model {
     ran: Vec<CallId>,
     probe: Option<Probe>,
     refreshing: bool,
+    /// The end of the pause that the server has asked for.
+    paused_until: Option<Instant>,
 }
 
 type Reached = BTreeSet<(State, State)>;
 
-fn ensure(holds: bool, invariant: &'static str) -> Result<(), &'static str> {
-    holds.then_some(()).ok_or(invariant)
-}
-
 impl Model {
     /// Small budgets bring parking, the breaker and the rate limit within a few steps.
-    fn new(stdio: bool) -> Self {
-        let policy =
-            exact().first_retries(1).retries(1).breaker_threshold(2).max_concurrent_calls(Some(1));
+    fn new(transport: TransportKind) -> Self {
+        let policy = without_jitter()
+            .first_retries(1)
+            .retries(1)
+            .breaker_threshold(2)
+            .max_concurrent_calls(Some(1));
         let policy = policy.attempt_burst(1).attempt_interval(secs(3)).idle_limit(Some(secs(2)));
         Self {
             machine: Lifecycle::new(policy.lifetime_limit(Some(secs(200))), 1),
-            stdio,
+            transport,
             now: Instant::now(),
             state: State::Idle,
             open: None,
@@ -72,6 +80,7 @@ impl Model {
             ran: Vec::new(),
             probe: None,
             refreshing: false,
+            paused_until: None,
         }
     }
 
@@ -86,11 +95,11 @@ impl Model {
             CallFailed(Cause::Interrupted, Delivery::Unknown),
         ];
         let groups: [(bool, &[Step]); 11] = [
-            (true, &[Call, Reconnect(false), Reconnect(true), Shutdown]),
+            (true, &[Call, Reconnect { changed: false }, Reconnect { changed: true }, Shutdown]),
             (true, if self.starting { &[Abandon] } else { &[Start] }),
             (self.machine.deadline().is_some(), &[Tick]),
             (!self.waiting.is_empty(), &[Cancel]),
-            (self.state == State::Connecting, &[Connected, failed[2]]),
+            (self.state == State::Connecting, &[Connected, failed[2], AttemptThrottled]),
             (self.open.is_some(), &failed[..2]),
             (self.state == State::Serving, &[Doubt, ToolsChanged]),
             (self.state == State::Closing, &[Closed]),
@@ -106,6 +115,10 @@ impl Model {
             .collect()
     }
 
+    fn pause_for(&mut self, pause: Duration) {
+        self.paused_until = self.paused_until.max(Some(self.now + pause));
+    }
+
     fn input(&mut self, step: Step) -> Input {
         let epoch = self.machine.epoch;
         let report = match step {
@@ -113,7 +126,12 @@ impl Model {
                 self.starting = !self.starting;
                 return if self.starting { Input::Start } else { Input::Abandon };
             }
-            Step::Reconnect(changed) => return Input::Reconnect { changed },
+            Step::Reconnect { changed } => {
+                if changed {
+                    self.paused_until = None;
+                }
+                return Input::Reconnect { changed };
+            }
             Step::Shutdown => {
                 self.shut_down = true;
                 return Input::Shutdown;
@@ -132,11 +150,19 @@ impl Model {
                 };
             }
             Step::Cancel => return Input::Cancel(self.waiting[0].0),
-            Step::Connected => Report::Connected { stdio: self.stdio },
+            Step::Connected => Report::Connected(self.transport),
             Step::Failed(cause) => Report::Failed(failure(cause)),
+            Step::AttemptThrottled => {
+                self.pause_for(secs(7));
+                Report::Failed(Failure { retry_after: Some(secs(7)), ..failure(Cause::Throttled) })
+            }
             Step::Doubt => Report::Doubt,
             Step::Answered => Report::CallEnded(self.sent.remove(0), Ok(())),
             Step::CallFailed(cause, delivery) => {
+                if cause == Cause::Throttled {
+                    // A 429 without `Retry-After` asks for at least the first backoff.
+                    self.pause_for(self.machine.policy().backoff);
+                }
                 let call = self.sent.remove(0);
                 self.ran.retain(|&ran| ran != call || delivery == Delivery::Unknown);
                 Report::CallEnded(call, Err(failure(cause).delivery(delivery)))
@@ -184,6 +210,10 @@ impl Model {
     }
 
     fn observe(&mut self, output: Output, reached: &mut Reached) -> Result<(), &'static str> {
+        if matches!(output, Output::Open { .. } | Output::To(_, Order::Send(_) | Order::Refresh)) {
+            let paused = self.paused_until.is_some_and(|end| self.now < end);
+            ensure(!paused, "no attempt, call or list begins during a pause")?;
+        }
         match output {
             Output::Open { epoch, .. } => {
                 ensure(!self.shut_down, "nothing connects after shutdown")?;
@@ -228,9 +258,7 @@ impl Model {
                 ensure(!std::mem::replace(&mut self.refreshing, true), "one refresh at a time")?
             }
             Order::AbortRefresh => self.refreshing = false,
-            Order::Close { .. } => {
-                (self.sent, self.probe, self.refreshing) = (Vec::new(), None, false)
-            }
+            Order::Close(_) => (self.sent, self.probe, self.refreshing) = (Vec::new(), None, false),
             Order::Kill => self.open = None,
             Order::RenewSockets => {}
         }
@@ -260,10 +288,12 @@ impl Model {
 fn every_short_sequence_keeps_the_invariants_and_together_they_reach_every_transition() {
     let mut reached = Reached::new();
     let serving = [Step::Start, Step::Connected, Step::Call];
-    for (stdio, opening, depth) in
-        [(true, &[][..], 6), (true, &serving[..], 5), (false, &serving[..], 5)]
-    {
-        let (mut model, mut path) = (Model::new(stdio), Vec::new());
+    for (transport, opening, depth) in [
+        (TransportKind::Stdio, &[][..], 6),
+        (TransportKind::Stdio, &serving[..], 5),
+        (TransportKind::Http, &serving[..], 5),
+    ] {
+        let (mut model, mut path) = (Model::new(transport), Vec::new());
         for &step in opening {
             model = model.after(step, &mut path, &mut reached);
         }
@@ -275,8 +305,9 @@ fn every_short_sequence_keeps_the_invariants_and_together_they_reach_every_trans
 #[test]
 fn long_random_sequences_keep_the_invariants() {
     for seed in 0..300 {
-        let (mut rng, mut model, mut path) =
-            (fastrand::Rng::with_seed(seed), Model::new(seed % 2 == 0), Vec::new());
+        let transport = if seed % 2 == 0 { TransportKind::Stdio } else { TransportKind::Http };
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut model, mut path) = (Model::new(transport), Vec::new());
         for _ in 0..200 {
             let steps = model.steps().into_iter().filter(|step| !matches!(step, Step::Shutdown));
             model = model.after(
