@@ -7,7 +7,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Exit, Signal, SignalTarget, fault::OAuthEndpoint, setters::is_default};
+use crate::{
+    fault::OAuthEndpoint,
+    setters::is_default,
+    termination::{Exit, Signal, SignalTarget},
+};
 
 /// One thing that happened at a server.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

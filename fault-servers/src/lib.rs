@@ -16,7 +16,8 @@
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let dies = Fault::new(Trigger::default().tool("charge").phase(Phase::After), Cut::default().status(1));
+//! let after_charge = Trigger::default().tool("charge").phase(Phase::After);
+//! let dies = Fault::new(after_charge, Cut::default().status(1));
 //! let server = FaultServer::builder(Transport::Stdio).fault(dies).build()?;
 //! let child = server.spawn()?; // Over HTTP: `server.listen().await?`, which has the URL.
 //!
@@ -34,24 +35,25 @@ mod clock;
 mod engine;
 pub mod event;
 pub mod fault;
+mod invalid;
 mod oauth;
 mod protocol;
 mod server;
 mod settings;
 mod span;
+mod termination;
 mod tools;
 mod upstream;
 mod wire;
 
 pub use clock::{Clock, TokioClock};
 pub use event::Event;
-pub use fault::{Action, Fault, Invalid, Trigger};
+pub use fault::{Action, Fault, Trigger};
+pub use invalid::Invalid;
 pub use oauth::Tokens;
 pub use protocol::{Revision, Transport};
-pub use server::{
-    Builder, Connection, Exit, FaultServer, Hangup, Listening, Process, Refused, Signal,
-    SignalTarget, Stdio,
-};
+pub use server::{Builder, Connection, FaultServer, Listening, Process, Stdio};
 pub use settings::{OAuthSettings, Replies, Settings};
 pub use span::Span;
+pub use termination::{Exit, Hangup, Refused, Signal, SignalTarget};
 pub use upstream::Upstream;

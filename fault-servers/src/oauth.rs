@@ -8,9 +8,11 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use crate::{
-    FaultServer, OAuthSettings, Settings, Span,
     event::{Auth, Grant, Outcome},
     fault::OAuthEndpoint,
+    protocol::MCP_PATH,
+    settings::{OAuthSettings, Settings},
+    span::Span,
     wire::http::{Reply, Request, form_value},
 };
 
@@ -39,7 +41,7 @@ impl fmt::Debug for Tokens {
 }
 
 /// Decides who may use the MCP endpoint.
-pub(crate) struct Authority {
+pub(crate) struct AuthServer {
     pub bearer: Option<String>,
     oauth: Option<OAuthSettings>,
     issued: u64,
@@ -59,7 +61,7 @@ struct Code {
 /// The reply to a request, and the grant that it decided.
 pub(crate) type Decision = (Reply, Option<(Grant, Outcome)>);
 
-impl Authority {
+impl AuthServer {
     pub fn new(settings: &Settings) -> Self {
         Self {
             bearer: settings.bearer.clone(),
@@ -72,7 +74,7 @@ impl Authority {
     }
 
     /// The state of the request's token, if one is needed.
-    pub fn judge(&self, request: &Request, now: Duration) -> Option<Auth> {
+    pub fn token_state(&self, request: &Request, now: Duration) -> Option<Auth> {
         if self.bearer.is_none() && self.oauth.is_none() {
             return None;
         }
@@ -99,16 +101,17 @@ impl Authority {
         }
         if self.oauth.is_some() {
             challenge += &format!(
-                ", resource_metadata=\"{}{RESOURCE_METADATA}{}\"",
-                request.origin(),
-                FaultServer::PATH
+                ", resource_metadata=\"{}{RESOURCE_METADATA}{MCP_PATH}\"",
+                request.origin()
             );
         }
         challenge
     }
 
     pub fn expire(&mut self) {
-        self.access.values_mut().for_each(|expiry| *expiry = Duration::ZERO);
+        for expiry in self.access.values_mut() {
+            *expiry = Duration::ZERO;
+        }
     }
 
     pub fn revoke(&mut self) {
@@ -200,9 +203,10 @@ impl Authority {
     fn redeem_code(&mut self, form: &[u8]) -> Result<(), Outcome> {
         let required = |key| form_value(form, key).ok_or(Outcome::Malformed);
         let code = self.codes.get_mut(&required("code")?).ok_or(Outcome::Unknown)?;
-        let proven =
+        let verified =
             URL_SAFE_NO_PAD.encode(Sha256::digest(required("code_verifier")?)) == code.challenge;
-        if !proven || form_value(form, "redirect_uri").is_some_and(|uri| uri != code.redirect_uri) {
+        if !verified || form_value(form, "redirect_uri").is_some_and(|uri| uri != code.redirect_uri)
+        {
             return Err(Outcome::Malformed);
         }
         if std::mem::replace(&mut code.spent, true) { Err(Outcome::Reused) } else { Ok(()) }
@@ -210,7 +214,11 @@ impl Authority {
 
     fn token_reply(&mut self, now: Duration) -> Result<Reply, Outcome> {
         let tokens = self.issue(now).ok_or(Outcome::Unknown)?;
-        let mut body = json!({"token_type": "Bearer", "access_token": tokens.access_token, "refresh_token": tokens.refresh_token});
+        let mut body = json!({
+            "token_type": "Bearer",
+            "access_token": tokens.access_token,
+            "refresh_token": tokens.refresh_token,
+        });
         if let Some(lifetime) = tokens.expires_in {
             body["expires_in"] = lifetime.duration().as_secs().into();
         }
@@ -221,7 +229,10 @@ impl Authority {
 fn metadata(request: &Request) -> Value {
     let origin = request.origin();
     if request.path != SERVER_METADATA {
-        return json!({"resource": format!("{origin}{}", FaultServer::PATH), "authorization_servers": [origin]});
+        return json!({
+            "resource": format!("{origin}{MCP_PATH}"),
+            "authorization_servers": [origin],
+        });
     }
     json!({
         "issuer": origin,

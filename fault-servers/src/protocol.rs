@@ -5,7 +5,10 @@ use std::{fmt, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Invalid;
+use crate::invalid::Invalid;
+
+/// The path of the MCP endpoint, on both HTTP transports.
+pub(crate) const MCP_PATH: &str = "/mcp";
 
 /// How a client reaches a server.
 #[derive(

@@ -6,11 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Invalid, Span,
-    fault::{ensure, limits},
+    fault::limits,
+    invalid::{Invalid, ensure},
     setters::{is_default, is_on, on},
-    tools,
+    span::Span,
 };
+
+pub(crate) const BUILT_IN_TOOLS: [&str; 3] = ["echo", "sleep", "charge"];
 
 /// How the server behaves when no fault fires. A setting that means nothing on a transport is
 /// ignored there.
@@ -113,7 +115,7 @@ impl Settings {
         limits::at_most(
             "extra_tools",
             self.extra_tools.len(),
-            limits::TOOLS - tools::BUILT_IN.len(),
+            limits::TOOLS - BUILT_IN_TOOLS.len(),
         )?;
         limits::period("heartbeat", self.heartbeat)?;
         limits::period("ping_every", self.ping_every)?;

@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt, str::FromStr, time::Duration};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::Invalid;
+use crate::invalid::Invalid;
 
 /// A length of time that reads and prints as `"250ms"`, `"1.5m"`, `"1m 30s"` or `"63h"`.
 ///

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::{Settings, Span, fault::limits};
-
-pub(crate) const BUILT_IN: [&str; 3] = ["echo", "sleep", "charge"];
+use crate::{
+    fault::limits,
+    settings::{BUILT_IN_TOOLS, Settings},
+    span::Span,
+};
 
 pub(crate) struct Tools {
     names: Vec<String>,
@@ -15,9 +17,9 @@ pub(crate) struct Tools {
 }
 
 /// What a tool returns, and how long it takes.
-pub(crate) struct Run {
+pub(crate) struct ToolRun {
     pub text: String,
-    pub takes: Span,
+    pub duration: Span,
 }
 
 impl Tools {
@@ -25,7 +27,7 @@ impl Tools {
         let page_size = settings.page_size.unwrap_or(limits::TOOLS);
         let mut tools = Self { names: Vec::new(), page_size, ledger: BTreeMap::new() };
         if settings.tools {
-            let built_in = BUILT_IN.map(String::from);
+            let built_in = BUILT_IN_TOOLS.map(String::from);
             tools.change(&[], built_in.iter().chain(&settings.extra_tools).cloned());
         }
         tools
@@ -66,8 +68,10 @@ impl Tools {
     }
 
     /// Runs a tool, unless there is none of that name.
-    pub fn call(&mut self, name: &str, arguments: &Value) -> Option<Run> {
-        self.names.iter().find(|known| *known == name)?;
+    pub fn call(&mut self, name: &str, arguments: &Value) -> Option<ToolRun> {
+        if !self.names.iter().any(|known| known == name) {
+            return None;
+        }
         let token = arguments["token"].as_str().unwrap_or_default();
         *self.ledger.entry(token.into()).or_default() += 1;
         let (text, millis) = match name {
@@ -75,7 +79,7 @@ impl Tools {
             "charge" => (format!("charged {token}"), 0),
             _ => (arguments["text"].as_str().unwrap_or_default().into(), 0),
         };
-        Some(Run { text, takes: Span::from_millis(millis) })
+        Some(ToolRun { text, duration: Span::from_millis(millis) })
     }
 }
 
@@ -88,7 +92,10 @@ fn describe(name: &str) -> Value {
     json!({
         "name": name,
         "description": description,
-        "inputSchema": {"type": "object", "properties": {argument: {"type": kind}, "token": {"type": "string"}}},
+        "inputSchema": {
+            "type": "object",
+            "properties": {argument: {"type": kind}, "token": {"type": "string"}},
+        },
         "annotations": {"readOnlyHint": name != "charge"},
     })
 }

@@ -1,4 +1,4 @@
-//! The seam at which faults stand in front of somebody else's server.
+//! Putting the faults in front of a real server.
 
 use futures::future::BoxFuture;
 use serde_json::Value;
@@ -9,8 +9,8 @@ use serde_json::Value;
 /// over every other request. Changes to the list of tools, and the ledger, concern the built-in
 /// tools only.
 ///
-/// Real traffic may hold secrets, so [events](crate::Event) then leave out the text of its errors,
-/// and number the `token` arguments instead of quoting them.
+/// Real traffic may hold secrets, so [events](crate::event::Event) then leave out the text of its
+/// errors, and number the `token` arguments instead of quoting them.
 pub trait Upstream: Send + Sync + 'static {
     /// The capabilities to advertise.
     fn capabilities(&self) -> Value;

@@ -1,27 +1,31 @@
 //! Carries out the actions of faults.
 
 use super::{
-    Engine, FOR_EVER, Step,
-    conn::Out,
+    Engine, FOREVER, Step,
+    conn::OutboxItem,
     exchange::Stage,
+    hold::Input,
+    ids::ConnId,
     inject::Injection,
-    script::{Scene, picks_client},
+    script::{FaultContext, Tick, matches_client},
+    stream::Streaming,
 };
 use crate::{
-    Event, Exit, Fault, Hangup, Signal, Span,
-    event::{Fired, Side},
-    fault::{Action, Cut, How, Mutate, Override, Stall, Stalled},
+    event::{Event, Fired, Side},
+    fault::{Action, Cut, Fault, How, Mutate, Override, Stall, Stalled},
+    span::Span,
+    termination::{Exit, Hangup, Signal},
 };
 
 impl Engine {
     /// Fires, in order, each `wanted` fault that matches, until one of them ends the request.
-    pub(super) fn trigger(&mut self, scene: &Scene, wanted: impl Fn(&Fault) -> bool) {
+    pub(super) fn fire_matching(&mut self, context: &FaultContext, wanted: fn(&Fault) -> bool) {
         let is_open =
-            |engine: &Self| scene.exchange.is_some_and(|id| engine.exchanges.contains_key(&id));
+            |engine: &Self| context.exchange.is_some_and(|id| engine.exchanges.contains_key(&id));
         let was_open = is_open(self);
         for fault in 0..self.script.len() {
-            if wanted(self.script.fault(fault)) && self.script.matches(fault, scene, self.now) {
-                self.arm(fault, scene);
+            if wanted(self.script.fault(fault)) && self.script.matches(fault, context, self.now) {
+                self.fire_after_delay(fault, context);
                 if was_open && !is_open(self) {
                     return;
                 }
@@ -30,134 +34,139 @@ impl Engine {
     }
 
     /// Fires a fault that has matched, after its delay.
-    pub(super) fn arm(&mut self, fault: usize, scene: &Scene) {
+    pub(super) fn fire_after_delay(&mut self, fault: usize, context: &FaultContext) {
         match self.script.fault(fault).when.delay {
-            Span::ZERO => self.fire(fault, scene),
-            delay => self.schedule(delay, Step::Fire(fault, Box::new(scene.clone()))),
+            Span::ZERO => self.fire(fault, context),
+            delay => self.schedule(delay, Step::Fire(fault, Box::new(context.clone()))),
         }
     }
 
     pub(super) fn tick(&mut self, index: usize) {
-        let (fires, again) = self.script.tick(index, self.now);
-        if let Some(period) = again {
+        let Tick { fires, next_in } = self.script.tick(index, self.now);
+        if let Some(period) = next_in {
             self.schedule(period, Step::Tick(index));
         }
         if !fires {
             return;
         }
         let fault = self.script.fault(index).clone();
-        for scene in self.everyone(&fault) {
-            self.arm(index, &scene);
+        for context in self.timed_targets(&fault) {
+            self.fire_after_delay(index, &context);
         }
     }
 
     /// What a timed fault hits: the server, each session, or each connection.
-    fn everyone(&self, fault: &Fault) -> Vec<Scene> {
+    fn timed_targets(&self, fault: &Fault) -> Vec<FaultContext> {
         let by_session = match &fault.action {
             Action::Cut(cut) => cut.how == How::Exit,
             Action::Stall(stall) => stall.what == Stalled::Session,
             Action::Inject(_) => true,
-            _ => return vec![Scene::default()],
+            _ => return vec![FaultContext::default()],
         };
-        let scene = |conn, session| Scene { conn, session, ..Scene::default() };
-        let scenes: Vec<_> = if by_session {
-            self.sessions.iter().map(|(id, session)| scene(session.channel, Some(*id))).collect()
+        let context = |conn, session| FaultContext { conn, session, ..FaultContext::default() };
+        let contexts: Vec<_> = if by_session {
+            self.sessions.iter().map(|(id, session)| context(session.channel, Some(*id))).collect()
         } else {
-            self.conns.iter().map(|(id, conn)| scene(Some(*id), conn.session)).collect()
+            self.conns.iter().map(|(id, conn)| context(Some(*id), conn.session)).collect()
         };
-        scenes.into_iter().filter(|scene| picks_client(&fault.when, scene)).collect()
+        contexts.into_iter().filter(|context| matches_client(&fault.when, context)).collect()
     }
 
     /// Carries out a fault's action, if what it would hit is still there.
-    pub(super) fn fire(&mut self, index: usize, scene: &Scene) {
+    pub(super) fn fire(&mut self, index: usize, context: &FaultContext) {
         let fault = self.script.fault(index).clone();
-        if self.script.is_calm() || !self.can_hit(&fault.action, scene) {
+        if self.script.is_calm() || !self.can_hit(&fault.action, context) {
             return;
         }
-        let Scene { conn, session, exchange, .. } = *scene;
+        let FaultContext { conn, session, exchange, .. } = *context;
         self.emit(Event::Fired(Fired {
             fault: index,
-            conn,
-            session,
-            exchange,
-            token: scene.token.clone(),
+            conn: conn.map(u64::from),
+            session: session.map(u64::from),
+            exchange: exchange.map(u64::from),
+            token: context.token.clone(),
         }));
-        self.excuse(&fault.action, scene);
+        self.relax_rules(&fault.action, context);
         match &fault.action {
             Action::Refuse => {}
-            Action::Outage(outage) => self.go_down(outage.lasting),
-            Action::Cut(cut) => self.cut(cut, scene),
-            Action::Stall(stall) => self.stall(stall, scene),
-            Action::Inject(_) => self.start_injection(Injection::new(index, scene)),
+            Action::Outage(outage) => self.start_outage(outage.lasting),
+            Action::Cut(cut) => self.cut(cut, context),
+            Action::Stall(stall) => self.stall(stall, context),
+            Action::Inject(_) => self.start_injection(Injection::new(index, context)),
             Action::Mutate(mutation) => self.mutate(index, mutation),
             Action::Habits(habits) => {
                 if let Some(group) = conn.and_then(|conn| self.group(conn)) {
-                    group.adopt(*habits);
+                    group.add_habits(*habits);
                 }
             }
             Action::Override(_) | Action::Corrupt(_) | Action::Reshape(_) => {
-                self.tamper(index, &fault.action, scene)
+                self.tamper(index, &fault.action, context)
             }
         }
     }
 
-    fn can_hit(&self, action: &Action, scene: &Scene) -> bool {
-        let conn =
-            self.carrier(scene).and_then(|id| self.conns.get(&id)).filter(|conn| !conn.closing);
-        let has_session = scene.session.is_some_and(|id| self.sessions.contains_key(&id));
+    fn can_hit(&self, action: &Action, context: &FaultContext) -> bool {
+        let conn = self
+            .target_conn(context)
+            .and_then(|id| self.conns.get(&id))
+            .filter(|conn| !conn.closing);
+        let has_session = context.session.is_some_and(|id| self.sessions.contains_key(&id));
         match action {
             Action::Cut(Cut { how: How::Exit, .. })
             | Action::Stall(Stall { what: Stalled::Session, .. }) => has_session || conn.is_some(),
             Action::Cut(Cut { how: How::End, .. }) => conn.is_some_and(|conn| {
-                let is_ours = |exchange| {
-                    scene.exchange.is_none_or(|id| id == exchange || self.is_channel(scene))
+                let is_target = |exchange| {
+                    context.exchange.is_none_or(|id| id == exchange || self.is_channel(context))
                 };
-                let feeds_ours = scene.exchange.and_then(|id| self.own_response(id)).is_some();
+                let carries_reply =
+                    context.exchange.and_then(|id| self.response_conn(id)).is_some();
                 conn.group.is_some()
-                    || feeds_ours
-                    || conn.response.as_ref().is_some_and(|it| is_ours(it.exchange))
+                    || carries_reply
+                    || conn.response.as_ref().is_some_and(|response| is_target(response.exchange))
             }),
             Action::Cut(_) | Action::Stall(_) => conn.is_some(),
-            Action::Inject(inject) => self.can_inject(inject, scene),
+            Action::Inject(inject) => self.can_inject(inject, context),
             _ => true,
         }
     }
 
-    fn is_channel(&self, scene: &Scene) -> bool {
-        scene
+    fn is_channel(&self, context: &FaultContext) -> bool {
+        context
             .session
             .and_then(|id| self.sessions.get(&id)?.channel)
-            .is_some_and(|it| Some(it) == self.carrier(scene))
+            .is_some_and(|channel| Some(channel) == self.target_conn(context))
     }
 
-    /// The connection that carries, or carried, the scene's reply.
-    fn carrier(&self, scene: &Scene) -> Option<u64> {
-        scene.exchange.and_then(|id| self.exchanges.get(&id)?.outlet).or(scene.conn)
+    /// The connection that carries, or carried, the reply that a fault would hit.
+    fn target_conn(&self, context: &FaultContext) -> Option<ConnId> {
+        context.exchange.and_then(|id| self.exchanges.get(&id)?.reply_conn).or(context.conn)
     }
 
-    fn go_down(&mut self, lasting: Option<Span>) {
+    fn start_outage(&mut self, lasting: Option<Span>) {
         self.down_until = self.down_until.max(self.deadline(lasting));
-        for conn in self.conn_ids(|_| true) {
+        for conn in self.all_conn_ids() {
             self.cut_conn(conn, &Cut::default().status(1));
         }
         self.exchanges.clear();
         self.forget_sessions();
     }
 
-    fn cut(&mut self, cut: &Cut, scene: &Scene) {
-        let open = scene.exchange.and_then(|id| Some((id, self.exchanges.get(&id)?.stage)));
+    fn cut(&mut self, cut: &Cut, context: &FaultContext) {
+        let open = context.exchange.and_then(|id| Some((id, self.exchanges.get(&id)?.stage)));
         if let Some((id, stage)) = open
             && (stage > Stage::Run || cut.how == How::End)
         {
-            self.commit(id, false);
+            self.start_stream(id, Streaming::AsConfigured);
         }
-        let carrier = self.carrier(scene);
-        if let (How::Exit, Some(session)) = (cut.how, scene.session) {
+        let target_conn = self.target_conn(context);
+        if let (How::Exit, Some(session)) = (cut.how, context.session) {
             self.drop_client(session, cut);
         }
-        let serves_another =
-            |conn: &u64| self.conns.get(conn).is_some_and(|it| it.session != scene.session);
-        if let Some(conn) = carrier.filter(|conn| scene.session.is_none() || !serves_another(conn))
+        let serves_another = |conn: &ConnId| {
+            self.conns.get(conn).is_some_and(|conn| conn.session != context.session)
+        };
+        if let Some(conn) =
+            target_conn.filter(|conn| context.session.is_none() || !serves_another(conn))
         {
             self.cut_conn(conn, cut);
         }
@@ -166,7 +175,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn cut_conn(&mut self, id: u64, cut: &Cut) {
+    pub(super) fn cut_conn(&mut self, id: ConnId, cut: &Cut) {
         let Some(conn) = self.conns.get_mut(&id).filter(|conn| !conn.closing) else { return };
         match (&mut conn.group, cut.how) {
             (Some(_), How::Exit) => self.exit(id, Exit::Status(cut.status), Side::Server),
@@ -174,12 +183,12 @@ impl Engine {
             (Some(group), How::End | How::Close) => {
                 group.stdout_open = false;
                 conn.interrupt();
-                conn.push(Out::CloseStdout);
+                conn.push(OutboxItem::CloseStdout);
             }
             (None, How::End) => self.end_early(id),
             (None, how) => {
                 conn.interrupt();
-                conn.push(Out::Hangup(if how == How::Reset {
+                conn.push(OutboxItem::Hangup(if how == How::Reset {
                     Hangup::Reset
                 } else {
                     Hangup::Close
@@ -188,40 +197,42 @@ impl Engine {
         }
     }
 
-    fn stall(&mut self, stall: &Stall, scene: &Scene) {
-        let until = if stall.permanent { FOR_EVER } else { self.deadline(stall.lasting) };
-        let open = scene.exchange.and_then(|id| self.exchanges.get_mut(&id));
-        match (stall.what, open, scene.session) {
+    fn stall(&mut self, stall: &Stall, context: &FaultContext) {
+        let until = if stall.permanent { FOREVER } else { self.deadline(stall.lasting) };
+        let open = context.exchange.and_then(|id| self.exchanges.get_mut(&id));
+        match (stall.what, open, context.session) {
             (Stalled::Reply | Stalled::Headers, Some(exchange), _) => {
                 exchange.tampering.stall = Some(stall.clone())
             }
             (Stalled::Session, _, Some(session)) if self.sessions.contains_key(&session) => {
                 self.hold_session(session, until);
             }
-            // A reply that is partly out can be stalled only with its connection.
+            // Once part of a reply is written, the only way to stall it is to stall its connection.
             (what, ..) => {
-                if let Some(conn) = self.carrier(scene) {
-                    self.hold(conn, until, what != Stalled::Reading);
+                if let Some(conn) = self.target_conn(context) {
+                    let input = if what == Stalled::Reading { Input::Unread } else { Input::Read };
+                    self.hold(conn, until, input);
                 }
             }
         }
     }
 
-    fn tamper(&mut self, index: usize, action: &Action, scene: &Scene) {
+    /// Records a change to the reply, which is applied when the reply is sent.
+    fn tamper(&mut self, index: usize, action: &Action, context: &FaultContext) {
         let n = self.script.count_use(index).to_string();
-        let Some(exchange) = scene.exchange.and_then(|id| self.exchanges.get_mut(&id)) else {
+        let Some(exchange) = context.exchange.and_then(|id| self.exchanges.get_mut(&id)) else {
             return;
         };
         match action {
-            Action::Override(with) => {
+            Action::Override(changes) => {
                 let numbered =
                     |text: &Option<String>| text.as_ref().map(|text| text.replace("{n}", &n));
-                let with = Override {
-                    body: numbered(&with.body),
-                    cursor: numbered(&with.cursor),
-                    ..with.clone()
+                let changes = Override {
+                    body: numbered(&changes.body),
+                    cursor: numbered(&changes.cursor),
+                    ..changes.clone()
                 };
-                exchange.tampering.overrides.push(with);
+                exchange.tampering.overrides.push(changes);
             }
             Action::Corrupt(how) => exchange.tampering.corrupt = Some(*how),
             Action::Reshape(shape) => exchange.tampering.shape = shape.clone(),
@@ -238,9 +249,9 @@ impl Engine {
                     session.forgotten_through = self.counters.event;
                 }
             }
-            Mutate::ExpireTokens => self.authority.expire(),
-            Mutate::RevokeTokens => self.authority.revoke(),
-            Mutate::Bearer(token) => self.authority.bearer = Some(token.clone()),
+            Mutate::ExpireTokens => self.auth.expire(),
+            Mutate::RevokeTokens => self.auth.revoke(),
+            Mutate::Bearer(token) => self.auth.bearer = Some(token.clone()),
             Mutate::Tools(change) => {
                 let n = self.script.count_use(index).to_string();
                 self.tools
@@ -248,7 +259,9 @@ impl Engine {
                 self.emit(Event::ToolsChanged { tools: self.tools.names().to_vec() });
                 if !change.silent {
                     let sessions: Vec<_> = self.sessions.keys().copied().collect();
-                    sessions.into_iter().for_each(|session| self.announce_tools(session));
+                    for session in sessions {
+                        self.announce_tools(session);
+                    }
                 }
             }
         }

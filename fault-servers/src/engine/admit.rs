@@ -5,16 +5,20 @@ use serde_json::{Value, json};
 
 use super::{
     Engine,
-    conn::{Out, Pipe},
+    conn::{OutboxItem, Pipe},
     exchange::Exchange,
-    script::Scene,
+    ids::{ConnId, ExchangeId, SessionId},
+    script::FaultContext,
     stream::Response,
 };
 use crate::{
-    FaultServer, Hangup, Revision, Transport,
     event::Auth,
+    protocol::{MCP_PATH, Revision, Transport},
+    termination::Hangup,
     wire::{
-        http::{self, Body, EVENT_STREAM, Headers, JSON, Reply, Request},
+        http::{
+            Body, EVENT_STREAM, Headers, JSON, Reply, Request, {self},
+        },
         rpc,
     },
 };
@@ -24,12 +28,12 @@ pub(super) const VERSION_HEADER: &str = "mcp-protocol-version";
 /// Where an HTTP+SSE client posts its messages.
 pub(super) const MESSAGES_PATH: &str = "/messages";
 
-pub(super) fn session_name(id: u64) -> String {
+pub(super) fn session_name(id: SessionId) -> String {
     format!("session-{id}")
 }
 
 pub(super) fn is_for_mcp(request: &Request) -> bool {
-    [FaultServer::PATH, MESSAGES_PATH].contains(&&*request.path)
+    [MCP_PATH, MESSAGES_PATH].contains(&&*request.path)
 }
 
 fn refusal(status: u16, exchange: &Exchange, code: i64, why: &str) -> Reply {
@@ -43,7 +47,7 @@ fn http_refusal(status: u16, why: &str) -> Reply {
 
 impl Engine {
     /// Starts on the socket's next request, unless a response is still owed.
-    pub(super) fn read_request(&mut self, id: u64) {
+    pub(super) fn read_request(&mut self, id: ConnId) {
         let Some(conn) =
             self.conns.get_mut(&id).filter(|conn| conn.response.is_none() && !conn.closing)
         else {
@@ -58,34 +62,35 @@ impl Engine {
             Err(status) => {
                 let mut headers = Headers::default();
                 headers.set("connection", "close");
-                conn.push(Out::Bytes(Pipe::Main, http::head(status, &headers)));
-                conn.push(Out::Hangup(Hangup::Close));
+                conn.push(OutboxItem::Bytes(Pipe::Main, http::head(status, &headers)));
+                conn.push(OutboxItem::Hangup(Hangup::Close));
             }
         }
     }
 
     /// Works out which session a request belongs to, and notes that its socket owes a response.
-    pub(super) fn place_request(&mut self, request: &Request, scene: &mut Scene) {
-        scene.verb = Some(request.verb.clone());
-        if scene.oauth.is_none() {
-            scene.resumes = request.verb == "GET" && request.headers.get("last-event-id").is_some();
-            scene.session = self.named_session(request);
+    pub(super) fn bind_request(&mut self, request: &Request, context: &mut FaultContext) {
+        context.verb = Some(request.verb.clone());
+        if context.oauth.is_none() {
+            context.resumes =
+                request.verb == "GET" && request.headers.get("last-event-id").is_some();
+            context.session = self.named_session(request);
             let starts = match self.transport {
                 Transport::Sse => request.verb == "GET",
-                _ => scene.method.as_deref() == Some("initialize"),
+                _ => context.method.as_deref() == Some("initialize"),
             };
-            scene.starts_session =
-                (starts && scene.session.is_none()).then_some(self.counters.session + 1);
+            context.starts_session =
+                (starts && context.session.is_none()).then_some(self.counters.peek_session());
         }
         if let (Some(conn), Some(exchange)) =
-            (scene.conn.and_then(|id| self.conns.get_mut(&id)), scene.exchange)
+            (context.conn.and_then(|id| self.conns.get_mut(&id)), context.exchange)
         {
-            conn.session = scene.session;
+            conn.session = context.session;
             conn.response = Some(Response::new(exchange, request));
         }
     }
 
-    fn named_session(&mut self, request: &Request) -> Option<u64> {
+    fn named_session(&mut self, request: &Request) -> Option<SessionId> {
         let name = match self.transport {
             Transport::Sse => request.query_value("session")?,
             _ if self.has_session_ids() => request.headers.get(SESSION_HEADER)?.into(),
@@ -94,13 +99,13 @@ impl Engine {
                 return Some(*self.shared_session.insert(shared));
             }
         };
-        name.strip_prefix("session-")?.parse().ok()
+        name.strip_prefix("session-")?.parse().ok().map(SessionId)
     }
 
     /// Refuses what a strict server would refuse, and starts the session that the request asks for.
-    pub(super) fn admit(&mut self, id: u64) -> Result<(), Reply> {
+    pub(super) fn admit(&mut self, id: ExchangeId) -> Result<(), Reply> {
         let Some(exchange) =
-            self.exchanges.get(&id).filter(|exchange| exchange.scene.oauth.is_none())
+            self.exchanges.get(&id).filter(|exchange| exchange.context.oauth.is_none())
         else {
             return Ok(());
         };
@@ -115,7 +120,7 @@ impl Engine {
         if self.revision.is_stateless() {
             return self.check_stateless(exchange);
         }
-        if exchange.scene.starts_session.is_some() && exchange.header(SESSION_HEADER).is_none() {
+        if exchange.context.starts_session.is_some() && exchange.header(SESSION_HEADER).is_none() {
             self.start_session_for(id);
             return Ok(());
         }
@@ -124,10 +129,10 @@ impl Engine {
 
     fn check_route(&self, request: &Request) -> Result<(), Reply> {
         let allowed = match (self.transport, request.path.as_str()) {
-            (Transport::Sse, FaultServer::PATH) => "GET",
+            (Transport::Sse, MCP_PATH) => "GET",
             (Transport::Sse, MESSAGES_PATH) => "POST",
-            (_, FaultServer::PATH) if self.revision.is_stateless() => "POST",
-            (_, FaultServer::PATH) => match (self.settings.get_stream, self.settings.sessions) {
+            (_, MCP_PATH) if self.revision.is_stateless() => "POST",
+            (_, MCP_PATH) => match (self.settings.get_stream, self.settings.sessions) {
                 (true, true) => "GET, POST, DELETE",
                 (false, true)
                     if self.settings.event_ids
@@ -152,19 +157,19 @@ impl Engine {
         if request.headers.get("origin").is_some_and(|origin| !is_local(origin)) {
             return Err(http_refusal(403, "this origin is not allowed"));
         }
-        match self.authority.judge(request, self.now) {
+        match self.auth.token_state(request, self.now) {
             None | Some(Auth::Valid) => Ok(()),
             Some(_) => Err(Reply::document(401, &json!({"error": "invalid_token"}))),
         }
     }
 
     fn check_media_types(&self, request: &Request) -> Result<(), Reply> {
-        if request.verb == "POST" && !request.headers.lists("content-type", JSON) {
+        if request.verb == "POST" && !request.headers.has_item("content-type", JSON) {
             return Err(http_refusal(415, "the body must be application/json"));
         }
         if self.transport == Transport::Http
             && !accepts_replies(request)
-            && !request.headers.lists("accept", "*/*")
+            && !request.headers.has_item("accept", "*/*")
         {
             return Err(http_refusal(406, "Accept lacks a type that the reply may have"));
         }
@@ -176,26 +181,26 @@ impl Engine {
         if message.is_null() {
             return Err(refusal(400, exchange, rpc::PARSE_ERROR, "this is not a JSON-RPC message"));
         }
-        let unwanted_batch = message.is_array() && !self.takes_batches(exchange);
+        let unwanted_batch = message.is_array() && !self.allows_batches(exchange);
         match rpc::defect(message).or(unwanted_batch.then_some("this revision has no batches")) {
             Some(defect) => Err(refusal(400, exchange, rpc::INVALID_REQUEST, defect)),
             None => Ok(()),
         }
     }
 
-    pub(super) fn takes_batches(&self, exchange: &Exchange) -> bool {
-        self.spoken(exchange) <= Revision::V2025_03_26
+    pub(super) fn allows_batches(&self, exchange: &Exchange) -> bool {
+        self.revision_for(exchange) <= Revision::V2025_03_26
     }
 
     /// The revision that holds for an exchange.
-    pub(super) fn spoken(&self, exchange: &Exchange) -> Revision {
-        let agreed = exchange.scene.session.and_then(|id| self.sessions.get(&id)?.agreed);
+    pub(super) fn revision_for(&self, exchange: &Exchange) -> Revision {
+        let agreed = exchange.context.session.and_then(|id| self.sessions.get(&id)?.agreed);
         agreed.unwrap_or(self.revision)
     }
 
     fn check_session(&self, exchange: &Exchange) -> Result<(), Reply> {
         let Some(request) = &exchange.http else { return Ok(()) };
-        if !exchange.scene.session.is_some_and(|id| self.sessions.contains_key(&id)) {
+        if !exchange.context.session.is_some_and(|id| self.sessions.contains_key(&id)) {
             let named = request.headers.get(SESSION_HEADER).is_some()
                 || request.query_value("session").is_some();
             return Err(if named {
@@ -214,14 +219,15 @@ impl Engine {
         Ok(())
     }
 
-    fn start_session_for(&mut self, id: u64) {
-        let conn = self.exchanges.get(&id).and_then(|exchange| exchange.scene.conn);
-        let session = self.start_session(conn.filter(|_| self.transport == Transport::Sse));
+    fn start_session_for(&mut self, id: ExchangeId) {
+        let conn = self.exchanges.get(&id).and_then(|exchange| exchange.context.conn);
+        let channel = if self.transport == Transport::Sse { conn } else { None };
+        let session = self.start_session(channel);
         if let Some(conn) = conn.and_then(|conn| self.conns.get_mut(&conn)) {
             conn.session = Some(session);
         }
         if let Some(exchange) = self.exchanges.get_mut(&id) {
-            exchange.scene.session = Some(session);
+            exchange.context.session = Some(session);
             exchange.issues_session = (self.transport == Transport::Http).then_some(session);
         }
     }
@@ -260,7 +266,8 @@ impl Engine {
     }
 }
 
-/// Matching `Host` would not do, since a page that rebinds its name to this machine controls both.
+/// Comparing `Origin` with `Host` would not be enough: in a DNS rebinding attack the page controls
+/// both.
 fn is_local(origin: &str) -> bool {
     url::Url::parse(origin)
         .is_ok_and(|url| matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")))
@@ -268,7 +275,7 @@ fn is_local(origin: &str) -> bool {
 
 /// Whether `Accept` names each type that Streamable HTTP may answer with.
 pub(super) fn accepts_replies(request: &Request) -> bool {
-    let accepts = |kind| request.headers.lists("accept", kind);
+    let accepts = |kind| request.headers.has_item("accept", kind);
     match request.verb.as_str() {
         "POST" => accepts(JSON) && accepts(EVENT_STREAM),
         "GET" => accepts(EVENT_STREAM),
@@ -281,7 +288,7 @@ pub(super) fn lacks_meta(request: &Value) -> bool {
         || !rpc::meta(request, rpc::META_CAPABILITIES).is_object()
 }
 
-/// The first header of a stateless request that does not repeat what its body says.
+/// Describes the first header of a stateless request that is missing or differs from the body.
 pub(super) fn header_mismatch(exchange: &Exchange) -> Option<String> {
     exchange.http.as_ref()?;
     let params = &exchange.message["params"];

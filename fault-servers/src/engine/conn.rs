@@ -1,16 +1,23 @@
-//! Connections: their input, their outboxes, holds, and the ways in which they end.
+//! Connections: accepting them, buffering their input and output, and closing them.
 
-use std::{collections::VecDeque, task::Waker, time::Duration};
+use std::{collections::VecDeque, task::Waker};
 
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::{
-    Engine, FOR_EVER, Step, UNTIL_CALM, next, process::Group, script::Scene, stream::Response,
+    Engine, Step,
+    hold::{Hold, Input},
+    ids::{ConnId, ExchangeId, SessionId},
+    process::ProcessGroup,
+    script::FaultContext,
+    stream::{Completion, Response},
 };
 use crate::{
-    Event, Exit, Hangup, Refused, Span, Transport,
-    event::Side,
-    fault::{Action, Cut, On, limits},
+    event::{Event, Side},
+    fault::{Action, On, limits},
+    protocol::Transport,
+    span::Span,
+    termination::{Exit, Hangup, Refused},
     wire::{MAX_INPUT, frame::Framing, http},
 };
 
@@ -20,43 +27,34 @@ const MAX_UNREAD: usize = 2 * limits::BYTES;
 #[derive(Default)]
 pub(super) struct Conn {
     /// The session of its latest request.
-    pub session: Option<u64>,
+    pub session: Option<SessionId>,
     /// On a socket, the response that is owed or under way.
     pub response: Option<Response>,
     /// On stdio, the processes.
-    pub group: Option<Group>,
+    pub group: Option<ProcessGroup>,
     pub input: BytesMut,
     /// Exchanges that arrived during a hold.
-    pub parked: Vec<u64>,
+    pub parked: Vec<ExchangeId>,
     /// Whether the last bytes queued left a line unfinished.
     pub mid_line: bool,
     /// Whether its end is queued, after which it takes no more input or output.
     pub closing: bool,
-    outbox: VecDeque<Out>,
+    outbox: VecDeque<OutboxItem>,
     queued_bytes: usize,
     paused: bool,
-    hold: Option<Hold>,
+    pub hold: Option<Hold>,
     waker: Option<Waker>,
 }
 
-/// While it lasts nothing is written and no request is handled.
-#[derive(Clone, Copy)]
-struct Hold {
-    until: Duration,
-    reads: bool,
-}
-
-/// An outbox is a script: each item takes effect once the bytes ahead of it are written.
-pub(super) enum Out {
+/// An entry in a connection's output queue. It takes effect once the bytes ahead of it are written.
+pub(super) enum OutboxItem {
     Bytes(Pipe, Bytes),
     /// A gap inside a reply. A cut discards all from here on.
     Pause(Span),
     Emit(Box<Event>),
     Step(Step),
     /// The HTTP response is over.
-    Finish {
-        complete: bool,
-    },
+    Finish(Completion),
     CloseStdout,
     Exit(Exit, Side),
     Hangup(Hangup),
@@ -85,14 +83,14 @@ pub(crate) enum Ending {
 }
 
 impl Conn {
-    pub fn push(&mut self, item: Out) {
+    pub fn push(&mut self, item: OutboxItem) {
         if self.closing {
             return;
         }
-        if let Out::Bytes(_, bytes) = &item {
+        if let OutboxItem::Bytes(_, bytes) = &item {
             self.queued_bytes += bytes.len();
         }
-        self.closing = matches!(item, Out::Exit(..) | Out::Hangup(_));
+        self.closing = matches!(item, OutboxItem::Exit(..) | OutboxItem::Hangup(_));
         self.outbox.push_back(item);
         self.wake();
     }
@@ -104,7 +102,7 @@ impl Conn {
         }
         let chunked =
             self.response.as_ref().is_some_and(|response| response.framing == Some(Framing::Event));
-        self.push(Out::Bytes(Pipe::Main, if chunked { http::chunk(&data) } else { data }));
+        self.push(OutboxItem::Bytes(Pipe::Main, if chunked { http::chunk(&data) } else { data }));
     }
 
     /// How a message would be framed now, if one can be sent at all.
@@ -112,7 +110,7 @@ impl Conn {
         match (&self.group, &self.response) {
             _ if self.closing => None,
             (Some(group), _) => group.stdout_open.then_some(Framing::Line),
-            (None, Some(response)) if !response.sealed => response.framing,
+            (None, Some(response)) if !response.end_queued => response.framing,
             _ => None,
         }
     }
@@ -125,10 +123,11 @@ impl Conn {
         self.queued_bytes
     }
 
-    /// Makes way for an end: discards what a hold or a pause keeps back, and says if there was any.
+    /// Discards the output that a hold or a pause is delaying, so that the connection or response
+    /// can end now. Returns whether anything was discarded.
     pub fn interrupt(&mut self) -> bool {
         let stuck = std::mem::take(&mut self.paused) | self.hold.take().is_some();
-        let pause = self.outbox.iter().position(|item| matches!(item, Out::Pause(_)));
+        let pause = self.outbox.iter().position(|item| matches!(item, OutboxItem::Pause(_)));
         let keep = if stuck { 0 } else { pause.unwrap_or(self.outbox.len()) };
         self.discard_from(keep)
     }
@@ -137,15 +136,15 @@ impl Conn {
         let discards = index < self.outbox.len();
         for item in self.outbox.drain(index..) {
             match item {
-                Out::Bytes(_, bytes) => self.queued_bytes -= bytes.len(),
-                Out::Exit(..) | Out::Hangup(_) => self.closing = false,
+                OutboxItem::Bytes(_, bytes) => self.queued_bytes -= bytes.len(),
+                OutboxItem::Exit(..) | OutboxItem::Hangup(_) => self.closing = false,
                 _ => {}
             }
         }
         discards
     }
 
-    fn wake(&mut self) {
+    pub fn wake(&mut self) {
         if let Some(waker) = self.waker.take() {
             waker.wake();
         }
@@ -153,39 +152,45 @@ impl Conn {
 }
 
 impl Engine {
-    pub fn accept(&mut self) -> Result<u64, Refused> {
-        let id = next(&mut self.counters.conn);
-        let starts_session = Some(self.counters.session + 1);
-        let mut scene =
-            Scene { conn: Some(id), connecting: true, starts_session, ..Scene::default() };
-        let Some(faults) = self.screen(&scene) else {
+    pub fn accept(&mut self) -> Result<ConnId, Refused> {
+        let id = self.counters.next_conn();
+        let starts_session = Some(self.counters.peek_session());
+        let mut context = FaultContext {
+            conn: Some(id),
+            connecting: true,
+            starts_session,
+            ..FaultContext::default()
+        };
+        let Some(faults) = self.match_connect_faults(&context) else {
             self.emit(Event::Refused);
             return Err(Refused);
         };
         self.conns.insert(id, Conn::default());
-        self.emit(Event::Opened { conn: id });
+        self.emit(Event::Opened { conn: id.into() });
         if self.transport == Transport::Stdio {
-            scene.session = Some(self.spawn(id));
+            context.session = Some(self.spawn(id));
         }
-        faults.into_iter().for_each(|fault| self.arm(fault, &scene));
+        for fault in faults {
+            self.fire_after_delay(fault, &context);
+        }
         Ok(id)
     }
 
     /// The faults that match a new connection, unless it is refused.
-    fn screen(&mut self, scene: &Scene) -> Option<Vec<usize>> {
+    fn match_connect_faults(&mut self, context: &FaultContext) -> Option<Vec<usize>> {
         if self.now < self.down_until {
             return None;
         }
         let mut matched = Vec::new();
         for index in 0..self.script.len() {
             let fault = self.script.fault(index).clone();
-            if fault.when.on != On::Connect || !self.script.matches(index, scene, self.now) {
+            if fault.when.on != On::Connect || !self.script.matches(index, context, self.now) {
                 continue;
             }
             if matches!(fault.action, Action::Refuse | Action::Outage(_))
                 && fault.when.delay == Span::ZERO
             {
-                self.fire(index, &Scene::default());
+                self.fire(index, &FaultContext::default());
                 return None;
             }
             matched.push(index);
@@ -194,15 +199,15 @@ impl Engine {
     }
 
     /// Has `waker` woken when the connection has something new to do.
-    pub fn register(&mut self, id: u64, waker: &Waker) {
+    pub fn register(&mut self, id: ConnId, waker: &Waker) {
         if let Some(conn) = self.conns.get_mut(&id) {
             conn.waker = Some(waker.clone());
         }
     }
 
-    pub fn wants_input(&self, id: u64) -> bool {
+    pub fn wants_input(&self, id: ConnId) -> bool {
         self.conns.get(&id).is_some_and(|conn| {
-            conn.hold.is_none_or(|hold| hold.reads)
+            conn.hold.is_none_or(|hold| hold.input == Input::Read)
                 && conn
                     .group
                     .as_ref()
@@ -211,7 +216,7 @@ impl Engine {
         })
     }
 
-    pub fn handle_input(&mut self, id: u64, bytes: &[u8]) {
+    pub fn handle_input(&mut self, id: ConnId, bytes: &[u8]) {
         let Some(conn) = self.conns.get_mut(&id).filter(|conn| !conn.closing) else { return };
         conn.input.extend_from_slice(bytes);
         match self.transport {
@@ -220,7 +225,7 @@ impl Engine {
         }
     }
 
-    pub fn handle_eof(&mut self, id: u64) {
+    pub fn handle_eof(&mut self, id: ConnId) {
         match self.conns.get(&id) {
             Some(conn) if conn.group.is_some() => self.stdin_closed(id),
             Some(conn) => {
@@ -231,7 +236,7 @@ impl Engine {
         }
     }
 
-    pub fn poll_output(&mut self, id: u64) -> Output {
+    pub fn poll_output(&mut self, id: ConnId) -> Output {
         loop {
             let Some(conn) = self.conns.get_mut(&id) else {
                 return self.endings.get(&id).map_or(Output::Idle, |ending| Output::Ended(*ending));
@@ -241,28 +246,30 @@ impl Engine {
             }
             match conn.outbox.pop_front() {
                 None => return Output::Idle,
-                Some(Out::Bytes(pipe, bytes)) => {
-                    conn.outbox.push_front(Out::Bytes(pipe, bytes.clone()));
+                Some(OutboxItem::Bytes(pipe, bytes)) => {
+                    conn.outbox.push_front(OutboxItem::Bytes(pipe, bytes.clone()));
                     return Output::Write(pipe, bytes);
                 }
-                Some(Out::Pause(gap)) if gap == Span::ZERO || self.script.is_calm() => {}
-                Some(Out::Pause(gap)) => {
+                Some(OutboxItem::Pause(gap)) if gap == Span::ZERO || self.script.is_calm() => {}
+                Some(OutboxItem::Pause(gap)) => {
                     conn.paused = true;
                     self.schedule(gap, Step::Unpause(id));
                 }
-                Some(Out::CloseStdout) => return Output::CloseStdout,
-                Some(Out::Emit(event)) => self.emit(*event),
-                Some(Out::Step(step)) => self.take(step),
-                Some(Out::Finish { complete }) => self.finished(id, complete),
-                Some(Out::Exit(exit, by)) => self.server_exited(id, exit, by),
-                Some(Out::Hangup(hangup)) => self.close(id, Ending::Socket(hangup), Side::Server),
+                Some(OutboxItem::CloseStdout) => return Output::CloseStdout,
+                Some(OutboxItem::Emit(event)) => self.emit(*event),
+                Some(OutboxItem::Step(step)) => self.run_step(step),
+                Some(OutboxItem::Finish(completion)) => self.response_written(id, completion),
+                Some(OutboxItem::Exit(exit, by)) => self.server_exited(id, exit, by),
+                Some(OutboxItem::Hangup(hangup)) => {
+                    self.close(id, Ending::Socket(hangup), Side::Server)
+                }
             }
         }
     }
 
-    pub fn wrote(&mut self, id: u64, len: usize) {
+    pub fn wrote(&mut self, id: ConnId, len: usize) {
         if let Some(conn) = self.conns.get_mut(&id)
-            && let Some(Out::Bytes(_, bytes)) = conn.outbox.front_mut()
+            && let Some(OutboxItem::Bytes(_, bytes)) = conn.outbox.front_mut()
         {
             bytes.advance(len);
             conn.queued_bytes -= len;
@@ -272,87 +279,54 @@ impl Engine {
         }
     }
 
-    /// The connection's owner has let go of it.
-    pub fn abandon(&mut self, id: u64) {
+    /// The connection's owner has dropped it.
+    pub fn abandon(&mut self, id: ConnId) {
         self.destroy(id, Side::Client);
         self.endings.remove(&id);
     }
 
     /// Ends every connection at once, and forgets every request and session.
     pub fn crash(&mut self) {
-        for id in self.conn_ids(|_| true) {
+        for id in self.all_conn_ids() {
             self.destroy(id, Side::Server);
         }
         self.exchanges.clear();
         self.forget_sessions();
     }
 
-    fn destroy(&mut self, id: u64, by: Side) {
+    fn destroy(&mut self, id: ConnId, by: Side) {
         match self.transport {
             Transport::Stdio => self.kill_group(id, by),
             Transport::Http | Transport::Sse => self.close(id, Ending::Socket(Hangup::Reset), by),
         }
     }
 
-    pub(super) fn close(&mut self, id: u64, ending: Ending, by: Side) {
-        self.end_response(id, by, false);
+    pub(super) fn close(&mut self, id: ConnId, ending: Ending, by: Side) {
+        self.end_response(id, by, Completion::Incomplete);
         let Some(mut conn) = self.conns.remove(&id) else { return };
         for exchange in &conn.parked {
             self.exchanges.remove(exchange);
         }
         self.endings.insert(id, ending);
-        self.emit(Event::Closed { conn: id, by });
+        self.emit(Event::Closed { conn: id.into(), by });
         conn.wake();
     }
 
-    pub(super) fn conn_ids(&self, wanted: impl Fn(&Conn) -> bool) -> Vec<u64> {
+    pub(super) fn all_conn_ids(&self) -> Vec<ConnId> {
+        self.conns.keys().copied().collect()
+    }
+
+    pub(super) fn conn_ids(&self, wanted: &dyn Fn(&Conn) -> bool) -> Vec<ConnId> {
         self.conns.iter().filter(|(_, conn)| wanted(conn)).map(|(id, _)| *id).collect()
     }
 
-    pub(super) fn push(&mut self, id: u64, item: Out) {
+    pub(super) fn push(&mut self, id: ConnId, item: OutboxItem) {
         if let Some(conn) = self.conns.get_mut(&id) {
             conn.push(item);
         }
     }
 
-    pub(super) fn hold(&mut self, id: u64, until: Duration, reads: bool) {
-        let Some(conn) = self.conns.get_mut(&id).filter(|conn| !conn.closing) else { return };
-        let before = conn.hold.unwrap_or(Hold { until, reads });
-        conn.hold = Some(Hold { until: until.max(before.until), reads: reads && before.reads });
-        if until < UNTIL_CALM {
-            self.schedule_at(until, Step::Release(id));
-        }
-    }
-
-    pub(super) fn release(&mut self, id: u64) {
-        if self.conns.get(&id).and_then(|conn| conn.hold).is_some_and(|hold| hold.until <= self.now)
-        {
-            self.lift_hold(id);
-        }
-    }
-
-    fn lift_hold(&mut self, id: u64) {
-        let Some(conn) = self.conns.get_mut(&id) else { return };
-        conn.hold = None;
-        conn.wake();
-        for exchange in std::mem::take(&mut conn.parked) {
-            self.advance(exchange);
-        }
-    }
-
-    /// Lifts the holds that would have ended anyway, and drops whatever was held until calm.
-    pub(super) fn end_holds(&mut self) {
-        self.end_session_holds();
-        for id in self.conn_ids(Conn::is_held) {
-            match self.conns.get(&id).and_then(|conn| conn.hold).map(|hold| hold.until) {
-                Some(FOR_EVER) => {}
-                Some(UNTIL_CALM) => self.cut_conn(id, &Cut::default()),
-                _ => self.lift_hold(id),
-            }
-        }
-    }
-
-    pub(super) fn unpause(&mut self, id: u64) {
+    pub(super) fn unpause(&mut self, id: ConnId) {
         if let Some(conn) = self.conns.get_mut(&id) {
             conn.paused = false;
             conn.wake();

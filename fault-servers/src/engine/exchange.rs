@@ -6,14 +6,16 @@ use tokio::sync::oneshot;
 use super::{
     Engine, Step,
     admit::{VERSION_HEADER, is_for_mcp},
-    next,
+    hold::Input,
+    ids::{ConnId, ExchangeId, SessionId},
     resume::StreamId,
-    script::Scene,
+    script::FaultContext,
+    stream::Streaming,
 };
 use crate::{
-    Event, Fault, Span,
-    event::{Http, Received},
-    fault::{Action, Corrupt, Override, Phase, Reshape, Stall, Stalled},
+    event::{Event, Http, Received},
+    fault::{Action, Corrupt, Fault, Override, Phase, Reshape, Stall, Stalled},
+    span::Span,
     wire::{
         http::{Reply, Request},
         rpc,
@@ -21,16 +23,16 @@ use crate::{
 };
 
 pub(super) struct Exchange {
-    pub scene: Scene,
+    pub context: FaultContext,
     pub http: Option<Request>,
     /// The client's message. `Null` if there is none, or it is not JSON.
     pub message: Value,
     /// The connection on which the reply would go out.
-    pub outlet: Option<u64>,
+    pub reply_conn: Option<ConnId>,
     /// Set once the reply's stream is one that can be resumed.
     pub stream: Option<StreamId>,
     /// The session id that its response hands out.
-    pub issues_session: Option<u64>,
+    pub issues_session: Option<SessionId>,
     pub answer: Option<Answer>,
     /// Dropping it abandons the request at the upstream server.
     pub forwarded: Option<oneshot::Sender<()>>,
@@ -46,8 +48,8 @@ pub(super) enum Stage {
     Run,
     After,
     Send,
-    /// Nothing: it is stalled for good.
-    Lost,
+    /// It is stalled indefinitely, and will never be answered.
+    Abandoned,
 }
 
 /// What the server has decided to send.
@@ -70,11 +72,11 @@ pub(super) struct Tampering {
 
 impl Exchange {
     pub fn method(&self) -> &str {
-        self.scene.method.as_deref().unwrap_or_default()
+        self.context.method.as_deref().unwrap_or_default()
     }
 
     pub fn verb(&self) -> &str {
-        self.scene.verb.as_deref().unwrap_or_default()
+        self.context.verb.as_deref().unwrap_or_default()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -93,9 +95,9 @@ fn fires_before(fault: &Fault) -> bool {
 
 impl Engine {
     /// Begins an exchange for a line of stdin or an HTTP request.
-    pub(super) fn arrive(&mut self, conn: u64, http: Option<Request>, payload: &[u8]) {
-        let id = next(&mut self.counters.exchange);
-        let oauth = http.as_ref().and_then(|request| self.authority.endpoint(&request.path));
+    pub(super) fn arrive(&mut self, conn: ConnId, http: Option<Request>, payload: &[u8]) {
+        let id = self.counters.next_exchange();
+        let oauth = http.as_ref().and_then(|request| self.auth.endpoint(&request.path));
         let payload = if oauth.is_some() { &[] } else { payload };
         let parsed = serde_json::from_slice::<Value>(payload).ok();
         // A client may post a form with its credentials to any path that it takes for a token
@@ -105,9 +107,9 @@ impl Engine {
         let payload = if may_be_form { &[] } else { payload };
         let mut summary = parsed.as_ref().map_or_else(|| rpc::junk_summary(payload), rpc::summary);
         if let Some(forwarding) = &mut self.forwarding {
-            forwarding.conceal(&mut summary);
+            forwarding.redact(&mut summary);
         }
-        let mut scene = Scene {
+        let mut context = FaultContext {
             conn: Some(conn),
             exchange: Some(id),
             oauth,
@@ -115,25 +117,25 @@ impl Engine {
             method: summary.method.clone(),
             tool: summary.tool.clone(),
             token: summary.token.clone(),
-            ..Scene::default()
+            ..FaultContext::default()
         };
         match &http {
-            Some(request) => self.place_request(request, &mut scene),
-            None => scene.session = self.conns.get(&conn).and_then(|conn| conn.session),
+            Some(request) => self.bind_request(request, &mut context),
+            None => context.session = self.conns.get(&conn).and_then(|conn| conn.session),
         }
         let received = Received {
-            conn,
-            exchange: id,
-            session: scene.session,
-            http: http.as_ref().map(|request| Box::new(self.describe(request, &scene))),
+            conn: conn.into(),
+            exchange: id.into(),
+            session: context.session.map(u64::from),
+            http: http.as_ref().map(|request| Box::new(self.summarize_http(request, &context))),
             message: (!payload.is_empty()).then(|| Box::new(summary)),
         };
         self.emit(Event::Received(received));
         let exchange = Exchange {
-            scene,
+            context,
             http,
             message: parsed.unwrap_or_default(),
-            outlet: Some(conn),
+            reply_conn: Some(conn),
             stream: None,
             issues_session: None,
             answer: None,
@@ -141,26 +143,31 @@ impl Engine {
             tampering: Tampering::default(),
             stage: Stage::Before,
         };
-        self.judge_arrival(&exchange);
-        self.note_arrival(conn, &exchange);
+        self.check_rules_on_arrival(&exchange);
+        self.update_session_on_arrival(conn, &exchange);
         self.exchanges.insert(id, exchange);
         self.advance(id);
     }
 
-    fn describe(&self, request: &Request, scene: &Scene) -> Http {
+    fn summarize_http(&self, request: &Request, context: &FaultContext) -> Http {
         let header = |name| request.headers.get(name).map(rpc::clip);
         Http {
             verb: rpc::clip(&request.verb),
             path: rpc::clip(&request.path),
-            oauth: scene.oauth,
+            oauth: context.oauth,
             version: header(VERSION_HEADER),
             last_event_id: header("last-event-id"),
-            auth: self.authority.judge(request, self.now).filter(|_| scene.oauth.is_none()),
+            auth: if context.oauth.is_none() {
+                self.auth.token_state(request, self.now)
+            } else {
+                None
+            },
         }
     }
 
-    fn note_arrival(&mut self, conn: u64, exchange: &Exchange) {
-        let Some(session) = exchange.scene.session.and_then(|id| self.sessions.get_mut(&id)) else {
+    fn update_session_on_arrival(&mut self, conn: ConnId, exchange: &Exchange) {
+        let Some(session) = exchange.context.session.and_then(|id| self.sessions.get_mut(&id))
+        else {
             return;
         };
         session.last_request = self.now;
@@ -169,68 +176,70 @@ impl Engine {
         session.open_ping.take_if(|ping| replies.any(|reply| reply["id"] == *ping));
         let held_until = session.held_until;
         if held_until > self.now {
-            self.hold(conn, held_until, true);
+            self.hold(conn, held_until, Input::Read);
         }
     }
 
     /// Takes the exchange through its stages until it ends or has to wait.
-    pub(super) fn advance(&mut self, id: u64) {
+    pub(super) fn advance(&mut self, id: ExchangeId) {
         while let Some(exchange) = self.exchanges.get_mut(&id) {
-            let (stage, scene) = (exchange.stage, exchange.scene.clone());
+            let (stage, context) = (exchange.stage, exchange.context.clone());
             if let Some(stall) = exchange.tampering.stall.take() {
                 return self.stall_exchange(id, &stall);
             }
             if stage < Stage::Run && exchange.tampering.overrides.iter().any(Override::replaces) {
                 return self.send_answer(id);
             }
-            if stage <= Stage::Run && self.park_if_held(id, scene.conn) {
+            if stage <= Stage::Run && self.park_if_held(id, context.conn) {
                 return;
             }
             match stage {
                 Stage::Before => {
-                    self.enter(id, Stage::Admit);
-                    self.trigger(&scene, |fault| fires_before(fault) && !needs_admission(fault));
+                    self.set_stage(id, Stage::Admit);
+                    self.fire_matching(&context, |fault| {
+                        fires_before(fault) && !needs_admission(fault)
+                    });
                 }
                 Stage::Admit => self.pass_admission(id),
                 Stage::Run => {
-                    self.enter(id, Stage::After);
+                    self.set_stage(id, Stage::After);
                     if self.forward(id) {
-                        // The stateless revision answers an unknown method with 404, so the head
-                        // has to wait.
-                        if !self.revision.is_stateless() || scene.tool.is_some() {
-                            self.commit(id, false);
+                        // The stateless revision answers an unknown method with 404, so the status
+                        // is not known until the upstream server has answered.
+                        if !self.revision.is_stateless() || context.tool.is_some() {
+                            self.start_stream(id, Streaming::AsConfigured);
                         }
                         return;
                     }
-                    let takes = self.run(id);
-                    if takes > Span::ZERO {
-                        self.commit(id, false);
-                        return self.schedule(takes, Step::Advance(id));
+                    let duration = self.run(id);
+                    if duration > Span::ZERO {
+                        self.start_stream(id, Streaming::AsConfigured);
+                        return self.schedule(duration, Step::Advance(id));
                     }
                 }
                 Stage::After => {
-                    self.enter(id, Stage::Send);
-                    self.trigger(&scene, |fault| fault.when.phase == Phase::After);
+                    self.set_stage(id, Stage::Send);
+                    self.fire_matching(&context, |fault| fault.when.phase == Phase::After);
                 }
                 Stage::Send => return self.send_answer(id),
-                Stage::Lost => return,
+                Stage::Abandoned => return,
             }
         }
     }
 
-    fn enter(&mut self, id: u64, stage: Stage) {
+    fn set_stage(&mut self, id: ExchangeId, stage: Stage) {
         self.exchanges.entry(id).and_modify(|exchange| exchange.stage = stage);
     }
 
-    fn pass_admission(&mut self, id: u64) {
-        let verdict = self.admit(id);
+    fn pass_admission(&mut self, id: ExchangeId) {
+        let admitted = self.admit(id);
         let Some(exchange) = self.exchanges.get_mut(&id) else { return };
-        match verdict {
+        match admitted {
             Ok(()) => {
                 exchange.stage = Stage::Run;
-                let scene = exchange.scene.clone();
-                self.judge_admitted(id);
-                self.trigger(&scene, |fault| fires_before(fault) && needs_admission(fault));
+                let context = exchange.context.clone();
+                self.check_id_reuse(id);
+                self.fire_matching(&context, |fault| fires_before(fault) && needs_admission(fault));
             }
             Err(refusal) => {
                 exchange.answer = Some(Answer::Reply(refusal));
@@ -239,18 +248,13 @@ impl Engine {
         }
     }
 
-    fn park_if_held(&mut self, id: u64, conn: Option<u64>) -> bool {
-        let held = conn.and_then(|conn| self.conns.get_mut(&conn)).filter(|conn| conn.is_held());
-        held.map(|conn| conn.parked.push(id)).is_some()
-    }
-
-    fn stall_exchange(&mut self, id: u64, stall: &Stall) {
+    fn stall_exchange(&mut self, id: ExchangeId, stall: &Stall) {
         if stall.what == Stalled::Reply {
-            self.commit(id, false);
+            self.start_stream(id, Streaming::AsConfigured);
         }
         match stall.lasting {
             Some(lasting) => self.schedule(lasting, Step::Unstall(id)),
-            None => self.enter(id, Stage::Lost),
+            None => self.set_stage(id, Stage::Abandoned),
         }
     }
 }

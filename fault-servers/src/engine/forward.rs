@@ -6,10 +6,10 @@ use futures::future::{BoxFuture, Either, select};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::{Engine, exchange::Answer};
+use super::{Engine, exchange::Answer, ids::ExchangeId};
 use crate::{
-    Event, Upstream,
-    event::{Message, digest},
+    event::{Event, Message, digest},
+    upstream::Upstream,
     wire::rpc,
 };
 
@@ -17,15 +17,15 @@ use crate::{
 const OWN_METHODS: [&str; 5] =
     ["initialize", "ping", "logging/setLevel", "server/discover", "subscriptions/listen"];
 
-/// A request at the upstream server. It yields the exchange and its outcome, unless it was
+/// A request at the upstream server. It yields the exchange and the response, unless it was
 /// abandoned.
-pub(crate) type Forwarded = BoxFuture<'static, Option<(u64, Result<Value, Value>)>>;
+pub(crate) type Forwarded = BoxFuture<'static, Option<(ExchangeId, Result<Value, Value>)>>;
 
 pub(super) struct Forwarding {
     upstream: Arc<dyn Upstream>,
     pub capabilities: Value,
     /// Not yet taken by the driver, which polls them outside the engine's lock.
-    fresh: Vec<Forwarded>,
+    unpolled: Vec<Forwarded>,
     /// The number that stands for each `token` argument in events.
     tokens: BTreeMap<String, usize>,
 }
@@ -33,7 +33,7 @@ pub(super) struct Forwarding {
 impl Forwarding {
     /// Removes what may be a real secret from the summary of a client's message. Equal tokens stay
     /// equal.
-    pub fn conceal(&mut self, summary: &mut Message) {
+    pub fn redact(&mut self, summary: &mut Message) {
         summary.text = None;
         summary.token = summary.token.take().map(|token| {
             let unused = self.tokens.len() + 1;
@@ -46,22 +46,27 @@ impl Engine {
     pub fn forward_to(&mut self, upstream: Arc<dyn Upstream>) {
         self.settings.tools = false;
         let capabilities = upstream.capabilities();
-        self.forwarding =
-            Some(Forwarding { upstream, capabilities, fresh: Vec::new(), tokens: BTreeMap::new() });
+        self.forwarding = Some(Forwarding {
+            upstream,
+            capabilities,
+            unpolled: Vec::new(),
+            tokens: BTreeMap::new(),
+        });
     }
 
     pub fn take_forwarded(&mut self) -> Vec<Forwarded> {
         self.forwarding
             .as_mut()
-            .map(|forwarding| std::mem::take(&mut forwarding.fresh))
+            .map(|forwarding| std::mem::take(&mut forwarding.unpolled))
             .unwrap_or_default()
     }
 
     /// Sends the exchange's request upstream if it belongs there, and says whether it did.
-    pub(super) fn forward(&mut self, id: u64) -> bool {
-        let Some(exchange) = self.exchanges.get(&id).filter(|_| self.forwarding.is_some()) else {
+    pub(super) fn forward(&mut self, id: ExchangeId) -> bool {
+        if self.forwarding.is_none() {
             return false;
-        };
+        }
+        let Some(exchange) = self.exchanges.get(&id) else { return false };
         let method = exchange.method().to_owned();
         if method.is_empty()
             || !rpc::is_request(&exchange.message)
@@ -69,19 +74,21 @@ impl Engine {
         {
             return false;
         }
-        let (mut params, scene) = (exchange.message["params"].clone(), exchange.scene.clone());
+        let (mut params, context) = (exchange.message["params"].clone(), exchange.context.clone());
         if let Value::Object(params) = &mut params
             && let Some(cursor) = params.remove("cursor")
         {
-            let cursor = self.true_cursor(id, &cursor);
-            params.extend((!cursor.is_null()).then(|| ("cursor".into(), cursor)));
+            let cursor = self.real_cursor(id, &cursor);
+            if !cursor.is_null() {
+                params.insert("cursor".into(), cursor);
+            }
         }
-        if let Some(tool) = scene.tool {
+        if let Some(tool) = context.tool {
             // The result is not known yet.
             self.emit(Event::ToolRan {
-                exchange: id,
+                exchange: id.into(),
                 tool,
-                token: scene.token,
+                token: context.token,
                 digest: digest(""),
             });
         }
@@ -90,12 +97,12 @@ impl Engine {
         else {
             return false;
         };
-        let (wanted, abandoned) = oneshot::channel();
-        exchange.forwarded = Some(wanted);
+        let (cancel_on_drop, cancelled) = oneshot::channel();
+        exchange.forwarded = Some(cancel_on_drop);
         let upstream = forwarding.upstream.clone();
-        forwarding.fresh.push(Box::pin(async move {
-            match select(upstream.request(&method, params), abandoned).await {
-                Either::Left((outcome, _)) => Some((id, outcome)),
+        forwarding.unpolled.push(Box::pin(async move {
+            match select(upstream.request(&method, params), cancelled).await {
+                Either::Left((response, _)) => Some((id, response)),
                 Either::Right(_) => None,
             }
         }));
@@ -103,11 +110,13 @@ impl Engine {
         true
     }
 
-    pub fn handle_upstream(&mut self, id: u64, outcome: Result<Value, Value>) {
+    pub fn handle_upstream(&mut self, id: ExchangeId, response: Result<Value, Value>) {
         let Some(exchange) = self.exchanges.get(&id) else { return };
         let request_id = &exchange.message["id"];
-        let message = match outcome {
-            Ok(result) => rpc::result(request_id, self.complete(exchange.method(), result)),
+        let message = match response {
+            Ok(result) => {
+                rpc::result(request_id, self.add_stateless_members(exchange.method(), result))
+            }
             Err(error) => json!({"jsonrpc": "2.0", "id": request_id, "error": error}),
         };
         let answer = Answer::Reply(self.reply_for(Some(message)));

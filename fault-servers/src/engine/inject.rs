@@ -6,68 +6,73 @@ use serde_json::{Value, json};
 
 use super::{
     Engine, Step,
-    conn::{Out, Pipe},
+    conn::{OutboxItem, Pipe},
     exchange::Exchange,
+    ids::{ConnId, ExchangeId},
+    listen::tools_changed,
     resume::StreamId,
-    script::Scene,
+    script::FaultContext,
     send::Outgoing,
-    session::tools_changed,
+    stream::Streaming,
 };
 use crate::{
-    Event, Transport,
-    event::Sent,
+    event::{Event, Sent},
     fault::{Action, Inject, Notice},
+    protocol::Transport,
     wire::rpc,
 };
 
-/// A round is left out while this much is waiting for a client that reads slowly.
+/// A round is skipped while this much is waiting for a client that reads slowly.
 const BACKLOG_BYTES: usize = 1 << 20;
 
 /// One firing of an `inject`, which may go on for many rounds.
 pub(super) struct Injection {
     fault: usize,
-    scene: Scene,
+    context: FaultContext,
     until: Duration,
     /// The connection and the response that the first round went to. Later rounds go nowhere else.
-    place: Option<Place>,
+    destination: Option<Destination>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Place {
-    conn: u64,
-    response: Option<u64>,
+struct Destination {
+    conn: ConnId,
+    response: Option<ExchangeId>,
     stream: Option<StreamId>,
 }
 
 impl Injection {
-    pub fn new(fault: usize, scene: &Scene) -> Self {
-        Self { fault, scene: scene.clone(), until: Duration::MAX, place: None }
+    pub fn new(fault: usize, context: &FaultContext) -> Self {
+        Self { fault, context: context.clone(), until: Duration::MAX, destination: None }
     }
 }
 
 impl Engine {
-    fn open_request(&self, scene: &Scene) -> Option<&Exchange> {
-        let has_stream = |it: &&Exchange| {
-            it.outlet.is_some() && (rpc::is_request(&it.message) || it.verb() == "GET")
+    fn open_request(&self, context: &FaultContext) -> Option<&Exchange> {
+        let has_stream = |exchange: &&Exchange| {
+            exchange.reply_conn.is_some()
+                && (rpc::is_request(&exchange.message) || exchange.verb() == "GET")
         };
-        self.exchanges.get(&scene.exchange?).filter(has_stream)
+        self.exchanges.get(&context.exchange?).filter(has_stream)
     }
 
-    pub(super) fn can_inject(&self, inject: &Inject, scene: &Scene) -> bool {
-        let request = self.open_request(scene);
+    pub(super) fn can_inject(&self, inject: &Inject, context: &FaultContext) -> bool {
+        let request = self.open_request(context);
         let has_meta =
             |key| request.is_some_and(|request| !rpc::meta(&request.message, key).is_null());
-        let session = scene.session.and_then(|id| self.sessions.get(&id));
+        let session = context.session.and_then(|id| self.sessions.get(&id));
         let stateless = self.revision.is_stateless();
         match inject.notify {
             Some(Notice::Progress) => has_meta("progressToken"),
             Some(Notice::Log) if stateless => has_meta(rpc::META_LOG_LEVEL),
             Some(Notice::ToolsChanged) if stateless => {
-                session.is_some_and(|it| !it.listeners.is_empty())
+                session.is_some_and(|session| !session.listeners.is_empty())
             }
             _ => {
                 request.is_some()
-                    || session.is_some_and(|it| it.channel.is_some() || !it.listeners.is_empty())
+                    || session.is_some_and(|session| {
+                        session.channel.is_some() || !session.listeners.is_empty()
+                    })
             }
         }
     }
@@ -76,12 +81,12 @@ impl Engine {
         let fault = self.script.fault(injection.fault).clone();
         let Action::Inject(inject) = &fault.action else { return };
         if !self.goes_to_subscribers(inject)
-            && let Some(id) = injection.scene.exchange
+            && let Some(id) = injection.context.exchange
         {
-            self.commit(id, true);
+            self.start_stream(id, Streaming::Always);
         }
         injection.until = self.deadline(inject.lasting);
-        injection.place = self.place(inject, &injection.scene);
+        injection.destination = self.destination(inject, &injection.context);
         self.inject(injection);
     }
 
@@ -90,62 +95,67 @@ impl Engine {
     }
 
     /// Where the request's reply goes, or else where the session's notifications go.
-    fn place(&self, inject: &Inject, scene: &Scene) -> Option<Place> {
-        let request = self.open_request(scene).filter(|_| !self.goes_to_subscribers(inject));
-        let (conn, stream) =
-            request.and_then(|it| Some((it.outlet?, it.stream))).or_else(|| {
-                let session = self.sessions.get(&scene.session?)?;
+    fn destination(&self, inject: &Inject, context: &FaultContext) -> Option<Destination> {
+        let request =
+            if self.goes_to_subscribers(inject) { None } else { self.open_request(context) };
+        let (conn, stream) = request
+            .and_then(|request| Some((request.reply_conn?, request.stream)))
+            .or_else(|| {
+                let session = self.sessions.get(&context.session?)?;
                 let listener =
                     session.listeners.last().map(|listener| (listener.conn, listener.stream));
                 listener.or(session.channel.map(|conn| (conn, None)))
             })?;
-        Some(Place {
+        Some(Destination {
             conn,
             stream,
-            response: self.conns.get(&conn)?.response.as_ref().map(|it| it.exchange),
+            response: self.conns.get(&conn)?.response.as_ref().map(|response| response.exchange),
         })
     }
 
     /// Sends one round, and schedules the next.
     pub(super) fn inject(&mut self, injection: Injection) {
         let fault = self.script.fault(injection.fault).clone();
-        let (Action::Inject(inject), Some(place)) = (&fault.action, injection.place) else {
+        let (Action::Inject(inject), Some(destination)) = (&fault.action, injection.destination)
+        else {
             return;
         };
-        let Some(conn) = self.conns.get(&place.conn) else { return };
+        let Some(conn) = self.conns.get(&destination.conn) else { return };
         let same_response =
-            conn.response.as_ref().map(|response| response.exchange) == place.response;
+            conn.response.as_ref().map(|response| response.exchange) == destination.response;
         if !same_response || (conn.framing().is_none() && !inject.stderr) || conn.closing {
             return;
         }
-        let over = self.script.is_calm()
+        let is_over = self.script.is_calm()
             || self.now >= injection.until
-            || !self.can_inject(inject, &injection.scene);
-        if !over && conn.queued_bytes() < BACKLOG_BYTES {
+            || !self.can_inject(inject, &injection.context);
+        if !is_over && conn.queued_bytes() < BACKLOG_BYTES {
             for _ in 0..inject.count.unwrap_or(1) {
-                self.inject_one(inject, &injection, place);
+                self.inject_one(inject, &injection, destination);
             }
         }
-        match inject.every.filter(|_| !over) {
-            Some(period) => self.schedule(period, Step::Repeat(Box::new(injection))),
-            None if inject.fill.is_some() => self.end_line(place.conn, inject.stderr),
-            None => {}
+        if !is_over && let Some(period) = inject.every {
+            self.schedule(period, Step::Repeat(Box::new(injection)));
+        } else if inject.fill.is_some() {
+            self.end_line(destination.conn, pipe_of(inject));
         }
     }
 
-    fn inject_one(&mut self, inject: &Inject, injection: &Injection, place: Place) {
-        let scene = &injection.scene;
+    fn inject_one(&mut self, inject: &Inject, injection: &Injection, destination: Destination) {
+        let context = &injection.context;
         let n = self.script.count_use(injection.fault);
         let id = self
-            .open_request(scene)
+            .open_request(context)
             .map_or(&Value::Null, |request| &request.message["id"])
             .to_string();
-        let fill_in = |text: &str| text.replace("{n}", &n.to_string()).replace("{id}", &id);
+        let expand = |text: &str| text.replace("{n}", &n.to_string()).replace("{id}", &id);
         let outgoing = if let Some(notice) = inject.notify {
-            if let (true, Some(session)) = (self.goes_to_subscribers(inject), scene.session) {
+            if self.goes_to_subscribers(inject)
+                && let Some(session) = context.session
+            {
                 return self.announce_tools(session);
             }
-            Outgoing::message(&self.notice(notice, scene, n))
+            Outgoing::message(&self.notice(notice, context, n))
         } else if let Some(message) = &inject.message {
             let numbered = message.to_string().replace("{n}", &n.to_string());
             let mut message: Value = serde_json::from_str(&numbered).unwrap_or_default();
@@ -155,25 +165,25 @@ impl Engine {
             Outgoing::message(&message)
         } else if let Some(line) = &inject.line {
             if inject.stderr {
-                return self.write_raw(place.conn, fill_in(line) + "\n", true);
+                return self.write_raw(destination.conn, expand(line) + "\n", Pipe::Stderr);
             }
-            Outgoing::junk(fill_in(line))
+            Outgoing::junk(expand(line))
         } else if let Some(raw) = &inject.raw {
-            return self.write_raw(place.conn, fill_in(raw), inject.stderr);
+            return self.write_raw(destination.conn, expand(raw), pipe_of(inject));
         } else {
             let starts_event =
-                self.transport != Transport::Stdio && !self.conns[&place.conn].mid_line;
+                self.transport != Transport::Stdio && !self.conns[&destination.conn].mid_line;
             let start = if starts_event { "data: " } else { "" };
             return self.write_raw(
-                place.conn,
+                destination.conn,
                 format!("{start}{}", "x".repeat(inject.fill.unwrap_or(0))),
-                inject.stderr,
+                pipe_of(inject),
             );
         };
-        self.transmit(Some(place.conn), scene.session, place.stream, outgoing);
+        self.transmit(Some(destination.conn), context.session, destination.stream, outgoing);
     }
 
-    fn notice(&mut self, notice: Notice, scene: &Scene, n: u64) -> Value {
+    fn notice(&mut self, notice: Notice, context: &FaultContext, n: u64) -> Value {
         match notice {
             Notice::ToolsChanged => tools_changed(),
             Notice::Ping => self.new_ping(),
@@ -183,7 +193,7 @@ impl Engine {
             ),
             Notice::Progress => {
                 let token = self
-                    .open_request(scene)
+                    .open_request(context)
                     .map(|request| rpc::meta(&request.message, "progressToken"));
                 rpc::notification(
                     "notifications/progress",
@@ -193,29 +203,39 @@ impl Engine {
         }
     }
 
-    fn write_raw(&mut self, id: u64, text: String, stderr: bool) {
-        let Some(conn) = self.conns.get_mut(&id).filter(|_| !text.is_empty()) else { return };
-        if stderr {
-            return conn.push(Out::Bytes(Pipe::Stderr, text.into()));
+    fn write_raw(&mut self, id: ConnId, text: String, pipe: Pipe) {
+        if text.is_empty() {
+            return;
+        }
+        let Some(conn) = self.conns.get_mut(&id) else { return };
+        if pipe == Pipe::Stderr {
+            return conn.push(OutboxItem::Bytes(Pipe::Stderr, text.into()));
         }
         let continues = std::mem::replace(&mut conn.mid_line, !text.ends_with('\n'));
         let sent = Sent {
-            conn: id,
-            session: conn.session,
-            stream: conn.response.as_ref().map(|response| response.exchange),
+            conn: id.into(),
+            session: conn.session.map(u64::from),
+            stream: conn.response.as_ref().map(|response| response.exchange.into()),
             message: Some(Box::new(rpc::junk_summary(text.as_bytes()))),
             damaged: true,
             ..Sent::default()
         };
         conn.write(text.into());
         if !continues {
-            conn.push(Out::Emit(Box::new(Event::Sent(sent))));
+            conn.push(OutboxItem::Emit(Box::new(Event::Sent(sent))));
         }
     }
 
-    fn end_line(&mut self, id: u64, stderr: bool) {
-        let Some(conn) = self.conns.get(&id).filter(|conn| stderr || conn.mid_line) else { return };
+    fn end_line(&mut self, id: ConnId, pipe: Pipe) {
+        let Some(conn) = self.conns.get(&id) else { return };
+        if pipe == Pipe::Main && !conn.mid_line {
+            return;
+        }
         let end = if conn.group.is_some() { "\n" } else { "\n\n" };
-        self.write_raw(id, end.into(), stderr);
+        self.write_raw(id, end.into(), pipe);
     }
+}
+
+fn pipe_of(inject: &Inject) -> Pipe {
+    if inject.stderr { Pipe::Stderr } else { Pipe::Main }
 }

@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{Engine, exchange::Answer};
+use super::{Engine, conn::Conn, exchange::Answer, ids::ExchangeId, stream::Streaming};
 use crate::{
-    Event, Revision, Span,
-    event::{Side, digest},
+    event::{Event, Side, digest},
     fault::RpcError,
+    protocol::Revision,
+    span::Span,
     wire::{
         http::{Body, Reply},
         rpc,
@@ -14,17 +15,17 @@ use crate::{
 };
 
 /// The result of a method, and how long it takes.
-type Outcome = Result<(Value, Span), RpcError>;
+type MethodResult = Result<(Value, Span), RpcError>;
 
 impl Engine {
     /// Does the exchange's work and stores its answer. Returns how long the work takes.
-    pub(super) fn run(&mut self, id: u64) -> Span {
+    pub(super) fn run(&mut self, id: ExchangeId) -> Span {
         let Some(exchange) = self.exchanges.get(&id) else { return Span::ZERO };
-        let (answer, takes) = match (exchange.scene.oauth, &exchange.http, exchange.verb()) {
+        let (answer, duration) = match (exchange.context.oauth, &exchange.http, exchange.verb()) {
             (Some(endpoint), Some(request), _) => {
-                let (reply, decided) = self.authority.serve(endpoint, request, self.now);
+                let (reply, decided) = self.auth.serve(endpoint, request, self.now);
                 if let Some((grant, outcome)) = decided {
-                    self.emit(Event::Grant { exchange: id, grant, outcome });
+                    self.emit(Event::Grant { exchange: id.into(), grant, outcome });
                 }
                 (Answer::Reply(reply), Span::ZERO)
             }
@@ -38,12 +39,12 @@ impl Engine {
             }
             _ => {
                 let message = exchange.message.clone();
-                let (reply, takes) = self.handle_message(id, &message);
-                (Answer::Reply(self.reply_for(reply)), takes)
+                let (reply, duration) = self.handle_message(id, &message);
+                (Answer::Reply(self.reply_for(reply)), duration)
             }
         };
         self.exchanges.entry(id).and_modify(|exchange| exchange.answer = Some(answer));
-        takes
+        duration
     }
 
     pub(super) fn reply_for(&self, message: Option<Value>) -> Reply {
@@ -53,28 +54,30 @@ impl Engine {
         Reply::new(if unknown { 404 } else { 200 }, Body::Message(message))
     }
 
-    fn delete_session(&mut self, id: u64) -> Answer {
-        if let Some(session) = self.exchanges.get(&id).and_then(|exchange| exchange.scene.session) {
+    fn delete_session(&mut self, id: ExchangeId) -> Answer {
+        if let Some(session) = self.exchanges.get(&id).and_then(|exchange| exchange.context.session)
+        {
             self.forget_session(session, Side::Client);
-            let open = |conn: &super::Conn| {
+            let open = |conn: &Conn| {
                 conn.response.as_ref().is_some_and(|response| response.exchange != id)
             };
-            for conn in self.conn_ids(|conn| conn.session == Some(session) && open(conn)) {
+            for conn in self.conn_ids(&|conn| conn.session == Some(session) && open(conn)) {
                 self.end_early(conn);
             }
-            self.exchanges
-                .retain(|other, exchange| *other == id || exchange.scene.session != Some(session));
+            self.exchanges.retain(|other, exchange| {
+                *other == id || exchange.context.session != Some(session)
+            });
         }
         Answer::Reply(Reply::empty(200))
     }
 
-    fn handle_message(&mut self, id: u64, message: &Value) -> (Option<Value>, Span) {
+    fn handle_message(&mut self, id: ExchangeId, message: &Value) -> (Option<Value>, Span) {
         if let Value::Array(batch) = message {
             let handled: Vec<_> =
                 batch.iter().map(|message| self.handle_message(id, message)).collect();
-            let takes = handled.iter().map(|(_, takes)| *takes).max().unwrap_or_default();
+            let duration = handled.iter().map(|(_, duration)| *duration).max().unwrap_or_default();
             let replies: Vec<_> = handled.into_iter().filter_map(|(reply, _)| reply).collect();
-            return ((!replies.is_empty()).then(|| replies.into()), takes);
+            return ((!replies.is_empty()).then(|| replies.into()), duration);
         }
         if !rpc::is_request(message) {
             if rpc::method(message) == Some("notifications/cancelled") {
@@ -84,9 +87,10 @@ impl Engine {
         }
         let method = rpc::method(message).unwrap_or_default();
         match self.handle_request(id, method, &message["params"]) {
-            Ok((result, takes)) => {
-                (Some(rpc::result(&message["id"], self.complete(method, result))), takes)
-            }
+            Ok((result, duration)) => (
+                Some(rpc::result(&message["id"], self.add_stateless_members(method, result))),
+                duration,
+            ),
             Err(error) => {
                 (Some(rpc::error(&message["id"], error.code, &error.message)), Span::ZERO)
             }
@@ -94,8 +98,10 @@ impl Engine {
     }
 
     /// Adds the members that the stateless revision requires of a result.
-    pub(super) fn complete(&self, method: &str, mut result: Value) -> Value {
-        if let Some(members) = result.as_object_mut().filter(|_| self.revision.is_stateless()) {
+    pub(super) fn add_stateless_members(&self, method: &str, mut result: Value) -> Value {
+        if self.revision.is_stateless()
+            && let Some(members) = result.as_object_mut()
+        {
             members.entry("resultType").or_insert("complete".into());
             members.entry("_meta").or_insert_with(|| json!({rpc::META_SERVER: server_info()}));
             if method.ends_with("/list") || matches!(method, "server/discover" | "resources/read") {
@@ -106,7 +112,7 @@ impl Engine {
         result
     }
 
-    fn handle_request(&mut self, id: u64, method: &str, params: &Value) -> Outcome {
+    fn handle_request(&mut self, id: ExchangeId, method: &str, params: &Value) -> MethodResult {
         let stateless = self.revision.is_stateless();
         let ready = self.shared_session.is_some()
             || stateless
@@ -121,7 +127,7 @@ impl Engine {
                 return Err(invalid("the session is not initialized"));
             }
             "tools/list" if self.settings.tools => {
-                let cursor = self.true_cursor(id, &params["cursor"]);
+                let cursor = self.real_cursor(id, &params["cursor"]);
                 self.tools.page(&cursor).ok_or_else(|| invalid("unknown cursor"))?
             }
             "tools/call" if self.settings.tools => return self.call_tool(id, params),
@@ -130,7 +136,7 @@ impl Engine {
         Ok((result, Span::ZERO))
     }
 
-    fn initialize(&mut self, id: u64, params: &Value) -> Result<Value, RpcError> {
+    fn initialize(&mut self, id: ExchangeId, params: &Value) -> Result<Value, RpcError> {
         let offered = params["protocolVersion"]
             .as_str()
             .ok_or_else(|| invalid("`protocolVersion` is missing"))?;
@@ -139,9 +145,11 @@ impl Engine {
         if let Some(session) = self.session_of(id) {
             session.agreed = Some(agreed);
         }
-        Ok(
-            json!({"protocolVersion": agreed, "capabilities": self.capabilities(), "serverInfo": server_info()}),
-        )
+        Ok(json!({
+            "protocolVersion": agreed,
+            "capabilities": self.capabilities(),
+            "serverInfo": server_info(),
+        }))
     }
 
     fn capabilities(&self) -> Value {
@@ -155,33 +163,33 @@ impl Engine {
         capabilities
     }
 
-    fn call_tool(&mut self, id: u64, params: &Value) -> Outcome {
+    fn call_tool(&mut self, id: ExchangeId, params: &Value) -> MethodResult {
         let (name, arguments) = (params["name"].as_str().unwrap_or_default(), &params["arguments"]);
         let run = self.tools.call(name, arguments).ok_or_else(|| invalid("unknown tool"))?;
         let token = arguments["token"].as_str().map(rpc::clip);
         self.emit(Event::ToolRan {
-            exchange: id,
+            exchange: id.into(),
             tool: name.into(),
             token,
             digest: digest(&run.text),
         });
-        Ok((json!({"content": [{"type": "text", "text": run.text}]}), run.takes))
+        Ok((json!({"content": [{"type": "text", "text": run.text}]}), run.duration))
     }
 
     /// Stops work on the request that exchange `id` cancels, and sends nothing more for it.
-    fn cancel(&mut self, id: u64, request_id: &Value) {
+    fn cancel(&mut self, id: ExchangeId, request_id: &Value) {
         if let Some(session) = self.session_of(id) {
             session.listeners.retain(|listener| listener.subscription.as_ref() != Some(request_id));
         }
-        let session = self.exchanges.get(&id).and_then(|exchange| exchange.scene.session);
+        let session = self.exchanges.get(&id).and_then(|exchange| exchange.context.session);
         let target = self.exchanges.iter().find(|(_, other)| {
-            other.scene.session == session
+            other.context.session == session
                 && rpc::is_request(&other.message)
                 && other.message["id"] == *request_id
         });
         let Some((&target, _)) = target else { return };
-        self.commit(target, true);
-        if let Some(conn) = self.own_response(target) {
+        self.start_stream(target, Streaming::Always);
+        if let Some(conn) = self.response_conn(target) {
             self.end_early(conn);
         }
         self.exchanges.remove(&target);

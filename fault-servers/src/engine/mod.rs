@@ -15,7 +15,10 @@ mod admit;
 mod conn;
 mod exchange;
 mod forward;
+mod hold;
+mod ids;
 mod inject;
+mod listen;
 mod methods;
 mod process;
 mod resume;
@@ -31,21 +34,30 @@ use self::{
     conn::Conn,
     exchange::Exchange,
     forward::Forwarding,
+    ids::{Counters, ExchangeId, SessionId, increment},
     inject::Injection,
-    script::{Scene, Script},
+    script::{FaultContext, Script},
     session::Session,
 };
 pub(crate) use self::{
     conn::{Ending, Output, Pipe},
     forward::Forwarded,
+    ids::ConnId,
 };
 use crate::{
-    Event, Fault, Revision, Settings, Span, Transport, fault::Phase, oauth::Authority, tools::Tools,
+    event::Event,
+    fault::{Fault, Phase},
+    oauth::AuthServer,
+    protocol::{Revision, Transport},
+    settings::Settings,
+    span::Span,
+    tools::Tools,
 };
 
-/// The end of a hold that lasts as long as the faults, and of one that outlasts them.
+/// The deadline of a hold or an outage that lasts until [`Engine::calm`] ends the faults.
 const UNTIL_CALM: Duration = Duration::from_secs(u64::MAX);
-const FOR_EVER: Duration = Duration::MAX;
+/// The deadline of a hold that continues even after that.
+const FOREVER: Duration = Duration::MAX;
 
 pub(crate) type Observer = Box<dyn FnMut(Event) + Send>;
 
@@ -56,68 +68,54 @@ pub(crate) struct Engine {
     observer: Observer,
     script: Script,
     pub tools: Tools,
-    pub authority: Authority,
+    pub auth: AuthServer,
     forwarding: Option<Forwarding>,
 
     /// Set by the caller before each use.
     pub now: Duration,
+    /// Keyed by deadline, and then by the order in which they were scheduled.
     timers: BTreeMap<(Duration, u64), Step>,
     /// Woken when the earliest deadline moves closer, or a request is forwarded.
     pub driver: Option<Waker>,
 
-    conns: BTreeMap<u64, Conn>,
-    /// Connections that are over, until their owners learn of it.
-    endings: BTreeMap<u64, Ending>,
-    sessions: BTreeMap<u64, Session>,
+    conns: BTreeMap<ConnId, Conn>,
+    /// How each closed connection ended, kept until its owner drops it.
+    endings: BTreeMap<ConnId, Ending>,
+    sessions: BTreeMap<SessionId, Session>,
     /// The session that all clients share, over HTTP without session ids.
-    shared_session: Option<u64>,
-    exchanges: BTreeMap<u64, Exchange>,
+    shared_session: Option<SessionId>,
+    exchanges: BTreeMap<ExchangeId, Exchange>,
     counters: Counters,
     /// The end of the current outage.
     down_until: Duration,
-    conduct: rules::Conduct,
+    rule_state: rules::RuleState,
 }
 
-/// The last number given to each kind of thing.
-#[derive(Default)]
-struct Counters {
-    conn: u64,
-    session: u64,
-    exchange: u64,
-    event: u64,
-    ping: u64,
-    timer: u64,
-}
-
-fn next(counter: &mut u64) -> u64 {
-    *counter += 1;
-    *counter
-}
-
-/// Work for later: on a timer, or once the bytes ahead of it in an outbox are written. A step whose
-/// subject has gone does nothing.
+/// Deferred work. It runs on a timer, or once the bytes ahead of it in an outbox are written. A
+/// step does nothing if its connection, session or exchange no longer exists.
 enum Step {
     /// An exchange's tool has finished.
-    Advance(u64),
+    Advance(ExchangeId),
     /// An exchange's stall is over.
-    Unstall(u64),
+    Unstall(ExchangeId),
     /// A connection's hold may be over.
-    Release(u64),
+    Release(ConnId),
     /// A connection's pause between pieces is over.
-    Unpause(u64),
+    Unpause(ConnId),
     /// A fault's own timer is due.
     Tick(usize),
     /// A fault that has matched is due to act.
-    Fire(usize, Box<Scene>),
-    /// A reply is out.
-    Sent(Box<Scene>),
+    Fire(usize, Box<FaultContext>),
+    /// A reply has been written, so faults in the phase `sent` may fire.
+    Sent(Box<FaultContext>),
+    /// The next round of an injection is due.
     Repeat(Box<Injection>),
-    Ping(u64),
-    Expire(u64),
-    Heartbeat {
-        conn: u64,
-        exchange: u64,
-    },
+    /// The server pings a session.
+    Ping(SessionId),
+    /// A session may have been idle for too long.
+    Expire(SessionId),
+    /// A notification stream is due an SSE comment.
+    Heartbeat { conn: ConnId, exchange: ExchangeId },
 }
 
 impl Engine {
@@ -135,7 +133,7 @@ impl Engine {
             observer,
             script: Script::new(faults, transport, revision, seed),
             tools: Tools::new(&settings),
-            authority: Authority::new(&settings),
+            auth: AuthServer::new(&settings),
             settings,
             forwarding: None,
             now: Duration::ZERO,
@@ -148,7 +146,7 @@ impl Engine {
             exchanges: BTreeMap::new(),
             counters: Counters::default(),
             down_until: Duration::ZERO,
-            conduct: rules::Conduct::default(),
+            rule_state: rules::RuleState::default(),
         };
         for (fault, first) in engine.script.first_ticks() {
             engine.schedule_at(first, Step::Tick(fault));
@@ -156,7 +154,7 @@ impl Engine {
         engine
     }
 
-    /// Takes every step that is due, and returns the next deadline.
+    /// Runs every step that is due, and returns the next deadline.
     pub fn handle_timers(&mut self) -> Option<Duration> {
         while let Some(timer) = self.timers.first_entry() {
             let (deadline, _) = *timer.key();
@@ -164,17 +162,17 @@ impl Engine {
                 return Some(deadline);
             }
             let step = timer.remove();
-            self.take(step);
+            self.run_step(step);
         }
         None
     }
 
-    /// Ends the faults: none fires again, and those still at work let go.
+    /// Ends the faults: none fires again, and outages, stalls and injections in progress stop.
     pub fn calm(&mut self) {
         self.script.calm();
         self.down_until = Duration::ZERO;
         self.end_holds();
-        let of_a_fault = |_: &_, step: &mut Step| {
+        let is_from_fault = |_: &_, step: &mut Step| {
             matches!(
                 step,
                 Step::Unstall(_)
@@ -184,18 +182,22 @@ impl Engine {
                     | Step::Fire(..)
             )
         };
-        let steps: Vec<_> = self.timers.extract_if(.., of_a_fault).collect();
-        steps.into_iter().for_each(|(_, step)| self.take(step));
+        let steps: Vec<_> = self.timers.extract_if(.., is_from_fault).collect();
+        for (_, step) in steps {
+            self.run_step(step);
+        }
     }
 
-    fn take(&mut self, step: Step) {
+    fn run_step(&mut self, step: Step) {
         match step {
             Step::Advance(exchange) | Step::Unstall(exchange) => self.advance(exchange),
             Step::Release(conn) => self.release(conn),
             Step::Unpause(conn) => self.unpause(conn),
             Step::Tick(fault) => self.tick(fault),
-            Step::Fire(fault, scene) => self.fire(fault, &scene),
-            Step::Sent(scene) => self.trigger(&scene, |fault| fault.when.phase == Phase::Sent),
+            Step::Fire(fault, context) => self.fire(fault, &context),
+            Step::Sent(context) => {
+                self.fire_matching(&context, |fault| fault.when.phase == Phase::Sent)
+            }
             Step::Repeat(injection) => self.inject(*injection),
             Step::Ping(session) => self.ping(session),
             Step::Expire(session) => self.expire(session),
@@ -211,7 +213,7 @@ impl Engine {
         if self.timers.first_key_value().is_none_or(|((earliest, _), _)| deadline < *earliest) {
             self.wake_driver();
         }
-        self.timers.insert((deadline, next(&mut self.counters.timer)), step);
+        self.timers.insert((deadline, increment(&mut self.counters.timer)), step);
     }
 
     fn wake_driver(&mut self) {
@@ -220,7 +222,7 @@ impl Engine {
         }
     }
 
-    /// When something that lasts this long will end. `None` is never.
+    /// When something that starts now will end. Without a duration, it lasts until the faults end.
     fn deadline(&self, lasting: Option<Span>) -> Duration {
         lasting.map_or(UNTIL_CALM, |lasting| self.now + lasting.duration())
     }

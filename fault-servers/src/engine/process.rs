@@ -4,11 +4,19 @@ use tokio::sync::watch;
 
 use super::{
     Engine,
-    conn::{Ending, Out, Pipe},
+    conn::{Ending, OutboxItem, Pipe},
+    hold::Input,
+    ids::{ConnId, SessionId},
 };
-use crate::{Event, Exit, Signal, SignalTarget, Span, event::Side, fault::Habits, wire::MAX_INPUT};
+use crate::{
+    event::{Event, Side},
+    fault::Habits,
+    span::Span,
+    termination::{Exit, Signal, SignalTarget},
+    wire::MAX_INPUT,
+};
 
-pub(super) struct Group {
+pub(super) struct ProcessGroup {
     pub stdout_open: bool,
     stdin_open: bool,
     habits: Habits,
@@ -19,12 +27,12 @@ pub(super) struct Group {
     leader_exit: watch::Sender<Option<Exit>>,
 }
 
-impl Group {
+impl ProcessGroup {
     pub fn reads_stdin(&self) -> bool {
         self.stdin_open && self.server_exit.is_none()
     }
 
-    pub fn adopt(&mut self, more: Habits) {
+    pub fn add_habits(&mut self, more: Habits) {
         self.habits.launcher |= more.launcher;
         self.habits.helper |= more.helper;
         self.habits.ignore_eof |= more.ignore_eof;
@@ -42,13 +50,13 @@ impl Group {
 
 impl Engine {
     /// Starts a process on a new connection, and returns its session.
-    pub(super) fn spawn(&mut self, id: u64) -> u64 {
-        let holds_lock = |group: &Group| group.habits.lock && group.server_exit.is_none();
+    pub(super) fn spawn(&mut self, id: ConnId) -> SessionId {
+        let holds_lock = |group: &ProcessGroup| group.habits.lock && group.server_exit.is_none();
         let locked_out = self.conns.values().filter_map(|conn| conn.group.as_ref()).any(holds_lock);
         let session = self.start_session(Some(id));
         if let Some(conn) = self.conns.get_mut(&id) {
             conn.session = Some(session);
-            conn.group = Some(Group {
+            conn.group = Some(ProcessGroup {
                 stdout_open: true,
                 stdin_open: true,
                 habits: Habits::default(),
@@ -58,15 +66,18 @@ impl Engine {
             });
         }
         if locked_out {
-            self.push(id, Out::Bytes(Pipe::Stderr, "another instance holds the lock\n".into()));
+            self.push(
+                id,
+                OutboxItem::Bytes(Pipe::Stderr, "another instance holds the lock\n".into()),
+            );
             self.exit(id, Exit::Status(1), Side::Server);
         } else if self.settings.startup > Span::ZERO {
-            self.hold(id, self.deadline(Some(self.settings.startup)), false);
+            self.hold(id, self.deadline(Some(self.settings.startup)), Input::Unread);
         }
         session
     }
 
-    pub fn habits(&self, id: u64) -> Habits {
+    pub fn habits(&self, id: ConnId) -> Habits {
         self.conns
             .get(&id)
             .and_then(|conn| conn.group.as_ref())
@@ -74,57 +85,61 @@ impl Engine {
             .unwrap_or_default()
     }
 
-    pub fn leader_exit(&mut self, id: u64) -> watch::Receiver<Option<Exit>> {
+    pub fn leader_exit(&mut self, id: ConnId) -> watch::Receiver<Option<Exit>> {
         self.group(id).map_or_else(
             || watch::channel(Some(Exit::Status(0))).1,
             |group| group.leader_exit.subscribe(),
         )
     }
 
-    pub(super) fn group(&mut self, id: u64) -> Option<&mut Group> {
+    pub(super) fn group(&mut self, id: ConnId) -> Option<&mut ProcessGroup> {
         self.conns.get_mut(&id)?.group.as_mut()
     }
 
-    /// Handles each whole line of input, of which the last `fresh` bytes have not been searched.
-    pub(super) fn read_lines(&mut self, id: u64, mut fresh: usize) {
+    /// Handles each complete line of input. Only the last `new_bytes` bytes can hold a newline,
+    /// since the rest has been searched before.
+    pub(super) fn read_lines(&mut self, id: ConnId, mut new_bytes: usize) {
         while let Some(conn) = self.conns.get_mut(&id).filter(|conn| !conn.closing) {
-            let searched = conn.input.len() - fresh;
+            let searched = conn.input.len() - new_bytes;
             let Some(offset) = conn.input[searched..].iter().position(|&byte| byte == b'\n') else {
                 if conn.input.len() > MAX_INPUT {
-                    conn.push(Out::Bytes(Pipe::Stderr, "a line of input is over 16 MiB\n".into()));
+                    conn.push(OutboxItem::Bytes(
+                        Pipe::Stderr,
+                        "a line of input is over 16 MiB\n".into(),
+                    ));
                     self.exit(id, Exit::Status(1), Side::Server);
                 }
                 return;
             };
             let line = conn.input.split_to(searched + offset + 1);
-            fresh = conn.input.len();
+            new_bytes = conn.input.len();
             if !line.trim_ascii().is_empty() {
                 self.arrive(id, None, line.trim_ascii());
             }
         }
     }
 
-    pub(super) fn stdin_closed(&mut self, id: u64) {
+    pub(super) fn stdin_closed(&mut self, id: ConnId) {
         let Some(group) = self.group(id) else { return };
         group.stdin_open = false;
         let exits = !group.habits.ignore_eof;
-        self.emit(Event::StdinClosed { conn: id });
+        self.emit(Event::StdinClosed { conn: id.into() });
         if exits {
             self.exit(id, Exit::Status(0), Side::Client);
         }
     }
 
     /// The server exits, once it has written what it was writing.
-    pub(super) fn exit(&mut self, id: u64, exit: Exit, by: Side) {
+    pub(super) fn exit(&mut self, id: ConnId, exit: Exit, by: Side) {
         let Some(conn) = self.conns.get_mut(&id).filter(|conn| !conn.closing) else { return };
         conn.interrupt();
-        conn.push(Out::Exit(exit, by));
+        conn.push(OutboxItem::Exit(exit, by));
         if let Some(session) = conn.session {
             self.drop_session(session, by);
         }
     }
 
-    pub(super) fn server_exited(&mut self, id: u64, exit: Exit, by: Side) {
+    pub(super) fn server_exited(&mut self, id: ConnId, exit: Exit, by: Side) {
         let Some(conn) = self.conns.get_mut(&id) else { return };
         let Some(group) = conn.group.as_mut().filter(|group| group.server_exit.is_none()) else {
             return;
@@ -136,11 +151,11 @@ impl Engine {
         if let Some(session) = conn.session {
             self.drop_session(session, by);
         }
-        self.emit(Event::Exited { conn: id, exit, by });
+        self.emit(Event::Exited { conn: id.into(), exit, by });
         self.reap(id, by);
     }
 
-    pub fn signal(&mut self, id: u64, signal: Signal, target: SignalTarget) {
+    pub fn signal(&mut self, id: ConnId, signal: Signal, target: SignalTarget) {
         let Some(group) = self.group(id) else { return };
         let whole_group = target == SignalTarget::Group;
         let reaches_server = whole_group || !group.habits.launcher;
@@ -149,14 +164,14 @@ impl Engine {
         if group.habits.launcher {
             group.end_leader(Exit::Signal(signal));
         }
-        self.emit(Event::Signalled { conn: id, signal, target });
+        self.emit(Event::Signalled { conn: id.into(), signal, target });
         if ends_server {
             self.server_exited(id, Exit::Signal(signal), Side::Client);
         }
         self.reap(id, Side::Client);
     }
 
-    pub(super) fn kill_group(&mut self, id: u64, by: Side) {
+    pub(super) fn kill_group(&mut self, id: ConnId, by: Side) {
         let Some(group) = self.group(id) else { return };
         group.helper_alive = false;
         self.server_exited(id, Exit::Signal(Signal::Kill), by);
@@ -164,8 +179,8 @@ impl Engine {
     }
 
     /// Closes the connection if the whole group is gone.
-    fn reap(&mut self, id: u64, by: Side) {
-        if let Some(&mut Group { helper_alive: false, server_exit: Some(exit), .. }) =
+    fn reap(&mut self, id: ConnId, by: Side) {
+        if let Some(&mut ProcessGroup { helper_alive: false, server_exit: Some(exit), .. }) =
             self.group(id)
         {
             self.close(id, Ending::Process(exit), by);

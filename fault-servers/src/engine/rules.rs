@@ -12,107 +12,129 @@ use super::{
     Engine,
     admit::{self, SESSION_HEADER, VERSION_HEADER},
     exchange::{Exchange, Stage},
-    script::Scene,
+    ids::ExchangeId,
+    script::FaultContext,
 };
 use crate::{
-    Event, Revision, Transport,
-    event::{Level, Violation},
+    event::{Event, Level, Violation},
     fault::{Action, OAuthEndpoint},
+    protocol::{Revision, Transport},
     wire::{
         http::{Request, form_value},
         rpc,
     },
 };
 
-/// What is remembered of all clients.
+/// State that the rules need across all sessions.
 #[derive(Default)]
-pub(super) struct Conduct {
+pub(super) struct RuleState {
     /// A fault has altered the answer to a handshake.
     handshake_altered: bool,
     /// A fault has sent something that a client may take for a request.
-    provoked: bool,
+    may_have_sent_request: bool,
 }
 
-/// What is remembered of one session.
+/// State that the rules need for one session.
 #[derive(Default)]
-pub(super) struct SessionConduct {
+pub(super) struct SessionRuleState {
     /// The ids of admitted requests, as JSON.
     used_ids: BTreeSet<String>,
     initialize_id: Option<Value>,
     initialized: bool,
 }
 
-/// A rule, with the page that states it in the handshake revisions and in the stateless one.
-struct Rule(&'static str, Level, &'static str, &'static str);
+struct Rule {
+    name: &'static str,
+    level: Level,
+    /// The page of the specification that states it in the handshake revisions.
+    handshake_page: &'static str,
+    /// The page that states it in the stateless revision.
+    stateless_page: &'static str,
+}
+
+const fn rule(
+    name: &'static str,
+    level: Level,
+    handshake_page: &'static str,
+    stateless_page: &'static str,
+) -> Rule {
+    Rule { name, level, handshake_page, stateless_page }
+}
 
 const LIFECYCLE: &str = "basic/lifecycle";
 const TRANSPORTS: &str = "basic/transports";
 const HTTP: &str = "basic/transports/streamable-http";
 const AUTHORIZATION: &str = "basic/authorization";
 
-const MALFORMED: Rule = Rule("malformed-message", Level::Must, "basic", "basic");
-const ID_REUSED: Rule = Rule("id-reused", Level::Must, "basic", "basic");
-const NO_HANDSHAKE: Rule = Rule("no-handshake", Level::Must, LIFECYCLE, "");
-const EARLY_REQUEST: Rule = Rule("request-during-handshake", Level::Should, LIFECYCLE, "");
-const NO_INITIALIZED: Rule = Rule("initialized-missing", Level::Must, LIFECYCLE, "");
+const MALFORMED: Rule = rule("malformed-message", Level::Must, "basic", "basic");
+const ID_REUSED: Rule = rule("id-reused", Level::Must, "basic", "basic");
+const NO_HANDSHAKE: Rule = rule("no-handshake", Level::Must, LIFECYCLE, "");
+const EARLY_REQUEST: Rule = rule("request-during-handshake", Level::Should, LIFECYCLE, "");
+const NO_INITIALIZED: Rule = rule("initialized-missing", Level::Must, LIFECYCLE, "");
 const CANCELLED_INITIALIZE: Rule =
-    Rule("initialize-cancelled", Level::Must, "basic/utilities/cancellation", "");
-const ACCEPT: Rule = Rule("accept-header", Level::Must, TRANSPORTS, HTTP);
-const NO_SESSION_ID: Rule = Rule("session-id-missing", Level::Must, TRANSPORTS, "");
-const NO_VERSION: Rule = Rule("version-header-missing", Level::Must, TRANSPORTS, "");
-const OTHER_VERSION: Rule = Rule("version-header-differs", Level::Should, TRANSPORTS, "");
-const NO_META: Rule = Rule("meta-missing", Level::Must, "", "basic");
-const HEADER_MISMATCH: Rule = Rule("header-mismatch", Level::Must, "", HTTP);
-const CLIENT_RESPONSE: Rule = Rule("response-from-client", Level::Must, "", TRANSPORTS);
-const TOKEN_IN_QUERY: Rule = Rule("token-in-query", Level::Must, AUTHORIZATION, AUTHORIZATION);
-const NO_PKCE: Rule = Rule("pkce-missing", Level::Must, AUTHORIZATION, AUTHORIZATION);
-const NO_RESOURCE: Rule = Rule("resource-missing", Level::Must, AUTHORIZATION, AUTHORIZATION);
+    rule("initialize-cancelled", Level::Must, "basic/utilities/cancellation", "");
+const ACCEPT: Rule = rule("accept-header", Level::Must, TRANSPORTS, HTTP);
+const NO_SESSION_ID: Rule = rule("session-id-missing", Level::Must, TRANSPORTS, "");
+const NO_VERSION: Rule = rule("version-header-missing", Level::Must, TRANSPORTS, "");
+const OTHER_VERSION: Rule = rule("version-header-differs", Level::Should, TRANSPORTS, "");
+const NO_META: Rule = rule("meta-missing", Level::Must, "", "basic");
+const HEADER_MISMATCH: Rule = rule("header-mismatch", Level::Must, "", HTTP);
+const CLIENT_RESPONSE: Rule = rule("response-from-client", Level::Must, "", TRANSPORTS);
+const TOKEN_IN_QUERY: Rule = rule("token-in-query", Level::Must, AUTHORIZATION, AUTHORIZATION);
+const NO_PKCE: Rule = rule("pkce-missing", Level::Must, AUTHORIZATION, AUTHORIZATION);
+const NO_RESOURCE: Rule = rule("resource-missing", Level::Must, AUTHORIZATION, AUTHORIZATION);
 
-type Breach = Option<(Rule, String)>;
+/// A rule, and a description of how the client broke it.
+type BrokenRule = (Rule, String);
 
 impl Engine {
-    /// Notes what a fault that is about to act makes forgivable.
-    pub(super) fn excuse(&mut self, action: &Action, scene: &Scene) {
+    /// Relaxes the rules that a client cannot be expected to keep once this fault has acted.
+    pub(super) fn relax_rules(&mut self, action: &Action, context: &FaultContext) {
         let alters = match action {
-            Action::Override(with) => {
-                with.error.is_none() && with.status.is_none_or(|status| status < 300)
+            Action::Override(changes) => {
+                changes.error.is_none() && changes.status.is_none_or(|status| status < 300)
             }
             _ => matches!(action, Action::Corrupt(_)),
         };
-        self.conduct.handshake_altered |= alters && scene.method.as_deref() == Some("initialize");
-        self.conduct.provoked |= alters || matches!(action, Action::Inject(_));
+        self.rule_state.handshake_altered |=
+            alters && context.method.as_deref() == Some("initialize");
+        self.rule_state.may_have_sent_request |= alters || matches!(action, Action::Inject(_));
         // A request that is turned away with an HTTP status may be sent again as it is, even if it
         // has run.
-        if matches!(action, Action::Override(with) if with.status.is_some_and(|status| status >= 300))
-            && let Some(exchange) = scene.exchange.and_then(|id| self.exchanges.get(&id))
+        if let Action::Override(changes) = action
+            && changes.status.is_some_and(|status| status >= 300)
+            && let Some(exchange) = context.exchange.and_then(|id| self.exchanges.get(&id))
             && exchange.stage > Stage::Admit
-            && let Some(session) = scene.session.and_then(|id| self.sessions.get_mut(&id))
+            && let Some(session) = context.session.and_then(|id| self.sessions.get_mut(&id))
         {
-            session.conduct.used_ids.remove(&exchange.message["id"].to_string());
+            session.rule_state.used_ids.remove(&exchange.message["id"].to_string());
         }
     }
 
     /// Judges a request as it arrives, before any fault can hide it.
-    pub(super) fn judge_arrival(&mut self, exchange: &Exchange) {
-        let breaches = match (&exchange.http, exchange.scene.oauth) {
-            (Some(request), Some(endpoint)) => [self.judge_oauth(endpoint, request), None, None],
+    pub(super) fn check_rules_on_arrival(&mut self, exchange: &Exchange) {
+        let broken_rules = match (&exchange.http, exchange.context.oauth) {
+            (Some(request), Some(endpoint)) => {
+                [self.oauth_violation(endpoint, request), None, None]
+            }
             (Some(request), None) if !admit::is_for_mcp(request) => return,
             (request, _) => [
-                self.judge_message(exchange),
-                request.as_ref().and_then(|request| self.judge_headers(exchange, request)),
-                self.judge_order(exchange),
+                self.message_violation(exchange),
+                request.as_ref().and_then(|request| self.header_violation(exchange, request)),
+                self.order_violation(exchange),
             ],
         };
-        breaches
-            .into_iter()
-            .for_each(|breach| self.report(exchange.scene.exchange, self.spoken(exchange), breach));
+        let Some(id) = exchange.context.exchange else { return };
+        for broken in broken_rules.into_iter().flatten() {
+            self.report(id, self.revision_for(exchange), broken);
+        }
     }
 
     /// A request that was refused may be sent again as it was, so only an admitted one uses up its
     /// id.
-    pub(super) fn judge_admitted(&mut self, id: u64) {
+    pub(super) fn check_id_reuse(&mut self, id: ExchangeId) {
         let Some(exchange) = self.exchanges.get(&id) else { return };
-        let (request_id, revision) = (exchange.message["id"].clone(), self.spoken(exchange));
+        let (request_id, revision) = (exchange.message["id"].clone(), self.revision_for(exchange));
         // Clients that share a session cannot be told apart.
         if self.shared_session.is_some()
             || !rpc::is_request(&exchange.message)
@@ -123,21 +145,23 @@ impl Engine {
         let reused = if revision.is_stateless() {
             self.exchanges.iter().any(|(other, open)| {
                 *other < id
-                    && open.scene.session == exchange.scene.session
+                    && open.context.session == exchange.context.session
                     && open.message["id"] == request_id
             })
         } else {
-            !is_era_probe(exchange)
-                && self
-                    .session_of(id)
-                    .is_some_and(|it| !it.conduct.used_ids.insert(request_id.to_string()))
+            !is_version_probe(exchange)
+                && self.session_of(id).is_some_and(|session| {
+                    !session.rule_state.used_ids.insert(request_id.to_string())
+                })
         };
-        let detail =
-            || format!("the request id {} is already taken", rpc::clip(&request_id.to_string()));
-        self.report(Some(id), revision, reused.then(|| (ID_REUSED, detail())));
+        if reused {
+            let shown = rpc::clip(&request_id.to_string());
+            let detail = format!("the request id {shown} is already taken");
+            self.report(id, revision, (ID_REUSED, detail));
+        }
     }
 
-    fn judge_message(&self, exchange: &Exchange) -> Breach {
+    fn message_violation(&self, exchange: &Exchange) -> Option<BrokenRule> {
         let message = &exchange.message;
         // An empty POST is a way to ask whether a server wants a login.
         if exchange
@@ -147,20 +171,19 @@ impl Engine {
         {
             return None;
         }
-        if let Some(defect) =
-            if message.is_null() { Some("it is not JSON") } else { rpc::defect(message) }
-        {
+        let defect = if message.is_null() { Some("it is not JSON") } else { rpc::defect(message) };
+        if let Some(defect) = defect {
             return Some((MALFORMED, format!("a message is malformed: {defect}")));
         }
         if message.is_array() {
-            return (!self.takes_batches(exchange))
+            return (!self.allows_batches(exchange))
                 .then(|| (MALFORMED, "this revision has no batches".into()));
         }
         if !self.revision.is_stateless() {
             return None;
         }
-        if exchange.scene.method.is_none() {
-            return (!self.conduct.provoked)
+        if exchange.context.method.is_none() {
+            return (!self.rule_state.may_have_sent_request)
                 .then(|| (CLIENT_RESPONSE, "the client sent a response".into()));
         }
         // A client of an earlier revision is not bound by this one.
@@ -181,7 +204,7 @@ impl Engine {
         admit::header_mismatch(exchange).map(|why| (HEADER_MISMATCH, why))
     }
 
-    fn judge_headers(&self, exchange: &Exchange, request: &Request) -> Breach {
+    fn header_violation(&self, exchange: &Exchange, request: &Request) -> Option<BrokenRule> {
         if request.query_value("access_token").is_some() {
             return Some((TOKEN_IN_QUERY, "an access token is in the URL".into()));
         }
@@ -196,23 +219,25 @@ impl Engine {
                 format!("the Accept header of a {} lacks a type that it must list", request.verb),
             ));
         }
-        let opens = exchange.method() == "initialize" || is_era_probe(exchange);
-        if !self.has_session_ids() || self.conduct.handshake_altered || opens {
+        let opens = exchange.method() == "initialize" || is_version_probe(exchange);
+        if !self.has_session_ids() || self.rule_state.handshake_altered || opens {
             return None;
         }
-        let what = exchange.scene.method.as_deref().unwrap_or(&request.verb);
+        let what = exchange.context.method.as_deref().unwrap_or(&request.verb);
         if !has_session_id {
             let needs_one = rpc::is_request(&exchange.message) && what != "ping";
-            let rule = if self.counters.session == 0 { NO_HANDSHAKE } else { NO_SESSION_ID };
+            let rule =
+                if self.counters.has_issued_session() { NO_SESSION_ID } else { NO_HANDSHAKE };
             return needs_one.then(|| (rule, format!("{what} was sent outside any session")));
         }
-        let session = self.sessions.get(&exchange.scene.session?)?;
-        // Until `initialized`, the client may not have read the agreed version. A reply may date
-        // from then.
-        let is_reply = exchange.message.is_object() && exchange.scene.method.is_none();
-        let knows =
-            (session.conduct.initialized && !is_reply) || what == "notifications/initialized";
-        let agreed = session.agreed.filter(|agreed| knows && *agreed >= Revision::V2025_06_18)?;
+        let session = self.sessions.get(&exchange.context.session?)?;
+        // Before it sends `initialized`, the client may not have read the agreed version. Its
+        // response to a request from the server may have been written that early.
+        let is_reply = exchange.message.is_object() && exchange.context.method.is_none();
+        let knows_version =
+            (session.rule_state.initialized && !is_reply) || what == "notifications/initialized";
+        let agreed =
+            session.agreed.filter(|agreed| knows_version && *agreed >= Revision::V2025_06_18)?;
         match request.headers.get(VERSION_HEADER) {
             None => Some((NO_VERSION, format!("{what} has no MCP-Protocol-Version header"))),
             Some(sent) if sent == agreed.as_str() => None,
@@ -223,19 +248,22 @@ impl Engine {
         }
     }
 
-    fn judge_order(&mut self, exchange: &Exchange) -> Breach {
+    fn order_violation(&mut self, exchange: &Exchange) -> Option<BrokenRule> {
         let (message, method) = (&exchange.message, exchange.method());
-        if self.revision.is_stateless() || self.shared_session.is_some() || is_era_probe(exchange) {
+        if self.revision.is_stateless()
+            || self.shared_session.is_some()
+            || is_version_probe(exchange)
+        {
             return None;
         }
-        let session = self.sessions.get_mut(&exchange.scene.session?)?;
-        let conduct = &mut session.conduct;
-        conduct.initialized |=
+        let session = self.sessions.get_mut(&exchange.context.session?)?;
+        let rule_state = &mut session.rule_state;
+        rule_state.initialized |=
             rpc::parts(message).iter().any(|part| part["method"] == "notifications/initialized");
         match method {
-            "initialize" => conduct.initialize_id = Some(message["id"].clone()),
+            "initialize" => rule_state.initialize_id = Some(message["id"].clone()),
             "notifications/cancelled"
-                if conduct.initialize_id.as_ref() == Some(&message["params"]["requestId"]) =>
+                if rule_state.initialize_id.as_ref() == Some(&message["params"]["requestId"]) =>
             {
                 return Some((CANCELLED_INITIALIZE, "the client cancelled `initialize`".into()));
             }
@@ -247,8 +275,8 @@ impl Engine {
         {
             return None;
         }
-        let ordered = self.transport == Transport::Stdio && !self.conduct.handshake_altered;
-        match (&conduct.initialize_id, session.agreed) {
+        let ordered = self.transport == Transport::Stdio && !self.rule_state.handshake_altered;
+        match (&rule_state.initialize_id, session.agreed) {
             (None, _) => Some((
                 NO_HANDSHAKE,
                 format!("{method} was sent in a session that had no `initialize`"),
@@ -256,8 +284,8 @@ impl Engine {
             (_, None) if ordered => {
                 Some((EARLY_REQUEST, format!("{method} was sent before `initialize` succeeded")))
             }
-            _ if ordered && !conduct.initialized => {
-                conduct.initialized = true;
+            _ if ordered && !rule_state.initialized => {
+                rule_state.initialized = true;
                 Some((
                     NO_INITIALIZED,
                     format!("{method} was sent before `notifications/initialized`"),
@@ -267,7 +295,7 @@ impl Engine {
         }
     }
 
-    fn judge_oauth(&self, endpoint: OAuthEndpoint, request: &Request) -> Breach {
+    fn oauth_violation(&self, endpoint: OAuthEndpoint, request: &Request) -> Option<BrokenRule> {
         let form = match (endpoint, request.verb.as_str()) {
             (OAuthEndpoint::Authorize, "GET") => request.query.as_bytes(),
             (OAuthEndpoint::Token, "POST") => &request.body,
@@ -280,22 +308,20 @@ impl Engine {
             .then(|| (NO_RESOURCE, format!("the request to {} has no `resource`", request.path)))
     }
 
-    fn report(&mut self, exchange: Option<u64>, revision: Revision, breach: Breach) {
-        let (Some(exchange), Some((Rule(rule, level, handshake_page, stateless_page), detail))) =
-            (exchange, breach)
-        else {
-            return;
-        };
-        let page = format!(
-            "{revision}/{}",
-            if revision.is_stateless() { stateless_page } else { handshake_page }
-        );
-        self.emit(Event::Violation(Violation { exchange, rule: rule.into(), level, page, detail }));
+    fn report(&mut self, exchange: ExchangeId, revision: Revision, (rule, detail): BrokenRule) {
+        let page = if revision.is_stateless() { rule.stateless_page } else { rule.handshake_page };
+        self.emit(Event::Violation(Violation {
+            exchange: exchange.into(),
+            rule: rule.name.into(),
+            level: rule.level,
+            page: format!("{revision}/{page}"),
+            detail,
+        }));
     }
 }
 
 /// Whether a client is trying the stateless revision, as it may before it knows the server's.
-fn is_era_probe(exchange: &Exchange) -> bool {
+fn is_version_probe(exchange: &Exchange) -> bool {
     exchange.method() == "server/discover"
         || !rpc::meta(&exchange.message, rpc::META_VERSION).is_null()
 }

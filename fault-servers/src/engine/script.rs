@@ -2,19 +2,22 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use super::ids::{ConnId, ExchangeId, SessionId, increment};
 use crate::{
-    Fault, Revision, Span, Transport, Trigger,
-    fault::{OAuthEndpoint, On},
+    fault::{Fault, OAuthEndpoint, On, Trigger},
+    protocol::{Revision, Transport},
+    span::Span,
 };
 
-/// The occasion on which a fault may fire, and what it would hit.
+/// The connection or request that a trigger is matched against, and that the action then applies
+/// to.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Scene {
-    pub conn: Option<u64>,
-    pub session: Option<u64>,
+pub(super) struct FaultContext {
+    pub conn: Option<ConnId>,
+    pub session: Option<SessionId>,
     /// A request that would start a session is counted as part of it.
-    pub starts_session: Option<u64>,
-    pub exchange: Option<u64>,
+    pub starts_session: Option<SessionId>,
+    pub exchange: Option<ExchangeId>,
     pub connecting: bool,
     pub verb: Option<String>,
     pub oauth: Option<OAuthEndpoint>,
@@ -27,7 +30,7 @@ pub(super) struct Scene {
 
 pub(super) struct Script {
     entries: Vec<Entry>,
-    stateless: bool,
+    revision: Revision,
     calm: bool,
 }
 
@@ -35,10 +38,18 @@ struct Entry {
     fault: Arc<Fault>,
     applies: bool,
     /// Matches so far, by session if the trigger counts that way.
-    matches: BTreeMap<Option<u64>, u64>,
+    matches: BTreeMap<Option<SessionId>, u64>,
     uses: u64,
-    /// Each fault has its own, so that its luck does not depend on how often the others match.
+    /// Each fault has its own, so that its random draws do not depend on how often the others
+    /// match.
     rng: fastrand::Rng,
+}
+
+/// What to do when the timer of a timed fault is due.
+pub(super) struct Tick {
+    pub fires: bool,
+    /// When the timer is due again, if ever.
+    pub next_in: Option<Span>,
 }
 
 impl Script {
@@ -51,11 +62,7 @@ impl Script {
             uses: 0,
             rng: seeds.fork(),
         };
-        Self {
-            entries: faults.into_iter().map(entry).collect(),
-            stateless: revision.is_stateless(),
-            calm: false,
-        }
+        Self { entries: faults.into_iter().map(entry).collect(), revision, calm: false }
     }
 
     pub fn calm(&mut self) {
@@ -76,53 +83,58 @@ impl Script {
 
     /// Counts a use of the fault's action, and returns the number that `{n}` stands for.
     pub fn count_use(&mut self, index: usize) -> u64 {
-        super::next(&mut self.entries[index].uses)
+        increment(&mut self.entries[index].uses)
     }
 
     /// When each timed fault is first due.
     pub fn first_ticks(&self) -> Vec<(usize, Duration)> {
         let first = |(index, entry): (usize, &Entry)| {
+            if !entry.applies {
+                return None;
+            }
             let when = &entry.fault.when;
-            let after_one_period =
-                || Some(when.from.unwrap_or_default().duration() + when.every?.duration());
-            Some((
-                index,
-                when.at.map(Span::duration).or_else(after_one_period).filter(|_| entry.applies)?,
-            ))
+            let due = match when.at {
+                Some(at) => at.duration(),
+                None => when.from.unwrap_or_default().duration() + when.every?.duration(),
+            };
+            Some((index, due))
         };
         self.entries.iter().enumerate().filter_map(first).collect()
     }
 
-    /// Whether a timed fault fires now, and when to ask again.
-    pub fn tick(&mut self, index: usize, now: Duration) -> (bool, Option<Span>) {
+    /// Handles the timer of a timed fault.
+    pub fn tick(&mut self, index: usize, now: Duration) -> Tick {
         let entry = &mut self.entries[index];
         if self.calm || !in_window(&entry.fault.when, now) {
-            return (false, None);
+            return Tick { fires: false, next_in: None };
         }
         let fires = entry.count(None);
         let exhausted = entry.matches.values().any(|&count| count >= last_match(&entry.fault.when));
-        (fires, entry.fault.when.every.filter(|_| !exhausted))
+        Tick { fires, next_in: if exhausted { None } else { entry.fault.when.every } }
     }
 
-    /// Whether the fault fires on this occasion. Ask once for each, since it counts.
-    pub fn matches(&mut self, index: usize, scene: &Scene, now: Duration) -> bool {
+    /// Whether the fault fires for this connection or request. Each call counts as a match for
+    /// `nth`, `skip` and `first`, so call it only once for each.
+    pub fn matches(&mut self, index: usize, context: &FaultContext, now: Duration) -> bool {
         let entry = &mut self.entries[index];
         let when = &entry.fault.when;
-        let session = scene.session.or(scene.starts_session).filter(|_| when.per_session);
+        let session =
+            if when.per_session { context.session.or(context.starts_session) } else { None };
         !self.calm
             && entry.applies
             && !when.is_timed()
             && in_window(when, now)
-            && picks_client(when, scene)
-            && picks_occasion(when, scene, self.stateless)
+            && matches_client(when, context)
+            && matches_request(when, context, self.revision)
             && entry.count(session)
     }
 }
 
 impl Entry {
-    fn count(&mut self, session: Option<u64>) -> bool {
+    /// Counts a match, and returns whether the fault fires for it.
+    fn count(&mut self, session: Option<SessionId>) -> bool {
         let when = &self.fault.when;
-        let nth = super::next(self.matches.entry(session).or_default());
+        let nth = increment(self.matches.entry(session).or_default());
         let first_match = when.nth.unwrap_or(when.skip.saturating_add(1));
         (first_match..=last_match(when)).contains(&nth)
             && when.probability.is_none_or(|p| self.rng.f64() < p)
@@ -138,31 +150,32 @@ fn in_window(when: &Trigger, now: Duration) -> bool {
         && when.until.is_none_or(|until| now < until.duration())
 }
 
-pub(super) fn picks_client(when: &Trigger, scene: &Scene) -> bool {
-    agrees(when.connection, scene.conn)
-        && agrees(when.session, scene.session.or(scene.starts_session))
+pub(super) fn matches_client(when: &Trigger, context: &FaultContext) -> bool {
+    unset_or_equal(when.connection.map(ConnId), context.conn)
+        && unset_or_equal(when.session.map(SessionId), context.session.or(context.starts_session))
 }
 
-fn picks_occasion(when: &Trigger, scene: &Scene, stateless: bool) -> bool {
-    let (method, verb) = (scene.method.as_deref(), scene.verb.as_deref());
-    let occasion = match when.on {
-        On::Connect => scene.connecting,
-        On::Request => !scene.connecting,
+fn matches_request(when: &Trigger, context: &FaultContext, revision: Revision) -> bool {
+    let stateless = revision.is_stateless();
+    let (method, verb) = (context.method.as_deref(), context.verb.as_deref());
+    let kind_matches = match when.on {
+        On::Connect => context.connecting,
+        On::Request => !context.connecting,
         On::Handshake | On::Probe if stateless => method == Some("server/discover"),
         On::Handshake => method == Some("initialize"),
         On::Probe => method == Some("ping"),
         On::Listen if stateless => method == Some("subscriptions/listen"),
-        On::Listen => verb == Some("GET") && !scene.resumes,
-        On::Resume => scene.resumes,
+        On::Listen => verb == Some("GET") && !context.resumes,
+        On::Resume => context.resumes,
     };
-    occasion
-        && agrees(when.paged, Some(scene.paged))
-        && when.oauth == scene.oauth
-        && agrees(when.method.as_deref(), method)
-        && agrees(when.tool.as_deref(), scene.tool.as_deref())
-        && agrees(when.verb.map(|verb| verb.as_str()), verb)
+    kind_matches
+        && unset_or_equal(when.paged, Some(context.paged))
+        && when.oauth == context.oauth
+        && unset_or_equal(when.method.as_deref(), method)
+        && unset_or_equal(when.tool.as_deref(), context.tool.as_deref())
+        && unset_or_equal(when.verb.map(|verb| verb.as_str()), verb)
 }
 
-fn agrees<T: PartialEq>(wanted: Option<T>, actual: Option<T>) -> bool {
+fn unset_or_equal<T: PartialEq>(wanted: Option<T>, actual: Option<T>) -> bool {
     wanted.is_none() || wanted == actual
 }

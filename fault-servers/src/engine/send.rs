@@ -6,17 +6,21 @@ use serde_json::Value;
 use super::{
     Engine, Step,
     admit::{SESSION_HEADER, session_name},
-    conn::Out,
+    conn::OutboxItem,
     exchange::{Answer, Exchange, Stage},
+    ids::{ConnId, ExchangeId, SessionId},
     resume::StreamId,
-    script::Scene,
+    script::FaultContext,
+    stream::{Completion, Streaming},
 };
 use crate::{
-    Event, Span,
-    event::{Message, Sent},
+    event::{Event, Message, Sent},
     fault::{Corrupt, Override, Phase, Reshape, limits},
+    span::Span,
     wire::{
-        frame::{self, Framing},
+        frame::{
+            Framing, {self},
+        },
         http::{Body, Headers, JSON, Reply},
         rpc,
     },
@@ -28,7 +32,7 @@ pub(super) struct Outgoing {
     payload: Bytes,
     summary: Option<Message>,
     /// The exchange that it is the reply to.
-    pub answers: Option<u64>,
+    pub answers: Option<ExchangeId>,
     damaged: bool,
     shape: Reshape,
     interruption: Option<Interruption>,
@@ -39,7 +43,7 @@ pub(super) struct Outgoing {
 struct Interruption {
     after_bytes: usize,
     fault: usize,
-    scene: Scene,
+    context: FaultContext,
 }
 
 impl Outgoing {
@@ -76,12 +80,12 @@ impl Exchange {
 
     /// The reply that an override puts in place of the true one.
     fn replacement(&self) -> Option<Reply> {
-        let with = self.tampering.overrides.iter().rfind(|with| with.replaces())?;
+        let changes = self.tampering.overrides.iter().rfind(|changes| changes.replaces())?;
         let id = &self.message["id"];
         let wanted =
-            rpc::is_request(&self.message) || with.status.is_some() || self.verb() == "GET";
-        let body = match (&with.body, &with.error) {
-            _ if !wanted && self.scene.oauth.is_none() => return Some(Reply::empty(202)),
+            rpc::is_request(&self.message) || changes.status.is_some() || self.verb() == "GET";
+        let body = match (&changes.body, &changes.error) {
+            _ if !wanted && self.context.oauth.is_none() => return Some(Reply::empty(202)),
             (Some(text), _) => Body::Text(text.replace("{id}", &id.to_string())),
             (None, Some(error)) => {
                 let mut message = rpc::error(id, error.code, &error.message);
@@ -92,22 +96,22 @@ impl Exchange {
             }
             (None, None) => Body::Empty,
         };
-        Some(Reply::new(with.status.unwrap_or(200), body))
+        Some(Reply::new(changes.status.unwrap_or(200), body))
     }
 
-    /// Whether an override has chosen the form of the HTTP response.
-    fn has_chosen_form(&self) -> bool {
-        let chooses = |with: &Override| {
-            with.status.is_some()
-                || with.headers.keys().any(|name| name.eq_ignore_ascii_case("content-type"))
+    /// Whether an override sets the status or the content type of the HTTP response.
+    fn overrides_http_form(&self) -> bool {
+        let sets_form = |changes: &Override| {
+            changes.status.is_some()
+                || changes.headers.keys().any(|name| name.eq_ignore_ascii_case("content-type"))
         };
-        self.tampering.overrides.iter().any(chooses)
+        self.tampering.overrides.iter().any(sets_form)
     }
 }
 
 impl Engine {
-    /// Sends the exchange's answer, and is done with it.
-    pub(super) fn send_answer(&mut self, id: u64) {
+    /// Sends the exchange's answer, and removes the exchange.
+    pub(super) fn send_answer(&mut self, id: ExchangeId) {
         let Some(exchange) = self.exchanges.get_mut(&id) else { return };
         let ran = exchange.stage == Stage::Send;
         match exchange.replacement().map(Answer::Reply).or_else(|| exchange.answer.take()) {
@@ -117,45 +121,56 @@ impl Engine {
             None => {}
         }
         let Some(exchange) = self.exchanges.remove(&id) else { return };
-        let awaited =
+        let has_sent_phase_fault =
             (0..self.script.len()).any(|fault| self.script.fault(fault).when.phase == Phase::Sent);
-        if let Some(conn) = exchange.outlet.filter(|_| ran && awaited) {
+        if ran
+            && has_sent_phase_fault
+            && let Some(conn) = exchange.reply_conn
+        {
             self.push(
                 conn,
-                Out::Step(Step::Sent(Box::new(Scene { conn: Some(conn), ..exchange.scene }))),
+                OutboxItem::Step(Step::Sent(Box::new(FaultContext {
+                    conn: Some(conn),
+                    ..exchange.context
+                }))),
             );
         }
     }
 
-    fn send_reply(&mut self, id: u64, mut reply: Reply) {
+    fn send_reply(&mut self, id: ExchangeId, mut reply: Reply) {
         let body = std::mem::replace(&mut reply.body, Body::Empty);
         let outgoing = self.prepare(id, body);
         let Some(exchange) = self.exchanges.get(&id) else { return };
-        let twice = exchange.tampering.corrupt == Some(Corrupt::Duplicated);
+        let duplicated = exchange.tampering.corrupt == Some(Corrupt::Duplicated);
         if reply.status == 200
             && outgoing.is_some()
-            && !exchange.has_chosen_form()
+            && !exchange.overrides_http_form()
             && exchange.verb() != "GET"
         {
-            self.commit(id, twice);
+            // Only an event stream can carry two copies.
+            self.start_stream(
+                id,
+                if duplicated { Streaming::Always } else { Streaming::AsConfigured },
+            );
         }
-        if let Some(conn) = self.headless(id) {
+        if let Some(conn) = self.conn_awaiting_head(id) {
             return self.send_whole(id, conn, reply, outgoing.unwrap_or_default());
         }
         let Some(exchange) = self.exchanges.get(&id) else { return };
-        let (outlet, session, stream) = (exchange.outlet, exchange.scene.session, exchange.stream);
+        let (reply_conn, session, stream) =
+            (exchange.reply_conn, exchange.context.session, exchange.stream);
         if let Some(outgoing) = outgoing {
-            let copy = twice.then(|| outgoing.for_replay());
+            let copy = duplicated.then(|| outgoing.for_replay());
             for outgoing in [Some(outgoing), copy].into_iter().flatten() {
-                self.transmit(outlet, session, stream, outgoing);
+                self.transmit(reply_conn, session, stream, outgoing);
             }
         }
-        if let Some(conn) = self.own_response(id) {
-            self.seal(conn, true);
+        if let Some(conn) = self.response_conn(id) {
+            self.queue_response_end(conn, Completion::Complete);
         }
     }
 
-    fn send_whole(&mut self, id: u64, conn: u64, mut reply: Reply, outgoing: Outgoing) {
+    fn send_whole(&mut self, id: ExchangeId, conn: ConnId, mut reply: Reply, outgoing: Outgoing) {
         let body = frame::frame(&outgoing.payload, Framing::Body, None, &outgoing.shape);
         let content_type = match body.first() {
             None => "",
@@ -165,21 +180,21 @@ impl Engine {
             Some(_) => "text/plain; charset=utf-8",
         };
         reply.headers.set("content-type", content_type);
-        let bodiless =
-            self.conns[&conn].response.as_ref().is_some_and(|response| response.bodiless);
+        let is_head_request =
+            self.conns[&conn].response.as_ref().is_some_and(|response| response.is_head_request);
         self.write_whole_head(id, conn, reply, body.len());
-        if !body.is_empty() && !bodiless {
+        if !body.is_empty() && !is_head_request {
             self.write_message(conn, None, &outgoing);
         }
-        self.seal(conn, true);
+        self.queue_response_end(conn, Completion::Complete);
     }
 
     /// Serialises the reply's body, with the edits and damage that faults have asked for.
-    fn prepare(&mut self, id: u64, body: Body) -> Option<Outgoing> {
+    fn prepare(&mut self, id: ExchangeId, body: Body) -> Option<Outgoing> {
         let mut outgoing = match body {
             Body::Empty => return None,
             Body::Message(message) => self.edit(id, message)?,
-            Body::Text(text) if self.exchanges.get(&id)?.scene.oauth.is_some() => {
+            Body::Text(text) if self.exchanges.get(&id)?.context.oauth.is_some() => {
                 // It may hold tokens, so it is not recorded.
                 Outgoing { payload: text.into(), ..Outgoing::default() }
             }
@@ -195,29 +210,29 @@ impl Engine {
         if exchange.stage == Stage::Send {
             outgoing.interruption = (0..self.script.len()).find_map(|fault| {
                 let after_bytes = self.script.fault(fault).when.bytes?;
-                self.script.matches(fault, &exchange.scene, self.now).then(|| Interruption {
+                self.script.matches(fault, &exchange.context, self.now).then(|| Interruption {
                     after_bytes,
                     fault,
-                    scene: exchange.scene.clone(),
+                    context: exchange.context.clone(),
                 })
             });
         }
         Some(outgoing)
     }
 
-    fn edit(&mut self, id: u64, mut message: Value) -> Option<Outgoing> {
+    fn edit(&mut self, id: ExchangeId, mut message: Value) -> Option<Outgoing> {
         let exchange = self.exchanges.get(&id)?;
         let mut damaged = false;
         for edits in &exchange.tampering.overrides {
             if let (Some(cursor), Some(Value::Object(page))) =
                 (&edits.cursor, message.get_mut("result"))
             {
-                let true_cursor =
+                let real_cursor =
                     page.insert("nextCursor".into(), cursor.as_str().into()).unwrap_or_default();
                 if let Some(session) =
-                    exchange.scene.session.and_then(|id| self.sessions.get_mut(&id))
+                    exchange.context.session.and_then(|id| self.sessions.get_mut(&id))
                 {
-                    session.cursor_alias = Some((cursor.clone(), true_cursor));
+                    session.cursor_alias = Some((cursor.clone(), real_cursor));
                 }
             }
             damaged |= edits.id.is_some() || !edits.set.is_empty() || !edits.remove.is_empty();
@@ -225,18 +240,18 @@ impl Engine {
         }
         let mut outgoing = Outgoing { damaged, ..Outgoing::message(&message) };
         // A real server's error may quote a key, a URL or a command.
-        let is_upstreams = exchange.forwarded.is_some()
+        let from_upstream = exchange.forwarded.is_some()
             && !exchange.tampering.overrides.iter().any(Override::replaces);
-        if let Some(summary) = outgoing.summary.as_mut().filter(|_| is_upstreams) {
+        if from_upstream && let Some(summary) = &mut outgoing.summary {
             summary.text = None;
         }
         Some(outgoing)
     }
 
-    /// The cursor that the client's stands for.
-    pub(super) fn true_cursor(&mut self, id: u64, cursor: &Value) -> Value {
+    /// Maps a cursor that a fault made up back to the real one. Any other is returned as it is.
+    pub(super) fn real_cursor(&mut self, id: ExchangeId, cursor: &Value) -> Value {
         match self.session_of(id).and_then(|session| session.cursor_alias.as_ref()) {
-            Some((alias, true_cursor)) if cursor == alias => true_cursor.clone(),
+            Some((alias, real_cursor)) if cursor == alias => real_cursor.clone(),
             _ => cursor.clone(),
         }
     }
@@ -244,8 +259,8 @@ impl Engine {
     /// Sends a message if there is a connection for it, and keeps it if its stream can be resumed.
     pub(super) fn transmit(
         &mut self,
-        conn: Option<u64>,
-        session: Option<u64>,
+        conn: Option<ConnId>,
+        session: Option<SessionId>,
         stream: Option<StreamId>,
         outgoing: Outgoing,
     ) {
@@ -257,7 +272,12 @@ impl Engine {
         }
     }
 
-    pub(super) fn write_message(&mut self, id: u64, event_id: Option<String>, outgoing: &Outgoing) {
+    pub(super) fn write_message(
+        &mut self,
+        id: ConnId,
+        event_id: Option<String>,
+        outgoing: &Outgoing,
+    ) {
         let Some((framing, conn)) =
             self.conns.get_mut(&id).and_then(|conn| Some((conn.framing()?, conn)))
         else {
@@ -269,36 +289,37 @@ impl Engine {
             event_id.as_deref(),
             &outgoing.shape,
         ));
-        if let Some(Interruption { after_bytes, fault, scene }) = &outgoing.interruption {
-            // Short of the payload's end, so that even a lenient reader has no whole message.
+        if let Some(Interruption { after_bytes, fault, context }) = &outgoing.interruption {
+            // Stop before the payload's last byte, so that even a lenient reader has no whole
+            // message.
             conn.write(
                 bytes.split_to((*after_bytes).min(outgoing.payload.len().saturating_sub(1))),
             );
-            let scene = Scene { conn: Some(id), ..scene.clone() };
-            conn.push(Out::Step(Step::Fire(*fault, Box::new(scene))));
-            conn.push(Out::Pause(Span::ZERO));
+            let context = FaultContext { conn: Some(id), ..context.clone() };
+            conn.push(OutboxItem::Step(Step::Fire(*fault, Box::new(context))));
+            conn.push(OutboxItem::Pause(Span::ZERO));
         }
         if let Some(split) = outgoing.shape.split {
             let piece = split.max(bytes.len() / limits::COPIES);
             while bytes.len() > piece {
                 conn.write(bytes.split_to(piece));
-                conn.push(Out::Pause(outgoing.shape.gap.max(Span::from_millis(1))));
+                conn.push(OutboxItem::Pause(outgoing.shape.gap.max(Span::from_millis(1))));
             }
         }
         conn.write(bytes);
-        let glued_to_junk = std::mem::take(&mut conn.mid_line);
+        let follows_partial_line = std::mem::take(&mut conn.mid_line);
         if let Some(summary) = &outgoing.summary {
             let sent = Sent {
-                conn: id,
-                session: conn.session,
-                stream: conn.response.as_ref().map(|response| response.exchange),
-                answers: outgoing.answers,
+                conn: id.into(),
+                session: conn.session.map(u64::from),
+                stream: conn.response.as_ref().map(|response| response.exchange.into()),
+                answers: outgoing.answers.map(u64::from),
                 message: Some(Box::new(summary.clone())),
                 event_id,
                 retry_ms: None,
-                damaged: outgoing.damaged || glued_to_junk,
+                damaged: outgoing.damaged || follows_partial_line,
             };
-            conn.push(Out::Emit(Box::new(Event::Sent(sent))));
+            conn.push(OutboxItem::Emit(Box::new(Event::Sent(sent))));
         }
     }
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Span, setters::is_default};
+use crate::{setters::is_default, span::Span};
 
 /// What a fault does when it fires.
 ///

@@ -1,7 +1,9 @@
 //! The sizes and rates past which a fault or a setting is refused.
 
-use super::ensure;
-use crate::{Invalid, Span};
+use crate::{
+    invalid::{Invalid, ensure},
+    span::Span,
+};
 
 /// Bytes that one use of an action may add.
 pub(crate) const BYTES: usize = 64 << 20;

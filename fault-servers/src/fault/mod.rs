@@ -5,8 +5,6 @@ pub(crate) mod limits;
 mod trigger;
 mod validate;
 
-use std::fmt::Display;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +15,12 @@ pub use self::{
     },
     trigger::{OAuthEndpoint, On, Phase, Trigger, Verb},
 };
-use crate::{Revision, Transport, setters::is_default};
+pub use crate::invalid::Invalid;
+use crate::{
+    invalid::ensure,
+    protocol::{Revision, Transport},
+    setters::is_default,
+};
 
 /// One way in which a server misbehaves.
 ///
@@ -50,10 +53,10 @@ impl Fault {
         validate::trigger(&self.when)?;
         validate::action(&self.action)?;
         validate::pairing(&self.when, &self.action)?;
-        let somewhere =
+        let applies_on =
             |&transport| Revision::ALL.iter().any(|&revision| self.applies_to(transport, revision));
         ensure(
-            Transport::ALL.iter().any(somewhere),
+            Transport::ALL.iter().any(applies_on),
             "no transport has both this trigger and this action",
         )
     }
@@ -68,7 +71,7 @@ impl Fault {
 
 fn trigger_applies(when: &Trigger, transport: Transport, revision: Revision) -> bool {
     let (http, stateless) = (transport != Transport::Stdio, revision.is_stateless());
-    let occasion = match when.on {
+    let kind = match when.on {
         On::Listen => http || stateless,
         On::Resume => transport == Transport::Http && !stateless,
         _ => true,
@@ -84,7 +87,7 @@ fn trigger_applies(when: &Trigger, transport: Transport, revision: Revision) -> 
         Some("subscriptions/listen") => stateless,
         _ => true,
     };
-    occasion && verb && method && (http || when.oauth.is_none())
+    kind && verb && method && (http || when.oauth.is_none())
 }
 
 fn action_applies(action: &Action, transport: Transport, revision: Revision) -> bool {
@@ -101,19 +104,4 @@ fn action_applies(action: &Action, transport: Transport, revision: Revision) -> 
         Action::Mutate(Mutate::ExpireTokens | Mutate::RevokeTokens | Mutate::Bearer(_)) => http,
         _ => true,
     }
-}
-
-/// Why a fault, a setting or a name was refused.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(String);
-
-impl Invalid {
-    pub(crate) fn new(reason: impl Display) -> Self {
-        Self(reason.to_string())
-    }
-}
-
-pub(crate) fn ensure(holds: bool, otherwise: impl Display) -> Result<(), Invalid> {
-    if holds { Ok(()) } else { Err(Invalid::new(otherwise)) }
 }

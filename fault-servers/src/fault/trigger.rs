@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Span, setters::is_default};
+use crate::{setters::is_default, span::Span};
 
 /// Picks the moments at which a fault fires. Every key that is set must hold, so the empty trigger
 /// picks every request.

@@ -1,12 +1,15 @@
-//! Finds faults that cannot mean anything.
+//! Rejects faults that contradict themselves or exceed a limit.
 
 use http::{HeaderName, HeaderValue};
 
 use super::{
     Action, Habits, How, Inject, Mutate, Notice, On, Override, Phase, Reshape, Stalled, Trigger,
-    Verb, ensure, limits,
+    Verb, limits,
 };
-use crate::{Invalid, Span};
+use crate::{
+    invalid::{Invalid, ensure},
+    span::Span,
+};
 
 pub(super) fn trigger(when: &Trigger) -> Result<(), Invalid> {
     let counts = [
@@ -38,13 +41,13 @@ pub(super) fn trigger(when: &Trigger) -> Result<(), Invalid> {
     )?;
     ensure(when.bytes.is_none() || when.delay == Span::ZERO, "choose one of `bytes` and `delay`")?;
     limits::period("every", when.every)?;
-    occasion(when)
+    request_keys(when)
 }
 
 /// The keys that describe a request must describe one that can exist.
-fn occasion(when: &Trigger) -> Result<(), Invalid> {
+fn request_keys(when: &Trigger) -> Result<(), Invalid> {
     let names_message = when.method.is_some() || when.tool.is_some();
-    if !picks_request(when) {
+    if !matches_requests(when) {
         let describes_request = names_message
             || when.verb.is_some()
             || when.oauth.is_some()
@@ -75,7 +78,7 @@ fn occasion(when: &Trigger) -> Result<(), Invalid> {
     )
 }
 
-fn picks_request(when: &Trigger) -> bool {
+fn matches_requests(when: &Trigger) -> bool {
     !when.is_timed() && when.on != On::Connect
 }
 
@@ -90,9 +93,9 @@ pub(super) fn action(action: &Action) -> Result<(), Invalid> {
                     && matches!(stall.what, Stalled::Connection | Stalled::Session)),
             "`permanent` needs `what = \"connection\"` or `\"session\"`, and no `for`",
         ),
-        Action::Override(reply) => overriding(reply),
+        Action::Override(reply) => override_reply(reply),
         Action::Reshape(shape) => reshape(shape),
-        Action::Inject(extra) => inject(extra),
+        Action::Inject(injection) => inject(injection),
         Action::Mutate(Mutate::Tools(change)) => {
             ensure(change.add.len() + change.remove.len() > 0, "`tools` needs `add` or `remove`")?;
             limits::at_most("add", change.add.len(), limits::TOOLS)
@@ -102,7 +105,7 @@ pub(super) fn action(action: &Action) -> Result<(), Invalid> {
     }
 }
 
-fn overriding(reply: &Override) -> Result<(), Invalid> {
+fn override_reply(reply: &Override) -> Result<(), Invalid> {
     ensure(*reply != Override::default(), "`override` changes nothing")?;
     ensure(
         reply.status.is_none_or(|status| (200..600).contains(&status)),
@@ -142,45 +145,45 @@ fn reshape(shape: &Reshape) -> Result<(), Invalid> {
     limits::at_most("pad / split", shape.split.map_or(0, |split| shape.pad / split), limits::COPIES)
 }
 
-fn inject(extra: &Inject) -> Result<(), Invalid> {
+fn inject(injection: &Inject) -> Result<(), Invalid> {
     let sizes = [
-        extra.notify.map(|_| 0),
-        extra.message.as_ref().map(|message| message.to_string().len()),
-        extra.line.as_ref().map(String::len),
-        extra.raw.as_ref().map(String::len),
-        extra.fill,
+        injection.notify.map(|_| 0),
+        injection.message.as_ref().map(|message| message.to_string().len()),
+        injection.line.as_ref().map(String::len),
+        injection.raw.as_ref().map(String::len),
+        injection.fill,
     ];
     let [size] = sizes.into_iter().flatten().collect::<Vec<_>>()[..] else {
         return Err(Invalid::new(
             "`inject` needs exactly one of `notify`, `message`, `line`, `raw` and `fill`",
         ));
     };
-    let count = extra.count.unwrap_or(1);
+    let count = injection.count.unwrap_or(1);
     ensure(count > 0, "`count` must be at least 1")?;
     ensure(
-        !extra.stderr || (extra.notify.is_none() && extra.message.is_none()),
+        !injection.stderr || (injection.notify.is_none() && injection.message.is_none()),
         "stderr carries no messages",
     )?;
-    ensure(extra.every.is_some() || extra.lasting.is_none(), "`for` needs `every`")?;
+    ensure(injection.every.is_some() || injection.lasting.is_none(), "`for` needs `every`")?;
     limits::at_most("count", count, limits::COPIES)?;
     limits::at_most("the size of a burst", size.saturating_mul(count), limits::BYTES)?;
-    limits::period("every", extra.every)
+    limits::period("every", injection.every)
 }
 
 pub(super) fn pairing(when: &Trigger, action: &Action) -> Result<(), Invalid> {
-    let at_once = when.delay == Span::ZERO;
+    let immediate = when.delay == Span::ZERO;
     let needs_reply = match action {
         Action::Refuse | Action::Habits(_) => {
             return ensure(
-                when.on == On::Connect && at_once,
+                when.on == On::Connect && immediate,
                 "this action needs `on = \"connect\"` and no `delay`",
             );
         }
         Action::Override(_) | Action::Corrupt(_) | Action::Reshape(_) => true,
         Action::Stall(stall) => matches!(stall.what, Stalled::Reply | Stalled::Headers),
-        Action::Inject(extra) if extra.notify == Some(Notice::Progress) => {
+        Action::Inject(injection) if injection.notify == Some(Notice::Progress) => {
             ensure(
-                picks_request(when) && when.phase != Phase::Sent,
+                matches_requests(when) && when.phase != Phase::Sent,
                 "progress needs a request that is open",
             )?;
             false
@@ -188,8 +191,9 @@ pub(super) fn pairing(when: &Trigger, action: &Action) -> Result<(), Invalid> {
         _ => false,
     };
     ensure(
-        !needs_reply || (picks_request(when) && when.phase != Phase::Sent && at_once),
-        "this action works on a reply, so it needs a request, in the phase `before` or `after`, and no `delay`",
+        !needs_reply || (matches_requests(when) && when.phase != Phase::Sent && immediate),
+        "this action works on a reply, so it needs a request, in the phase `before` or `after`, \
+         and no `delay`",
     )?;
     ensure(
         when.bytes.is_none() || matches!(action, Action::Cut(_) | Action::Stall(_)),

@@ -9,15 +9,16 @@ use std::{
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::{FaultServer, Process};
 use crate::{
-    Exit, FaultServer, Process,
-    engine::{Ending, Engine, Output, Pipe},
+    engine::{ConnId, Ending, Engine, Output, Pipe},
     fault::Habits,
+    termination::{Exit, Hangup},
 };
 
 const READ_BYTES: usize = 8 << 10;
 /// Reads and writes in one poll, after which other tasks get a turn.
-const TURNS: usize = 64;
+const MAX_OPS_PER_POLL: usize = 64;
 
 /// A socket or a process that the server has accepted.
 ///
@@ -30,7 +31,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(server: FaultServer, id: u64, engine: &mut Engine) -> Self {
+    pub(super) fn new(server: FaultServer, id: ConnId, engine: &mut Engine) -> Self {
         Self {
             habits: engine.habits(id),
             process: Process { server, id, exit: engine.leader_exit(id) },
@@ -39,7 +40,7 @@ impl Connection {
 
     /// Its number in events.
     pub fn id(&self) -> u64 {
-        self.process.id
+        self.process.id.into()
     }
 
     /// The habits that faults gave this process.
@@ -56,7 +57,7 @@ impl Connection {
     /// socket, so that you can reset it if the result says so.
     pub async fn serve_http(self, stream: impl AsyncRead + AsyncWrite + Unpin) -> Hangup {
         let (reader, writer) = tokio::io::split(stream);
-        match self.pump(reader, writer, tokio::io::sink(), true).await {
+        match self.pump(reader, writer, tokio::io::sink(), StreamKind::Socket).await {
             Ending::Socket(hangup) => hangup,
             Ending::Process(_) => Hangup::Close,
         }
@@ -70,7 +71,7 @@ impl Connection {
         stdout: impl AsyncWrite + Unpin,
         stderr: impl AsyncWrite + Unpin,
     ) -> Exit {
-        match self.pump(stdin, stdout, stderr, false).await {
+        match self.pump(stdin, stdout, stderr, StreamKind::Pipes).await {
             Ending::Process(exit) => exit,
             Ending::Socket(_) => Exit::Status(0),
         }
@@ -81,12 +82,12 @@ impl Connection {
         input: impl AsyncRead + Unpin,
         main: impl AsyncWrite + Unpin,
         stderr: impl AsyncWrite + Unpin,
-        is_socket: bool,
+        kind: StreamKind,
     ) -> Ending {
         let buffer = vec![0; READ_BYTES];
         let mut pump = Pump {
-            id: self.id(),
-            is_socket,
+            id: self.process.id,
+            kind,
             input,
             main: Some(main),
             stderr,
@@ -99,13 +100,20 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.process.server.engine().abandon(self.id());
+        self.process.server.engine().abandon(self.process.id);
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum StreamKind {
+    Socket,
+    Pipes,
+}
+
+/// Copies bytes in both directions. `main` is the socket or stdout, until it is closed.
 struct Pump<R, W, E> {
-    id: u64,
-    is_socket: bool,
+    id: ConnId,
+    kind: StreamKind,
     input: R,
     main: Option<W>,
     stderr: E,
@@ -115,7 +123,7 @@ struct Pump<R, W, E> {
 
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin, E: AsyncWrite + Unpin> Pump<R, W, E> {
     fn poll(&mut self, engine: &mut Engine, cx: &mut Context<'_>) -> Poll<Ending> {
-        for _ in 0..TURNS {
+        for _ in 0..MAX_OPS_PER_POLL {
             let wrote = match engine.poll_output(self.id) {
                 Output::Ended(ending) => return self.flush(cx).map(|()| ending),
                 Output::Write(pipe, bytes) => self.write(engine, cx, pipe, &bytes),
@@ -148,7 +156,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin, E: AsyncWrite + Unpin> Pump<R,
         match written {
             Poll::Pending => return false,
             Poll::Ready(Ok(len @ 1..)) => engine.wrote(self.id, len),
-            Poll::Ready(_) if self.is_socket => engine.handle_eof(self.id),
+            Poll::Ready(_) if self.kind == StreamKind::Socket => engine.handle_eof(self.id),
             // Like most servers, this one ignores SIGPIPE.
             Poll::Ready(_) => engine.wrote(self.id, bytes.len()),
         }
@@ -183,18 +191,4 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin, E: AsyncWrite + Unpin> Pump<R,
             .map_or(Poll::Ready(()), |main| Pin::new(main).poll_flush(cx).map(drop));
         if stderr.is_ready() { main } else { Poll::Pending }
     }
-}
-
-/// A fault refused the dial or the spawn.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[error("the server refused the connection")]
-pub struct Refused;
-
-/// How a socket is to be ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Hangup {
-    /// In good order, with a FIN.
-    Close,
-    /// With an RST.
-    Reset,
 }

@@ -11,7 +11,8 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::{Connection, FaultServer, Hangup, Process, Refused};
+use super::{Connection, FaultServer, Process};
+use crate::termination::{Hangup, Refused};
 
 /// What a pipe holds on Linux.
 const PIPE_BYTES: usize = 64 << 10;
@@ -80,9 +81,9 @@ impl FaultServer {
         self.drive_timers();
         let connection = self.accept()?;
         let process = connection.process();
-        let [(stdin, its_stdin), (stdout, its_stdout), (stderr, its_stderr)] =
+        let [(stdin, server_stdin), (stdout, server_stdout), (stderr, server_stderr)] =
             [PIPE_BYTES; 3].map(duplex);
-        tokio::spawn(connection.serve_stdio(its_stdin, its_stdout, its_stderr));
+        tokio::spawn(connection.serve_stdio(server_stdin, server_stdout, server_stderr));
         Ok(Stdio { stdin, stdout, stderr, process })
     }
 

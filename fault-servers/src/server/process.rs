@@ -1,15 +1,18 @@
 //! Signalling a stdio process, and learning how it ended.
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::FaultServer;
+use super::FaultServer;
+use crate::{
+    engine::ConnId,
+    termination::{Exit, Signal, SignalTarget},
+};
 
 /// The client's view of a stdio process that it has spawned.
 #[derive(Debug, Clone)]
 pub struct Process {
     pub(super) server: FaultServer,
-    pub(super) id: u64,
+    pub(super) id: ConnId,
     pub(super) exit: watch::Receiver<Option<Exit>>,
 }
 
@@ -31,34 +34,4 @@ impl Process {
     pub fn try_exited(&self) -> Option<Exit> {
         *self.exit.borrow()
     }
-}
-
-/// How a process ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Exit {
-    /// It exited with this status.
-    Status(u8),
-    /// It died of this signal.
-    Signal(Signal),
-}
-
-/// The signals with which a client ends a process.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Signal {
-    /// SIGTERM, or any other that can be ignored.
-    Term,
-    /// SIGKILL.
-    Kill,
-}
-
-/// Whom a signal is sent to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum SignalTarget {
-    /// The client's own child.
-    Leader,
-    /// The child and its descendants.
-    Group,
 }

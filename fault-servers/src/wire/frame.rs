@@ -1,4 +1,4 @@
-//! Turns a message into bytes, well or badly.
+//! Frames a message as bytes, and applies the edits and corruption that faults ask for.
 
 use serde_json::Value;
 
@@ -37,7 +37,9 @@ pub(crate) fn frame(
         Framing::Event => {
             let mut event = [b"event: message", newline].concat();
             let mut field = |name: &[u8], value: &[u8]| {
-                [name, b": ", value, newline].iter().for_each(|part| event.extend_from_slice(part));
+                for part in [name, b": ", value, newline] {
+                    event.extend_from_slice(part);
+                }
             };
             for line in payload.split(|&byte| byte == b'\n') {
                 field(b"data", line);
@@ -67,8 +69,8 @@ pub(crate) fn corrupt(mut json: Vec<u8>, how: Corrupt) -> Vec<u8> {
             format!("\"x\":{}{},", "[".repeat(NESTING), "]".repeat(NESTING)).into_bytes()
         }
     };
-    let at = json.len().min(1);
-    json.splice(at..at, member);
+    let after_brace = json.len().min(1);
+    json.splice(after_brace..after_brace, member);
     json
 }
 
@@ -117,7 +119,8 @@ mod tests {
     fn a_reshaped_event_keeps_its_json() {
         let shape = Reshape::default().pad(2).multiline(true).crlf(true);
         let event = frame(b"{\"a\":1}", Framing::Event, Some("e1"), &shape);
-        let expected = "event: message\r\ndata: {  \r\n: a comment\r\ndata: \"a\":1}\r\n: a comment\r\nid: e1\r\n\r\n";
+        let expected = "event: message\r\ndata: {  \r\n: a comment\r\ndata: \"a\":1}\r\n: a \
+                        comment\r\nid: e1\r\n\r\n";
         assert_eq!(String::from_utf8(event).unwrap(), expected);
     }
 

@@ -34,7 +34,7 @@ impl Headers {
     }
 
     /// Whether a comma-separated header has this item, parameters aside.
-    pub fn lists(&self, name: &str, item: &str) -> bool {
+    pub fn has_item(&self, name: &str, item: &str) -> bool {
         let items = self
             .0
             .iter()
@@ -76,7 +76,7 @@ pub(crate) fn form_value(form: &[u8], key: &str) -> Option<String> {
 pub(crate) fn parse(input: &mut BytesMut) -> Result<Option<Request>, u16> {
     let Some((mut request, head_len)) = parse_head(input)? else { return Ok(None) };
     let rest = &input[head_len..];
-    let body = if request.headers.lists("transfer-encoding", "chunked") {
+    let body = if request.headers.has_item("transfer-encoding", "chunked") {
         parse_chunks(rest)?
     } else {
         let len: usize =
@@ -121,27 +121,29 @@ fn parse_head(input: &[u8]) -> Result<Option<(Request, usize)>, u16> {
 
 /// A chunked body and the length of its encoding, once all of it is there.
 fn parse_chunks(input: &[u8]) -> Result<Option<(Vec<u8>, usize)>, u16> {
-    let (mut chunks, mut at) = (Vec::new(), 0);
+    let (mut chunks, mut offset) = (Vec::new(), 0);
     loop {
         let Status::Complete((used, size)) =
-            httparse::parse_chunk_size(&input[at..]).map_err(|_| 400_u16)?
+            httparse::parse_chunk_size(&input[offset..]).map_err(|_| 400_u16)?
         else {
             return Ok(None);
         };
-        at += used;
+        offset += used;
         let size = usize::try_from(size)
             .ok()
-            .filter(|size| size.saturating_add(at) <= MAX_INPUT)
+            .filter(|size| size.saturating_add(offset) <= MAX_INPUT)
             .ok_or(413_u16)?;
         if size == 0 {
             break;
         }
-        let Some(chunk) = input.get(at..at + size + 2) else { return Ok(None) };
+        let Some(chunk) = input.get(offset..offset + size + 2) else { return Ok(None) };
         chunks.push(chunk.strip_suffix(b"\r\n").ok_or(400_u16)?);
-        at += size + 2;
+        offset += size + 2;
     }
-    match httparse::parse_headers(&input[at..], &mut [httparse::EMPTY_HEADER; MAX_HEADERS]) {
-        Ok(Status::Complete((trailers_len, _))) => Ok(Some((chunks.concat(), at + trailers_len))),
+    match httparse::parse_headers(&input[offset..], &mut [httparse::EMPTY_HEADER; MAX_HEADERS]) {
+        Ok(Status::Complete((trailers_len, _))) => {
+            Ok(Some((chunks.concat(), offset + trailers_len)))
+        }
         Ok(Status::Partial) => Ok(None),
         Err(_) => Err(400),
     }
@@ -202,7 +204,8 @@ mod tests {
     use super::*;
 
     const CHUNKED: &[u8] =
-        b"POST /mcp?a=b%20c HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n1\r\n!\r\n0\r\n\r\n";
+        b"POST /mcp?a=b%20c HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n1\r\n!\r\n\
+          0\r\n\r\n";
 
     #[test]
     fn a_request_is_taken_only_once_it_is_whole() {

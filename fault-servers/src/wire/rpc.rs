@@ -55,12 +55,12 @@ pub(crate) fn parts(message: &Value) -> &[Value] {
     message.as_array().map_or(std::slice::from_ref(message), Vec::as_slice)
 }
 
-/// Whether it wants a reply: a request, or a batch with one.
+/// Whether it expects a response: it is a request, or a batch that contains one.
 pub(crate) fn is_request(message: &Value) -> bool {
     parts(message).iter().any(|part| method(part).is_some() && is_id(&part["id"]))
 }
 
-/// What keeps a JSON value from being a message or a batch of them.
+/// Why a JSON value is neither a valid message nor a valid batch, if it is not.
 pub(crate) fn defect(message: &Value) -> Option<&'static str> {
     match message {
         Value::Array(batch) if batch.is_empty() || batch.iter().any(Value::is_array) => {
@@ -93,7 +93,7 @@ pub(crate) fn summary(message: &Value) -> Message {
     Message {
         id: id(&message["id"]),
         method: text(&message["method"]),
-        tool: text(&params["name"]).filter(|_| is_call),
+        tool: if is_call { text(&params["name"]) } else { None },
         token: text(&params["arguments"]["token"]),
         cursor: text(&params["cursor"]).or_else(|| text(&result["nextCursor"])),
         cancels: id(&params["requestId"]),

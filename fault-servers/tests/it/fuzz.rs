@@ -6,7 +6,7 @@ use fastrand::Rng;
 use mcp_fault_servers::{Event, Fault, Revision, Transport};
 use serde_json::{Value, json};
 
-use crate::rig::*;
+use crate::fixture::*;
 
 const TRIGGERS: [&str; 10] = [
     "",
@@ -39,7 +39,7 @@ const ACTIONS: [&str; 17] = [
     "mutate.tools.add = ['t{n}']",
     "habits = { helper = true, launcher = true }",
 ];
-const SPLINTERS: [&[u8]; 8] =
+const JUNK_FRAGMENTS: [&[u8]; 8] =
     [b"\r\n", b"\n", b"\xff", b"[", b"null", b"\"", b"99999999999999999999", b"{}"];
 
 fn script(rng: &mut Rng) -> String {
@@ -97,7 +97,8 @@ fn http_request(rng: &mut Rng, transport: Transport, revision: Revision) -> Stri
         ),
         3 => format!("DELETE /mcp HTTP/1.1\r\n{headers}\r\n"),
         4 => format!(
-            "POST {post} HTTP/1.1\r\n{headers}transfer-encoding: chunked\r\n\r\n{len:x}\r\n{body}\r\n0\r\n\r\n"
+            "POST {post} HTTP/1.1\r\n{headers}transfer-encoding: chunked\r\n\r\n{len:x}\r\n\
+             {body}\r\n0\r\n\r\n"
         ),
         _ => format!("POST {post} HTTP/1.1\r\n{headers}content-length: {len}\r\n\r\n{body}"),
     }
@@ -109,63 +110,63 @@ fn mutate(rng: &mut Rng, text: String) -> Vec<u8> {
     if rng.u8(..3) == 0 {
         let start = rng.usize(..bytes.len());
         let end = (start + rng.usize(..8)).min(bytes.len());
-        bytes.splice(start..end, rng.choice(SPLINTERS).unwrap().iter().copied());
+        bytes.splice(start..end, rng.choice(JUNK_FRAGMENTS).unwrap().iter().copied());
     }
     bytes
 }
 
 /// Plays one seed, checks that the server still serves and that it closes all it opened, and
 /// returns the events.
-async fn play(seed: u64) -> Vec<Event> {
+async fn run_seed(seed: u64) -> Vec<Event> {
     let mut rng = Rng::with_seed(seed);
     let transport = *rng.choice(Transport::ALL).unwrap();
     let revision = if transport != Transport::Sse && rng.bool() { STATELESS } else { HANDSHAKE };
     let script = script(&mut rng);
-    let rig = if transport == Transport::Stdio {
-        let rig = Rig::new(transport, revision, &script);
-        let mut children = [rig.spawn(), rig.spawn()];
+    let fixture = if transport == Transport::Stdio {
+        let fixture = Fixture::new(transport, revision, &script);
+        let mut children = [fixture.spawn(), fixture.spawn()];
         for _ in 0..30 {
             let line = message(&mut rng, revision).to_string();
             children[rng.usize(..2)].send(&mutate(&mut rng, line)).await;
             wait(1).await;
         }
-        rig.server.calm();
-        assert_has(&rig.spawn().ask(initialize()).await, &[revision.as_str()]);
-        rig
+        fixture.server.calm();
+        assert_has(&fixture.spawn().ask(initialize()).await, &[revision.as_str()]);
+        fixture
     } else {
-        let rig = Rig::on(transport, revision, &script);
-        let mut sockets = [(); 4].map(|()| rig.dial());
+        let fixture = Fixture::on(transport, revision, &script);
+        let mut sockets = [(); 4].map(|()| fixture.dial());
         for _ in 0..30 {
             let (socket, request) =
                 (&mut sockets[rng.usize(..4)], http_request(&mut rng, transport, revision));
             if rng.bool() {
-                *socket = rig.dial();
+                *socket = fixture.dial();
             }
             socket.send(&mutate(&mut rng, request)).await;
         }
-        rig.server.calm();
-        assert_has(&rig.request("PUT /mcp", "", "").await.read().await, &["405"]);
-        rig
+        fixture.server.calm();
+        assert_has(&fixture.request("PUT /mcp", "", "").await.read().await, &["405"]);
+        fixture
     };
     wait(1).await;
-    rig.server.crash();
+    fixture.server.crash();
     let opened =
-        rig.count(|event| matches!(event, Event::Opened { .. } | Event::SessionStarted { .. }));
+        fixture.count(|event| matches!(event, Event::Opened { .. } | Event::SessionStarted { .. }));
     assert_eq!(
         opened,
-        rig.count(|event| matches!(event, Event::Closed { .. } | Event::SessionEnded { .. })),
+        fixture.count(|event| matches!(event, Event::Closed { .. } | Event::SessionEnded { .. })),
         "{seed}"
     );
-    rig.events()
+    fixture.events()
 }
 
-fn play_alone(seed: u64) -> Vec<Event> {
+fn run_seed_in_new_runtime(seed: u64) -> Vec<Event> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
         .build()
         .unwrap();
-    runtime.block_on(play(seed))
+    runtime.block_on(run_seed(seed))
 }
 
 #[test]
@@ -178,7 +179,7 @@ fn damaged_input_and_mixed_faults_never_break_the_server() {
         PANICKED.fetch_or(std::thread::current().id() == thread, Ordering::Relaxed);
     }));
     for seed in 0..400 {
-        let events = play_alone(seed);
+        let events = run_seed_in_new_runtime(seed);
         assert!(!PANICKED.load(Ordering::Relaxed), "seed {seed}");
         let stored: Vec<Event> =
             serde_json::from_str(&serde_json::to_string(&events).unwrap()).unwrap();
@@ -189,6 +190,6 @@ fn damaged_input_and_mixed_faults_never_break_the_server() {
 #[test]
 fn a_seed_gives_the_same_events_every_time() {
     for seed in 0..30 {
-        assert_eq!(play_alone(seed), play_alone(seed), "seed {seed}");
+        assert_eq!(run_seed_in_new_runtime(seed), run_seed_in_new_runtime(seed), "seed {seed}");
     }
 }

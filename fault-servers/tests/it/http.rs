@@ -3,18 +3,18 @@
 use mcp_fault_servers::{Event, Hangup, Transport, event::Side};
 use serde_json::json;
 
-use crate::rig::*;
+use crate::fixture::*;
 
 const ENDS: &str = "\r\n0\r\n\r\n";
 
-async fn fault(server: &str, when: &str, action: &str) -> Rig {
-    Rig::session(&format!("server = {{ {server} }}\n[[fault]]\nwhen = {{ {when} }}\n{action}"))
+async fn fault(server: &str, when: &str, action: &str) -> Fixture {
+    Fixture::session(&format!("server = {{ {server} }}\n[[fault]]\nwhen = {{ {when} }}\n{action}"))
         .await
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_server_is_strict() {
-    let rig = Rig::session("").await;
+    let fixture = Fixture::session("").await;
     let echo = call(1, "echo").to_string();
     for (line, headers, status) in [
         ("POST /mcp", POST_HEADERS.into(), "400"),
@@ -26,14 +26,17 @@ async fn the_server_is_strict() {
         ("PUT /mcp", in_session(POST_HEADERS), "405"),
         ("POST /other", in_session(POST_HEADERS), "404"),
     ] {
-        assert_has(&rig.request(line, &headers, &echo).await.read().await, &["HTTP/1.1 ", status]);
+        assert_has(
+            &fixture.request(line, &headers, &echo).await.read().await,
+            &["HTTP/1.1 ", status],
+        );
     }
-    assert_eq!(rig.runs(), 0);
+    assert_eq!(fixture.runs(), 0);
 }
 
 #[tokio::test(start_paused = true)]
 async fn one_socket_serves_many_requests() {
-    let mut socket = Rig::session("server.replies = 'json'").await.post(call(1, "echo")).await;
+    let mut socket = Fixture::session("server.replies = 'json'").await.post(call(1, "echo")).await;
     socket.request("POST /mcp", &in_session(POST_HEADERS), &call(2, "charge").to_string()).await;
     assert_has(
         &socket.read().await,
@@ -43,11 +46,11 @@ async fn one_socket_serves_many_requests() {
 
 #[tokio::test(start_paused = true)]
 async fn delete_ends_the_session_and_its_streams() {
-    let rig = Rig::session("").await;
-    let mut stream = rig.get(None).await;
-    assert_has(&rig.request("DELETE /mcp", &in_session(""), "").await.read().await, &["200"]);
+    let fixture = Fixture::session("").await;
+    let mut stream = fixture.get(None).await;
+    assert_has(&fixture.request("DELETE /mcp", &in_session(""), "").await.read().await, &["200"]);
     assert_has(&stream.read().await, &["text/event-stream", ENDS]);
-    assert_has(&rig.post(call(1, "echo")).await.read().await, &["404"]);
+    assert_has(&fixture.post(call(1, "echo")).await.read().await, &["404"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -58,23 +61,27 @@ async fn each_cut_ends_what_it_says() {
         ("reset", false, Some(Hangup::Reset), "200"),
         ("exit", false, Some(Hangup::Close), "404"),
     ] {
-        let rig =
+        let fixture =
             fault("", "tool = 'charge', phase = 'after'", &format!("do.cut.how = '{how}'")).await;
-        let mut socket = rig.post(call(1, "charge")).await;
+        let mut socket = fixture.post(call(1, "charge")).await;
         let response = socket.read().await;
         assert!(response.contains("200 OK") && !response.contains("charged"), "{how}: {response}");
         assert_eq!((response.ends_with(ENDS), socket.hangup()), (orderly, hangup), "{how}");
-        assert_has(&rig.post(call(2, "echo")).await.read().await, &[next_status]);
+        assert_has(&fixture.post(call(2, "echo")).await.read().await, &[next_status]);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_json_reply_is_cut_short_of_its_length() {
-    let rig = fault("replies = 'json'", "tool = 'echo', bytes = 9", "do.cut.how = 'close'").await;
-    let mut socket = rig.post(call(1, "echo")).await;
+    let fixture =
+        fault("replies = 'json'", "tool = 'echo', bytes = 9", "do.cut.how = 'close'").await;
+    let mut socket = fixture.post(call(1, "echo")).await;
     assert_eq!(socket.read().await.split_once("\r\n\r\n").unwrap().1.len(), 9);
     assert_eq!(socket.hangup(), Some(Hangup::Close));
-    assert_eq!(rig.count(|event| matches!(event, Event::Sent(sent) if sent.answers == Some(3))), 0);
+    assert_eq!(
+        fixture.count(|event| matches!(event, Event::Sent(sent) if sent.answers == Some(3))),
+        0
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -82,12 +89,13 @@ async fn a_cut_stream_resumes_whether_or_not_the_reply_is_ready() {
     for tool in ["echo", "sleep"] {
         let when = if tool == "echo" { "phase = 'after'" } else { "delay = '10ms'" };
         let server = "event_ids = true, retry = '500ms'";
-        let rig = fault(server, &format!("tool = '{tool}', {when}"), "do.cut.how = 'end'").await;
-        let mut first = rig.post(call(1, tool)).await;
+        let fixture =
+            fault(server, &format!("tool = '{tool}', {when}"), "do.cut.how = 'end'").await;
+        let mut first = fixture.post(call(1, tool)).await;
         wait(20).await;
         let first = first.read().await;
         assert_has(&first, &["retry: 500\n", ENDS]);
-        let mut resumed = rig.get(Some(field(&first, "\nid: "))).await;
+        let mut resumed = fixture.get(Some(field(&first, "\nid: "))).await;
         wait(1_000).await;
         assert_has(&resumed.read().await, &["\"result\"", ENDS]);
     }
@@ -95,9 +103,9 @@ async fn a_cut_stream_resumes_whether_or_not_the_reply_is_ready() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stalled_resumption_does_not_move_the_client_to_another_stream() {
-    let rig = fault("event_ids = true", "on = 'resume'", "do.stall.for = '1s'").await;
-    let first = rig.post(call(1, "sleep")).await.read().await;
-    let mut resumed = rig.get(Some(field(&first, "\nid: "))).await;
+    let fixture = fault("event_ids = true", "on = 'resume'", "do.stall.for = '1s'").await;
+    let first = fixture.post(call(1, "sleep")).await.read().await;
+    let mut resumed = fixture.get(Some(field(&first, "\nid: "))).await;
     assert!(!resumed.read().await.contains("\nid: "));
     wait(1_000).await;
     assert_has(&resumed.read().await, &["slept t1", ENDS]);
@@ -105,34 +113,34 @@ async fn a_stalled_resumption_does_not_move_the_client_to_another_stream() {
 
 #[tokio::test(start_paused = true)]
 async fn lost_events_cannot_be_resumed_from() {
-    let rig = fault("event_ids = true", "at = '1s'", "do.mutate = 'lose-events'").await;
-    let opened = rig.get(None).await.read().await;
+    let fixture = fault("event_ids = true", "at = '1s'", "do.mutate = 'lose-events'").await;
+    let opened = fixture.get(None).await.read().await;
     wait(1_000).await;
-    assert_has(&rig.get(Some(field(&opened, "\nid: "))).await.read().await, &["400"]);
+    assert_has(&fixture.get(Some(field(&opened, "\nid: "))).await.read().await, &["400"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_change_of_tools_waits_for_a_stream() {
-    let rig =
+    let fixture =
         fault("", "at = '1s'", "do.mutate.tools = { add = ['new-{n}'], remove = ['sleep'] }").await;
     wait(1_000).await;
-    assert_has(&rig.get(None).await.read().await, &["list_changed"]);
-    assert_eq!(rig.server.tools(), ["echo", "charge", "new-1"]);
+    assert_has(&fixture.get(None).await.read().await, &["list_changed"]);
+    assert_eq!(fixture.server.tools(), ["echo", "charge", "new-1"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_refusal_keeps_the_tool_from_running() {
-    let rig =
+    let fixture =
         fault("", "tool = 'charge'", "do.override = { status = 429, headers.Retry-After = '2' }")
             .await;
-    assert_has(&rig.post(call(1, "charge")).await.read().await, &["429", "retry-after: 2"]);
+    assert_has(&fixture.post(call(1, "charge")).await.read().await, &["429", "retry-after: 2"]);
     assert_eq!(
-        rig.count(
+        fixture.count(
             |event| matches!(event, Event::Responded(it) if it.retry_after_ms == Some(2_000))
         ),
         1
     );
-    assert_eq!(rig.runs(), 0);
+    assert_eq!(fixture.runs(), 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -143,13 +151,13 @@ async fn stalls_withhold_more_or_less() {
         ("connection", false, true),
         ("session", false, false),
     ] {
-        let rig =
+        let fixture =
             fault("", "tool = 'charge'", &format!("do.stall = {{ what = '{what}', for = '1m' }}"))
                 .await;
-        let mut socket = rig.post(call(1, "charge")).await;
+        let mut socket = fixture.post(call(1, "charge")).await;
         assert_eq!(socket.read().await.contains("200 OK"), opens, "{what}");
         assert_eq!(
-            rig.post(call(2, "echo")).await.read().await.contains("hello"),
+            fixture.post(call(2, "echo")).await.read().await.contains("hello"),
             others_served,
             "{what}"
         );
@@ -160,9 +168,10 @@ async fn stalls_withhold_more_or_less() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stall_delays_a_reply_that_is_replaced() {
-    let both = "do.stall = { what = 'headers', for = '1m' }\n[[fault]]\nwhen.tool = 'charge'\ndo.override.status = 429";
-    let rig = fault("", "tool = 'charge'", both).await;
-    let mut socket = rig.post(call(1, "charge")).await;
+    let both = "do.stall = { what = 'headers', for = '1m' }\n[[fault]]\nwhen.tool = 'charge'\n\
+                do.override.status = 429";
+    let fixture = fault("", "tool = 'charge'", both).await;
+    let mut socket = fixture.post(call(1, "charge")).await;
     assert_eq!(socket.read().await, "");
     wait(60_000).await;
     assert_has(&socket.read().await, &["429"]);
@@ -170,41 +179,41 @@ async fn a_stall_delays_a_reply_that_is_replaced() {
 
 #[tokio::test(start_paused = true)]
 async fn a_hang_up_is_noticed_while_a_reply_is_owed() {
-    let rig = Rig::session("").await;
-    drop(rig.post(call(1, "sleep")).await);
+    let fixture = Fixture::session("").await;
+    drop(fixture.post(call(1, "sleep")).await);
     wait(1).await;
     let ended = |event: &_| {
         matches!(event, Event::StreamEnded { exchange: 3, by: Side::Client, complete: false, .. })
     };
-    assert_eq!(rig.count(ended), 1);
+    assert_eq!(fixture.count(ended), 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_idle_session_expires() {
-    let rig = Rig::session("server.session_idle = '10s'").await;
+    let fixture = Fixture::session("server.session_idle = '10s'").await;
     for (id, idle, status) in [(1, 9_000, "200"), (2, 9_000, "200"), (3, 11_000, "404")] {
         wait(idle).await;
-        assert_has(&rig.post(call(id, "echo")).await.read().await, &["HTTP/1.1 ", status]);
+        assert_has(&fixture.post(call(id, "echo")).await.read().await, &["HTTP/1.1 ", status]);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_crash_resets_sockets_and_forgets_sessions() {
-    let rig = Rig::session("").await;
-    let mut stream = rig.get(None).await;
-    rig.server.crash();
-    assert_has(&rig.post(call(1, "echo")).await.read().await, &["404"]);
+    let fixture = Fixture::session("").await;
+    let mut stream = fixture.get(None).await;
+    fixture.server.crash();
+    assert_has(&fixture.post(call(1, "echo")).await.read().await, &["404"]);
     assert_eq!(stream.hangup(), Some(Hangup::Reset));
 }
 
 #[tokio::test(start_paused = true)]
 async fn http_with_sse_replies_on_the_stream_and_ends_with_it() {
-    let rig = Rig::on(Transport::Sse, HANDSHAKE, "");
-    let mut stream = rig.request("GET /mcp", "", "").await;
+    let fixture = Fixture::on(Transport::Sse, HANDSHAKE, "");
+    let mut stream = fixture.request("GET /mcp", "", "").await;
     let post = format!("POST {}", field(&stream.read().await, "event: endpoint\ndata: "));
     for message in [initialize(), initialized(), call(1, "echo")] {
         assert_has(
-            &rig.request(&post, POST_HEADERS, &message.to_string()).await.read().await,
+            &fixture.request(&post, POST_HEADERS, &message.to_string()).await.read().await,
             &["202"],
         );
     }
@@ -214,22 +223,22 @@ async fn http_with_sse_replies_on_the_stream_and_ends_with_it() {
     );
     drop(stream);
     assert_has(
-        &rig.request(&post, POST_HEADERS, &call(2, "echo").to_string()).await.read().await,
+        &fixture.request(&post, POST_HEADERS, &call(2, "echo").to_string()).await.read().await,
         &["404"],
     );
-    assert_eq!(rig.violations(), [""; 0]);
+    assert_eq!(fixture.violations(), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_subscription_is_acknowledged_and_tags_its_notifications() {
-    let rig = Rig::on(
+    let fixture = Fixture::on(
         Transport::Http,
         STATELESS,
         "[[fault]]\nwhen.at = '1s'\ndo.mutate.tools.add = ['new']",
     );
     let listen =
         request(7, "subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}));
-    let mut stream = rig.post_stateless(listen).await;
+    let mut stream = fixture.post_stateless(listen).await;
     assert_has(&stream.read().await, &["acknowledged", "subscriptionId\":7"]);
     wait(1_000).await;
     assert_has(&stream.read().await, &["list_changed", "subscriptionId\":7"]);
@@ -237,30 +246,30 @@ async fn a_subscription_is_acknowledged_and_tags_its_notifications() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stateless_server_refuses_the_old_ways() {
-    let rig = Rig::on(Transport::Http, STATELESS, "");
+    let fixture = Fixture::on(Transport::Http, STATELESS, "");
     let handshake =
-        rig.request("POST /mcp", POST_HEADERS, &initialize().to_string()).await.read().await;
+        fixture.request("POST /mcp", POST_HEADERS, &initialize().to_string()).await.read().await;
     assert_has(&handshake, &["400", "-32022", "2026-07-28"]);
     assert_has(
-        &rig.post_stateless(request(1, "ping", json!({}))).await.read().await,
+        &fixture.post_stateless(request(1, "ping", json!({}))).await.read().await,
         &["404", "-32601"],
     );
-    assert_has(&rig.get(None).await.read().await, &["405"]);
-    assert_eq!(rig.violations(), [""; 0]);
+    assert_has(&fixture.get(None).await.read().await, &["405"]);
+    assert_eq!(fixture.violations(), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_subscription_without_an_id_is_only_a_notification() {
-    let rig = Rig::on(Transport::Http, STATELESS, "");
+    let fixture = Fixture::on(Transport::Http, STATELESS, "");
     let listen = json!({"jsonrpc": "2.0", "method": "subscriptions/listen"});
-    assert_has(&rig.post_stateless(listen).await.read().await, &["202"]);
+    assert_has(&fixture.post_stateless(listen).await.read().await, &["202"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_request_does_not_outlive_a_crash() {
-    let rig = fault("", "tool = 'charge'", "do.stall.for = '1s'").await;
-    let _waiting = rig.post(call(1, "charge")).await;
-    rig.server.crash();
+    let fixture = fault("", "tool = 'charge'", "do.stall.for = '1s'").await;
+    let _waiting = fixture.post(call(1, "charge")).await;
+    fixture.server.crash();
     wait(2_000).await;
-    assert_eq!(rig.runs(), 0);
+    assert_eq!(fixture.runs(), 0);
 }

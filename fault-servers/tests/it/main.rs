@@ -1,11 +1,11 @@
 //! The servers as a client sees them.
 
+mod file_format;
+mod fixture;
 mod fuzz;
 mod http;
 mod oauth;
-mod rig;
 mod rmcp_client;
 mod rules;
 mod stdio;
 mod upstream;
-mod vocabulary;

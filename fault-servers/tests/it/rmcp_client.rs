@@ -9,7 +9,7 @@ use rmcp::{
 };
 use serde_json::{from_value, json};
 
-use crate::rig::Rig;
+use crate::fixture::Fixture;
 
 const SERVERS: [&str; 4] = [
     "server.page_size = 2",
@@ -25,23 +25,23 @@ fn any_era() -> ClientLifecycleMode {
     }
 }
 
-async fn lists_and_calls(rig: &Rig, client: RunningService<RoleClient, ()>) {
+async fn lists_and_calls(fixture: &Fixture, client: RunningService<RoleClient, ()>) {
     let names: Vec<_> =
         client.list_all_tools().await.unwrap().into_iter().map(|tool| tool.name).collect();
     assert_eq!(names, ["echo", "sleep", "charge"]);
     let echo = from_value(json!({"name": "echo", "arguments": {"text": "héllo"}})).unwrap();
     assert_eq!(json!(client.call_tool(echo).await.unwrap())["content"][0]["text"], "héllo");
     client.cancel().await.unwrap();
-    assert_eq!(rig.violations(), [""; 0]);
+    assert_eq!(fixture.violations(), [""; 0]);
 }
 
 #[tokio::test]
 async fn over_stdio_in_every_revision() {
     for &revision in Revision::ALL {
-        let rig = Rig::new(Transport::Stdio, revision, SERVERS[0]);
-        let child = rig.server.spawn().unwrap();
+        let fixture = Fixture::new(Transport::Stdio, revision, SERVERS[0]);
+        let child = fixture.server.spawn().unwrap();
         lists_and_calls(
-            &rig,
+            &fixture,
             ().serve_with_lifecycle((child.stdout, child.stdin), any_era()).await.unwrap(),
         )
         .await;
@@ -52,10 +52,10 @@ async fn over_stdio_in_every_revision() {
 async fn over_http_in_every_revision() {
     for &revision in Revision::ALL.iter().filter(|revision| Transport::Http.carries(**revision)) {
         for settings in SERVERS {
-            let rig = Rig::new(Transport::Http, revision, settings);
-            let listening = rig.server.listen().await.unwrap();
+            let fixture = Fixture::new(Transport::Http, revision, settings);
+            let listening = fixture.server.listen().await.unwrap();
             let transport = StreamableHttpClientTransport::from_uri(listening.url());
-            lists_and_calls(&rig, ().serve_with_lifecycle(transport, any_era()).await.unwrap())
+            lists_and_calls(&fixture, ().serve_with_lifecycle(transport, any_era()).await.unwrap())
                 .await;
         }
     }

@@ -3,15 +3,15 @@
 use mcp_fault_servers::{Revision, Transport};
 use serde_json::{Value, json};
 
-use crate::rig::*;
+use crate::fixture::*;
 
 async fn on_stdio(script: &str, messages: &[Value]) -> Vec<String> {
-    let rig = Rig::stdio(script);
-    let mut child = rig.spawn();
+    let fixture = Fixture::stdio(script);
+    let mut child = fixture.spawn();
     for message in messages {
         child.ask(message.clone()).await;
     }
-    rig.violations()
+    fixture.violations()
 }
 
 #[tokio::test(start_paused = true)]
@@ -47,23 +47,23 @@ async fn malformed_messages_are_named() {
 
 #[tokio::test(start_paused = true)]
 async fn an_id_may_be_used_again_only_after_a_refusal() {
-    let rig =
-        Rig::session("[[fault]]\nwhen = { tool = 'echo', nth = 1 }\ndo.override.status = 429")
+    let fixture =
+        Fixture::session("[[fault]]\nwhen = { tool = 'echo', nth = 1 }\ndo.override.status = 429")
             .await;
-    rig.post(call(1, "echo")).await;
-    rig.post(call(1, "echo")).await;
-    assert_eq!(rig.violations(), [""; 0]);
-    rig.post(call(1, "echo")).await;
-    assert_eq!(rig.violations(), ["id-reused"]);
+    fixture.post(call(1, "echo")).await;
+    fixture.post(call(1, "echo")).await;
+    assert_eq!(fixture.violations(), [""; 0]);
+    fixture.post(call(1, "echo")).await;
+    assert_eq!(fixture.violations(), ["id-reused"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_stateless_id_is_taken_only_while_its_request_is_open() {
-    let rig = Rig::new(Transport::Stdio, STATELESS, "");
-    let mut child = rig.spawn();
+    let fixture = Fixture::new(Transport::Stdio, STATELESS, "");
+    let mut child = fixture.spawn();
     for (tool, violations) in [("echo", 0), ("sleep", 0), ("echo", 1)] {
         child.ask(with_meta(call(1, tool))).await;
-        assert_eq!(rig.violations().len(), violations);
+        assert_eq!(fixture.violations().len(), violations);
     }
 }
 
@@ -79,43 +79,49 @@ async fn the_headers_of_a_session_are_watched() {
             "accept-header",
         ),
     ] {
-        let rig = Rig::session("").await;
-        rig.request("POST /mcp", &headers, &call(1, "echo").to_string()).await;
-        assert_eq!(rig.violations(), [rule]);
+        let fixture = Fixture::session("").await;
+        fixture.request("POST /mcp", &headers, &call(1, "echo").to_string()).await;
+        assert_eq!(fixture.violations(), [rule]);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn asking_what_kind_of_server_this_is_breaks_nothing() {
-    let rig = Rig::session("").await;
-    rig.request("HEAD /mcp", "", "").await;
-    rig.request("GET /mcp", "accept: */*\r\n", "").await;
-    rig.post_stateless(request(1, "server/discover", json!({}))).await;
-    assert_eq!(rig.violations(), [""; 0]);
+    let fixture = Fixture::session("").await;
+    fixture.request("HEAD /mcp", "", "").await;
+    fixture.request("GET /mcp", "accept: */*\r\n", "").await;
+    fixture.post_stateless(request(1, "server/discover", json!({}))).await;
+    assert_eq!(fixture.violations(), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn stateless_headers_must_repeat_the_body() {
-    let rig = Rig::on(Transport::Http, STATELESS, "");
+    let fixture = Fixture::on(Transport::Http, STATELESS, "");
     let headers =
         format!("{POST_HEADERS}mcp-protocol-version: {STATELESS}\r\nmcp-method: tools/call\r\n");
     let (bare, full) = (call(1, "echo").to_string(), with_meta(call(1, "echo")).to_string());
     let encoded = format!("{headers}mcp-name: =?base64?ZWNobw==?=\r\n");
-    assert_has(&rig.request("POST /mcp", &encoded, &full).await.read().await, &["hello"]);
-    assert_has(&rig.request("POST /mcp", &headers, &full).await.read().await, &["400", "-32020"]);
-    assert_has(&rig.request("POST /mcp", &encoded, &bare).await.read().await, &["400", "-32602"]);
-    assert_eq!(rig.violations(), ["header-mismatch", "meta-missing"]);
+    assert_has(&fixture.request("POST /mcp", &encoded, &full).await.read().await, &["hello"]);
+    assert_has(
+        &fixture.request("POST /mcp", &headers, &full).await.read().await,
+        &["400", "-32020"],
+    );
+    assert_has(
+        &fixture.request("POST /mcp", &encoded, &bare).await.read().await,
+        &["400", "-32602"],
+    );
+    assert_eq!(fixture.violations(), ["header-mismatch", "meta-missing"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_message_counts_as_much_in_a_batch() {
-    let rig = Rig::new(Transport::Stdio, Revision::V2025_03_26, "server.ping_every = '1s'");
-    let mut child = rig.spawn();
+    let fixture = Fixture::new(Transport::Stdio, Revision::V2025_03_26, "server.ping_every = '1s'");
+    let mut child = fixture.spawn();
     child.ask(initialize()).await;
     child.ask(json!([initialized()])).await;
     wait(1_000).await;
     child.ask(json!([{"jsonrpc": "2.0", "id": "ping-1", "result": {}}])).await;
     wait(1_000).await;
     assert_has(&child.ask(call(1, "echo")).await, &["hello"]);
-    assert_eq!(rig.violations(), [""; 0]);
+    assert_eq!(fixture.violations(), [""; 0]);
 }

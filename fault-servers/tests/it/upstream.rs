@@ -4,13 +4,13 @@ use futures::{FutureExt, future::BoxFuture};
 use mcp_fault_servers::{Event, FaultServer, Transport, Upstream};
 use serde_json::{Value, json};
 
-use crate::rig::*;
+use crate::fixture::*;
 
 /// After half a second, answers a request about prompts with that request, and any other with an
 /// error.
-struct Mirror;
+struct EchoUpstream;
 
-impl Upstream for Mirror {
+impl Upstream for EchoUpstream {
     fn capabilities(&self) -> Value {
         json!({"prompts": {}})
     }
@@ -29,7 +29,8 @@ impl Upstream for Mirror {
 async fn faults_stand_in_front_of_an_upstream_server() {
     let spoil = toml::from_str("when.method = 'prompts/get'\ndo.override.id = 'string'").unwrap();
     let mut child =
-        Rig::of(FaultServer::builder(Transport::Stdio).upstream(Mirror).fault(spoil)).spawn();
+        Fixture::of(FaultServer::builder(Transport::Stdio).upstream(EchoUpstream).fault(spoil))
+            .spawn();
     assert_has(&child.ask(initialize()).await, &["prompts"]);
     child.ask(request(1, "prompts/get", json!({"name": "p"}))).await;
     child.ask(request(2, "prompts/list", json!({}))).await;
@@ -41,8 +42,8 @@ async fn faults_stand_in_front_of_an_upstream_server() {
 
 #[tokio::test(start_paused = true)]
 async fn real_traffic_leaves_no_secret_in_an_event() {
-    let rig = Rig::of(FaultServer::builder(Transport::Stdio).upstream(Mirror));
-    let mut child = rig.ready().await;
+    let fixture = Fixture::of(FaultServer::builder(Transport::Stdio).upstream(EchoUpstream));
+    let mut child = fixture.ready().await;
     for (id, token) in [(1, "s3cret"), (2, "other s3cret"), (3, "s3cret")] {
         child
             .ask(request(id, "tools/call", json!({"name": "t", "arguments": {"token": token}})))
@@ -51,17 +52,19 @@ async fn real_traffic_leaves_no_secret_in_an_event() {
     child.send(b"{\"key\": \"s3cret").await;
     wait(500).await;
     assert_has(&child.read().await, &["cannot do", "s3cret"]);
-    assert!(!format!("{:?}", rig.events()).contains("s3cret"));
+    assert!(!format!("{:?}", fixture.events()).contains("s3cret"));
     let token = |event| if let Event::ToolRan { token, .. } = event { token } else { None };
-    let tokens: Vec<_> = rig.events().into_iter().filter_map(token).collect();
+    let tokens: Vec<_> = fixture.events().into_iter().filter_map(token).collect();
     assert_eq!(tokens, ["hidden-1", "hidden-2", "hidden-1"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_stateless_server_answers_a_method_that_the_upstream_lacks_with_404() {
-    let rig = Rig::of(FaultServer::builder(Transport::Http).revision(STATELESS).upstream(Mirror))
-        .running();
-    let mut socket = rig.post_stateless(request(1, "completion/complete", json!({}))).await;
+    let fixture = Fixture::of(
+        FaultServer::builder(Transport::Http).revision(STATELESS).upstream(EchoUpstream),
+    )
+    .running();
+    let mut socket = fixture.post_stateless(request(1, "completion/complete", json!({}))).await;
     wait(500).await;
     assert_has(&socket.read().await, &["404", "-32601"]);
 }

@@ -2,7 +2,7 @@
 
 use mcp_fault_servers::{Fault, Settings, Transport};
 
-use crate::rig::{HANDSHAKE, STATELESS};
+use crate::fixture::{HANDSHAKE, STATELESS};
 
 fn parse(text: &str) -> Fault {
     toml::from_str(text).unwrap()
@@ -11,7 +11,8 @@ fn parse(text: &str) -> Fault {
 #[test]
 fn a_fault_is_written_back_without_its_defaults() {
     let fault = parse(
-        "when = { tool = 'charge', phase = 'after', skip = 0 }\ndo.stall = { what = 'reply', for = '90s' }",
+        "when = { tool = 'charge', phase = 'after', skip = 0 }\ndo.stall = { what = 'reply', for \
+         = '90s' }",
     );
     let written = toml::to_string(&fault).unwrap();
     assert_eq!(

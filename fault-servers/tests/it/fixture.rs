@@ -1,14 +1,12 @@
 //! A server on a paused clock, and raw connections to it.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use mcp_fault_servers::{
     Builder, Event, Fault, FaultServer, Hangup, Process, Revision, Settings, Transport,
 };
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
@@ -28,12 +26,12 @@ struct Script {
     fault: Vec<Fault>,
 }
 
-pub struct Rig {
+pub struct Fixture {
     pub server: FaultServer,
     events: Arc<Mutex<Vec<Event>>>,
 }
 
-impl Rig {
+impl Fixture {
     /// `script` has the `server` and `fault` keys of a scenario file.
     pub fn new(transport: Transport, revision: Revision, script: &str) -> Self {
         let script: Script = toml::from_str(script).unwrap();
@@ -48,8 +46,7 @@ impl Rig {
     pub fn of(builder: Builder) -> Self {
         let events = Arc::new(Mutex::new(Vec::new()));
         let record = events.clone();
-        let server =
-            builder.observer(move |event| record.lock().unwrap().push(event)).build().unwrap();
+        let server = builder.observer(move |event| record.lock().push(event)).build().unwrap();
         Self { server, events }
     }
 
@@ -70,16 +67,19 @@ impl Rig {
 
     /// A Streamable HTTP server with its first session ready.
     pub async fn session(script: &str) -> Self {
-        let rig = Self::on(Transport::Http, HANDSHAKE, script);
-        let opened =
-            rig.request("POST /mcp", POST_HEADERS, &initialize().to_string()).await.read().await;
+        let fixture = Self::on(Transport::Http, HANDSHAKE, script);
+        let opened = fixture
+            .request("POST /mcp", POST_HEADERS, &initialize().to_string())
+            .await
+            .read()
+            .await;
         assert!(opened.contains("mcp-session-id: session-1"), "{opened}");
-        rig.post(initialized()).await;
-        rig
+        fixture.post(initialized()).await;
+        fixture
     }
 
     pub fn events(&self) -> Vec<Event> {
-        self.events.lock().unwrap().clone()
+        self.events.lock().clone()
     }
 
     pub fn count(&self, wanted: impl Fn(&Event) -> bool) -> usize {
