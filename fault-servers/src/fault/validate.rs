@@ -56,7 +56,8 @@ fn request_keys(when: &Trigger) -> Result<(), Invalid> {
         ensure(
             !describes_request,
             "`method`, `tool`, `verb`, `oauth`, `phase` and `bytes` describe a request, \
-             so they do not go with `at`, `every` or `on = \"connect\"`; for a window use `from` and `until`",
+             so they do not go with `at`, `every` or `on = \"connect\"`; \
+             for a window use `from` and `until`",
         )?;
         ensure(!when.per_session, "`per_session` counts requests")?;
     }

@@ -119,8 +119,8 @@ mod tests {
     fn a_reshaped_event_keeps_its_json() {
         let shape = Reshape::default().pad(2).multiline(true).crlf(true);
         let event = frame(b"{\"a\":1}", Framing::Event, Some("e1"), &shape);
-        let expected = "event: message\r\ndata: {  \r\n: a comment\r\ndata: \"a\":1}\r\n: a \
-                        comment\r\nid: e1\r\n\r\n";
+        let expected = "event: message\r\ndata: {  \r\n: a comment\r\ndata: \"a\":1}\r\n\
+                        : a comment\r\nid: e1\r\n\r\n";
         assert_eq!(String::from_utf8(event).unwrap(), expected);
     }
 

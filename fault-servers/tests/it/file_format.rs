@@ -11,8 +11,8 @@ fn parse(text: &str) -> Fault {
 #[test]
 fn a_fault_is_written_back_without_its_defaults() {
     let fault = parse(
-        "when = { tool = 'charge', phase = 'after', skip = 0 }\ndo.stall = { what = 'reply', for \
-         = '90s' }",
+        "when = { tool = 'charge', phase = 'after', skip = 0 }\n\
+         do.stall = { what = 'reply', for = '90s' }",
     );
     let written = toml::to_string(&fault).unwrap();
     assert_eq!(

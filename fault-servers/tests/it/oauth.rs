@@ -72,8 +72,8 @@ async fn tokens_expire_and_a_refresh_token_works_once() {
 #[tokio::test(start_paused = true)]
 async fn an_outage_of_the_token_endpoint_spends_no_token() {
     let fixture = fixture(
-        "[[fault]]\nwhen = { oauth = 'token', nth = 1 }\ndo.override = { status = 503, body = \
-         '{}' }",
+        "[[fault]]\nwhen = { oauth = 'token', nth = 1 }\n\
+         do.override = { status = 503, body = '{}' }",
     );
     let form = format!(
         "grant_type=refresh_token&refresh_token={}",
