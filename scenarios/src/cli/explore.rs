@@ -15,7 +15,7 @@ use super::{
     console::Console,
 };
 use crate::{
-    explore::{Exploration, Explorer, Find, PAIR, Totals},
+    explore::{Counterexample, Exploration, Explorer, RUNS_PER_PAIR, Totals},
     model::check::Verdict,
     report::{
         Report, RunRecord,
@@ -33,8 +33,9 @@ use crate::{
 /// The version of `exploration.json`.
 const FORMAT: u32 = 1;
 const MAX_RUNS: u64 = 1_000_000_000_000;
-/// How many runs are made unless the user says: simulated, and live.
-const DEFAULT_RUNS: (u64, u64) = (2_000, 100);
+/// How many runs are made without `--runs` or `--for`.
+const DEFAULT_RUNS_SIMULATED: u64 = 2_000;
+const DEFAULT_RUNS_LIVE: u64 = 100;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -81,16 +82,16 @@ pub(super) fn run(args: &Args) -> Outcome {
     if failed + inconclusive > 0 {
         Console::line(status(GOOD, "Shrinking", plural(failed + inconclusive, "run")));
     }
-    let finds = explorer.finds(&exploration, args.client.jobs(&runner));
-    let records = finds
+    let counterexamples = explorer.counterexamples(&exploration, args.client.jobs(&runner));
+    let records = counterexamples
         .iter()
-        .map(|find| publish(args, out.as_ref(), find))
+        .map(|counterexample| publish(args, out.as_ref(), counterexample))
         .collect::<Result<Vec<_>, _>>()?;
 
     Console::line("");
     Console::line(
-        reached("Transitions", &exploration.reach.transitions)
-            + &reached("Faults", &exploration.reach.faults),
+        coverage_line("Transitions", &exploration.coverage.transitions)
+            + &coverage_line("Faults", &exploration.coverage.faults),
     );
     let verdict = match exploration.totals.verdict() {
         Verdict::Pass if interrupt::is_requested() => Verdict::Inconclusive,
@@ -104,12 +105,14 @@ pub(super) fn run(args: &Args) -> Outcome {
 }
 
 fn explore(args: &Args, runner: &Runner, explorer: &Explorer<'_>) -> Result<Exploration, Error> {
-    let default_runs = if runner.client.is_live() { DEFAULT_RUNS.1 } else { DEFAULT_RUNS.0 };
+    let default_runs =
+        if runner.client.is_live() { DEFAULT_RUNS_LIVE } else { DEFAULT_RUNS_SIMULATED };
     let last_run =
         if args.duration.is_some() { MAX_RUNS } else { args.runs.unwrap_or(default_runs) };
-    let pairs = args.shard.unwrap_or(Shard::ALL).items(last_run.div_ceil(PAIR));
+    let pairs = args.shard.unwrap_or(Shard::ALL).items(last_run.div_ceil(RUNS_PER_PAIR));
     let last_pair = pairs.clone().next_back().ok_or("this shard holds no run".to_owned())?;
-    let runs = pairs.len() as u64 * PAIR - ((last_pair as u64 + 1) * PAIR).saturating_sub(last_run);
+    let runs = pairs.len() as u64 * RUNS_PER_PAIR
+        - ((last_pair as u64 + 1) * RUNS_PER_PAIR).saturating_sub(last_run);
 
     let profile = runner.client.profile();
     let against = printable(format!("{} {}", profile.name, profile.version).trim_end());
@@ -142,43 +145,55 @@ fn explore(args: &Args, runner: &Runner, explorer: &Explorer<'_>) -> Result<Expl
     }))
 }
 
-/// Writes a find's file, and prints what it shows.
-fn publish(args: &Args, out: Option<&OutDir>, find: &Find) -> Result<RunRecord, Error> {
-    // Every file in `found` fails.
-    let folder =
-        if find.judged.judgement.verdict == Verdict::Fail { "found" } else { "inconclusive" };
+/// Writes a counterexample's file, and prints what it shows.
+fn publish(
+    args: &Args,
+    out: Option<&OutDir>,
+    counterexample: &Counterexample,
+) -> Result<RunRecord, Error> {
+    // Every file in `found` must fail when it is run, so inconclusive ones go elsewhere.
+    let folder = if counterexample.judged.judgement.verdict == Verdict::Fail {
+        "found"
+    } else {
+        "inconclusive"
+    };
     let path = args
         .out
         .as_deref()
         .unwrap_or(Path::new(""))
         .join(folder)
-        .join(format!("{}.toml", find.file.name));
+        .join(format!("{}.toml", counterexample.file.name));
     let replay = run_command([&*path.to_string_lossy()].into_iter().chain(args.client.replay()));
-    let mut record = RunRecord::new(&find.case, &find.judged, replay);
-    Console::line(format_args!("\n{}", terminal::run_detail(&record, find.alike).trim_end()));
-    if let Err(trouble) = write_atomically(&path, |file| file.write_all(find.file.text.as_bytes()))
+    let mut record = RunRecord::new(&counterexample.case, &counterexample.judged, replay);
+    Console::line(format_args!(
+        "\n{}",
+        terminal::run_detail(&record, counterexample.duplicates).trim_end()
+    ));
+    if let Err(error) =
+        write_atomically(&path, |file| file.write_all(counterexample.file.text.as_bytes()))
     {
-        // It may have taken hours to find.
-        Console::verbatim(&find.file.text);
-        return Err(trouble.into());
+        // It may have taken hours to find, so print what could not be saved.
+        Console::verbatim(&counterexample.file.text);
+        return Err(error.into());
     }
-    if let Some((out, history)) = out.zip(find.judged.history.as_ref()) {
+    if let Some((out, history)) = out.zip(counterexample.judged.history.as_ref()) {
         record.history = Some(out.save_history(history)?);
-        out.keep_timeline(&find.case, &record, &find.judged);
+        out.keep_timeline(&counterexample.case, &record, &counterexample.judged);
     }
     Ok(record)
 }
 
 /// How many of these things some run reached, and the names of the others.
-fn reached(what: &str, counts: &BTreeMap<String, u64>) -> String {
+fn coverage_line(what: &str, counts: &BTreeMap<String, u64>) -> String {
     let never: Vec<_> =
         counts.iter().filter(|(_, runs)| **runs == 0).map(|(name, _)| name.as_str()).collect();
     let Some((rarest, runs)) = counts.iter().min_by_key(|(_, runs)| **runs) else {
         return String::new();
     };
-    let (style, rest) = match never.is_empty() {
-        true => (GOOD, format!("the rarest, {rarest}, in {}", plural(*runs as usize, "run"))),
-        false => (DOUBTFUL, format!("never: {}", never.join(", "))),
+    let (style, rest) = if never.is_empty() {
+        (GOOD, format!("the rarest, {rarest}, in {}", plural(*runs as usize, "run")))
+    } else {
+        (DOUBTFUL, format!("never: {}", never.join(", ")))
     };
     status(
         style,
@@ -190,12 +205,11 @@ fn reached(what: &str, counts: &BTreeMap<String, u64>) -> String {
 fn summary(totals: &Totals, verdict: Verdict, elapsed: Duration) -> String {
     let mut counts = format!("{} passed, {} failed", totals.passed, totals.failed);
     let others = [(totals.inconclusive, "inconclusive"), (totals.idle, "in which no fault fired")];
-    counts.extend(
-        others
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| format!(", {count} {what}")),
-    );
+    for (count, what) in others {
+        if count > 0 {
+            counts += &format!(", {count} {what}");
+        }
+    }
     let style = match verdict {
         Verdict::Pass => GOOD,
         Verdict::Fail => BAD,
@@ -214,13 +228,14 @@ fn save_reports(
     args: &Args,
     out: &OutDir,
     runner: &Runner,
-    Exploration { totals, reach, listed, .. }: Exploration,
-    finds: Vec<RunRecord>,
+    Exploration { totals, coverage, listed, .. }: Exploration,
+    counterexamples: Vec<RunRecord>,
 ) -> Result<(), Error> {
-    let account = json!({"format": FORMAT, "seed": args.seed, "totals": totals, "reached": reach});
-    write_json(&out.path().join("exploration.json"), &account)?;
+    let document =
+        json!({"format": FORMAT, "seed": args.seed, "totals": totals, "reached": coverage});
+    write_json(&out.path().join("exploration.json"), &document)?;
     let mut report =
-        Report::new(&runner.client.profile(), finds.into_iter().chain(listed).collect());
+        Report::new(&runner.client.profile(), counterexamples.into_iter().chain(listed).collect());
     report.interrupted = interrupt::is_requested();
     out.save_report(&report)?;
     Console::line(status(

@@ -1,5 +1,5 @@
-//! What may be asked of a client in a scenario that no person has read. The generator and the
-//! shrinker both obey it.
+//! The rules that keep a generated scenario fair: a correct client must be able to pass it. The
+//! generator and the shrinker both obey them.
 
 use std::time::Duration;
 
@@ -10,35 +10,41 @@ use mcp_fault_servers::{
 
 use crate::model::scenario::{DEFAULT_REVISIONS, Era, NetworkKind, Scenario, Step, Target, Verb};
 
-/// A deadline that leaves a call this much time to spare is met, even if the client must first
-/// reconnect.
+/// A call with this much time to spare must meet its deadline, even if the client has to reconnect.
 const SPARE_TIME: Duration = Duration::from_secs(20);
-/// No client may take a pause this short for a failure.
-const BLIP: Span = Span::from_secs(1);
+/// No client may treat a pause this short as a failure.
+const HARMLESS_PAUSE: Span = Span::from_secs(1);
 
 /// The one transport and revision that a generated scenario runs on.
-pub(super) fn wire(scenario: &Scenario) -> (Transport, Revision) {
-    let usual = DEFAULT_REVISIONS[usize::from(scenario.era == Some(Era::Stateless))];
-    (scenario.transports[0], scenario.revisions.first().copied().unwrap_or(usual))
+pub(super) fn protocol(scenario: &Scenario) -> (Transport, Revision) {
+    let default = DEFAULT_REVISIONS[usize::from(scenario.era == Some(Era::Stateless))];
+    (scenario.transports[0], scenario.revisions.first().copied().unwrap_or(default))
+}
+
+/// The trigger for the first `tools/call`.
+pub(super) fn first_call() -> Trigger {
+    Trigger::default().method("tools/call").nth(1)
 }
 
 /// Whether the application uses the client as it is meant to be used, and each fault makes sense.
 pub(super) fn is_fair(scenario: &Scenario) -> bool {
     let of_main = scenario.steps.iter().filter(|step| step.server == Target::Main);
-    let mut turns: Vec<_> =
+    let mut connects_and_closes: Vec<_> =
         of_main.filter(|step| matches!(step.verb, Verb::Connect | Verb::Close)).collect();
-    turns.sort_by_key(|step| step.at);
-    let take_turns = turns.windows(2).all(|pair| pair[0].verb != pair[1].verb);
-    // Such a step keeps no order with the others, so nothing may depend on its having happened.
+    connects_and_closes.sort_by_key(|step| step.at);
+    let alternate = connects_and_closes.windows(2).all(|pair| pair[0].verb != pair[1].verb);
+    // A step that waits for a state, or is eager, may run out of order. So only the last `connect`
+    // or `close` may be one.
     let unordered = |step: &&Step| step.when.is_some() || step.eager;
-    let in_order = turns.iter().rev().skip(1).all(|step| !unordered(step));
-    let connects_first =
-        turns.first().is_none_or(|step| step.verb == Verb::Close || step.at == Span::ZERO);
+    let in_order = connects_and_closes.iter().rev().skip(1).all(|step| !unordered(step));
+    let connects_first = connects_and_closes
+        .first()
+        .is_none_or(|step| step.verb == Verb::Close || step.at == Span::ZERO);
     let moves = scenario
         .steps
         .iter()
         .any(|step| step.entry.unwrap_or_default().leads_to(Target::Main) != Target::Main);
-    take_turns
+    alternate
         && in_order
         && connects_first
         // Two clients of one server could not be told apart.
@@ -48,72 +54,75 @@ pub(super) fn is_fair(scenario: &Scenario) -> bool {
 
 /// Whether this scenario's server has what the fault works on, and the run will end.
 pub(super) fn can_fire(scenario: &Scenario, fault: &Fault) -> bool {
-    let ((transport, revision), server, when) = (wire(scenario), &scenario.server, &fault.when);
+    let ((transport, revision), server, when) = (protocol(scenario), &scenario.server, &fault.when);
     // The checks must be able to tell from the file whether the client still has credentials.
     let once = when.at.is_some() && when.every.is_none();
     // A host that is down changes its key only once it is back, which may be after the user has
     // copied the old one.
     let crashes = scenario.network.iter().any(|fault| fault.kind == NetworkKind::Crash);
-    let has_object = match &fault.action {
+    let has_target = match &fault.action {
         Action::Mutate(Mutate::ForgetSessions) => server.sessions,
         Action::Mutate(Mutate::LoseEvents) => server.event_ids,
         Action::Mutate(Mutate::ExpireTokens) => server.oauth.is_some(),
         Action::Mutate(Mutate::RevokeTokens) => server.oauth.is_some() && once,
         Action::Mutate(Mutate::Bearer(_)) => server.bearer.is_some() && once && !crashes,
         Action::Mutate(Mutate::Tools(_)) => server.tools,
-        Action::Inject(extra) => !multiplies(when, extra),
+        Action::Inject(injection) => !multiplies(when, injection),
         _ => true,
     };
-    has_object
+    has_target
         && fault.applies_to(transport, revision)
         && (when.oauth.is_none() || server.oauth.is_some())
 }
 
-/// Whether the injections breed without end, whatever the client does: each answer to a ping is a
-/// request too.
-fn multiplies(when: &Trigger, extra: &Inject) -> bool {
+/// Whether the injections multiply without limit, whatever the client does. For example, the
+/// client's response to an injected ping matches the trigger again.
+fn multiplies(when: &Trigger, injection: &Inject) -> bool {
     let is_unlimited = !when.is_timed() && when.nth.or(when.first).is_none();
-    let picks_answers = matches!(when.on, On::Request | On::Connect)
+    let matches_responses = matches!(when.on, On::Request | On::Connect)
         && when.method.is_none()
         && when.tool.is_none();
-    is_unlimited && picks_answers && (extra.notify == Some(Notice::Ping) || extra.every.is_some())
+    is_unlimited
+        && matches_responses
+        && (injection.notify == Some(Notice::Ping) || injection.every.is_some())
 }
 
 /// The value of the scenario's `harmless` key.
 pub(super) fn harmless(scenario: &Scenario) -> Option<bool> {
-    let (transport, revision) = wire(scenario);
+    let (transport, revision) = protocol(scenario);
     let Scenario { faults, network, server, .. } = scenario;
-    // A spoilt call may hold up the others.
-    let takes_turns = scenario.client.contains_key("max_concurrent_calls");
+    // With a limit on concurrent calls, one failing call may hold up the others.
+    let limits_concurrency = scenario.client.contains_key("max_concurrent_calls");
     // A client may fairly distrust a server whose calls keep failing, so one such fault is the
     // limit.
-    let shrugged_off = faults.iter().all(|fault| is_harmless(fault, transport, revision))
-        && faults.iter().filter(|fault| costs_one_call(fault, transport)).count()
-            <= usize::from(!takes_turns)
+    let faults_are_harmless = faults.iter().all(|fault| is_harmless(fault, transport, revision))
+        && faults.iter().filter(|fault| fails_one_call(fault, transport)).count()
+            <= usize::from(!limits_concurrency)
         && network.is_empty()
         && server.session_idle.is_none();
-    let patient = scenario.steps.iter().all(|step| has_time_to_spare(scenario, step));
-    match (patient, shrugged_off || is_only_busy(scenario)) {
+    let deadlines_are_loose = scenario.steps.iter().all(|step| has_time_to_spare(scenario, step));
+    match (deadlines_are_loose, faults_are_harmless || is_only_busy(scenario)) {
         (true, true) => Some(true),
-        // The default: the second server is untouched, and must be spared.
+        // By default the client of the second server, which has no faults, must be unaffected.
         (true, false) if scenario.is_pool() => None,
         _ => Some(false),
     }
 }
 
-/// Whether all that happens is one call, during which the server attends to nothing else.
+/// Whether the scenario is a single call, during which the server is too busy to answer anything
+/// else.
 fn is_only_busy(scenario: &Scenario) -> bool {
     let Scenario { faults, steps, network, server, .. } = scenario;
     let ([Fault { when, action: Action::Stall(stall), .. }], [step]) = (&faults[..], &steps[..])
     else {
         return false;
     };
-    let waits_it_out =
+    let timeout_is_longer =
         |(busy, timeout): (Span, Span)| busy.duration() + SPARE_TIME <= timeout.duration();
-    *when == Trigger::default().method("tools/call").nth(1)
+    *when == first_call()
         && *step == Step { verb: Verb::Call, at: step.at, timeout: step.timeout, ..Step::default() }
         && stall.what == Stalled::Session
-        && stall.lasting.zip(step.timeout).is_some_and(waits_it_out)
+        && stall.lasting.zip(step.timeout).is_some_and(timeout_is_longer)
         && network.is_empty()
         && server.session_idle.or(server.ping_every).is_none()
 }
@@ -123,7 +132,7 @@ fn has_time_to_spare(scenario: &Scenario, step: &Step) -> bool {
         step.timeout.or(scenario.policy_time("call_timeout")).map_or(Duration::MAX, Span::duration);
     let takes = step.takes.map_or(Duration::ZERO, Span::duration);
     let holds_up_others =
-        takes > BLIP.duration() && scenario.client.contains_key("max_concurrent_calls");
+        takes > HARMLESS_PAUSE.duration() && scenario.client.contains_key("max_concurrent_calls");
     step.verb != Verb::Call || (takes + SPARE_TIME <= deadline && !holds_up_others)
 }
 
@@ -140,14 +149,14 @@ pub(super) fn is_harmless(fault: &Fault, transport: Transport, revision: Revisio
     let on_optional_stream = when.on == On::Listen && transport == Transport::Http;
     let harmless = match &fault.action {
         Action::Reshape(_) | Action::Mutate(Mutate::ExpireTokens) => {
-            when.oauth.is_none() && is_rare(fault)
+            when.oauth.is_none() && mutates_at_most_once(fault)
         }
         Action::Mutate(Mutate::Tools(change)) => change.remove.is_empty(),
         Action::Habits(habits) => !habits.lock,
-        Action::Inject(extra) => {
-            let on_a_line =
-                transport == Transport::Stdio && (extra.line.is_some() || extra.message.is_some());
-            extra.stderr || extra.notify.is_some() || on_a_line
+        Action::Inject(injection) => {
+            let on_a_line = transport == Transport::Stdio
+                && (injection.line.is_some() || injection.message.is_some());
+            injection.stderr || injection.notify.is_some() || on_a_line
         }
         Action::Corrupt(how) => *how == Corrupt::Duplicated && transport == Transport::Stdio,
         Action::Stall(stall) => {
@@ -155,7 +164,7 @@ pub(super) fn is_harmless(fault: &Fault, transport: Transport, revision: Revisio
                 (on_ping || on_discover) && stall.what == Stalled::Reply && when.bytes.is_none();
             ignores
                 || (stall.what == Stalled::Reply
-                    && stall.lasting.is_some_and(|pause| pause <= BLIP))
+                    && stall.lasting.is_some_and(|pause| pause <= HARMLESS_PAUSE))
         }
         Action::Override(reply) => {
             let unsupported = reply.error.as_ref().is_some_and(|error| error.code == -32601);
@@ -164,22 +173,23 @@ pub(super) fn is_harmless(fault: &Fault, transport: Transport, revision: Revisio
         Action::Cut(cut) => on_optional_stream && when.phase == Phase::Sent && cut.how == How::End,
         _ => false,
     };
-    harmless || costs_one_call(fault, transport)
+    harmless || fails_one_call(fault, transport)
 }
 
-/// Tokens that expire at every request never work.
-fn is_rare(fault: &Fault) -> bool {
+/// Whether a change of server state happens only once. Tokens that expire at every request would
+/// never work.
+fn mutates_at_most_once(fault: &Fault) -> bool {
     !matches!(fault.action, Action::Mutate(_))
         || (fault.when.at.is_some() && fault.when.every.is_none())
 }
 
-/// Whether it spoils a single call, and leaves no doubt that the server is there.
-fn costs_one_call(fault: &Fault, transport: Transport) -> bool {
+/// Whether it fails a single call, with a response that shows that the server is alive.
+fn fails_one_call(fault: &Fault, transport: Transport) -> bool {
     let when = &fault.when;
     let one_call = when.nth.is_some()
         && !when.per_session
         && (when.tool.is_some() || when.method.as_deref() == Some("tools/call"));
     let Action::Override(reply) = &fault.action else { return false };
-    let turned_down = transport == Transport::Http && matches!(reply.status, Some(429 | 500));
-    one_call && (reply.error.is_some() || turned_down)
+    let rejected = transport == Transport::Http && matches!(reply.status, Some(429 | 500));
+    one_call && (reply.error.is_some() || rejected)
 }

@@ -1,15 +1,17 @@
 //! Finds bugs that no scenario is about: generates scenarios, runs them, and shrinks those that
 //! fail. See `docs/explore.md`.
 
-mod dice;
+mod counterexample;
+mod coverage;
+mod failure;
 mod fairness;
-mod finds;
 mod generate;
-mod reach;
 mod render;
+mod rng;
 mod shrink;
 #[cfg(test)]
 mod tests;
+mod time;
 
 use std::{
     collections::BTreeMap,
@@ -20,12 +22,12 @@ use std::{
 use parking_lot::Mutex;
 use serde::Serialize;
 
+pub(crate) use self::{counterexample::Counterexample, coverage::Coverage};
 use self::{
-    dice::Dice,
-    finds::{Suspect, Suspects, Symptom},
-    generate::{Draft, Generator},
+    failure::{FailingRun, FailingRuns, Symptom},
+    generate::{GeneratedScenario, Generator, Mode},
+    rng::Rng,
 };
-pub(crate) use self::{finds::Find, reach::Reach};
 use crate::{
     judge::Judged,
     model::{
@@ -36,10 +38,10 @@ use crate::{
     run::runner::{Runner, in_parallel},
 };
 
-/// Runs are made in pairs, so that the second can be tied to an instant of the first.
-pub(crate) const PAIR: u64 = 2;
-/// Of the runs that did not go wrong, a report lists this many.
-const MOST_LISTED: usize = 2_000;
+/// Runs are made in pairs, so that the second can repeat the first with an added race.
+pub(crate) const RUNS_PER_PAIR: u64 = 2;
+/// A report lists at most this many of the runs that passed or were skipped.
+const MAX_LISTED: usize = 2_000;
 
 pub(crate) struct Explorer<'a> {
     runner: &'a Runner,
@@ -47,7 +49,7 @@ pub(crate) struct Explorer<'a> {
     seed: u64,
 }
 
-/// What the runs so far come to.
+/// Counts of the runs so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct Totals {
     pub runs: usize,
@@ -56,24 +58,24 @@ pub(crate) struct Totals {
     pub failed: usize,
     /// Cut short, or the client never worked.
     pub inconclusive: usize,
-    /// No fault fired, or the run could not be staged for this client.
+    /// No fault fired, or the run does not apply to this client.
     pub idle: usize,
     pub virtual_ms: u64,
 }
 
 pub(crate) struct Exploration {
     pub totals: Totals,
-    pub reach: Reach,
-    /// The first runs that did not go wrong.
+    pub coverage: Coverage,
+    /// The first runs that passed or were skipped.
     pub listed: Vec<RunRecord>,
-    suspects: BTreeMap<Symptom, Suspects>,
+    failures: BTreeMap<Symptom, FailingRuns>,
 }
 
 /// One run, without its history.
-struct Outcome {
+struct RunSummary {
     record: RunRecord,
-    reach: Reach,
-    trouble: Option<(Symptom, Suspect)>,
+    coverage: Coverage,
+    failure: Option<(Symptom, FailingRun)>,
 }
 
 impl<'a> Explorer<'a> {
@@ -81,44 +83,47 @@ impl<'a> Explorer<'a> {
     pub fn new(runner: &'a Runner, seed: u64) -> Option<Self> {
         Some(Self {
             runner,
-            generator: Generator::new(runner.client.profile(), runner.client.is_live())?,
+            generator: Generator::new(runner.client.profile(), Mode::of(runner))?,
             seed,
         })
     }
 
-    /// Makes the runs of `pairs` that are numbered up to `last_run`, for as long as `goes_on` says.
+    /// Makes the runs of `pairs` that are numbered up to `last_run`, until `should_continue`
+    /// returns false.
     ///
-    /// `goes_on` sees the runs in their order, so the result does not depend on `jobs`.
+    /// `should_continue` sees the runs in their order, so the result does not depend on `jobs`.
     pub fn explore(
         &self,
         pairs: impl Iterator<Item = u64> + Send,
         last_run: u64,
         jobs: NonZeroUsize,
-        mut goes_on: impl FnMut(&Totals) -> bool,
+        mut should_continue: impl FnMut(&Totals) -> bool,
     ) -> Exploration {
         let mut exploration = Exploration {
             totals: Totals::default(),
-            reach: Reach::none(&self.runner.client.profile(), self.runner.client.is_live()),
+            coverage: Coverage::empty(&self.runner.client.profile(), Mode::of(self.runner)),
             listed: Vec::new(),
-            suspects: BTreeMap::new(),
+            failures: BTreeMap::new(),
         };
         let stopped = AtomicBool::new(false);
-        let pairs =
-            pairs.take_while(|pair| pair * PAIR < last_run && !stopped.load(Ordering::Relaxed));
-        let (mut early, mut next) = (BTreeMap::new(), 0);
+        let pairs = pairs
+            .take_while(|pair| pair * RUNS_PER_PAIR < last_run && !stopped.load(Ordering::Relaxed));
+        // Pairs finish in any order. Each waits here until all earlier ones have been counted.
+        let (mut finished, mut next) = (BTreeMap::new(), 0);
         in_parallel(
             pairs,
             jobs,
-            |pair| self.pair(pair, last_run),
-            |index, outcomes| {
-                early.insert(index, outcomes);
-                while let Some(outcomes) = early.remove(&next) {
+            |pair| self.run_pair(pair, last_run),
+            |index, summaries| {
+                finished.insert(index, summaries);
+                while let Some(summaries) = finished.remove(&next) {
                     next += 1;
-                    for outcome in
-                        outcomes.into_iter().take_while(|_| !stopped.load(Ordering::Relaxed))
-                    {
-                        exploration.add(outcome);
-                        stopped.store(!goes_on(&exploration.totals), Ordering::Relaxed);
+                    for summary in summaries {
+                        if stopped.load(Ordering::Relaxed) {
+                            break;
+                        }
+                        exploration.add(summary);
+                        stopped.store(!should_continue(&exploration.totals), Ordering::Relaxed);
                     }
                 }
             },
@@ -126,56 +131,65 @@ impl<'a> Explorer<'a> {
         exploration
     }
 
-    /// Shrinks what went wrong. After an interrupt, it writes up the scenarios as they are.
-    pub fn finds(&self, exploration: &Exploration, jobs: NonZeroUsize) -> Vec<Find> {
-        let finds = Mutex::new(BTreeMap::new());
-        let lock = || finds.lock();
-        let examine = |(symptom, suspects)| {
-            if !lock().contains_key(symptom) {
-                let found = self.examine(symptom, suspects);
-                lock().insert(symptom, found);
+    /// Shrinks the failing runs. After an interrupt, it returns their scenarios without shrinking
+    /// them.
+    pub fn counterexamples(
+        &self,
+        exploration: &Exploration,
+        jobs: NonZeroUsize,
+    ) -> Vec<Counterexample> {
+        let counterexamples = Mutex::new(BTreeMap::new());
+        let shrink_group = |(symptom, failures)| {
+            if !counterexamples.lock().contains_key(symptom) {
+                let found = self.shrink_group(symptom, failures);
+                counterexamples.lock().insert(symptom, found);
             }
         };
-        in_parallel(exploration.suspects.iter(), jobs, examine, |_, ()| {});
-        exploration.suspects.iter().for_each(examine);
-        finds::merged(std::mem::take(&mut *lock()).into_values().flatten())
+        in_parallel(exploration.failures.iter(), jobs, shrink_group, |_, ()| {});
+        // An interrupt makes `in_parallel` skip the remaining groups.
+        exploration.failures.iter().for_each(shrink_group);
+        counterexample::merge_duplicates(counterexamples.into_inner().into_values().flatten())
     }
 
-    fn pair(&self, pair: u64, last_run: u64) -> Vec<Outcome> {
-        let (mut dice, number) = (Dice::new(self.seed, pair), pair * PAIR + 1);
-        let first = self.generator.fresh(&mut dice);
-        let (outcome, judged) = self.run(number, &first);
+    fn run_pair(&self, pair: u64, last_run: u64) -> Vec<RunSummary> {
+        let (mut rng, number) = (Rng::new(self.seed, pair), pair * RUNS_PER_PAIR + 1);
+        let first = self.generator.generate(&mut rng);
+        let (summary, judged) = self.run(number, &first);
         if number == last_run {
-            return vec![outcome];
+            return vec![summary];
         }
-        let second = match judged.history.filter(|_| outcome.trouble.is_none() && !dice.one_in(3)) {
-            Some(history) => self.generator.tied(&mut dice, first, &history),
-            None => self.generator.fresh(&mut dice),
+        let second = match judged.history {
+            Some(history) if summary.failure.is_none() && !rng.one_in(3) => {
+                self.generator.with_race(&mut rng, first, &history)
+            }
+            _ => self.generator.generate(&mut rng),
         };
-        vec![outcome, self.run(number + 1, &second).0]
+        vec![summary, self.run(number + 1, &second).0]
     }
 
-    fn run(&self, number: u64, draft: &Draft) -> (Outcome, Judged) {
-        let case = self.case("explored", &draft.scenario);
+    fn run(&self, number: u64, generated: &GeneratedScenario) -> (RunSummary, Judged) {
+        let case = self.case("explored", &generated.scenario);
         let judged = self.runner.run(&case);
-        let reach = judged
+        let coverage = judged
             .history
             .as_ref()
-            .map(|history| Reach::of(history, &draft.kinds))
+            .map(|history| Coverage::of(history, &generated.kinds))
             .unwrap_or_default();
         let symptom = Symptom::of(&judged);
         let mut record = RunRecord::new(&case, &judged, String::new());
-        // A fault that never fired is as if it had not been drawn.
+        // The run passes if any fault fired. Those that never fired do not make it inconclusive.
         if symptom.is_none() && judged.history.is_some() {
-            (record.verdict, record.reason) = match reach.faults.is_empty() {
-                true => (Verdict::Skip, Some("no fault fired".to_owned())),
-                false => (Verdict::Pass, None),
+            (record.verdict, record.reason) = if coverage.faults.is_empty() {
+                (Verdict::Skip, Some("no fault fired".to_owned()))
+            } else {
+                (Verdict::Pass, None)
             };
         }
-        let trouble = symptom.map(|symptom| {
-            (symptom, Suspect { number, scenario: draft.scenario.clone(), judged: judged.clone() })
+        let failure = symptom.map(|symptom| {
+            let scenario = generated.scenario.clone();
+            (symptom, FailingRun { number, scenario, judged: judged.clone() })
         });
-        (Outcome { record, reach, trouble }, judged)
+        (RunSummary { record, coverage, failure }, judged)
     }
 
     /// The one run that a generated scenario makes.
@@ -186,8 +200,14 @@ impl<'a> Explorer<'a> {
     }
 }
 
+impl Mode {
+    fn of(runner: &Runner) -> Self {
+        if runner.client.is_live() { Self::Live } else { Self::Simulated }
+    }
+}
+
 impl Exploration {
-    fn add(&mut self, Outcome { record, reach, trouble }: Outcome) {
+    fn add(&mut self, RunSummary { record, coverage, failure }: RunSummary) {
         let totals = &mut self.totals;
         totals.runs += 1;
         totals.virtual_ms += record.virtual_ms;
@@ -197,17 +217,17 @@ impl Exploration {
             Verdict::Inconclusive => &mut totals.inconclusive,
             Verdict::Skip => &mut totals.idle,
         } += 1;
-        self.reach.add(&reach);
-        match trouble {
-            Some((symptom, suspect)) => self.suspects.entry(symptom).or_default().push(suspect),
-            None if self.listed.len() < MOST_LISTED => self.listed.push(record),
+        self.coverage.add(&coverage);
+        match failure {
+            Some((symptom, failing)) => self.failures.entry(symptom).or_default().push(failing),
+            None if self.listed.len() < MAX_LISTED => self.listed.push(record),
             None => {}
         }
     }
 }
 
 impl Totals {
-    /// Nothing is shown by an exploration in which no fault was survived.
+    /// An exploration in which no run passed shows nothing, so it is inconclusive.
     pub fn verdict(&self) -> Verdict {
         match self {
             Self { failed: 1.., .. } => Verdict::Fail,

@@ -10,16 +10,17 @@ use mcp_fault_servers::Span;
 use serde_json::{Value, json};
 
 use super::{
-    dice::{ms, secs},
     fairness, render,
+    time::{ms, secs},
 };
 use crate::{load::ScenarioFile, model::scenario::Scenario};
 
 /// Keys that say which run is made or how it is judged. They are never dropped.
-const KEPT: [&str; 3] = ["transports", "era", "harmless"];
-/// Keys whose times may be made earlier or shorter. Periods and deadlines stay, or the scenario
-/// could turn unfair.
-const TIMES: [&str; 9] = ["calm", "quiet", "at", "from", "until", "for", "delay", "after", "takes"];
+const REQUIRED_KEYS: [&str; 3] = ["transports", "era", "harmless"];
+/// Keys whose times may be made earlier or shorter. Periods and timeouts are left alone, since
+/// shortening them could make the scenario unfair to the client.
+const TIME_KEYS: [&str; 9] =
+    ["calm", "quiet", "at", "from", "until", "for", "delay", "after", "takes"];
 const ROUND_TIMES: [Span; 8] =
     [secs(1), secs(2), secs(5), secs(10), secs(30), secs(120), secs(600), secs(1_500)];
 
@@ -28,41 +29,49 @@ const ROUND_TIMES: [Span; 8] =
 pub(super) fn shrink(
     scenario: Scenario,
     budget: usize,
-    still_fails: impl FnMut(&Scenario) -> bool,
+    mut still_fails: impl FnMut(&Scenario) -> bool,
 ) -> Scenario {
-    let mut shrinker = Shrinker { best: scenario, tried: BTreeSet::new(), budget, still_fails };
+    let mut shrinker =
+        Shrinker { best: scenario, tried: BTreeSet::new(), budget, still_fails: &mut still_fails };
     // Ending the faults early comes second, as it makes every later try cheaper.
     let passes: [Pass; 4] =
         [without_an_item, with_an_earlier_calm, without_a_key, with_a_simpler_time];
-    while passes.iter().fold(false, |changed, &pass| shrinker.apply(pass) | changed) {}
-    shrinker.best
+    loop {
+        let mut changed = false;
+        for pass in passes {
+            changed |= shrinker.apply(pass);
+        }
+        if !changed {
+            return shrinker.best;
+        }
+    }
 }
 
-/// Gives the trees that are one edit simpler.
+/// Returns every tree that one kind of edit makes from this one.
 type Pass = fn(&Value) -> Vec<Value>;
 
-struct Shrinker<F> {
+struct Shrinker<'a> {
     best: Scenario,
     /// The text of every candidate so far.
     tried: BTreeSet<String>,
     budget: usize,
-    still_fails: F,
+    still_fails: &'a mut dyn FnMut(&Scenario) -> bool,
 }
 
-impl<F: FnMut(&Scenario) -> bool> Shrinker<F> {
+impl Shrinker<'_> {
     /// Goes once through the edits of a pass, and returns whether any was kept.
     fn apply(&mut self, pass: Pass) -> bool {
         let (mut rejected, mut changed) = (0, false);
         loop {
             let mut candidates = pass(&json!(self.best)).into_iter().skip(rejected);
-            let Some(skipped) = candidates.position(|candidate| self.adopts(candidate)) else {
+            let Some(skipped) = candidates.position(|candidate| self.try_adopt(candidate)) else {
                 return changed;
             };
             (rejected, changed) = (rejected + skipped, true);
         }
     }
 
-    fn adopts(&mut self, tree: Value) -> bool {
+    fn try_adopt(&mut self, tree: Value) -> bool {
         let Ok(mut candidate) = serde_json::from_value::<Scenario>(tree) else { return false };
         candidate.harmless = fairness::harmless(&candidate);
         let text = render::file("", &candidate);
@@ -86,7 +95,9 @@ fn without_an_item(tree: &Value) -> Vec<Value> {
         .flat_map(|list| (0..count(list)).map(move |n| (list, n)));
     let without = |(list, index): (&str, usize)| {
         let mut tree = tree.clone();
-        tree[list].as_array_mut().map(|items| items.remove(index));
+        if let Some(items) = tree[list].as_array_mut() {
+            items.remove(index);
+        }
         tree
     };
     items.map(without).collect()
@@ -95,12 +106,12 @@ fn without_an_item(tree: &Value) -> Vec<Value> {
 fn without_a_key(tree: &Value) -> Vec<Value> {
     // Without `calm` the faults last a minute, which is no simpler than a shorter time.
     let is_optional =
-        |member: &Member| !KEPT.contains(&member.key.as_str()) && member.key != "calm";
+        |member: &Member| !REQUIRED_KEYS.contains(&member.key.as_str()) && member.key != "calm";
     let without = |member: Member| {
         let mut tree = tree.clone();
-        tree.pointer_mut(&member.parent)
-            .and_then(Value::as_object_mut)
-            .map(|table| table.remove(&member.key));
+        if let Some(Value::Object(table)) = tree.pointer_mut(&member.parent) {
+            table.remove(&member.key);
+        }
         tree
     };
     members(tree).into_iter().filter(is_optional).map(without).collect()
@@ -112,7 +123,7 @@ fn with_an_earlier_calm(tree: &Value) -> Vec<Value> {
         .collect()
 }
 
-/// Equal times move together first, which keeps a tie.
+/// Tries moving all equal times together first, so that a race between them is preserved.
 fn with_a_simpler_time(tree: &Value) -> Vec<Value> {
     let times = times(tree);
     let mut candidates = Vec::new();
@@ -158,7 +169,7 @@ fn members(tree: &Value) -> Vec<Member> {
         for (index, item) in value.as_array().into_iter().flatten().enumerate() {
             queue.push_back((format!("{pointer}/{index}"), item));
         }
-        // What a fault sends is not the scenario's own structure.
+        // `message` and `set` hold JSON that a fault sends, so their keys are not the scenario's.
         for (key, inner) in value.as_object().into_iter().flatten() {
             members.push(Member { parent: pointer.clone(), key: key.clone() });
             if !matches!(key.as_str(), "message" | "set") {
@@ -176,7 +187,7 @@ fn times(tree: &Value) -> Vec<(Member, Span)> {
     };
     members(tree)
         .into_iter()
-        .filter(|member| TIMES.contains(&member.key.as_str()))
+        .filter(|member| TIME_KEYS.contains(&member.key.as_str()))
         .filter_map(with_value)
         .collect()
 }

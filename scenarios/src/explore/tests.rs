@@ -2,7 +2,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use mcp_fault_servers::{Action, Revision, Transport};
 
-use super::{dice::Dice, fairness, generate::*, render, shrink::shrink, *};
+use super::{fairness, generate::*, render, rng::Rng, shrink::shrink, *};
 use crate::{
     load::ScenarioFile,
     model::{
@@ -12,9 +12,9 @@ use crate::{
     subject::{SimClient, reference::Reference},
 };
 
-fn drafts(client: Profile, live: bool, count: u64) -> impl Iterator<Item = Draft> {
-    let generator = Generator::new(client, live).unwrap();
-    (0..count).map(move |stream| generator.fresh(&mut Dice::new(1, stream)))
+fn generate(client: Profile, mode: Mode, count: u64) -> impl Iterator<Item = GeneratedScenario> {
+    let generator = Generator::new(client, mode).unwrap();
+    (0..count).map(move |stream| generator.generate(&mut Rng::new(1, stream)))
 }
 
 fn parse(text: &str) -> Scenario {
@@ -25,33 +25,62 @@ fn parse(text: &str) -> Scenario {
 /// A scenario on stdio with these keys and tables.
 fn scenario(rest: &str) -> Scenario {
     parse(&format!(
-        "format = 1\nabout = 'A test.'\ncheck = 'settles'\ntransports = ['stdio']\nera = 'handshake'\n{rest}"
+        "format = 1\nabout = 'A test.'\ncheck = 'settles'\ntransports = ['stdio']\nera = \
+         'handshake'\n{rest}"
     ))
 }
 
 #[test]
 fn every_generated_scenario_is_a_short_valid_file_that_makes_one_run() {
     let mut kinds = BTreeSet::new();
-    for draft in drafts(Reference::default().profile(), false, 2_000) {
-        let text = render::file("A comment.", &draft.scenario);
-        assert_eq!(parse(&text), draft.scenario, "{text}");
+    for generated in generate(Reference::default().profile(), Mode::Simulated, 2_000) {
+        let text = render::file("A comment.", &generated.scenario);
+        assert_eq!(parse(&text), generated.scenario, "{text}");
         assert!(text.lines().count() <= render::MAX_LINES, "{text}");
-        assert!(fairness::is_fair(&draft.scenario), "{text}");
-        let cases = Matrix::default().cases("", &draft.scenario, 1);
+        assert!(fairness::is_fair(&generated.scenario), "{text}");
+        let cases = Matrix::default().cases("", &generated.scenario, 1);
         assert_eq!(
             cases.iter().map(|case| case.scenario.faults.len()).collect::<Vec<_>>(),
-            [draft.kinds.len()]
+            [generated.kinds.len()]
         );
-        kinds.extend(draft.kinds);
+        kinds.extend(generated.kinds);
     }
     assert_eq!(kinds, KINDS.iter().map(|kind| kind.name).collect());
+}
+
+#[test]
+fn a_file_has_a_header_for_each_table_and_wraps_long_text() {
+    let text = r#"# A comment.
+format = 1
+about = """
+This sentence is too long for one line of the file, so it is continued after a backslash, as in \
+well-formatted scenarios."""
+check = "settles"
+
+[client]
+retries = 2
+
+[server.oauth]
+token_lifetime = "1h"
+
+[second]
+
+[[fault]]
+when = {}
+do.cut = { status = 1 }
+
+[[fault]]
+when = { on = "connect" }
+do = "refuse"
+"#;
+    assert_eq!(render::file("A comment.", &toml::from_str(text).unwrap()), text);
 }
 
 #[test]
 fn another_client_is_asked_only_for_what_it_claims() {
     let client =
         Profile::new("other", "1").features([Feature::Http]).revisions([Revision::V2025_06_18]);
-    for Draft { scenario, .. } in drafts(client.clone(), true, 500) {
+    for GeneratedScenario { scenario, .. } in generate(client.clone(), Mode::Live, 500) {
         let case = Matrix::default().cases("", &scenario, 1).remove(0);
         assert_eq!((case.transport, case.unfit_for(&client)), (Transport::Http, None));
         assert!(scenario.client.is_empty() && scenario.network.is_empty());
@@ -60,7 +89,7 @@ fn another_client_is_asked_only_for_what_it_claims() {
 
 #[test]
 fn a_client_that_claims_no_transport_cannot_be_explored() {
-    assert!(Generator::new(Profile::new("other", "1"), true).is_none());
+    assert!(Generator::new(Profile::new("other", "1"), Mode::Live).is_none());
 }
 
 #[test]
@@ -68,8 +97,9 @@ fn a_scenario_is_harmless_only_if_all_of_it_is() {
     let ignores_ping = "[[fault]]\nwhen.on = 'probe'\ndo.stall = {}\n";
     let fails_a_call =
         "[[fault]]\nwhen = { method = 'tools/call', nth = 1 }\ndo.override.error.code = 1\n";
-    let busy =
-        "[[fault]]\nwhen = { method = 'tools/call', nth = 1 }\ndo.stall = { what = 'session', for = '1m' }
+    let busy = "[[fault]]
+                when = { method = 'tools/call', nth = 1 }
+                do.stall = { what = 'session', for = '1m' }
                 [[step]]\ndo = 'call'\n";
     for (rest, harmless) in [
         (format!("{busy}timeout = '80s'"), true),
@@ -86,7 +116,7 @@ fn a_scenario_is_harmless_only_if_all_of_it_is() {
 }
 
 #[test]
-fn shrinking_keeps_what_the_failure_needs_and_the_tie_between_them() {
+fn shrinking_keeps_the_two_sides_of_a_race_at_the_same_instant() {
     let large = scenario(
         "seed = 99
          calm = '30m'
@@ -100,7 +130,7 @@ fn shrinking_keeps_what_the_failure_needs_and_the_tie_between_them() {
            { at = '77s 13ms', do = 'reconnect', eager = true },
          ]",
     );
-    let is_tied = |scenario: &Scenario| {
+    let has_race = |scenario: &Scenario| {
         let cut = scenario.faults.iter().find(|fault| matches!(fault.action, Action::Cut(_)));
         let reconnect = scenario.steps.iter().find(|step| step.verb == Verb::Reconnect);
         cut.zip(reconnect).is_some_and(|(cut, reconnect)| cut.when.at == Some(reconnect.at))
@@ -109,7 +139,7 @@ fn shrinking_keeps_what_the_failure_needs_and_the_tie_between_them() {
                  calm = '2s'
                  fault = [{ when = { at = '1s' }, do.cut = {} }]
                  step = [{ at = '1s', do = 'reconnect' }]";
-    assert_eq!(shrink(large, 600, is_tied), scenario(small));
+    assert_eq!(shrink(large, 600, has_race), scenario(small));
 }
 
 #[test]
@@ -126,8 +156,8 @@ fn shrinking_never_makes_a_scenario_unfair() {
 #[test]
 fn shrinking_stops_at_its_budget() {
     let mut asked = 0;
-    let draft = drafts(Reference::default().profile(), false, 1).next().unwrap();
-    shrink(draft.scenario, 3, |_| {
+    let generated = generate(Reference::default().profile(), Mode::Simulated, 1).next().unwrap();
+    shrink(generated.scenario, 3, |_| {
         asked += 1;
         false
     });

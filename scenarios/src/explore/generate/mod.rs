@@ -1,4 +1,4 @@
-//! Draws scenarios from a seed.
+//! Generates scenarios from a seed.
 //!
 //! Each scenario first picks the few kinds of fault and of activity that exist in it, and draws
 //! only from those. Were everything possible every time, the commonest faults would end each
@@ -6,17 +6,20 @@
 
 mod faults;
 mod focus;
+mod kinds;
+mod races;
 mod setup;
 mod steps;
-mod ties;
+
 mod triggers;
 
 use mcp_fault_servers::{Revision, Span, Transport};
 
-pub(super) use self::faults::KINDS;
+pub(super) use self::kinds::KINDS;
 use super::{
-    dice::{Dice, later, ms, secs},
     fairness,
+    rng::Rng,
+    time::{later, ms, secs},
 };
 use crate::model::{
     adapter::{Feature, Profile},
@@ -25,7 +28,7 @@ use crate::model::{
 };
 
 /// How long the faults last. The long ones outlast any retry budget.
-const CALMS: [Span; 9] = [
+const FAULT_PHASE_LENGTHS: [Span; 9] = [
     secs(20),
     secs(20),
     secs(60),
@@ -40,43 +43,51 @@ const CALMS: [Span; 9] = [
 /// A generated scenario. It is pinned to one transport, revision and seed, so it makes exactly one
 /// run.
 #[derive(Clone, Debug)]
-pub(super) struct Draft {
+pub(super) struct GeneratedScenario {
     pub scenario: Scenario,
     /// The kind of each of the main server's faults.
     pub kinds: Vec<&'static str>,
 }
 
-pub(crate) struct Generator {
+/// Where the client runs. Faults of the network and the host exist only in simulation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Mode {
+    Simulated,
+    Live,
+}
+
+pub(super) struct Generator {
     client: Profile,
-    live: bool,
-    /// What the client speaks. The usual revisions stand here several times.
-    wires: Vec<(Transport, Revision)>,
+    mode: Mode,
+    /// The transports and revisions that the client supports, each repeated according to its
+    /// weight.
+    protocols: Vec<(Transport, Revision)>,
 }
 
 impl Generator {
     /// `None` if the client claims no transport for any revision that it speaks.
-    pub fn new(client: Profile, live: bool) -> Option<Self> {
-        let mut wires = Vec::new();
+    pub fn new(client: Profile, mode: Mode) -> Option<Self> {
+        let mut protocols = Vec::new();
         for (transport, feature, weight) in [
             (Transport::Stdio, Feature::Stdio, 2),
             (Transport::Http, Feature::Http, 3),
             (Transport::Sse, Feature::Sse, 1),
         ] {
-            let spoken = Revision::ALL.iter().filter(|revision| {
+            let supported = Revision::ALL.iter().filter(|revision| {
                 client.claims(feature)
                     && transport.carries(**revision)
                     && client.revisions.iter().any(|name| name == revision.as_str())
             });
-            for &revision in spoken {
-                let usual = if DEFAULT_REVISIONS.contains(&revision) { 6 } else { 1 };
-                wires.extend(std::iter::repeat_n((transport, revision), weight * usual));
+            for &revision in supported {
+                let repeats = if DEFAULT_REVISIONS.contains(&revision) { 6 } else { 1 };
+                protocols.extend(std::iter::repeat_n((transport, revision), weight * repeats));
             }
         }
-        (!wires.is_empty()).then_some(Self { client, live, wires })
+        (!protocols.is_empty()).then_some(Self { client, mode, protocols })
     }
 
-    pub(super) fn fresh(&self, dice: &mut Dice) -> Draft {
-        let (transport, revision) = dice.pick(&self.wires);
+    pub(super) fn generate(&self, rng: &mut Rng) -> GeneratedScenario {
+        let (transport, revision) = rng.pick(&self.protocols);
         let scenario = Scenario {
             format: FORMAT,
             about: "A generated scenario.".to_owned(),
@@ -89,35 +100,44 @@ impl Generator {
             } else {
                 vec![revision]
             },
-            seed: Some(dice.between(1, u32::MAX.into())),
-            calm: Some(dice.pick(&CALMS)),
-            quiet: dice.sometimes(4, &[secs(10), secs(400)]),
+            seed: Some(rng.between(1, u32::MAX.into())),
+            calm: Some(rng.pick(&FAULT_PHASE_LENGTHS)),
+            quiet: rng.sometimes(4, &[secs(10), secs(400)]),
             ..Scenario::default()
         };
-        let mut draw = self.draw(dice, Draft { scenario, kinds: Vec::new() });
-        let fitting: Vec<_> = focus::FOCUSES.iter().filter(|focus| (focus.fits)(&draw)).collect();
-        let focus = draw.dice.sometimes(2, &fitting);
-        draw.calm = focus.map_or(draw.calm, |focus| focus.takes.max(draw.calm.min(secs(600))));
-        draw.scenario.calm = Some(draw.calm);
-        draw.server();
-        draw.policy();
-        focus.iter().for_each(|focus| (focus.draw)(&mut draw));
-        if draw.scenario.faults.is_empty() || draw.dice.one_in(2) {
-            draw.activities();
-            draw.faults();
+        let mut builder = self.builder(rng, GeneratedScenario { scenario, kinds: Vec::new() });
+        let fitting: Vec<_> =
+            focus::FOCUSES.iter().filter(|focus| (focus.fits)(&builder)).collect();
+        let focus = builder.rng.sometimes(2, &fitting);
+        if let Some(focus) = focus {
+            builder.calm = focus.min_duration.max(builder.calm.min(secs(600)));
         }
-        draw.finish()
+        builder.scenario.calm = Some(builder.calm);
+        builder.choose_settings();
+        builder.choose_policy();
+        if let Some(focus) = focus {
+            (focus.apply)(&mut builder);
+        }
+        if builder.scenario.faults.is_empty() || builder.rng.one_in(2) {
+            builder.add_activities();
+            builder.add_faults();
+        }
+        builder.finish()
     }
 
-    fn draw<'a>(&'a self, dice: &'a mut Dice, draft: Draft) -> Draw<'a> {
-        let Draft { scenario, kinds } = draft;
-        let (transport, revision) = fairness::wire(&scenario);
+    fn builder<'a>(
+        &'a self,
+        rng: &'a mut Rng,
+        generated: GeneratedScenario,
+    ) -> ScenarioBuilder<'a> {
+        let GeneratedScenario { scenario, kinds } = generated;
+        let (transport, revision) = fairness::protocol(&scenario);
         let calm = scenario.calm().into();
-        let Self { client, live, .. } = self;
-        Draw {
-            dice,
+        let Self { client, mode, .. } = self;
+        ScenarioBuilder {
+            rng,
             client,
-            live: *live,
+            mode: *mode,
             transport,
             revision,
             calm,
@@ -128,11 +148,12 @@ impl Generator {
     }
 }
 
-/// A scenario in the making.
-struct Draw<'a> {
-    dice: &'a mut Dice,
+/// A scenario that is being generated. The order of its draws from `rng` decides what a seed
+/// produces, so reordering or skipping one changes every later choice.
+struct ScenarioBuilder<'a> {
+    rng: &'a mut Rng,
     client: &'a Profile,
-    live: bool,
+    mode: Mode,
     transport: Transport,
     revision: Revision,
     calm: Span,
@@ -142,32 +163,37 @@ struct Draw<'a> {
     kinds: Vec<&'static str>,
 }
 
-impl Draw<'_> {
-    /// An instant before calm. Often it is that of something else, or just after.
+impl ScenarioBuilder<'_> {
+    fn is_remote(&self) -> bool {
+        self.transport != Transport::Stdio
+    }
+
+    /// An instant before the faults end. Half the time it is at or just after that of another
+    /// event.
     fn instant(&mut self) -> Span {
         let last_second = self.calm.as_millis() / 1_000 - 1;
-        let at = if !self.instants.is_empty() && self.dice.one_in(2) {
-            let soon = self.dice.pick(&[0, 0, 0, 1, 2, 4, 10, 100, 500, 2_000]);
-            later(self.dice.pick(&self.instants), ms(soon))
+        let at = if !self.instants.is_empty() && self.rng.one_in(2) {
+            let soon = self.rng.pick(&[0, 0, 0, 1, 2, 4, 10, 100, 500, 2_000]);
+            later(self.rng.pick(&self.instants), ms(soon))
         } else {
-            let latest = self.dice.pick(&[10, last_second / 2, last_second]);
-            secs(self.dice.between(1, latest))
+            let latest = self.rng.pick(&[10, last_second / 2, last_second]);
+            secs(self.rng.between(1, latest))
         };
         self.instants.push(at.min(secs(last_second)));
         at.min(secs(last_second))
     }
 
-    /// A length from a blip to most of the run.
-    fn length(&mut self) -> Span {
-        let most = secs(self.calm.as_millis() / 1_250);
-        self.dice
-            .pick(&[ms(50), secs(1), secs(4), secs(15), secs(40), secs(100), secs(400), most])
-            .min(most)
+    /// A duration between 50 ms and four fifths of the time for which the faults last.
+    fn duration(&mut self) -> Span {
+        let longest = secs(self.calm.as_millis() / 1_250);
+        self.rng
+            .pick(&[ms(50), secs(1), secs(4), secs(15), secs(40), secs(100), secs(400), longest])
+            .min(longest)
     }
 
     /// A period that repeats often enough to matter, and seldom enough to keep the run cheap.
     fn period(&mut self) -> Span {
-        secs((self.calm.as_millis() / 1_000 / self.dice.pick(&[4, 10, 20])).max(1))
+        secs((self.calm.as_millis() / 1_000 / self.rng.pick(&[4, 10, 20])).max(1))
     }
 
     fn needs_second_server(&mut self) {
@@ -175,7 +201,7 @@ impl Draw<'_> {
     }
 
     /// Keeps a change to the scenario only if it leaves it fair.
-    fn attempt(&mut self, change: impl FnOnce(&mut Self)) -> bool {
+    fn try_change(&mut self, change: impl FnOnce(&mut Self)) -> bool {
         let before = self.scenario.clone();
         change(self);
         let fair = fairness::is_fair(&self.scenario);
@@ -185,9 +211,9 @@ impl Draw<'_> {
         fair
     }
 
-    fn finish(mut self) -> Draft {
+    fn finish(mut self) -> GeneratedScenario {
         self.scenario.steps.sort_by_key(|step| step.at);
         self.scenario.harmless = fairness::harmless(&self.scenario);
-        Draft { scenario: self.scenario, kinds: self.kinds }
+        GeneratedScenario { scenario: self.scenario, kinds: self.kinds }
     }
 }

@@ -1,11 +1,11 @@
-//! The choices that a correct server and a sensible user are free to make.
+//! Chooses the server's settings and the client's policy.
 
 use mcp_fault_servers::{OAuthSettings, Replies, Span, Transport};
 use serde_json::{Value, json};
 
-use super::Draw;
+use super::ScenarioBuilder;
 use crate::{
-    explore::dice::{ms, secs},
+    explore::time::{ms, secs},
     model::adapter::Feature,
 };
 
@@ -34,72 +34,78 @@ fn safe_policies() -> [(&'static str, Vec<Value>); 16] {
     .map(|(key, options)| (key, values(options)))
 }
 
-impl Draw<'_> {
-    pub(super) fn server(&mut self) {
+impl ScenarioBuilder<'_> {
+    pub(super) fn choose_settings(&mut self) {
         let (period, other_period) = (self.period(), self.period());
-        let (dice, server) = (&mut *self.dice, &mut self.scenario.server);
+        let is_remote = self.is_remote();
+        let (rng, server) = (&mut *self.rng, &mut self.scenario.server);
         let handshake = !self.revision.is_stateless();
-        server.tools = !dice.one_in(60);
-        server.page_size = dice.sometimes(6, &[1, 2]);
-        server.ping_every = dice.sometimes(12, &[period.max(secs(10))]).filter(|_| handshake);
-        if self.transport == Transport::Stdio {
-            server.startup = dice.sometimes(6, &[ms(50), secs(2), secs(4)]).unwrap_or_default();
+        server.tools = !rng.one_in(60);
+        server.page_size = rng.sometimes(6, &[1, 2]);
+        let ping_every = rng.sometimes(12, &[period.max(secs(10))]);
+        if handshake {
+            server.ping_every = ping_every;
+        }
+        if !is_remote {
+            server.startup = rng.sometimes(6, &[ms(50), secs(2), secs(4)]).unwrap_or_default();
             return;
         }
-        server.heartbeat = dice.sometimes(12, &[other_period]);
-        if self.client.claims(Feature::Oauth) && dice.one_in(5) {
-            let lifetime = dice.pick(&[secs(3_600), other_period.max(secs(30))]);
+        server.heartbeat = rng.sometimes(12, &[other_period]);
+        if self.client.claims(Feature::Oauth) && rng.one_in(5) {
+            let lifetime = rng.pick(&[secs(3_600), other_period.max(secs(30))]);
             let oauth = OAuthSettings::default().token_lifetime(lifetime);
-            server.oauth = Some(oauth.rotate(!dice.one_in(4)).expires_in(!dice.one_in(3)));
-        } else if dice.one_in(10) {
+            server.oauth = Some(oauth.rotate(!rng.one_in(4)).expires_in(!rng.one_in(3)));
+        } else if rng.one_in(10) {
             server.bearer = Some("first-token".to_owned());
         }
         if self.transport == Transport::Http {
-            server.replies = dice.pick(&[Replies::Sse, Replies::Sse, Replies::Json]);
+            server.replies = rng.pick(&[Replies::Sse, Replies::Sse, Replies::Json]);
         }
         if self.transport == Transport::Http && handshake {
-            server.get_stream = !dice.one_in(6);
-            server.sessions = !dice.one_in(10);
-            server.event_ids = server.sessions && dice.one_in(2);
-            server.retry = dice.sometimes(2, &[ms(500), secs(3), secs(10)]);
-            server.session_idle =
-                dice.sometimes(12, &[period.max(secs(10))]).filter(|_| server.sessions);
+            server.get_stream = !rng.one_in(6);
+            server.sessions = !rng.one_in(10);
+            server.event_ids = server.sessions && rng.one_in(2);
+            server.retry = rng.sometimes(2, &[ms(500), secs(3), secs(10)]);
+            let session_idle = rng.sometimes(12, &[period.max(secs(10))]);
+            if server.sessions {
+                server.session_idle = session_idle;
+            }
         }
     }
 
-    pub(super) fn policy(&mut self) {
+    pub(super) fn choose_policy(&mut self) {
         let honours = |option| self.client.honours.contains(option);
         let (keepalive, connect_timeout) = (honours("keepalive_ms"), honours("connect_timeout_ms"));
-        if keepalive && !self.dice.one_in(3) {
+        if keepalive && !self.rng.one_in(3) {
             let period = self.period().clamp(secs(5), secs(180));
             self.set("keepalive", period);
         }
         if !self.client.is_ours() {
-            if connect_timeout && self.dice.one_in(4) {
+            if connect_timeout && self.rng.one_in(4) {
                 self.set("connect_timeout", secs(30));
             }
             return;
         }
         // Without jitter the client's timers fall on round instants, where the scenario's own
         // events are.
-        if let Some(jitter) = self.dice.sometimes(2, &[0.0, 0.0, 0.0, 0.3]) {
+        if let Some(jitter) = self.rng.sometimes(2, &[0.0, 0.0, 0.0, 0.3]) {
             self.scenario.client.insert("jitter".to_owned(), json!(jitter));
         }
         let policies = safe_policies();
-        for _ in 0..self.dice.pick(&[0, 0, 1, 2, 4]) {
-            let (key, options) = self.dice.pick(&policies.each_ref());
-            self.scenario.client.insert((*key).to_owned(), self.dice.pick(options));
+        for _ in 0..self.rng.pick(&[0, 0, 1, 2, 4]) {
+            let (key, options) = self.rng.pick(&policies.each_ref());
+            self.scenario.client.insert((*key).to_owned(), self.rng.pick(options));
         }
-        if self.dice.one_in(8) {
+        if self.rng.one_in(8) {
             self.strict_rate_limit();
         }
-        if self.transport == Transport::Stdio {
+        if !self.is_remote() {
             // A scenario's `keepalive` turns it on for stdio too.
-            if self.scenario.client.contains_key("keepalive") && self.dice.one_in(4) {
+            if self.scenario.client.contains_key("keepalive") && self.rng.one_in(4) {
                 self.scenario.client.insert("stdio_keepalive".to_owned(), json!(false));
             }
             for limit in ["idle_limit", "lifetime_limit"] {
-                if self.dice.one_in(6) {
+                if self.rng.one_in(6) {
                     let period = self.period();
                     self.set(limit, period);
                 }
@@ -107,7 +113,8 @@ impl Draw<'_> {
         }
     }
 
-    /// Only such a one ever delays an attempt.
+    /// Sets a rate limit that is strict enough to delay a connection attempt, which the default is
+    /// not.
     pub(super) fn strict_rate_limit(&mut self) {
         self.scenario.client.insert("attempt_burst".to_owned(), json!(1));
         self.set("attempt_interval", secs(5));

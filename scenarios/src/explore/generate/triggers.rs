@@ -1,34 +1,34 @@
-//! When a fault fires. Some of these make no sense with some actions; the caller draws again.
+//! Generates triggers. Some do not fit some actions, and the caller then generates another.
 
 use mcp_fault_servers::{
     Trigger,
     fault::{OAuthEndpoint, On, Phase, Verb},
 };
 
-use super::Draw;
-use crate::explore::dice::{later, ms, secs};
+use super::ScenarioBuilder;
+use crate::explore::time::{later, ms, secs};
 
-impl Draw<'_> {
+impl ScenarioBuilder<'_> {
     pub(super) fn trigger(&mut self) -> Trigger {
-        // What takes half an hour to show is a fault that meets every connection.
-        if self.calm >= secs(1_800) && self.dice.one_in(3) {
+        // A long run is most useful with a fault that hits every connection.
+        if self.calm >= secs(1_800) && self.rng.one_in(3) {
             return self.on_every_connection();
         }
-        match self.dice.between(1, 12) {
+        match self.rng.between(1, 12) {
             1..=3 => Trigger::default().at(self.instant()),
             4 => Trigger::default().every(self.period()),
-            5 => self.some_of(Trigger::default().on(On::Connect)),
+            5 => self.with_random_subset(Trigger::default().on(On::Connect)),
             _ => {
                 let request = self.request();
-                let some = self.some_of(request);
-                self.partway(some)
+                let some = self.with_random_subset(request);
+                self.with_random_phase(some)
             }
         }
     }
 
     pub(super) fn on_every_connection(&mut self) -> Trigger {
-        let early = self.dice.pick(&["tools/list", "tools/list", "tools/call"]);
-        Trigger::default().method(early).phase(self.dice.pick(&[
+        let early = self.rng.pick(&["tools/list", "tools/list", "tools/call"]);
+        Trigger::default().method(early).phase(self.rng.pick(&[
             Phase::Before,
             Phase::Sent,
             Phase::Sent,
@@ -58,33 +58,33 @@ impl Draw<'_> {
             (6 * oauth, any().oauth(OAuthEndpoint::Token)),
             (2 * oauth, any().oauth(OAuthEndpoint::Metadata)),
         ];
-        self.dice.weighted(&options, |(weight, _)| *weight).1.clone()
+        self.rng.weighted(&options, |(weight, _)| *weight).1.clone()
     }
 
     /// Narrows `when` to some of its matches, or leaves it with all.
-    pub(super) fn some_of(&mut self, when: Trigger) -> Trigger {
-        match self.dice.between(1, 12) {
-            1..=3 => when.nth(self.dice.pick(&[1, 1, 1, 2, 3])),
-            4 => when.first(self.dice.pick(&[2, 3, 7])),
-            5 => when.skip(self.dice.pick(&[1, 2, 4])).per_session(self.dice.one_in(2)),
+    pub(super) fn with_random_subset(&mut self, when: Trigger) -> Trigger {
+        match self.rng.between(1, 12) {
+            1..=3 => when.nth(self.rng.pick(&[1, 1, 1, 2, 3])),
+            4 => when.first(self.rng.pick(&[2, 3, 7])),
+            5 => when.skip(self.rng.pick(&[1, 2, 4])).per_session(self.rng.one_in(2)),
             6 => when.from(self.instant()),
             7 => {
                 let from = self.instant();
-                when.from(from).until(later(from, self.length()))
+                when.from(from).until(later(from, self.duration()))
             }
-            8 => when.probability(self.dice.pick(&[0.2, 0.5])),
+            8 => when.probability(self.rng.pick(&[0.2, 0.5])),
             _ => when,
         }
     }
 
-    /// How far the request gets: often up to the very instant of its reply.
-    pub(super) fn partway(&mut self, when: Trigger) -> Trigger {
-        match self.dice.between(1, 10) {
+    /// Chooses how far the request gets before the fault fires.
+    pub(super) fn with_random_phase(&mut self, when: Trigger) -> Trigger {
+        match self.rng.between(1, 10) {
             1..=2 => when.phase(Phase::After),
             3..=5 => {
-                when.phase(Phase::Sent).delay(self.dice.pick(&[ms(0), ms(2), ms(100), secs(3)]))
+                when.phase(Phase::Sent).delay(self.rng.pick(&[ms(0), ms(2), ms(100), secs(3)]))
             }
-            6 => when.bytes(self.dice.pick(&[1, 30, 10_000])),
+            6 => when.bytes(self.rng.pick(&[1, 30, 10_000])),
             _ => when,
         }
     }

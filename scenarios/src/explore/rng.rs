@@ -1,30 +1,16 @@
-//! The generator's only source of chance.
+//! The generator's only source of randomness.
 
-use mcp_fault_servers::Span;
+pub(super) struct Rng(fastrand::Rng);
 
-pub(super) const fn ms(millis: u64) -> Span {
-    Span::from_millis(millis)
-}
-
-pub(super) const fn secs(seconds: u64) -> Span {
-    Span::from_secs(seconds)
-}
-
-pub(super) fn later(at: Span, by: Span) -> Span {
-    ms(at.as_millis() + by.as_millis())
-}
-
-pub(super) struct Dice(fastrand::Rng);
-
-impl Dice {
+impl Rng {
     /// One of a seed's many independent streams.
     pub fn new(seed: u64, stream: u64) -> Self {
         let base = fastrand::Rng::with_seed(seed).u64(..);
         Self(fastrand::Rng::with_seed(base.wrapping_add(stream)).fork())
     }
 
-    pub fn between(&mut self, least: u64, most: u64) -> u64 {
-        self.0.u64(least..=most)
+    pub fn between(&mut self, min: u64, max: u64) -> u64 {
+        self.0.u64(min..=max)
     }
 
     pub fn one_in(&mut self, odds: u64) -> bool {
@@ -36,12 +22,13 @@ impl Dice {
         options[self.between(0, options.len() as u64 - 1) as usize].clone()
     }
 
-    /// One of `options`, once in `odds` times.
+    /// One of `options` with a probability of 1 in `odds`, and otherwise `None`.
     pub fn sometimes<T: Clone>(&mut self, odds: u64, options: &[T]) -> Option<T> {
         self.one_in(odds).then(|| self.pick(options))
     }
 
-    /// At least one weight must be above zero.
+    /// Picks an option with a probability in proportion to its weight. At least one weight must be
+    /// above zero.
     pub fn weighted<'a, T>(&mut self, options: &'a [T], weight: impl Fn(&T) -> u64) -> &'a T {
         let mut rest = self.between(1, options.iter().map(&weight).sum());
         let is_reached = |option: &&T| {

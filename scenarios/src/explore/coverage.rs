@@ -1,4 +1,4 @@
-//! What the runs got to: which changes of state the client made, and which kinds of fault fired.
+//! What the runs covered: which state transitions the client made, and which kinds of fault fired.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,16 +6,17 @@ use mcp_fault_servers::Event as ServerEvent;
 use mcp_resilient_client::{State, seams::TRANSITIONS};
 use serde::Serialize;
 
-use super::generate::KINDS;
+use super::generate::{KINDS, Mode};
 use crate::model::{
     adapter::Profile,
     history::{Event, History},
     scenario::{NetworkKind, Target},
 };
 
-/// In how many runs each thing was seen. What was possible and never seen stands here with a zero.
+/// The number of runs in which each thing was seen. One that is possible and was never seen has a
+/// count of zero.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub(crate) struct Reach {
+pub(crate) struct Coverage {
     pub transitions: BTreeMap<String, u64>,
     pub faults: BTreeMap<String, u64>,
 }
@@ -28,21 +29,27 @@ fn network(kind: NetworkKind) -> String {
     format!("network {kind}")
 }
 
-impl Reach {
-    /// Nothing reached yet. Only of our own client is it known which transitions exist.
-    pub(super) fn none(client: &Profile, live: bool) -> Self {
-        let transitions = TRANSITIONS.iter().filter(|_| client.is_ours());
-        let of_network = NetworkKind::ALL.into_iter().filter(|_| !live).map(network);
-        let faults = KINDS.iter().map(|kind| kind.name.to_owned()).chain(of_network);
-        Self {
-            transitions: transitions
-                .map(|(from, to)| (transition(from.as_str(), to.as_str()), 0))
-                .collect(),
-            faults: faults.map(|name| (name, 0)).collect(),
+impl Coverage {
+    /// All counts at zero. The possible transitions are known only for the reference client.
+    pub(super) fn empty(client: &Profile, mode: Mode) -> Self {
+        let mut coverage = Self::default();
+        if client.is_ours() {
+            for (from, to) in TRANSITIONS {
+                coverage.transitions.insert(transition(from.as_str(), to.as_str()), 0);
+            }
         }
+        for kind in KINDS {
+            coverage.faults.insert(kind.name.to_owned(), 0);
+        }
+        if mode == Mode::Simulated {
+            for kind in NetworkKind::ALL {
+                coverage.faults.insert(network(kind), 0);
+            }
+        }
+        coverage
     }
 
-    /// What one run reached. `kinds` names the main server's faults.
+    /// What one run covered. `kinds` names the main server's faults.
     pub(super) fn of(history: &History, kinds: &[&str]) -> Self {
         let (mut transitions, mut faults) = (BTreeSet::new(), BTreeSet::new());
         let mut state = State::Idle.as_str();
@@ -70,13 +77,16 @@ impl Reach {
         }
     }
 
-    /// Counts another run. States of another client's own naming are left out.
+    /// Adds another run. Names that are not already counted, such as another client's states, are
+    /// ignored.
     pub(super) fn add(&mut self, run: &Self) {
         for (totals, seen) in
             [(&mut self.transitions, &run.transitions), (&mut self.faults, &run.faults)]
         {
             for (name, count) in seen {
-                totals.get_mut(name).into_iter().for_each(|total| *total += count);
+                if let Some(total) = totals.get_mut(name) {
+                    *total += count;
+                }
             }
         }
     }
