@@ -42,6 +42,32 @@ fn every_mutant_passes_when_nothing_goes_wrong() {
     }
 }
 
+/// These mutants replace the client's whole authorizer. If the replacement failed a scenario even
+/// without a flaw, killing them there would prove nothing.
+#[test]
+fn the_replacement_authorizer_without_a_flaw_passes_where_its_mutants_are_killed() {
+    let (listed, mut scenarios) = (listed(), BTreeSet::new());
+    for mutant in [
+        "refresh-per-call",
+        "outage-erases-tokens",
+        "authorizes-for-ever",
+        "keeps-spent-token",
+        "never-refreshes",
+        "refreshes-every-time",
+        "refresh-dies-with-caller",
+    ] {
+        let killers: Vec<_> = listed
+            .iter()
+            .filter(|scenario| scenario["kill_checks"].get(mutant).is_some())
+            .map(|scenario| scenario["name"].as_str().unwrap())
+            .collect();
+        assert!(!killers.is_empty(), "no scenario kills {mutant}");
+        scenarios.extend(killers);
+    }
+    let scenarios = Vec::from_iter(scenarios).join(" ");
+    Scratch::new().chaos(&format!("run {scenarios} --client mutant:flawless-authorizer"), 0);
+}
+
 #[test]
 fn every_mutant_is_caught_by_a_general_check() {
     let listed = listed();

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::{
     Mutant, Parts,
-    layers::{Exchange, Outcome},
+    layers::{Exchange, HttpResult},
 };
 use crate::subject::user::User;
 
@@ -21,37 +21,38 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "refresh-per-call",
         bug: "Lets every call that meets an expired token refresh it for itself.",
-        apply: |parts| authorize_with(parts, Flaw::NoLock),
+        apply: |parts| authorize_with(parts, Some(Flaw::NoLock)),
     },
     Mutant {
         name: "outage-erases-tokens",
         bug: "Deletes its tokens when a refresh fails for any reason, and asks for a login.",
-        apply: |parts| authorize_with(parts, Flaw::ErasesOnFailure),
+        apply: |parts| authorize_with(parts, Some(Flaw::ErasesOnFailure)),
     },
     Mutant {
         name: "authorizes-for-ever",
         bug: "Answers every 401 with another token, without limit.",
-        apply: |parts| authorize_with(parts, Flaw::NoLimit),
+        apply: |parts| authorize_with(parts, Some(Flaw::NoLimit)),
     },
     Mutant {
         name: "keeps-spent-token",
         bug: "Does not store the new refresh token that comes with a refresh.",
-        apply: |parts| authorize_with(parts, Flaw::IgnoresRotation),
+        apply: |parts| authorize_with(parts, Some(Flaw::IgnoresRotation)),
     },
     Mutant {
         name: "never-refreshes",
         bug: "Asks for a login when the access token expires, although it has a refresh token.",
-        apply: |parts| authorize_with(parts, Flaw::NoRefresh),
+        apply: |parts| authorize_with(parts, Some(Flaw::NoRefresh)),
     },
     Mutant {
         name: "refreshes-every-time",
         bug: "Takes its token for expired before every request.",
-        apply: |parts| authorize_with(parts, Flaw::AlwaysStale),
+        apply: |parts| authorize_with(parts, Some(Flaw::AlwaysStale)),
     },
     Mutant {
         name: "refresh-dies-with-caller",
-        bug: "Abandons a refresh when the call that began it gives up, and so loses the new tokens.",
-        apply: |parts| authorize_with(parts, Flaw::NoTask),
+        bug: "Abandons a refresh when the call that began it gives up, and so loses the new \
+              tokens.",
+        apply: |parts| authorize_with(parts, Some(Flaw::NoTask)),
     },
     Mutant {
         name: "probe-opens-login",
@@ -65,6 +66,14 @@ pub(super) const MUTANTS: &[Mutant] = &[
     },
 ];
 
+/// The replacement authorizer with no flaw. It passes the scenarios that kill the others, which
+/// shows that each kill is due to the flaw and not to the replacement.
+pub(super) static CONTROL: Mutant = Mutant {
+    name: "flawless-authorizer",
+    bug: "None: it is the control for the mutants that replace the authorizer.",
+    apply: |parts| authorize_with(parts, None),
+};
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Flaw {
     NoLock,
@@ -76,22 +85,27 @@ enum Flaw {
     NoTask,
 }
 
-fn authorize_with(parts: &mut Parts, flaw: Flaw) {
+fn authorize_with(parts: &mut Parts, flaw: Option<Flaw>) {
     let Some(user) = parts.user.take() else { return };
-    let authorizer = Flawed { flaw, user: Arc::new(Mutex::new(user)), refreshing: Arc::default() };
-    parts.on_http(move |exchange| authorizer.clone().authorized(exchange));
+    let authorizer =
+        Authorizer { flaw, user: Arc::new(Mutex::new(user)), refreshing: Arc::default() };
+    parts.on_http(move |exchange| authorizer.clone().send_authorized(exchange));
 }
 
 #[derive(Clone)]
-struct Flawed {
-    flaw: Flaw,
+struct Authorizer {
+    flaw: Option<Flaw>,
     user: Arc<Mutex<User>>,
     refreshing: Arc<tokio::sync::Mutex<()>>,
 }
 
-impl Flawed {
-    async fn authorized(self, mut exchange: Exchange) -> Outcome {
-        if self.flaw == Flaw::AlwaysStale {
+impl Authorizer {
+    fn has(&self, flaw: Flaw) -> bool {
+        self.flaw == Some(flaw)
+    }
+
+    async fn send_authorized(self, mut exchange: Exchange) -> HttpResult {
+        if self.has(Flaw::AlwaysStale) {
             self.renew(self.access_token(), &exchange).await;
         }
         let mut may_retry = true;
@@ -107,14 +121,14 @@ impl Flawed {
             if !(is_refused && may_retry && self.renew(sent, &exchange).await) {
                 return Ok(response);
             }
-            may_retry = self.flaw == Flaw::NoLimit;
+            may_retry = self.has(Flaw::NoLimit);
         }
     }
 
-    /// Returns whether there is another token than `refused`.
+    /// Refreshes the access token if it is still `refused`. Returns whether there is now a new one.
     async fn renew(&self, refused: Option<String>, exchange: &Exchange) -> bool {
         let renewal = self.clone().refresh(refused, exchange.clone());
-        if self.flaw == Flaw::NoTask {
+        if self.has(Flaw::NoTask) {
             renewal.await
         } else {
             tokio::spawn(renewal).await.unwrap_or(false)
@@ -127,13 +141,13 @@ impl Flawed {
             exchange.request.uri().authority().expect("requests are absolute")
         );
         let (endpoint, resource) = (format!("{origin}/token"), origin + FaultServer::PATH);
-        let _turn =
-            if self.flaw == Flaw::NoLock { None } else { Some(self.refreshing.lock().await) };
+        let _guard = if self.has(Flaw::NoLock) { None } else { Some(self.refreshing.lock().await) };
         if self.access_token() != refused {
             return true;
         }
         let held = self.user().tokens.clone();
-        let Some(token) = held.refresh_token.filter(|_| self.flaw != Flaw::NoRefresh) else {
+        let refresh_token = if self.has(Flaw::NoRefresh) { None } else { held.refresh_token };
+        let Some(token) = refresh_token else {
             self.user().prompt();
             return false;
         };
@@ -144,9 +158,12 @@ impl Flawed {
         let grant = post(&endpoint, form, exchange).await.unwrap_or_default();
         let field = |name: &str| grant[name].as_str().map(str::to_owned);
         let tokens = &mut self.user().tokens;
-        let granted =
-            field("access_token").map(|access| tokens.access_token = Some(access)).is_some();
-        if granted && self.flaw != Flaw::IgnoresRotation || self.flaw == Flaw::ErasesOnFailure {
+        let access_token = field("access_token");
+        let granted = access_token.is_some();
+        if granted {
+            tokens.access_token = access_token;
+        }
+        if (granted && !self.has(Flaw::IgnoresRotation)) || self.has(Flaw::ErasesOnFailure) {
             tokens.refresh_token = field("refresh_token");
         }
         granted

@@ -8,8 +8,8 @@ use http::{HeaderValue, Method, StatusCode, header};
 use mcp_resilient_client::seams::{Cause, Delivery, Failure, HttpResponse};
 
 use super::{
-    FOR_EVER, Mutant,
-    layers::{Exchange, Outcome},
+    FOREVER, Mutant,
+    layers::{Exchange, HttpResult},
 };
 
 const LAST_EVENT_ID: &str = "last-event-id";
@@ -19,18 +19,19 @@ const FIXED_PAUSE_MS: u64 = 250;
 pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "open-stream-is-success",
-        bug: "Takes each stream that opens for a success, so it reopens one that ends at once without backing off.",
+        bug: "Takes each stream that opens for a success, so it reopens one that ends at once \
+              without backing off.",
         apply: |parts| parts.on_http(reopen_at_once),
     },
     Mutant {
         name: "insists-on-get",
         bug: "Keeps asking for a GET stream that the server has refused.",
-        apply: |parts| parts.on_http(insist_on_get),
+        apply: |parts| parts.on_http(retry_refused_get),
     },
     Mutant {
         name: "stream-loss-ends-session",
         bug: "Gives up a working session when its stream of notifications ends or is refused.",
-        apply: |parts| parts.on_http(need_the_stream),
+        apply: |parts| parts.on_http(require_stream),
     },
     Mutant {
         name: "refused-stream-is-final",
@@ -40,12 +41,17 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "never-listens-again",
         bug: "Does not notice that its stream of notifications has ended.",
-        apply: |parts| parts.on_http(|it| miss_the_end(it.listens(), it)),
+        apply: |parts| parts.on_http(|exchange| ignore_end_of_body(exchange, Exchange::listens)),
     },
     Mutant {
         name: "misses-cut-reply",
-        bug: "Does not notice that a response ended without its reply, so the call waits out its timeout.",
-        apply: |parts| parts.on_http(|it| miss_the_end(it.calls("tools/call"), it)),
+        bug: "Does not notice that a response ended without its reply, so the call waits out its \
+              timeout.",
+        apply: |parts| {
+            parts.on_http(|exchange| {
+                ignore_end_of_body(exchange, |exchange| exchange.calls("tools/call"))
+            })
+        },
     },
     Mutant {
         name: "keeps-lost-session",
@@ -61,13 +67,14 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "swallows-web-page",
         bug: "Only logs that the server answered with a web page, so the handshake never ends.",
         apply: |parts| {
-            parts.policy.connect_timeout = FOR_EVER;
+            parts.policy.connect_timeout = FOREVER;
             parts.on_http(swallow_web_page);
         },
     },
     Mutant {
         name: "repeats-failed-post",
-        bug: "Sends a POST again after a broken socket or a gateway's error, although it may have run.",
+        bug: "Sends a POST again after a broken socket or a gateway's error, although it may have \
+              run.",
         apply: |parts| parts.on_http(repeat_failed_post),
     },
     Mutant {
@@ -97,7 +104,7 @@ pub(super) const MUTANTS: &[Mutant] = &[
     },
 ];
 
-async fn reopen_at_once(exchange: Exchange) -> Outcome {
+async fn reopen_at_once(exchange: Exchange) -> HttpResult {
     let response = exchange.send().await?;
     if !exchange.listens() || !response.status().is_success() {
         return Ok(response);
@@ -111,7 +118,7 @@ async fn reopen_at_once(exchange: Exchange) -> Outcome {
     Ok(response.map(|body| body.chain(later_bodies.flatten()).boxed()))
 }
 
-async fn insist_on_get(exchange: Exchange) -> Outcome {
+async fn retry_refused_get(exchange: Exchange) -> HttpResult {
     loop {
         let response = exchange.send().await?;
         if !exchange.listens() || response.status() != StatusCode::METHOD_NOT_ALLOWED {
@@ -126,38 +133,38 @@ fn unsent(cause: Cause, why: &str) -> Failure {
 }
 
 /// Runs `action` when the body has been read to its end.
-fn at_end(response: HttpResponse, action: impl FnOnce() + Send + 'static) -> HttpResponse {
+fn on_body_end(response: HttpResponse, action: impl FnOnce() + Send + 'static) -> HttpResponse {
     let end = stream::once(async { action() }).filter_map(async |()| None);
     response.map(|body| body.filter(|chunk| std::future::ready(chunk.is_ok())).chain(end).boxed())
 }
 
-async fn need_the_stream(exchange: Exchange) -> Outcome {
-    let memory = exchange.memories.connection.clone();
-    if memory.get("lost").is_some() {
+async fn require_stream(exchange: Exchange) -> HttpResult {
+    let store = exchange.state.connection.clone();
+    if store.get("lost").is_some() {
         return Err(unsent(Cause::Disconnected, "the stream of notifications is lost"));
     }
     let response = exchange.send().await?;
     Ok(if exchange.listens() {
-        at_end(response, move || _ = memory.put("lost", true))
+        on_body_end(response, move || _ = store.put("lost", true))
     } else {
         response
     })
 }
 
-async fn give_up_without_stream(exchange: Exchange) -> Outcome {
-    if exchange.memories.client.get("refused").is_some() {
+async fn give_up_without_stream(exchange: Exchange) -> HttpResult {
+    if exchange.state.client.get("refused").is_some() {
         return Err(unsent(Cause::Permanent, "the server refused a stream of notifications"));
     }
     let response = exchange.send().await?;
     if exchange.listens() && matches!(response.status().as_u16(), 404 | 409) {
-        exchange.memories.client.put("refused", true);
+        exchange.state.client.put("refused", true);
     }
     Ok(response)
 }
 
-async fn miss_the_end(applies: bool, exchange: Exchange) -> Outcome {
+async fn ignore_end_of_body(exchange: Exchange, applies: fn(&Exchange) -> bool) -> HttpResult {
     let response = exchange.send().await?;
-    if !applies || !response.status().is_success() {
+    if !applies(&exchange) || !response.status().is_success() {
         return Ok(response);
     }
     let is_stream = !response.headers().contains_key(header::CONTENT_LENGTH);
@@ -167,7 +174,7 @@ async fn miss_the_end(applies: bool, exchange: Exchange) -> Outcome {
     }))
 }
 
-async fn keep_lost_session(exchange: Exchange) -> Outcome {
+async fn keep_lost_session(exchange: Exchange) -> HttpResult {
     let response = exchange.send().await?;
     if response.status() == StatusCode::NOT_FOUND
         && exchange.request.headers().contains_key("mcp-session-id")
@@ -178,7 +185,7 @@ async fn keep_lost_session(exchange: Exchange) -> Outcome {
     Ok(response)
 }
 
-async fn swallow_errors(exchange: Exchange) -> Outcome {
+async fn swallow_errors(exchange: Exchange) -> HttpResult {
     let response = exchange.send().await?;
     if exchange.calls("tools/call") && !response.status().is_success() {
         return pending().await;
@@ -186,7 +193,7 @@ async fn swallow_errors(exchange: Exchange) -> Outcome {
     Ok(response)
 }
 
-async fn swallow_web_page(exchange: Exchange) -> Outcome {
+async fn swallow_web_page(exchange: Exchange) -> HttpResult {
     let response = exchange.send().await?;
     if response
         .headers()
@@ -198,30 +205,30 @@ async fn swallow_web_page(exchange: Exchange) -> Outcome {
     Ok(response)
 }
 
-async fn repeat_failed_post(exchange: Exchange) -> Outcome {
+async fn repeat_failed_post(exchange: Exchange) -> HttpResult {
     match exchange.send().await {
         Ok(response) if !response.status().is_server_error() => Ok(response),
         _ => exchange.send().await,
     }
 }
 
-async fn ignore_retry_after(exchange: Exchange) -> Outcome {
+async fn ignore_retry_after(exchange: Exchange) -> HttpResult {
     let mut response = exchange.send().await?;
     response.headers_mut().remove(header::RETRY_AFTER);
     Ok(response)
 }
 
-async fn ignore_retry_field(exchange: Exchange) -> Outcome {
+async fn ignore_retry_field(exchange: Exchange) -> HttpResult {
     // Without its name, the line is a comment.
-    let unname = |chunk: Bytes| {
+    let strip_name = |chunk: Bytes| {
         if chunk.starts_with(b"retry:") { chunk.slice("retry".len()..) } else { chunk }
     };
-    Ok(exchange.send().await?.map(|body| body.map_ok(unname).boxed()))
+    Ok(exchange.send().await?.map(|body| body.map_ok(strip_name).boxed()))
 }
 
-async fn forget_last_event_id(mut exchange: Exchange) -> Outcome {
+async fn forget_last_event_id(mut exchange: Exchange) -> HttpResult {
     let id = exchange.request.headers().get(LAST_EVENT_ID).and_then(|id| id.to_str().ok());
-    if id.is_some_and(|id| exchange.memories.connection.put(id, true).is_some()) {
+    if id.is_some_and(|id| exchange.state.connection.put(id, true).is_some()) {
         exchange.request.headers_mut().remove(LAST_EVENT_ID);
     }
     exchange.send().await
@@ -237,10 +244,11 @@ fn resumption(exchange: &Exchange, chunk: &[u8]) -> Option<Exchange> {
     exchange.calls("tools/call").then_some(get)
 }
 
-async fn resume_after_reply(exchange: Exchange) -> Outcome {
+async fn resume_after_reply(exchange: Exchange) -> HttpResult {
     let response = exchange.send().await?;
     let resume = move |chunk: Bytes| {
-        let get = resumption(&exchange, &chunk).filter(|_| chunk.starts_with(b"event: message"));
+        let get =
+            if chunk.starts_with(b"event: message") { resumption(&exchange, &chunk) } else { None };
         async move {
             if let Some(get) = get {
                 _ = get.send().await;
@@ -251,7 +259,7 @@ async fn resume_after_reply(exchange: Exchange) -> Outcome {
     Ok(response.map(|body| body.and_then(resume).boxed()))
 }
 
-async fn leave_retry_timer(exchange: Exchange) -> Outcome {
+async fn leave_retry_timer(exchange: Exchange) -> HttpResult {
     let (mut latest, response) = (None, exchange.send().await?);
     let watch = move |chunk: Option<io::Result<Bytes>>| {
         if let Some(Ok(chunk)) = &chunk {

@@ -15,11 +15,11 @@ use tokio::time::Instant;
 
 use super::Parts;
 
-/// What a bug remembers.
+/// A key-value store in which a hook keeps its state.
 #[derive(Clone, Default)]
-pub(super) struct Memory(Arc<Mutex<BTreeMap<String, Value>>>);
+pub(super) struct Store(Arc<Mutex<BTreeMap<String, Value>>>);
 
-impl Memory {
+impl Store {
     /// Returns what was there before.
     pub fn put(&self, key: impl ToString, value: impl Into<Value>) -> Option<Value> {
         self.0.lock().insert(key.to_string(), value.into())
@@ -31,18 +31,18 @@ impl Memory {
 }
 
 #[derive(Clone)]
-pub(super) struct Memories {
+pub(super) struct HookState {
     /// Lasts as long as the connection.
-    pub connection: Memory,
+    pub connection: Store,
     /// Lasts as long as the client.
-    pub client: Memory,
+    pub client: Store,
 }
 
 /// An HTTP request that a bug may change, and send as often as it likes.
 #[derive(Clone)]
 pub(super) struct Exchange {
     pub request: Request<Bytes>,
-    pub memories: Memories,
+    pub state: HookState,
     next: Next<Request<Bytes>, HttpResponse>,
     environment: Arc<dyn Environment>,
 }
@@ -70,10 +70,11 @@ impl Exchange {
     }
 }
 
-/// What a bug makes of an HTTP exchange.
-pub(super) type Outcome = Result<HttpResponse, Failure>;
-/// What a bug makes of a frame: the one to parse in its place, if any.
-pub(super) type Frame = Result<Option<Bytes>, Failure>;
+/// The result of an HTTP hook.
+pub(super) type HttpResult = Result<HttpResponse, Failure>;
+/// The result of a hook on an incoming frame: the frame to parse in its place, or `None` to drop
+/// it.
+pub(super) type FrameResult = Result<Option<Bytes>, Failure>;
 
 /// The message in a frame, or `Null`.
 pub(super) fn parse(frame: &[u8]) -> Value {
@@ -82,19 +83,19 @@ pub(super) fn parse(frame: &[u8]) -> Value {
 
 type OnHttp = Arc<dyn Fn(Exchange) -> Sending<HttpResponse> + Send + Sync>;
 /// Returns the message to send in place of this one.
-type OnSend = fn(&Memories, Value) -> Option<Value>;
-type OnReceive = fn(&Memories, Bytes) -> Frame;
+type OnSend = fn(&HookState, Value) -> Option<Value>;
+type OnReceive = fn(&HookState, Bytes) -> FrameResult;
 
 impl Parts {
     pub(super) fn on_http<F>(&mut self, hook: impl Fn(Exchange) -> F + Send + Sync + 'static)
     where
-        F: Future<Output = Outcome> + Send + 'static,
+        F: Future<Output = HttpResult> + Send + 'static,
     {
         let hook: OnHttp = Arc::new(move |exchange| hook(exchange).boxed());
-        let (client, environment) = (Memory::default(), self.environment.clone());
-        self.seams = self.seams.clone().http(move || BentHttp {
+        let (client, environment) = (Store::default(), self.environment.clone());
+        self.seams = self.seams.clone().http(move || HookedHttp {
             hook: hook.clone(),
-            memories: Memories { connection: Memory::default(), client: client.clone() },
+            state: HookState { connection: Store::default(), client: client.clone() },
             environment: environment.clone(),
         });
     }
@@ -108,41 +109,41 @@ impl Parts {
     }
 
     pub(super) fn on_messages(&mut self, on_send: OnSend, on_receive: OnReceive) {
-        let client = Memory::default();
-        self.seams = self.seams.clone().messages(move || BentMessages {
+        let client = Store::default();
+        self.seams = self.seams.clone().messages(move || HookedMessages {
             on_send,
             on_receive,
-            memories: Memories { connection: Memory::default(), client: client.clone() },
+            state: HookState { connection: Store::default(), client: client.clone() },
         });
     }
 }
 
-struct BentHttp {
+struct HookedHttp {
     hook: OnHttp,
-    memories: Memories,
+    state: HookState,
     environment: Arc<dyn Environment>,
 }
 
-impl HttpLayer for BentHttp {
+impl HttpLayer for HookedHttp {
     fn send(
         &self,
         request: Request<Bytes>,
         next: Next<Request<Bytes>, HttpResponse>,
     ) -> Sending<HttpResponse> {
-        let (memories, environment) = (self.memories.clone(), self.environment.clone());
-        (self.hook)(Exchange { request, memories, next, environment })
+        let (state, environment) = (self.state.clone(), self.environment.clone());
+        (self.hook)(Exchange { request, state, next, environment })
     }
 }
 
-struct BentMessages {
+struct HookedMessages {
     on_send: OnSend,
     on_receive: OnReceive,
-    memories: Memories,
+    state: HookState,
 }
 
-impl MessageLayer for BentMessages {
+impl MessageLayer for HookedMessages {
     fn send(&self, mut outgoing: Outgoing, next: Next<Outgoing, ()>) -> Sending<()> {
-        let Some(message) = (self.on_send)(&self.memories, outgoing.message.take()) else {
+        let Some(message) = (self.on_send)(&self.state, outgoing.message.take()) else {
             return async { Ok(()) }.boxed();
         };
         outgoing.message = message;
@@ -150,6 +151,6 @@ impl MessageLayer for BentMessages {
     }
 
     fn receive(&self, frame: Bytes) -> Result<Vec<Bytes>, Failure> {
-        Ok(Vec::from_iter((self.on_receive)(&self.memories, frame)?))
+        Ok(Vec::from_iter((self.on_receive)(&self.state, frame)?))
     }
 }

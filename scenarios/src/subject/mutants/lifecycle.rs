@@ -8,26 +8,27 @@ use mcp_resilient_client::{
 };
 
 use super::{
-    FOR_EVER, Mutant,
-    bent::{Bent, loss},
+    FOREVER, Mutant,
+    machine::{MutatedMachine, connection_failure},
 };
 
 /// A request that clears the budget and connects at once.
-const START_AFRESH: Input = Input::Reconnect { changed: true };
+const RESET_AND_RECONNECT: Input = Input::Reconnect { changed: true };
 
 pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "handshake-is-proof",
-        bug: "Clears its retry budget at every handshake, so a server that dies after one is respawned without end.",
+        bug: "Clears its retry budget at every handshake, so a server that dies after one is \
+              respawned without end.",
         apply: |parts| {
-            parts.on_output(|bent, output| match output {
+            parts.on_output(|machine, output| match output {
                 Output::Transition { to: State::Serving, .. } => {
-                    bent.flag = true;
-                    bent.report(Report::Doubt);
+                    machine.flag = true;
+                    machine.report(Report::Doubt);
                     Some(output)
                 }
-                Output::To(_, Order::Probe(probe)) if std::mem::take(&mut bent.flag) => {
-                    bent.pass(probe)
+                Output::To(_, Order::Probe(probe)) if std::mem::take(&mut machine.flag) => {
+                    machine.fake_probe_success(probe)
                 }
                 output => Some(output),
             });
@@ -35,13 +36,14 @@ pub(super) const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         name: "busy-drops-are-free",
-        bug: "Does not charge a drop that had calls in flight, so a busy caller keeps a storm going.",
+        bug: "Does not charge a drop that had calls in flight, so a busy caller keeps a storm \
+              going.",
         apply: |parts| {
-            parts.on_input(|bent, mut input| {
-                let is_busy_drop = loss(&mut input).is_some()
-                    && bent.is(State::Serving)
-                    && !bent.in_flight.is_empty();
-                Some(if is_busy_drop { START_AFRESH } else { input })
+            parts.on_input(|machine, mut input| {
+                let is_busy_drop = connection_failure(&mut input).is_some()
+                    && machine.is_in(State::Serving)
+                    && !machine.in_flight.is_empty();
+                Some(if is_busy_drop { RESET_AND_RECONNECT } else { input })
             });
         },
     },
@@ -55,11 +57,12 @@ pub(super) const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         name: "teardown-is-a-failure",
-        bug: "Takes the calls that its own reconnect broke for a permanent failure of the server, and parks.",
+        bug: "Takes the calls that its own reconnect broke for a permanent failure of the server, \
+              and parks.",
         apply: |parts| {
-            parts.on_input(|bent, input| match input {
-                Input::Reconnect { .. } if !bent.in_flight.is_empty() => Some(Input::From(
-                    bent.epoch,
+            parts.on_input(|machine, input| match input {
+                Input::Reconnect { .. } if !machine.in_flight.is_empty() => Some(Input::From(
+                    machine.epoch,
                     Report::Failed(Failure::new(Cause::Permanent, "calls were torn down")),
                 )),
                 input => Some(input),
@@ -70,17 +73,17 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "calls-outlive-connection",
         bug: "Leaves the calls of a lost connection to wait out their timeouts.",
         apply: |parts| {
-            parts.bend(
-                |bent, mut input| {
-                    bent.flag = loss(&mut input).is_some();
+            parts.on_input_and_output(
+                |machine, mut input| {
+                    machine.flag = connection_failure(&mut input).is_some();
                     Some(input)
                 },
-                |bent, output| match output {
+                |machine, output| match output {
                     Output::Finish(call, Err(_))
-                        if bent.in_flight.contains(&call)
-                            && (bent.flag || bent.is(State::Closing)) =>
+                        if machine.in_flight.contains(&call)
+                            && (machine.flag || machine.is_in(State::Closing)) =>
                     {
-                        bent.delay(bent.deadlines[&call], output)
+                        machine.delay(machine.deadlines[&call], output)
                     }
                     output => Some(output),
                 },
@@ -91,9 +94,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "resends-every-call",
         bug: "Sends a call again after a lost reply, whether or not it has side effects.",
         apply: |parts| {
-            parts.on_output(|bent, output| {
+            parts.on_output(|machine, output| {
                 if let Output::To(_, Order::Send(call)) = output {
-                    bent.feed(Input::Repeatable(call));
+                    machine.feed(Input::Repeatable(call));
                 }
                 Some(output)
             });
@@ -103,12 +106,12 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "parks-for-ever",
         bug: "Once its budget is spent, never tries the server again.",
         apply: |parts| {
-            parts.on_input(|bent, input| {
-                let policy = bent.machine.policy();
-                let retries = if bent.flag { policy.retries } else { policy.first_retries };
-                bent.flag |= bent.is(State::Serving);
-                let is_last_straw = bent.machine.status().failures >= retries;
-                give_up(input, |_| is_last_straw)
+            parts.on_input(|machine, input| {
+                let policy = machine.inner.policy();
+                let retries = if machine.flag { policy.retries } else { policy.first_retries };
+                machine.flag |= machine.is_in(State::Serving);
+                let is_budget_spent = machine.inner.status().failures >= retries;
+                give_up(input, |_| is_budget_spent)
             });
         },
     },
@@ -116,23 +119,24 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "first-failure-is-final",
         bug: "Never tries again if its very first attempt fails.",
         apply: |parts| {
-            parts.on_input(|bent, input| {
-                bent.flag |= bent.is(State::Serving);
-                give_up(input, |_| !bent.flag)
+            parts.on_input(|machine, input| {
+                machine.flag |= machine.is_in(State::Serving);
+                give_up(input, |_| !machine.flag)
             });
         },
     },
     Mutant {
         name: "budget-never-clears",
         bug: "Counts drops over its whole life, however far apart, and gives up at the sixth.",
-        apply: |parts| parts.bend(give_up_after_six, count_closes),
+        apply: |parts| parts.on_input_and_output(give_up_after_six, count_closes),
     },
     Mutant {
         name: "never-probes",
-        bug: "Takes a connection to be alive until it closes, so it keeps using one that has gone silent.",
+        bug: "Takes a connection to be alive until it closes, so it keeps using one that has gone \
+              silent.",
         apply: |parts| {
-            parts.on_output(|bent, output| match output {
-                Output::To(_, Order::Probe(probe)) => bent.pass(probe),
+            parts.on_output(|machine, output| match output {
+                Output::To(_, Order::Probe(probe)) => machine.fake_probe_success(probe),
                 output => Some(output),
             });
         },
@@ -141,16 +145,16 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "breaker-stays-open",
         bug: "Opens its breaker after three failed calls, and nothing ever closes it.",
         apply: |parts| {
-            parts.bend(
-                |bent, input| match input {
-                    Input::Call { call, .. } if bent.count >= 3 => {
-                        bent.turn_away(call, "the breaker is open")
+            parts.on_input_and_output(
+                |machine, input| match input {
+                    Input::Call { call, .. } if machine.count >= 3 => {
+                        machine.reject_call(call, "the breaker is open")
                     }
                     input => Some(input),
                 },
-                |bent, output| {
+                |machine, output| {
                     if let Output::Finish(_, result) = &output {
-                        bent.count = if result.is_ok() { 0 } else { bent.count + 1 };
+                        machine.count = if result.is_ok() { 0 } else { machine.count + 1 };
                     }
                     Some(output)
                 },
@@ -161,9 +165,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "tools-stay-withdrawn",
         bug: "Withdraws its tools on parking, and does not publish them when the server is back.",
         apply: |parts| {
-            parts.on_output(|bent, output| {
-                bent.flag |= output == Output::Withdraw;
-                (!bent.flag || output != Output::Publish).then_some(output)
+            parts.on_output(|machine, output| {
+                machine.flag |= output == Output::Withdraw;
+                (!machine.flag || output != Output::Publish).then_some(output)
             });
         },
     },
@@ -171,37 +175,23 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "keeps-first-catalogue",
         bug: "Does not take up the tools that a new connection lists.",
         apply: |parts| {
-            parts.bend(
-                |bent, input| {
-                    bent.flag = matches!(input, Input::From(_, Report::Connected { .. }));
-                    bent.count += u32::from(bent.flag);
+            parts.on_input_and_output(
+                |machine, input| {
+                    machine.flag = matches!(input, Input::From(_, Report::Connected { .. }));
+                    machine.count += u32::from(machine.flag);
                     Some(input)
                 },
-                |bent, output| {
-                    (output != Output::Publish || !bent.flag || bent.count == 1).then_some(output)
+                |machine, output| {
+                    (output != Output::Publish || !machine.flag || machine.count == 1)
+                        .then_some(output)
                 },
             );
         },
     },
     Mutant {
         name: "refresh-needs-session",
-        bug: "Crashes if its session goes while it is listing the tools again.",
-        apply: |parts| {
-            parts.bend(
-                |bent, input| {
-                    bent.flag &= !matches!(input, Input::From(_, Report::Refreshed(Ok(()))));
-                    Some(input)
-                },
-                |bent, output| {
-                    bent.flag |= matches!(output, Output::To(_, Order::Refresh));
-                    assert!(
-                        !bent.flag || !matches!(output, Output::To(_, Order::Close { .. })),
-                        "the refresh has no session"
-                    );
-                    Some(output)
-                },
-            );
-        },
+        bug: "Loses its tools for good if its session ends while it is listing them again.",
+        apply: |parts| parts.on_input_and_output(note_refresh_done, fail_refresh_on_close),
     },
     Mutant {
         name: "ping-silence-is-death",
@@ -227,7 +217,7 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "no-connect-timeout",
         bug: "Waits for a handshake for ever.",
-        apply: |parts| parts.policy.connect_timeout = FOR_EVER,
+        apply: |parts| parts.policy.connect_timeout = FOREVER,
     },
     Mutant {
         name: "no-call-timeout",
@@ -235,7 +225,7 @@ pub(super) const MUTANTS: &[Mutant] = &[
         apply: |parts| {
             parts.on_input(|_, input| match input {
                 Input::Call { call, extend, .. } => {
-                    Some(Input::Call { call, timeout: FOR_EVER, extend })
+                    Some(Input::Call { call, timeout: FOREVER, extend })
                 }
                 input => Some(input),
             });
@@ -246,9 +236,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
         bug: "Answers every 401 with a new connection at once.",
         apply: |parts| {
             parts.on_input(|_, mut input| {
-                let unauthorized =
-                    loss(&mut input).is_some_and(|failure| failure.cause == Cause::Unauthorized);
-                Some(if unauthorized { START_AFRESH } else { input })
+                let unauthorized = connection_failure(&mut input)
+                    .is_some_and(|failure| failure.cause == Cause::Unauthorized);
+                Some(if unauthorized { RESET_AND_RECONNECT } else { input })
             });
         },
     },
@@ -265,16 +255,16 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "shutdown-waits-its-turn",
         bug: "Notices a shutdown only when its present wait is over.",
         apply: |parts| {
-            parts.on_input(|bent, input| {
+            parts.on_input(|machine, input| {
                 let is_waiting = [State::Connecting, State::Backoff, State::Parked]
                     .iter()
-                    .any(|&state| bent.is(state));
+                    .any(|&state| machine.is_in(state));
                 if input == Input::Shutdown && is_waiting {
-                    bent.flag = true;
+                    machine.flag = true;
                     return None;
                 }
                 let wait_is_over = matches!(input, Input::Timeout | Input::From(..));
-                Some(if bent.flag && wait_is_over && !bent.is(State::Closing) {
+                Some(if machine.flag && wait_is_over && !machine.is_in(State::Closing) {
                     Input::Shutdown
                 } else {
                     input
@@ -286,7 +276,7 @@ pub(super) const MUTANTS: &[Mutant] = &[
 
 /// Turns a final loss into one after which the machine waits to be asked.
 fn give_up(mut input: Input, is_final: impl Fn(&Failure) -> bool) -> Option<Input> {
-    let failure = loss(&mut input).filter(|failure| is_final(failure)).cloned();
+    let failure = connection_failure(&mut input).filter(|failure| is_final(failure)).cloned();
     match (failure, input) {
         (Some(mut failure), Input::From(epoch, _)) => {
             failure.cause = Cause::Disabled;
@@ -296,17 +286,41 @@ fn give_up(mut input: Input, is_final: impl Fn(&Failure) -> bool) -> Option<Inpu
     }
 }
 
-fn count_closes(bent: &mut Bent, output: Output) -> Option<Output> {
-    bent.count += u32::from(matches!(output, Output::Transition { to: State::Closing, .. }));
+fn count_closes(machine: &mut MutatedMachine, output: Output) -> Option<Output> {
+    machine.count += u32::from(matches!(output, Output::Transition { to: State::Closing, .. }));
     Some(output)
 }
 
-fn give_up_after_six(bent: &mut Bent, input: Input) -> Option<Input> {
+fn give_up_after_six(machine: &mut MutatedMachine, input: Input) -> Option<Input> {
     match input {
-        Input::From(epoch, Report::Connected { .. }) if bent.count >= 6 => Some(Input::From(
+        Input::From(epoch, Report::Connected { .. }) if machine.count >= 6 => Some(Input::From(
             epoch,
             Report::Failed(Failure::new(Cause::Disabled, "too many reconnects")),
         )),
         input => Some(input),
     }
+}
+
+/// Clears the flag that says that a refresh of the tools is in progress.
+fn note_refresh_done(machine: &mut MutatedMachine, input: Input) -> Option<Input> {
+    if matches!(input, Input::From(_, Report::Refreshed(Ok(())))) {
+        machine.flag = false;
+    }
+    Some(input)
+}
+
+/// Models a refresh task that crashes when its session disappears. The old tools are gone, and
+/// nothing is left to publish new ones.
+fn fail_refresh_on_close(machine: &mut MutatedMachine, output: Output) -> Option<Output> {
+    let has_crashed = machine.count > 0;
+    match output {
+        Output::To(_, Order::Refresh) => machine.flag = true,
+        Output::To(_, Order::Close { .. }) if machine.flag && !has_crashed => {
+            machine.count += 1;
+            machine.emit(Output::Withdraw);
+        }
+        Output::Publish if has_crashed => return None,
+        _ => {}
+    }
+    Some(output)
 }

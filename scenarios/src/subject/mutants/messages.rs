@@ -5,8 +5,8 @@ use mcp_resilient_client::seams::{Cause, Failure, Input};
 use serde_json::{Value, json};
 
 use super::{
-    FOR_EVER, Mutant,
-    layers::{Frame, Memories, parse},
+    FOREVER, Mutant,
+    layers::{FrameResult, HookState, parse},
 };
 
 pub(super) const MUTANTS: &[Mutant] = &[
@@ -17,7 +17,7 @@ pub(super) const MUTANTS: &[Mutant] = &[
             parts.on_receive(|_, frame| Ok(is_strictly_valid(&parse(&frame)).then_some(frame)));
             parts.on_input(|_, mut input| {
                 if let Input::Call { timeout, .. } = &mut input {
-                    *timeout = FOR_EVER;
+                    *timeout = FOREVER;
                 }
                 Some(input)
             });
@@ -28,7 +28,10 @@ pub(super) const MUTANTS: &[Mutant] = &[
         bug: "Drops the connection over one message that is not exactly right.",
         apply: |parts| {
             parts.on_receive(|_, frame| {
-                keep_if(frame.is_empty() || is_strictly_valid(&parse(&frame)), frame)
+                if !frame.is_empty() && !is_strictly_valid(&parse(&frame)) {
+                    return Err(reader_failure());
+                }
+                Ok(Some(frame))
             });
         },
     },
@@ -40,7 +43,11 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "line-limit-ends-connection",
         bug: "Has a fixed limit of 1 MiB for a line, and a longer one costs it the connection.",
-        apply: |parts| parts.on_receive(|_, frame| keep_if(frame.len() <= 1 << 20, frame)),
+        apply: |parts| {
+            parts.on_receive(|_, frame| {
+                if frame.len() > 1 << 20 { Err(reader_failure()) } else { Ok(Some(frame)) }
+            })
+        },
     },
     Mutant {
         name: "first-page-only",
@@ -55,27 +62,23 @@ pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "waits-for-discover",
         bug: "Does not fall back to `initialize` while `server/discover` is unanswered.",
-        apply: |parts| parts.policy.discover_timeout = FOR_EVER,
+        apply: |parts| parts.policy.discover_timeout = FOREVER,
     },
     Mutant {
         name: "ignores-late-discover",
-        bug: "Once it has fallen back to `initialize`, makes no use of an answer to `server/discover`.",
+        bug: "Once it has fallen back to `initialize`, makes no use of an answer to \
+              `server/discover`.",
         apply: |parts| {
-            parts.on_messages(note_request, |memories, frame| {
+            parts.on_messages(note_request, |state, frame| {
                 let is_discovery = parse(&frame)["result"]["supportedVersions"].is_array();
-                Ok((!is_discovery || memories.connection.get("initialize").is_none())
-                    .then_some(frame))
+                Ok((!is_discovery || state.connection.get("initialize").is_none()).then_some(frame))
             });
         },
     },
 ];
 
-fn keep_if(acceptable: bool, frame: Bytes) -> Frame {
-    if acceptable {
-        Ok(Some(frame))
-    } else {
-        Err(Failure::new(Cause::Disconnected, "the reader failed"))
-    }
+fn reader_failure() -> Failure {
+    Failure::new(Cause::Disconnected, "the reader failed")
 }
 
 fn is_strictly_valid(message: &Value) -> bool {
@@ -84,46 +87,49 @@ fn is_strictly_valid(message: &Value) -> bool {
     message["jsonrpc"] == "2.0" && (message["method"].is_string() || is_reply)
 }
 
-/// Remembers that the request is open, under its id, and that it was made, under its method.
-fn note_request(memories: &Memories, message: Value) -> Option<Value> {
+/// Records the id of each request as awaiting a reply, and its method as having been sent.
+fn note_request(state: &HookState, message: Value) -> Option<Value> {
     if let Some(method) = message["method"].as_str() {
-        memories.connection.put(method, true);
-        memories.connection.put(&message["id"], true);
+        state.connection.put(method, true);
+        state.connection.put(&message["id"], true);
     }
     if message["method"] == "notifications/cancelled" {
-        memories.connection.put(&message["params"]["requestId"], false);
+        state.connection.put(&message["params"]["requestId"], false);
     }
     Some(message)
 }
 
-fn expect_reply(memories: &Memories, frame: Bytes) -> Frame {
+fn expect_reply(state: &HookState, frame: Bytes) -> FrameResult {
     let message = parse(&frame);
     let is_reply = message["method"].is_null() && !message["id"].is_null();
-    keep_if(!is_reply || memories.connection.put(&message["id"], false) == Some(true.into()), frame)
+    if is_reply && state.connection.put(&message["id"], false) != Some(true.into()) {
+        return Err(reader_failure());
+    }
+    Ok(Some(frame))
 }
 
-fn drop_cursor(_: &Memories, frame: Bytes) -> Frame {
+fn drop_cursor(_: &HookState, frame: Bytes) -> FrameResult {
     let mut message = parse(&frame);
     let had_cursor = message.pointer_mut("/result/nextCursor").map(Value::take).is_some();
     Ok(Some(if had_cursor { message.to_string().into() } else { frame }))
 }
 
 /// The session above must still get a reply, so a ping stands in for each later `initialize`.
-fn skip_handshake(memories: &Memories, message: Value) -> Option<Value> {
-    if message["method"] == "initialize" && memories.client.get("handshake").is_some() {
-        memories.connection.put("stand-in", message["id"].clone());
+fn skip_handshake(state: &HookState, message: Value) -> Option<Value> {
+    if message["method"] == "initialize" && state.client.get("handshake").is_some() {
+        state.connection.put("stand-in", message["id"].clone());
         return Some(json!({"jsonrpc": "2.0", "id": message["id"], "method": "ping"}));
     }
-    let skipped = memories.connection.get("stand-in").is_some();
+    let skipped = state.connection.get("stand-in").is_some();
     (!skipped || message["method"] != "notifications/initialized").then_some(message)
 }
 
-fn replay_handshake(memories: &Memories, frame: Bytes) -> Frame {
+fn replay_handshake(state: &HookState, frame: Bytes) -> FrameResult {
     let mut message = parse(&frame);
     if message["result"]["protocolVersion"].is_string() {
-        memories.client.put("handshake", message["result"].take());
-    } else if memories.connection.get("stand-in").is_some_and(|id| id == message["id"]) {
-        message["result"] = memories.client.get("handshake").unwrap_or_default();
+        state.client.put("handshake", message["result"].take());
+    } else if state.connection.get("stand-in").is_some_and(|id| id == message["id"]) {
+        message["result"] = state.client.get("handshake").unwrap_or_default();
         return Ok(Some(message.to_string().into()));
     }
     Ok(Some(frame))

@@ -1,16 +1,16 @@
-//! Mutants: the reference client with one historic bug put back. They prove that the scenarios can
-//! fail.
+//! Mutants: the reference client with one real, reported bug put back. They prove that the
+//! scenarios can fail.
 
 mod auth;
-mod bent;
+mod connection;
 mod fixed_park;
 mod http;
 mod layers;
 mod lifecycle;
+mod machine;
 mod messages;
 mod pool;
 mod process;
-mod upkeep;
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,7 +21,7 @@ use mcp_resilient_client::{
 pub(crate) use self::fixed_park::FIXED_PARK;
 use crate::subject::user::User;
 
-const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 86_400);
+const FOREVER: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 pub(crate) struct Mutant {
     pub name: &'static str,
@@ -36,7 +36,8 @@ pub(crate) struct Parts {
     pub policy: Policy,
     pub environment: Arc<dyn Environment>,
     pub seams: Seams,
-    /// The user, if the server wants OAuth. A mutant that takes them does its own authorizing.
+    /// The user, if the server wants OAuth. A mutant that takes this value must authorize requests
+    /// itself.
     pub user: Option<User>,
     /// Hands the client a new entry.
     pub reconfigure: fn(&Client, ServerConfig),
@@ -44,24 +45,25 @@ pub(crate) struct Parts {
     pub side_effect: fn(&Pool, &str, &Event),
 }
 
-const FAMILIES: &[&[Mutant]] = &[
+const GROUPS: &[&[Mutant]] = &[
     auth::MUTANTS,
     lifecycle::MUTANTS,
     pool::MUTANTS,
     http::MUTANTS,
     messages::MUTANTS,
     process::MUTANTS,
-    upkeep::MUTANTS,
+    connection::MUTANTS,
 ];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Mutant> {
-    FAMILIES.iter().copied().flatten()
+    GROUPS.iter().copied().flatten()
 }
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     all().map(|mutant| mutant.name)
 }
 
+/// The mutant of this name, or the control for the OAuth mutants, which is not listed with them.
 pub(crate) fn find(name: &str) -> Option<&'static Mutant> {
-    all().find(|mutant| mutant.name == name)
+    all().chain([&auth::CONTROL]).find(|mutant| mutant.name == name)
 }

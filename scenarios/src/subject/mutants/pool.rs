@@ -42,9 +42,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "edits-wait-while-parked",
         bug: "Does not act on a corrected entry while it is parked.",
         apply: |parts| {
-            parts.on_input(|bent, input| {
+            parts.on_input(|machine, input| {
                 let is_ignored = matches!(input, Input::Reconnect { .. })
-                    && bent.machine.status().state == State::Parked;
+                    && machine.inner.status().state == State::Parked;
                 (!is_ignored).then_some(input)
             });
         },

@@ -10,20 +10,24 @@ use mcp_resilient_client::{
 };
 use tokio::time::Instant;
 
-use super::{Mutant, Parts, bent::Bent};
+use super::{Mutant, Parts, machine::MutatedMachine};
 
 pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "trusts-eof",
         bug: "Closes a child's input and takes it for granted that the child then exits.",
         apply: |parts| {
-            parts.on_child(|child| Neglect { no_term: true, no_kill: true, ..NONE }.of(child))
+            parts.on_child(|child| {
+                SkippedDuties { terminate: true, kill: true, ..SKIP_NOTHING }.apply_to(child)
+            })
         },
     },
     Mutant {
         name: "never-kills",
         bug: "Stops at SIGTERM, so a child that ignores it lives on.",
-        apply: |parts| parts.on_child(|child| Neglect { no_kill: true, ..NONE }.of(child)),
+        apply: |parts| {
+            parts.on_child(|child| SkippedDuties { kill: true, ..SKIP_NOTHING }.apply_to(child))
+        },
     },
     Mutant {
         name: "waits-for-exit",
@@ -34,13 +38,19 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "forgets-descendants",
         bug: "Takes the exit of its own child for the end of all that the child started.",
         apply: |parts| {
-            parts.on_child(|child| Neglect { no_group: true, no_kill: true, ..NONE }.of(child))
+            parts.on_child(|child| {
+                SkippedDuties { watch_group: true, kill: true, ..SKIP_NOTHING }.apply_to(child)
+            })
         },
     },
     Mutant {
         name: "exit-needs-eof",
         bug: "Learns of a child's death only from its pipes, which a grandchild can hold open.",
-        apply: |parts| parts.on_child(|child| Neglect { no_exit: true, ..NONE }.of(child)),
+        apply: |parts| {
+            parts.on_child(|child| {
+                SkippedDuties { watch_exit: true, ..SKIP_NOTHING }.apply_to(child)
+            })
+        },
     },
     Mutant {
         name: "stderr-undrained",
@@ -48,9 +58,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
         apply: |parts| {
             parts.on_child(|mut child| {
                 let unread = std::mem::replace(&mut child.stderr, Box::new(tokio::io::empty()));
-                child.process = Box::new(Neglected {
+                child.process = Box::new(MutatedProcess {
                     process: Some(child.process),
-                    neglect: NONE,
+                    skipped: SKIP_NOTHING,
                     _unread: Some(unread),
                 });
                 child
@@ -61,9 +71,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "abandons-slow-attempt",
         bug: "Gives up on a handshake that takes too long, but leaves its child running.",
         apply: |parts| {
-            parts.bend(
-                |bent, input| {
-                    bent.flag = bent.is(State::Connecting) && input == Input::Timeout;
+            parts.on_input_and_output(
+                |machine, input| {
+                    machine.flag = machine.is_in(State::Connecting) && input == Input::Timeout;
                     Some(input)
                 },
                 skip_close,
@@ -74,9 +84,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "reconnect-leaks",
         bug: "Opens a new connection when asked to, without closing the old one.",
         apply: |parts| {
-            parts.bend(
-                |bent, input| {
-                    bent.flag = matches!(input, Input::Reconnect { .. });
+            parts.on_input_and_output(
+                |machine, input| {
+                    machine.flag = matches!(input, Input::Reconnect { .. });
                     Some(input)
                 },
                 skip_close,
@@ -86,9 +96,9 @@ pub(super) const MUTANTS: &[Mutant] = &[
 ];
 
 /// While the flag is set, a connection is reported as closed and left open.
-fn skip_close(bent: &mut Bent, output: Output) -> Option<Output> {
-    if bent.flag && matches!(output, Output::To(_, Order::Close { .. })) {
-        bent.report(Report::Closed);
+fn skip_close(machine: &mut MutatedMachine, output: Output) -> Option<Output> {
+    if machine.flag && matches!(output, Output::To(_, Order::Close { .. })) {
+        machine.report(Report::Closed);
         return None;
     }
     Some(output)
@@ -96,16 +106,16 @@ fn skip_close(bent: &mut Bent, output: Output) -> Option<Output> {
 
 impl Parts {
     fn on_child(&mut self, hook: fn(Child) -> Child) {
-        self.environment = Arc::new(Spawning { inner: self.environment.clone(), hook });
+        self.environment = Arc::new(HookedEnvironment { inner: self.environment.clone(), hook });
     }
 }
 
-struct Spawning {
+struct HookedEnvironment {
     inner: Arc<dyn Environment>,
     hook: fn(Child) -> Child,
 }
 
-impl Environment for Spawning {
+impl Environment for HookedEnvironment {
     fn dial(&self, host: &str, port: u16) -> BoxFuture<'static, io::Result<Box<dyn Socket>>> {
         self.inner.dial(host, port)
     }
@@ -128,67 +138,69 @@ impl Environment for Spawning {
     }
 }
 
-/// Which duties towards a process are left undone.
+/// The parts of managing a child process that a mutant skips.
 #[derive(Clone, Copy)]
-struct Neglect {
-    no_exit: bool,
-    no_group: bool,
-    no_term: bool,
-    no_kill: bool,
+struct SkippedDuties {
+    watch_exit: bool,
+    watch_group: bool,
+    terminate: bool,
+    kill: bool,
 }
 
-const NONE: Neglect = Neglect { no_exit: false, no_group: false, no_term: false, no_kill: false };
+const SKIP_NOTHING: SkippedDuties =
+    SkippedDuties { watch_exit: false, watch_group: false, terminate: false, kill: false };
 
-impl Neglect {
-    fn of(self, mut child: Child) -> Child {
+impl SkippedDuties {
+    fn apply_to(self, mut child: Child) -> Child {
         child.process =
-            Box::new(Neglected { process: Some(child.process), neglect: self, _unread: None });
+            Box::new(MutatedProcess { process: Some(child.process), skipped: self, _unread: None });
         child
     }
 }
 
-struct Neglected {
+struct MutatedProcess {
     /// `None` only while it is dropped.
     process: Option<Box<dyn Process>>,
-    neglect: Neglect,
+    skipped: SkippedDuties,
     /// A pipe that is kept open and never read.
     _unread: Option<Box<dyn tokio::io::AsyncRead + Send + Unpin>>,
 }
 
-impl Neglected {
-    fn unless(&mut self, neglected: bool) -> Option<&mut Box<dyn Process>> {
-        self.process.as_mut().filter(|_| !neglected)
-    }
-}
-
-impl Process for Neglected {
+impl Process for MutatedProcess {
     fn exited(&mut self) -> BoxFuture<'_, Option<i32>> {
-        self.unless(self.neglect.no_exit)
-            .map_or_else(|| Box::pin(pending()) as _, |process| process.exited())
+        match &mut self.process {
+            Some(process) if !self.skipped.watch_exit => process.exited(),
+            _ => Box::pin(pending()),
+        }
     }
 
     fn group_alive(&mut self) -> bool {
-        self.unless(self.neglect.no_group).is_some_and(|process| process.group_alive())
+        !self.skipped.watch_group
+            && self.process.as_mut().is_some_and(|process| process.group_alive())
     }
 
     fn terminate(&mut self) {
-        if let Some(process) = self.unless(self.neglect.no_term) {
+        if !self.skipped.terminate
+            && let Some(process) = &mut self.process
+        {
             process.terminate();
         }
     }
 
     fn kill(&mut self) {
-        if let Some(process) = self.unless(self.neglect.no_kill) {
+        if !self.skipped.kill
+            && let Some(process) = &mut self.process
+        {
             process.kill();
         }
     }
 }
 
-impl Drop for Neglected {
+impl Drop for MutatedProcess {
     /// Dropping a process kills it. A task keeps it instead, so that it leaks for the run and no
     /// longer.
     fn drop(&mut self) {
-        if self.neglect.no_kill
+        if self.skipped.kill
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             let process = self.process.take();

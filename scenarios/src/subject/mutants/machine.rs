@@ -14,12 +14,12 @@ use tokio::time::Instant;
 use super::Parts;
 
 /// Returns what the machine gets in place of an input.
-type OnInput = fn(&mut Bent, Input) -> Option<Input>;
+type OnInput = fn(&mut MutatedMachine, Input) -> Option<Input>;
 /// Returns what the driver gets in place of an output.
-type OnOutput = fn(&mut Bent, Output) -> Option<Output>;
+type OnOutput = fn(&mut MutatedMachine, Output) -> Option<Output>;
 
-pub(super) struct Bent {
-    pub machine: Lifecycle,
+pub(super) struct MutatedMachine {
+    pub inner: Lifecycle,
     pub now: Instant,
     /// The latest connection.
     pub epoch: Epoch,
@@ -27,48 +27,50 @@ pub(super) struct Bent {
     pub deadlines: BTreeMap<CallId, Instant>,
     /// The calls that were sent on the latest connection and have not ended.
     pub in_flight: BTreeSet<CallId>,
-    /// The bug's own memory.
+    /// Scratch state, whose meaning each mutant chooses.
     pub flag: bool,
-    /// Likewise.
+    /// More scratch state.
     pub count: u32,
-    hooks: (OnInput, OnOutput),
+    on_input: OnInput,
+    on_output: OnOutput,
     ready: VecDeque<Output>,
     delayed: Vec<(Instant, Output)>,
 }
 
 impl Parts {
     pub(super) fn on_input(&mut self, hook: OnInput) {
-        self.bend(hook, |_, output| Some(output));
+        self.on_input_and_output(hook, |_, output| Some(output));
     }
 
     pub(super) fn on_output(&mut self, hook: OnOutput) {
-        self.bend(|_, input| Some(input), hook);
+        self.on_input_and_output(|_, input| Some(input), hook);
     }
 
-    pub(super) fn bend(&mut self, on_input: OnInput, on_output: OnOutput) {
-        self.seams = self.seams.clone().machine(move |machine| Bent {
-            machine,
+    pub(super) fn on_input_and_output(&mut self, on_input: OnInput, on_output: OnOutput) {
+        self.seams = self.seams.clone().machine(move |machine| MutatedMachine {
+            inner: machine,
             now: Instant::now(),
             epoch: Epoch(0),
             deadlines: BTreeMap::new(),
             in_flight: BTreeSet::new(),
             flag: false,
             count: 0,
-            hooks: (on_input, on_output),
+            on_input,
+            on_output,
             ready: VecDeque::new(),
             delayed: Vec::new(),
         });
     }
 }
 
-impl Bent {
-    pub fn is(&self, state: State) -> bool {
-        self.machine.state() == state
+impl MutatedMachine {
+    pub fn is_in(&self, state: State) -> bool {
+        self.inner.state() == state
     }
 
-    /// Gives the machine an input that nothing sent.
+    /// Gives the real machine an input directly, bypassing the input hook.
     pub fn feed(&mut self, input: Input) {
-        self.machine.handle(self.now, input);
+        self.inner.handle(self.now, input);
     }
 
     /// Tells the machine something about the latest connection.
@@ -76,19 +78,25 @@ impl Bent {
         self.feed(Input::From(self.epoch, report));
     }
 
-    /// Answers a probe in the server's place.
-    pub fn pass(&mut self, probe: Probe) -> Option<Output> {
+    /// Reports a probe as successful without sending it.
+    pub fn fake_probe_success(&mut self, probe: Probe) -> Option<Output> {
         self.report(Report::ProbeEnded(probe, Ok(())));
         None
     }
 
-    /// Fails a call that the machine never hears of.
-    pub fn turn_away(&mut self, call: CallId, why: &str) -> Option<Input> {
+    /// Fails a call without passing it to the real machine.
+    pub fn reject_call(&mut self, call: CallId, why: &str) -> Option<Input> {
         let failure = Failure::new(Cause::Permanent, why).delivery(Delivery::NotSent);
         self.ready.push_back(Output::Finish(call, Err(failure.into())));
         None
     }
 
+    /// Gives the driver an output that the real machine did not produce.
+    pub fn emit(&mut self, output: Output) {
+        self.ready.push_back(output);
+    }
+
+    /// Holds an output back until a later time.
     pub fn delay(&mut self, until: Instant, output: Output) -> Option<Output> {
         self.delayed.push((until, output));
         None
@@ -96,7 +104,7 @@ impl Bent {
 }
 
 /// The failure that an input reports, if it is one that ends the attempt or the connection.
-pub(super) fn loss(input: &mut Input) -> Option<&mut Failure> {
+pub(super) fn connection_failure(input: &mut Input) -> Option<&mut Failure> {
     match input {
         Input::From(_, Report::Failed(failure)) => Some(failure),
         Input::From(
@@ -112,7 +120,7 @@ pub(super) fn loss(input: &mut Input) -> Option<&mut Failure> {
     }
 }
 
-impl Machine for Bent {
+impl Machine for MutatedMachine {
     fn handle(&mut self, now: Instant, input: Input) {
         self.now = now;
         self.ready.extend(
@@ -121,10 +129,10 @@ impl Machine for Bent {
         if let Input::Call { call, timeout, .. } = input {
             self.deadlines.insert(call, now + timeout);
         }
-        if let Some(input) = (self.hooks.0)(self, input) {
+        if let Some(input) = (self.on_input)(self, input) {
             self.feed(input);
         }
-        while let Some(output) = self.machine.poll_output() {
+        while let Some(output) = self.inner.poll_output() {
             let mut finished = None;
             match output {
                 Output::Open { epoch, .. } => self.epoch = epoch,
@@ -133,7 +141,7 @@ impl Machine for Bent {
                 Output::Transition { from: State::Closing, .. } => self.in_flight.clear(),
                 _ => {}
             }
-            let output = (self.hooks.1)(self, output);
+            let output = (self.on_output)(self, output);
             self.ready.extend(output);
             if let Some(call) = finished {
                 self.deadlines.remove(&call);
@@ -147,10 +155,10 @@ impl Machine for Bent {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.delayed.iter().map(|(until, _)| *until).chain(self.machine.deadline()).min()
+        self.delayed.iter().map(|(until, _)| *until).chain(self.inner.deadline()).min()
     }
 
     fn status(&self) -> Status {
-        self.machine.status()
+        self.inner.status()
     }
 }

@@ -1,4 +1,4 @@
-//! Bugs in the daily business of an open connection: probes, cancellations and the list of tools.
+//! Bugs in maintaining an open connection: probes, cancellations and the list of tools.
 
 use std::time::Duration;
 
@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use super::{
     Mutant,
-    bent::loss,
-    layers::{Frame, Memories, parse},
+    layers::{FrameResult, HookState, parse},
+    machine::connection_failure,
 };
 
 pub(super) const MUTANTS: &[Mutant] = &[
@@ -20,8 +20,10 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "keeps-dead-transport",
         bug: "Fails each call on a connection that is gone, and never replaces the connection.",
         apply: |parts| {
-            parts.on_input(|bent, mut input| {
-                if let Some(failure) = loss(&mut input).filter(|_| bent.is(State::Serving)) {
+            parts.on_input(|machine, mut input| {
+                if machine.is_in(State::Serving)
+                    && let Some(failure) = connection_failure(&mut input)
+                {
                     failure.cause = Cause::Rejected;
                     return (!matches!(input, Input::From(_, Report::Failed(_)))).then_some(input);
                 }
@@ -34,11 +36,11 @@ pub(super) const MUTANTS: &[Mutant] = &[
         bug: "Begins a new connection for every call that finds none, with no limit.",
         apply: |parts| {
             parts.policy.attempt_interval = Duration::ZERO;
-            parts.on_input(|bent, input| {
+            parts.on_input(|machine, input| {
                 if matches!(input, Input::Call { .. })
-                    && (bent.is(State::Backoff) || bent.is(State::Parked))
+                    && (machine.is_in(State::Backoff) || machine.is_in(State::Parked))
                 {
-                    bent.feed(Input::Reconnect { changed: true });
+                    machine.feed(Input::Reconnect { changed: true });
                 }
                 Some(input)
             });
@@ -48,14 +50,14 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "busy-is-dead",
         bug: "Tears down a server that misses a keepalive because it is busy with a call.",
         apply: |parts| {
-            parts.bend(
-                |bent, input| {
-                    bent.flag = input == Input::Timeout;
+            parts.on_input_and_output(
+                |machine, input| {
+                    machine.flag = input == Input::Timeout;
                     Some(input)
                 },
-                |bent, output| {
-                    if bent.flag && matches!(output, Output::To(_, Order::AbortProbes)) {
-                        bent.report(Report::Failed(Failure::new(
+                |machine, output| {
+                    if machine.flag && matches!(output, Output::To(_, Order::AbortProbes)) {
+                        machine.report(Report::Failed(Failure::new(
                             Cause::Disconnected,
                             "no keepalive",
                         )));
@@ -67,7 +69,8 @@ pub(super) const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         name: "errors-are-fatal",
-        bug: "Replaces the connection whenever a call fails, even by the server's own well-formed answer.",
+        bug: "Replaces the connection whenever a call fails, even by the server's own well-formed \
+              answer.",
         apply: |parts| {
             parts.on_input(|_, mut input| {
                 if let Input::From(_, Report::CallEnded(_, Err(failure))) = &mut input {
@@ -127,13 +130,13 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "lists-per-notice",
         bug: "Lists the tools at once for every notice of a change.",
         apply: |parts| {
-            parts.on_input(|bent, input| match input {
+            parts.on_input(|machine, input| match input {
                 Input::From(epoch, Report::ToolsChanged) => {
-                    bent.delay(bent.now, Output::To(epoch, Order::Refresh));
+                    machine.delay(machine.now, Output::To(epoch, Order::Refresh));
                     None
                 }
                 Input::From(_, Report::Refreshed(Ok(()))) => {
-                    bent.delay(bent.now, Output::Publish);
+                    machine.delay(machine.now, Output::Publish);
                     None
                 }
                 input => Some(input),
@@ -144,10 +147,10 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "lists-inside-reader",
         bug: "Waits for the new list of tools in its only reader, which then reads nothing more.",
         apply: |parts| {
-            parts.on_receive(|memories, frame| {
-                let blocked = memories.connection.get("blocked").is_some();
+            parts.on_receive(|state, frame| {
+                let blocked = state.connection.get("blocked").is_some();
                 if String::from_utf8_lossy(&frame).contains("tools/list_changed") {
-                    memories.connection.put("blocked", true);
+                    state.connection.put("blocked", true);
                 }
                 Ok((!blocked).then_some(frame))
             });
@@ -166,7 +169,7 @@ pub(super) const MUTANTS: &[Mutant] = &[
         name: "pages-for-ever",
         bug: "Asks for the next page for as long as there is a cursor.",
         apply: |parts| {
-            // Far enough past any sane limit to show, and short of filling the history.
+            // High enough for the checks to notice, and low enough not to fill the history.
             parts.policy.max_pages = 2_500;
             parts.on_messages(restore_cursor, number_cursor);
         },
@@ -182,14 +185,13 @@ fn map_cursor(frame: Bytes, map: impl FnOnce(&str) -> Option<String>) -> Option<
 }
 
 /// Numbers the cursors on their way in, so that the client never sees one repeat.
-fn number_cursor(memories: &Memories, frame: Bytes) -> Frame {
-    let number =
-        memories.connection.get("frames").and_then(|count| count.as_u64()).unwrap_or(0) + 1;
-    memories.connection.put("frames", number);
+fn number_cursor(state: &HookState, frame: Bytes) -> FrameResult {
+    let number = state.connection.get("frames").and_then(|count| count.as_u64()).unwrap_or(0) + 1;
+    state.connection.put("frames", number);
     Ok(map_cursor(frame, |cursor| Some(format!("{number} {cursor}"))))
 }
 
-fn restore_cursor(_: &Memories, mut message: Value) -> Option<Value> {
+fn restore_cursor(_: &HookState, mut message: Value) -> Option<Value> {
     if let Some(cursor) = message.pointer_mut("/params/cursor")
         && let Some((_, original)) = cursor.as_str().and_then(|cursor| cursor.split_once(' '))
     {
