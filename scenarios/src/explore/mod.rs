@@ -35,7 +35,7 @@ use crate::{
         scenario::{Case, Matrix, Scenario},
     },
     report::RunRecord,
-    run::runner::{Runner, in_parallel},
+    run::{parallel::in_parallel, runner::Runner},
 };
 
 /// Runs are made in pairs, so that the second can repeat the first with an added race.
