@@ -1,21 +1,32 @@
 //! Bugs in handling OAuth tokens. Most replace the client's authorizer by a plain one that has a
 //! single flaw.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{
+    TryStreamExt,
+    future::{Either, select},
+};
 use http::{HeaderValue, Request, StatusCode, header};
 use mcp_fault_servers::FaultServer;
 use mcp_resilient_client::seams::Output;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{
     Mutant, Parts,
     layers::{Exchange, HttpResult},
 };
 use crate::subject::user::User;
+
+/// How long the replacement authorizer waits for an answer from the OAuth server.
+const TIMEOUT_MS: u64 = 60_000;
+/// How long it goes without refreshing once the server has rejected a new token. The wait doubles
+/// each time that happens in a row.
+const FIRST_BACKOFF: Duration = Duration::from_secs(60);
+const MAX_BACKOFF: Duration = Duration::from_secs(16 * 60);
 
 pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
@@ -87,8 +98,12 @@ enum Flaw {
 
 fn authorize_with(parts: &mut Parts, flaw: Option<Flaw>) {
     let Some(user) = parts.user.take() else { return };
-    let authorizer =
-        Authorizer { flaw, user: Arc::new(Mutex::new(user)), refreshing: Arc::default() };
+    let authorizer = Authorizer {
+        flaw,
+        user: Arc::new(Mutex::new(user)),
+        refreshing: Arc::default(),
+        backoff: Arc::default(),
+    };
     parts.on_http(move |exchange| authorizer.clone().send_authorized(exchange));
 }
 
@@ -97,6 +112,14 @@ struct Authorizer {
     flaw: Option<Flaw>,
     user: Arc<Mutex<User>>,
     refreshing: Arc<tokio::sync::Mutex<()>>,
+    /// Set while the server keeps rejecting new tokens.
+    backoff: Arc<Mutex<Option<Backoff>>>,
+}
+
+#[derive(Clone, Copy)]
+struct Backoff {
+    wait: Duration,
+    until: Instant,
 }
 
 impl Authorizer {
@@ -108,7 +131,7 @@ impl Authorizer {
         if self.has(Flaw::AlwaysStale) {
             self.renew(self.access_token(), &exchange).await;
         }
-        let mut may_retry = true;
+        let mut has_renewed = false;
         loop {
             let sent = self.access_token();
             if let Some(Ok(bearer)) =
@@ -117,12 +140,32 @@ impl Authorizer {
                 exchange.request.headers_mut().insert(header::AUTHORIZATION, bearer);
             }
             let response = exchange.send().await?;
-            let is_refused = response.status() == StatusCode::UNAUTHORIZED;
-            if !(is_refused && may_retry && self.renew(sent, &exchange).await) {
+            if response.status() != StatusCode::UNAUTHORIZED {
+                *self.backoff.lock() = None;
                 return Ok(response);
             }
-            may_retry = self.has(Flaw::NoLimit);
+            if has_renewed && !self.has(Flaw::NoLimit) {
+                self.back_off();
+                return Ok(response);
+            }
+            if self.is_backing_off() || !self.renew(sent, &exchange).await {
+                return Ok(response);
+            }
+            has_renewed = true;
         }
+    }
+
+    fn is_backing_off(&self) -> bool {
+        self.backoff.lock().is_some_and(|backoff| Instant::now() < backoff.until)
+    }
+
+    fn back_off(&self) {
+        if self.is_backing_off() {
+            return;
+        }
+        let mut backoff = self.backoff.lock();
+        let wait = backoff.map_or(FIRST_BACKOFF, |last| (last.wait * 2).min(MAX_BACKOFF));
+        *backoff = Some(Backoff { wait, until: Instant::now() + wait });
     }
 
     /// Refreshes the access token if it is still `refused`. Returns whether there is now a new one.
@@ -140,7 +183,7 @@ impl Authorizer {
             "http://{}",
             exchange.request.uri().authority().expect("requests are absolute")
         );
-        let (endpoint, resource) = (format!("{origin}/token"), origin + FaultServer::PATH);
+        let resource = format!("{origin}{}", FaultServer::PATH);
         let _guard = if self.has(Flaw::NoLock) { None } else { Some(self.refreshing.lock().await) };
         if self.access_token() != refused {
             return true;
@@ -155,7 +198,7 @@ impl Authorizer {
             "grant_type=refresh_token&refresh_token={token}&client_id={}&resource={resource}",
             held.client_id.unwrap_or_default()
         );
-        let grant = post(&endpoint, form, exchange).await.unwrap_or_default();
+        let grant = request_tokens(&origin, form, exchange).await.unwrap_or_default();
         let field = |name: &str| grant[name].as_str().map(str::to_owned);
         let tokens = &mut self.user().tokens;
         let access_token = field("access_token");
@@ -178,11 +221,25 @@ impl Authorizer {
     }
 }
 
-async fn post(endpoint: &str, form: String, mut exchange: Exchange) -> Option<Value> {
-    let request =
-        Request::post(endpoint).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
-    exchange.request = request.body(form.into()).ok()?;
-    let response = exchange.send().await.ok()?;
-    let chunks: Vec<Bytes> = response.into_body().try_collect().await.ok()?;
-    serde_json::from_slice(&chunks.concat()).ok()
+/// Looks up the token endpoint, and posts `form` to it.
+async fn request_tokens(origin: &str, form: String, exchange: Exchange) -> Option<Value> {
+    let discovery = Request::get(format!("{origin}/.well-known/oauth-authorization-server"));
+    let metadata = fetch_json(discovery.body(Bytes::new()).ok()?, exchange.clone()).await?;
+    let request = Request::post(metadata["token_endpoint"].as_str()?)
+        .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
+    fetch_json(request.body(form.into()).ok()?, exchange).await
+}
+
+/// The body of the response, unless the request fails or times out, or the body is not JSON.
+async fn fetch_json(request: Request<Bytes>, mut exchange: Exchange) -> Option<Value> {
+    exchange.request = request;
+    let (response, timeout) = (exchange.send(), exchange.sleep(TIMEOUT_MS));
+    let json = pin!(async {
+        let chunks: Vec<Bytes> = response.await.ok()?.into_body().try_collect().await.ok()?;
+        serde_json::from_slice(&chunks.concat()).ok()
+    });
+    match select(json, timeout).await {
+        Either::Left((json, _)) => json,
+        Either::Right(_) => None,
+    }
 }
