@@ -15,17 +15,19 @@ fn quoted(text: &str) -> Vec<String> {
     text.split('`').skip(1).step_by(2).map(str::to_owned).collect()
 }
 
-/// The modules in the table under a heading, lowest first, each with the modules that it uses.
-fn documented(heading: &str) -> Vec<(String, BTreeSet<String>)> {
+/// The modules in the table under a heading, lowest first. If the table has a third column, each
+/// comes with the modules that it uses.
+fn documented(heading: &str) -> Vec<(String, Option<BTreeSet<String>>)> {
     let page = fs::read_to_string(root().join("docs/architecture.md")).unwrap();
     let section =
         page.split("\n#").find(|section| section.lines().next().unwrap().contains(heading));
-    let rows = section.unwrap().lines().filter(|line| line.starts_with("| `"));
-    rows.map(|row| {
+    let mut modules = Vec::new();
+    for row in section.unwrap().lines().filter(|line| line.starts_with("| `")) {
         let cells: Vec<_> = row.trim_matches('|').split('|').collect();
-        (quoted(cells[0]).remove(0), quoted(cells[cells.len() - 1]).into_iter().collect())
-    })
-    .collect()
+        let uses = cells.get(2).map(|cell| BTreeSet::from_iter(quoted(cell)));
+        modules.extend(quoted(cells[0]).into_iter().map(|module| (module, uses.clone())));
+    }
+    modules
 }
 
 /// The code of each file below `path`, without its tests and comments, and how many modules deep
@@ -91,13 +93,18 @@ fn assert_layered(folder: &str) {
         uses.remove(module);
         let upward: Vec<_> = uses.difference(&lower).collect();
         assert!(upward.is_empty(), "`{module}` uses {upward:?}: import from a lower module");
-        assert_eq!(&uses, documented_uses, "docs/architecture.md on `{module}` in {folder}");
+        if let Some(documented_uses) = documented_uses {
+            assert_eq!(&uses, documented_uses, "docs/architecture.md on `{module}` in {folder}");
+        }
         lower.insert(module.clone());
     }
-    let stem = |path: PathBuf| path.file_stem().unwrap().to_str().unwrap().to_owned();
+    let root_file = fs::read_to_string(src.join("lib.rs")).unwrap();
+    let declared =
+        root_file.lines().filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod "));
     let mut modules: BTreeSet<_> =
-        fs::read_dir(src).unwrap().map(|entry| stem(entry.unwrap().path())).collect();
-    modules.retain(|name| !["lib", "main", "tests"].contains(&name.as_str()));
+        declared.map(|rest| rest.trim_end_matches([';', '{', ' ']).to_owned()).collect();
+    // Where `env` only re-exports and nothing uses it, it is no layer.
+    modules.retain(|name| name != "tests" && (name != "env" || lower.contains(name)));
     assert_eq!(modules, lower, "docs/architecture.md lists every module of {folder}");
 }
 
