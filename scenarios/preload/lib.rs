@@ -1,7 +1,7 @@
-//! The clock that the harness preloads into a subject. `build.rs` compiles it for 64-bit Linux with
+//! The clock that the harness preloads into a client. `build.rs` compiles it for 64-bit Linux with
 //! glibc.
 //!
-//! The subject reads the time from a [`page::Page`] that the harness moves. A timed wait publishes
+//! The client reads the time from a [`page::Page`] that the harness moves. A timed wait publishes
 //! its deadline there and then waits without a limit; when the harness has moved the clock past the
 //! deadline, it sends the thread a signal. The CPU clocks are left alone, and so is a process that
 //! finds no page.
@@ -187,7 +187,10 @@ fn pause(clock: Clock, deadline: u64, left: Option<&mut Timespec>) -> Option<c_i
             core::mem::transmute(POLL.get());
         poll(null_mut(), 0, to_millis(limit))
     })?;
-    if let Some(left) = left.filter(|_| outcome < 0 && errno() == EINTR) {
+    if outcome < 0
+        && errno() == EINTR
+        && let Some(left) = left
+    {
         *left = Timespec::from_nanos(clock.left(deadline));
     }
     Some(outcome)

@@ -1,4 +1,4 @@
-//! The memory that the harness shares with every process of one subject. Both sides compile this
+//! The memory that the harness shares with every process of one client. Both sides compile this
 //! file.
 
 use core::sync::atomic::{AtomicI32, AtomicI64, AtomicU64};
@@ -9,7 +9,7 @@ pub(crate) const VARIABLE: &core::ffi::CStr = c"MCP_CHAOS_CLOCK";
 /// Ends a wait whose deadline has come. This is SIGURG, which harms nobody if it arrives late.
 pub(crate) const ALARM_SIGNAL: i32 = 23;
 
-/// The subject's clock, and the deadline of each thread that is waiting on it. All zeros is a valid
+/// The client's clock, and the deadline of each thread that is waiting on it. All zeros is a valid
 /// page.
 #[repr(C)]
 pub(crate) struct Page {
@@ -19,7 +19,7 @@ pub(crate) struct Page {
     pub monotonic_origin: AtomicU64,
     /// What `CLOCK_REALTIME` reads when `now` is zero, in nanoseconds.
     pub realtime_origin: AtomicU64,
-    /// How often the subject has asked the time.
+    /// How often the client has asked the time.
     pub readings: AtomicU64,
     pub slots: [Slot; 256],
 }

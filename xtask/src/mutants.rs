@@ -32,7 +32,7 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         for mutant in &mutants {
             let out =
                 shell::target_dir().join(format!("mutants/{seed}/{}", mutant.replace(':', "-")));
-            match hunt(&binary, mutant, seed, &out)? {
+            match explore_mutant(&binary, mutant, seed, &out)? {
                 Ok(run) => runs.push(run),
                 Err(why) => println!("seed {seed}: {mutant}: {why}"),
             }
@@ -50,7 +50,12 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
 }
 
 /// The number of the run that found the mutant, or why it does not count as found.
-fn hunt(binary: &Path, mutant: &str, seed: u64, out: &Path) -> Result<Result<u64, &'static str>> {
+fn explore_mutant(
+    binary: &Path,
+    mutant: &str,
+    seed: u64,
+    out: &Path,
+) -> Result<Result<u64, &'static str>> {
     if out.exists() {
         fs::remove_dir_all(out)?;
     }

@@ -89,7 +89,7 @@ impl OutDir {
     }
 }
 
-#[cfg(all(test, unix))]
+#[cfg(all(test, unix, feature = "cli"))]
 mod tests {
     use std::os::unix::fs::FileTypeExt;
 

@@ -3,6 +3,8 @@
 use std::{num::NonZeroUsize, sync::Arc};
 
 use super::parallel::all_cores;
+#[cfg(feature = "cli")]
+use crate::world::live::{Adapter, RunError};
 use crate::{
     judge,
     judge::{EarlyStop, Judged},
@@ -15,8 +17,6 @@ use crate::{
     subject::SimClient,
     world::{StopCheck, sim, sim::IdleTime},
 };
-#[cfg(feature = "cli")]
-use crate::{world::live::Adapter, world::live::RunError};
 
 /// The client under test.
 pub(crate) enum Client {

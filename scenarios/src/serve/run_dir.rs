@@ -18,12 +18,12 @@ use std::{
 use nix::unistd;
 
 /// A socket's whole path must fit in 104 bytes on some systems.
-const LONGEST_BASE: usize = 56;
+const MAX_BASE_BYTES: usize = 56;
 
 /// The folder of one run.
 pub(crate) struct RunDir(PathBuf);
 
-/// The right to be the process that holds a run folder's run.
+/// A lock that makes this process the one that serves the run.
 pub(crate) struct Claim {
     socket: PathBuf,
     _lock: File,
@@ -33,7 +33,7 @@ impl RunDir {
     /// Commands with the same `identity`, user and working folder share a run folder.
     pub fn find(identity: impl Hash) -> io::Result<Self> {
         let temporary = env::temp_dir();
-        let base = if temporary.as_os_str().len() <= LONGEST_BASE {
+        let base = if temporary.as_os_str().len() <= MAX_BASE_BYTES {
             &temporary
         } else {
             Path::new("/tmp")

@@ -152,7 +152,7 @@ fn choose(args: &Args) -> Result<Case, Error> {
         .min_by_key(|case| (serve::why_unservable(case).is_some(), case.transport))
     {
         Some(case) => match serve::why_unservable(case) {
-            Some(why_unservable) => why_unservable.to_owned(),
+            Some(reason) => reason.to_owned(),
             None => return Ok(case.clone()),
         },
         None => {

@@ -132,8 +132,8 @@ impl AdapterIo {
         tokio::time::timeout(EXIT_TIMEOUT, ended).await.is_ok()
     }
 
-    /// The script's end of the conversation, and a future that carries it on and ends only with a
-    /// protocol_error.
+    /// The script's channel to the adapter, and a future that relays lines and ends only on a
+    /// protocol error.
     pub fn into_channel(self) -> (Channel, impl Future<Output = String>) {
         let ((requests, outbox), (inbox, lines)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());

@@ -1,4 +1,4 @@
-//! The test, made once at start-up, of whether a subject's timers follow the shifted clock.
+//! The test, made once at start-up, of whether a client's timers follow the shifted clock.
 //!
 //! If they did not, every jump would look like a client that had stopped responding.
 
@@ -19,7 +19,7 @@ use crate::{
 };
 
 const SCENARIO: &[u8] = include_bytes!("clock-test.toml");
-/// When the subject is inspected, with the scenario's call in flight.
+/// When the client is inspected, with the scenario's call in flight.
 const MID_CALL: Duration = Duration::from_secs(8);
 /// How long that call takes if the client's own timer ends it.
 const TIMED_OUT_MS: Range<u64> = 9_900..14_000;
@@ -74,7 +74,7 @@ fn timed_out(history: &History) -> bool {
     })
 }
 
-/// Signs that the subject keeps time in a way that the library does not see.
+/// Signs that the client keeps time in a way that the library does not see.
 fn find_escape(root: Pid, clock: &SharedClock) -> Option<&'static str> {
     let tree = Tree::of(root);
     let is_unseen = |thread| clock.waiters().all(|(waiter, _)| waiter != thread);

@@ -149,7 +149,7 @@ fn scratch_folder() -> io::Result<TempDir> {
         .tempdir_in(usual.unwrap_or("/tmp".into()))
 }
 
-/// Keeps the subject's temporary files in the run's folder, and its traffic away from the user's
+/// Keeps the client's temporary files in the run's folder, and its traffic away from the user's
 /// proxy.
 fn isolating(folder: &Path) -> [(String, String); 3] {
     let direct = |name: &str| {

@@ -1,8 +1,8 @@
-//! The live world: the subject is an adapter process, and the servers are real sockets and
+//! The live world: the client is an adapter process, and the servers are real sockets and
 //! children.
 //!
 //! Each run has a thread with a runtime of its own for its servers and its script, a [`reaper`] at
-//! the root of the subject's processes, and, where time is skipped, a thread that moves its
+//! the root of the client's processes, and, where time is skipped, a thread that moves its
 //! [`clock`].
 
 mod adapter_io;
@@ -47,7 +47,7 @@ use crate::{
 };
 
 /// In real time, a scenario whose faults and quiet last longer than this is skipped.
-const LONGEST_IN_REAL_TIME: Duration = Duration::from_secs(180);
+const MAX_REAL_TIME_RUN: Duration = Duration::from_secs(180);
 
 /// In real time, another client's timers are set to these unless the scenario sets them.
 const SHORT_TIMERS: [(&str, &str); 2] = [("keepalive", "5s"), ("connect_timeout", "30s")];
@@ -142,7 +142,7 @@ impl Adapter {
 
     /// What the user must be told if time was to be skipped and cannot be.
     pub fn notice(&self) -> Option<String> {
-        let longest = format_duration(LONGEST_IN_REAL_TIME);
+        let longest = format_duration(MAX_REAL_TIME_RUN);
         Some(format!(
             "running in real time, and skipping scenarios of over {longest}: {}",
             self.clock_problem.as_ref()?
@@ -170,7 +170,7 @@ impl Adapter {
         let takes = case.scenario.calm() + case.scenario.quiet();
         let pace = match self.mode {
             ClockMode::Skip => Pace::Skipping(attempt),
-            ClockMode::Real if takes <= LONGEST_IN_REAL_TIME => Pace::Real,
+            ClockMode::Real if takes <= MAX_REAL_TIME_RUN => Pace::Real,
             ClockMode::Real => {
                 return Err(RunError::Skip(format!(
                     "it would take over {} in real time",

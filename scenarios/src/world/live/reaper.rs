@@ -1,6 +1,6 @@
-//! `mcp-chaos reaper`: the process at the root of one subject's tree.
+//! `mcp-chaos reaper`: the process at the root of one client's tree.
 //!
-//! It starts the adapter and adopts every orphan, so nothing that the subject starts can leave the
+//! It starts the adapter and adopts every orphan, so nothing that the client starts can leave the
 //! tree. It holds a socket to the harness. When that closes, because the run is over or the harness
 //! was killed, it ends the tree and removes the run's folder. It signals only its own children and
 //! its own group.
@@ -37,7 +37,7 @@ pub(crate) struct Reaper {
     /// The adapter, if it is our child already.
     #[arg(long, required_unless_present = "command")]
     adopt: Option<u32>,
-    /// `NAME=VALUE`, for the adapter alone: on the subject's clock, a reaper could not outwait the
+    /// `NAME=VALUE`, for the adapter alone: on the client's clock, a reaper could not outwait the
     /// harness.
     #[arg(long)]
     set: Vec<String>,

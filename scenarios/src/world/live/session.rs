@@ -32,7 +32,7 @@ use crate::{
 
 /// How often, in real time, a run is checked against its limits.
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
-/// A subject that works without a pause lets no time be skipped. Its use of the processor is
+/// A client that works without a pause lets no time be skipped. Its use of the processor is
 /// sampled after the first of these, and its run is stopped after the second, which lets `bounded`
 /// judge the time between.
 const BUSY_LIMITS: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(14));
@@ -50,7 +50,7 @@ pub(super) enum Pace {
 pub(super) struct Session {
     pub profile: Profile,
     adapter_io: AdapterIo,
-    // The driver signals the subject's threads, so it goes first.
+    // The driver signals the client's threads, so it goes first.
     skipping: Option<(ClockDriver, VirtualClock)>,
     process: Launched,
 }

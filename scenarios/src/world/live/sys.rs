@@ -3,7 +3,6 @@
 pub(super) use imp::*;
 
 #[cfg(target_os = "linux")]
-
 mod imp {
     use std::{fs::File, io, time::Duration};
 

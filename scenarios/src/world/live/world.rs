@@ -1,4 +1,4 @@
-//! One run's servers, on loopback sockets and behind relays, and what can be seen of the subject
+//! One run's servers, on loopback sockets and behind relays, and what can be seen of the client
 //! from outside.
 
 use std::{env, io, net::Ipv4Addr, path::Path, sync::Arc, time::Duration};

@@ -19,7 +19,7 @@ use crate::{
 
 /// About two minutes of real time. It does not bind `--no-skip`.
 const MAX_TICKS: u64 = 30_000_000;
-/// A client that wakes in half of all ticks for this long, with nothing on the state, is polling.
+/// A client that wakes in half of all ticks for this long, with no network traffic, is polling.
 const POLLING_WINDOW_MS: u64 = 10_000;
 
 pub(super) struct Ticker<'a, 'sim> {

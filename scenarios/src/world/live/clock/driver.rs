@@ -18,7 +18,7 @@ use crate::world::live::{
     tree::{Activity, ThreadFiles, Tree, Watcher},
 };
 
-/// The pause between two looks at a busy subject doubles from the first of these to the second.
+/// The pause between two looks at a busy client doubles from the first of these to the second.
 const PAUSES: (Duration, Duration) = (Duration::from_micros(100), Duration::from_millis(5));
 
 /// In [`Attempt::Again`], a jump of this length waits for this much real quiet.
@@ -103,7 +103,7 @@ impl ClockDriver {
         Self { state, thread: Some(thread::spawn(move || job.run())) }
     }
 
-    /// The processor time that the subject has used since it was last idle.
+    /// The processor time that the client has used since it was last idle.
     pub fn busy_time(&self) -> Duration {
         Duration::from_millis(self.state.busy_ms.load(SeqCst))
     }

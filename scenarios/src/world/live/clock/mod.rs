@@ -1,7 +1,7 @@
 //! Virtual time for real processes.
 //!
 //! The client, the servers and the application all read one clock, which moves in two ways only.
-//! While the subject works, it moves by the processor time that the subject uses, so a client that
+//! While the client works, it moves by the processor time that the client uses, so a client that
 //! is starved of CPU loses nothing. When everybody is asleep, it jumps to the earliest deadline.
 
 mod driver;
@@ -27,7 +27,7 @@ pub(super) use self::{
     shared::SharedClock,
 };
 
-/// The harness's view of a subject's clock. It reads zero until [`start`](Self::start).
+/// The harness's view of a client's clock. It reads zero until [`start`](Self::start).
 #[derive(Clone)]
 pub(super) struct VirtualClock(Arc<Inner>);
 
@@ -52,7 +52,7 @@ impl VirtualClock {
         &self.0.shared
     }
 
-    /// Begins the run. Until now the subject's clock has kept real time.
+    /// Begins the run. Until now the client's clock has kept real time.
     pub fn start(&self) {
         self.0.start.get_or_init(|| self.shared().now());
     }
@@ -61,7 +61,7 @@ impl VirtualClock {
         self.0.timers.lock()
     }
 
-    /// The harness's earliest deadline, on the subject's scale.
+    /// The harness's earliest deadline, on the client's scale.
     fn next_deadline(&self) -> Option<Duration> {
         Some(self.timers().first_key_value()?.0.0.saturating_add(*self.0.start.get()?))
     }

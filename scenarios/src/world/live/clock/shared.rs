@@ -28,7 +28,7 @@ const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/clock.so"));
 /// `at`.
 const MONOTONIC_ORIGIN: Duration = Duration::from_secs(1_000_000);
 
-/// One subject's clock. Its files are in memory, and other processes reach them through `/proc`.
+/// One client's clock. Its files are in memory, and other processes reach them through `/proc`.
 pub(in crate::world::live) struct SharedClock {
     library: File,
     file: File,
@@ -80,7 +80,7 @@ impl SharedClock {
         self.page().now.fetch_max(nanos(time), SeqCst);
     }
 
-    /// How often the subject has asked the time.
+    /// How often the client has asked the time.
     pub fn readings(&self) -> u64 {
         self.page().readings.load(SeqCst)
     }
@@ -95,7 +95,7 @@ impl SharedClock {
         })
     }
 
-    /// Ends the waits that are due. The subject wrote these ids, so only threads of `tree` are
+    /// Ends the waits that are due. The client wrote these ids, so only threads of `tree` are
     /// signalled.
     pub fn wake_due(&self, tree: &Tree) {
         let now = self.now();
