@@ -5,8 +5,7 @@ use std::{path::Path, time::Duration};
 use mcp_fault_servers::{Event as ServerEvent, Revision, Transport};
 
 use crate::{
-    judge,
-    judge::Judged,
+    judge::{self, Judged},
     load::{ScenarioFile, corpus},
     model::{
         check::{Level, Verdict},

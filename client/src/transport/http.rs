@@ -26,8 +26,7 @@ use crate::{
     context::Context,
     failure::{Cause, Delivery, Failure},
     message::Interaction,
-    net,
-    net::{HttpClient, parse_retry_after},
+    net::{self, HttpClient, parse_retry_after},
     retry_after::RetryAfter,
     seams::{HttpLayer, HttpResponse, Sending},
 };

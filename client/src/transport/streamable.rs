@@ -13,8 +13,7 @@ use super::{
     event_stream::{EventStream, Position},
     http::{EVENTS, HttpRequest, JSON},
     resume::Resumer,
-    routing,
-    routing::PROTOCOL_VERSION,
+    routing::{self, PROTOCOL_VERSION},
 };
 use crate::{
     failure::{Cause, Failure},

@@ -16,8 +16,7 @@ use tracing_subscriber::EnvFilter;
 use super::{CommandResult, Exit};
 use crate::{
     model::adapter::{Line, Request},
-    subject,
-    subject::{SimClient, reference::Reference},
+    subject::{self, SimClient, reference::Reference},
     support::text::clip,
 };
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     load::ScenarioFile,
-    report::{terminal, terminal::GOOD},
+    report::terminal::{self, GOOD},
     run::{
         pipeline::Pipeline,
         plan::{PlannedRun, Selection},

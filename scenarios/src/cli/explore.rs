@@ -21,8 +21,7 @@ use crate::{
     report::{
         Report, RunRecord,
         files::{OutDir, write_atomically, write_json},
-        terminal,
-        terminal::{BAD, DOUBTFUL, GOOD, status},
+        terminal::{self, BAD, DOUBTFUL, GOOD, status},
     },
     run::{plan::Shard, runner::Runner},
     support::{

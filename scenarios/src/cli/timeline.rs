@@ -4,11 +4,13 @@ use std::path::PathBuf;
 
 use super::{CommandResult, client::FailOn, console::Console};
 use crate::{
-    judge,
-    judge::{Judged, Judgement},
+    judge::{self, Judged, Judgement},
     model::history::History,
     report::{
-        Report, RunRecord, files::OutDir, terminal, terminal::GOOD, transcript, transcript::Repeats,
+        Report, RunRecord,
+        files::OutDir,
+        terminal::{self, GOOD},
+        transcript::{self, Repeats},
     },
     support::text::printable,
 };

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use super::{CHECKS, Check, Coverage, Finding, apply, run::Run};
 use crate::model::{
     adapter::{Feature, OpId, Profile},
-    history,
-    history::{Asked, Entry, Event, History, Outcome, Stage},
+    history::{self, Asked, Entry, Event, History, Outcome, Stage},
     scenario::{Case, Scenario, Target, Verb},
 };
 

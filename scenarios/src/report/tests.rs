@@ -3,8 +3,7 @@
 
 use super::{Report, RunRecord, html::TimelineStore, junit, transcript};
 use crate::{
-    judge,
-    judge::Judged,
+    judge::{self, Judged},
     load::corpus,
     model::{check::Level, history::History, scenario::Matrix},
     run::runner::{Client, Runner},

@@ -53,10 +53,7 @@ mod tests {
     use super::*;
     use crate::{
         judge::Judgement,
-        model::check::{
-            Check,
-            Check::{Paced, Settles},
-        },
+        model::check::Check::{self, Paced, Settles},
     };
 
     /// What runs that fail these checks, one after another, come to, and how many of them were

@@ -6,8 +6,7 @@ use super::parallel::all_cores;
 #[cfg(feature = "cli")]
 use crate::world::live::{Adapter, RunError};
 use crate::{
-    judge,
-    judge::{EarlyStop, Judged},
+    judge::{self, EarlyStop, Judged},
     model::{
         adapter::Profile,
         check::{Level, Verdict},
@@ -15,7 +14,10 @@ use crate::{
         scenario::Case,
     },
     subject::SimClient,
-    world::{StopCheck, sim, sim::IdleTime},
+    world::{
+        StopCheck,
+        sim::{self, IdleTime},
+    },
 };
 
 /// The client under test.

@@ -21,9 +21,8 @@ use crate::{
     load::corpus,
     model::scenario::{Case, Matrix, Target},
     report::files::OutDir,
-    serve,
     serve::{
-        Endpoint, Service,
+        self, Endpoint, Service,
         run_dir::{Claim, RunDir},
         upstream,
     },

@@ -17,7 +17,7 @@ use crate::{
         history::{Entry, Event, History},
         scenario::Target,
     },
-    report::{excerpt, excerpt::Stretch},
+    report::excerpt::{self, Stretch},
     support::text::{clip, format_duration, printable},
 };
 

@@ -25,8 +25,8 @@ use crate::{
     },
     support::{interrupt, text::format_duration},
     world::{
-        StopCheck, script,
-        script::{Interruption, World},
+        StopCheck,
+        script::{self, Interruption, World},
     },
 };
 

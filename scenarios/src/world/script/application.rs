@@ -9,8 +9,8 @@ use super::{Channel, Interruption, Played, World, entry};
 use crate::{
     model::{
         adapter::{Failure, Line, Op, OpId, Profile, Request},
-        bounds, history,
-        history::{Asked, Event, Outcome, Recorder},
+        bounds,
+        history::{self, Asked, Event, Outcome, Recorder},
         scenario::{Case, ConfigEntry, Step, Target, Verb},
     },
     support::text::clip,

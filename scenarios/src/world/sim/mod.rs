@@ -39,11 +39,10 @@ use crate::{
         history::{Event, History, Recorder, Usage},
         scenario::{Case, Target},
     },
-    subject,
-    subject::SimClient,
+    subject::{self, SimClient},
     world::{
-        StopCheck, script,
-        script::{Address, Channel, Interruption, World},
+        StopCheck,
+        script::{self, Address, Channel, Interruption, World},
     },
 };
 

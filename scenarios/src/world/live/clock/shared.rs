@@ -18,8 +18,8 @@ use nix::unistd::Pid;
 use self::page::Page;
 use crate::world::live::{
     launch::{Variables, descriptor_path},
-    sys, tree,
-    tree::Tree,
+    sys,
+    tree::{self, Tree},
 };
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/clock.so"));
