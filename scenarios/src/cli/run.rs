@@ -21,7 +21,7 @@ use crate::{
         terminal::{self, GOOD},
     },
     run::{
-        pipeline::{Finished, Histories, KnownFailures, Pipeline},
+        pipeline::{Finished, Histories, KnownFailures, OnFailure, Pipeline},
         plan::{PlannedRun, Seeds, Selection, Shard},
         runner::Runner,
     },
@@ -63,6 +63,9 @@ pub(super) struct Args {
     /// Only the Ith of N equal parts of the runs
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
+    /// Stop at the first run that fails, unless the baseline lists it
+    #[arg(long)]
+    fail_fast: bool,
     /// Write report.json, junit.xml, report.html and histories/ here
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -73,7 +76,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     /// Write this run's failures as a baseline, and treat them as known
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["baseline", "shard"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["baseline", "shard", "fail_fast"])]
     write_baseline: Option<PathBuf>,
     #[command(flatten)]
     client: ClientArgs,
@@ -100,6 +103,7 @@ pub(super) fn run(args: &Args) -> CommandResult {
         },
         out: out.as_ref(),
         histories: args.histories,
+        on_failure: if args.fail_fast { OnFailure::Stop } else { OnFailure::Continue },
         replay: &|run| args.replay(run),
     };
     let Finished { report, write_error } = pipeline.execute(&plan, &ScenarioLines::new(&plan));

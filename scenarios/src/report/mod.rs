@@ -43,6 +43,9 @@ pub(crate) struct Report {
     /// Whether Ctrl-C left some runs unmade.
     #[serde(skip_serializing_if = "is_default")]
     pub interrupted: bool,
+    /// How many runs `--fail-fast` left out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub not_run: usize,
     pub runs: Vec<RunRecord>,
     /// Entries of the baseline that no longer fail.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -120,7 +123,7 @@ struct GroupKey {
 impl Report {
     pub fn new(client: &Profile, runs: Vec<RunRecord>) -> Self {
         let client = ClientRecord { name: client.name.clone(), version: client.version.clone() };
-        Self { format: FORMAT, client, interrupted: false, runs, stale: Vec::new() }
+        Self { format: FORMAT, client, interrupted: false, not_run: 0, runs, stale: Vec::new() }
     }
 
     /// What the runs come to as a whole. Nothing is shown by a set in which nothing passed.

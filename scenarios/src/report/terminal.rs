@@ -162,6 +162,11 @@ pub(crate) fn summary(report: &Report, elapsed: Duration) -> String {
             )
         );
     }
+    if report.not_run > 0 {
+        let left_out =
+            format!("at the first failure; {} not made", plural(report.not_run, "more run"));
+        let _ = writeln!(text, "{}", status(DOUBTFUL, "Stopped", left_out));
+    }
     let counts = Tally::of(&report.runs);
     let style = match report.verdict() {
         Verdict::Pass => GOOD,

@@ -1,6 +1,10 @@
 //! Makes the runs of a plan, several at a time, and gathers them into a report.
 
-use std::{collections::BTreeMap, num::NonZeroUsize};
+use std::{
+    collections::BTreeMap,
+    num::NonZeroUsize,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use super::{parallel::in_parallel, plan::PlannedRun, runner::Runner};
 use crate::{
@@ -16,6 +20,7 @@ pub(crate) struct Pipeline<'a> {
     /// Where to write the histories. The caller writes the report.
     pub out: Option<&'a OutDir>,
     pub histories: Histories,
+    pub on_failure: OnFailure,
     /// Words the command or the code that makes a run again.
     pub replay: &'a (dyn Fn(&PlannedRun<'_>) -> String + Sync),
 }
@@ -27,6 +32,15 @@ pub(crate) enum KnownFailures<'a> {
     ListedIn(&'a Baseline),
     /// A baseline is being written from these runs.
     All,
+}
+
+/// What to do after a run fails in a way that is not known.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum OnFailure {
+    Continue,
+    /// The report ends with the first such run in the order of the plan, however many jobs there
+    /// are.
+    Stop,
 }
 
 /// Which runs' histories to write.
@@ -66,6 +80,7 @@ impl<'a> Pipeline<'a> {
             known: KnownFailures::None,
             out: None,
             histories: Histories::All,
+            on_failure: OnFailure::Continue,
             replay,
         }
     }
@@ -74,15 +89,25 @@ impl<'a> Pipeline<'a> {
         // Runs end in any order. One that is ahead of its turn waits in `early`.
         let (mut runs, mut early) = (Vec::new(), BTreeMap::new());
         let (mut announced, mut write_error) = (0, None);
-        let work = |planned: &PlannedRun<'_>| {
+        // How many runs of the plan are wanted. A failure may lower it.
+        let wanted = AtomicUsize::new(plan.len());
+        let is_wanted = |index: usize| index < wanted.load(Relaxed);
+        let work = |(index, planned): (usize, &PlannedRun<'_>)| {
             progress.run_started(planned);
-            self.make(planned)
+            let (run, error) = self.make(planned);
+            if self.on_failure == OnFailure::Stop && run.verdict == Verdict::Fail && !run.known {
+                wanted.fetch_min(index + 1, Relaxed);
+            }
+            (run, error)
         };
-        in_parallel(plan.iter(), self.jobs, work, |index, (run, error)| {
+        let planned = plan.iter().enumerate().take_while(|(index, _)| is_wanted(*index));
+        in_parallel(planned, self.jobs, work, |index, (run, error)| {
             progress.run_ended();
             write_error = write_error.take().or(error);
             early.insert(index, run);
-            while let Some(run) = early.remove(&runs.len()) {
+            while is_wanted(runs.len())
+                && let Some(run) = early.remove(&runs.len())
+            {
                 let next = plan.get(runs.len() + 1);
                 let ends_scenario = next.is_none_or(|next| next.case.name != run.scenario);
                 runs.push(run);
@@ -92,14 +117,15 @@ impl<'a> Pipeline<'a> {
                 }
             }
         });
-        // Only an interrupt leaves any.
-        runs.extend(early.into_values());
+        // An interrupt leaves gaps.
+        runs.extend(early.into_iter().filter(|(index, _)| is_wanted(*index)).map(|(_, run)| run));
         for scenario in runs[announced..].chunk_by(|a, b| a.scenario == b.scenario) {
             progress.scenario_ended(scenario);
         }
 
         let mut report = Report::new(&self.runner.client.profile(), runs);
-        report.interrupted = report.runs.len() < plan.len();
+        report.interrupted = report.runs.len() < wanted.load(Relaxed);
+        report.not_run = plan.len() - wanted.load(Relaxed);
         if let KnownFailures::ListedIn(baseline) = self.known {
             report.stale = baseline.stale(&report.runs);
         }

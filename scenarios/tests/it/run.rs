@@ -195,3 +195,25 @@ fn an_interrupted_run_reports_what_finished() {
         (&json!(true), 2)
     );
 }
+
+#[test]
+fn fail_fast_ends_the_report_with_the_first_new_failure_whatever_the_jobs() {
+    let scratch = Scratch::new();
+    let run = "run healthy-control child-exit-mid-call teardown-race --transport stdio \
+               --client mutant:calls-outlive-connection";
+    scratch.chaos(&format!("{run} --out all"), 1);
+    let all = scratch.json("all/report.json")["runs"].as_array().unwrap().clone();
+    let first = all.iter().position(|run| run["verdict"] == "fail").unwrap();
+    for jobs in [1, 8] {
+        let ran = scratch.chaos(&format!("{run} --fail-fast --jobs {jobs} --out fast"), 1);
+        assert_says(&ran.stdout, &["FAIL child-exit-mid-call", "Stopped at the first failure"]);
+        let report = scratch.json("fast/report.json");
+        assert_eq!(report["runs"], json!(all[..=first]));
+        assert_eq!(report["not_run"], all.len() - first - 1);
+        assert_eq!(report.get("interrupted"), None);
+    }
+
+    scratch.chaos(&format!("{run} --write-baseline known.json"), 0);
+    scratch.chaos(&format!("{run} --fail-fast --baseline known.json --out known"), 0);
+    assert_eq!(scratch.json("known/report.json")["runs"].as_array().unwrap().len(), all.len());
+}
