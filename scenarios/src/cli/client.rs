@@ -27,6 +27,9 @@ pub(super) struct ClientArgs {
     /// Any other client: the command that starts its adapter
     #[arg(long, value_name = "COMMAND")]
     adapter: Option<String>,
+    /// Judge the reference client or a mutant as anyone else's client is judged
+    #[arg(long)]
+    as_outsider: bool,
     /// For adapters: skip the time in which the client is idle, or wait it out
     #[arg(long, value_enum, default_value_t)]
     clock: ClockMode,
@@ -87,14 +90,15 @@ impl ClientArgs {
             if let Some(notice) = adapter.notice() {
                 Console::note(notice);
             }
-            Client::Live(adapter)
+            Client::Live(if self.as_outsider { adapter.into_outsider() } else { adapter })
         };
         if let Some(command) = &self.adapter {
             return Ok(live(Adapter::from_command(command, self.clock)?));
         } else if let Some(adapter) = BuiltIn::named(name) {
             return Ok(live(Adapter::built_in(adapter, self.clock)?));
         } else if let Some(reference) = Reference::named(name) {
-            return Ok(Client::simulated(reference));
+            let client = if self.as_outsider { reference.into_outsider() } else { reference };
+            return Ok(Client::simulated(client));
         }
         let others =
             BUILT_IN.iter().map(|adapter| adapter.name).chain(["reference"]).map(str::to_owned);
@@ -117,7 +121,8 @@ impl ClientArgs {
             ("--clock", (self.clock == ClockMode::Real).then_some("real")),
             ("--fail-on", fail_on),
         ];
-        options.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten().collect()
+        let options = options.into_iter().filter_map(|(flag, value)| Some([flag, value?]));
+        options.flatten().chain(self.as_outsider.then_some("--as-outsider")).collect()
     }
 }
 

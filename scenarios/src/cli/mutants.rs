@@ -9,7 +9,7 @@ use crate::{
         check::{Check, Level},
         scenario::Matrix,
     },
-    report::terminal::{BAD, GOOD, status},
+    report::terminal::{BAD, DOUBTFUL, FAINT, GOOD, status},
     run::{
         parallel::{all_cores, in_parallel},
         runner::{Client, Runner},
@@ -27,6 +27,17 @@ pub(super) struct Args {
     /// The seed [default: the scenario's own, or 1]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// Judge the mutants as anyone else's client is judged
+    #[arg(long)]
+    as_outsider: bool,
+}
+
+enum Proof {
+    Killed,
+    /// With the checks that did fail.
+    Survived(BTreeSet<Check>),
+    /// No run of the scenario applies to the client, for this reason.
+    Skipped(String),
 }
 
 pub(super) fn run(args: &Args) -> CommandResult {
@@ -40,61 +51,66 @@ pub(super) fn run(args: &Args) -> CommandResult {
         return Err("no selected scenario names a mutant in `kills`".to_owned().into());
     }
     let console = Console::with_progress(claims.len() as u64);
-    let mut survivors = 0;
+    let (mut proven, mut survivors, mut skipped) = (0, 0, 0);
     let work = |&(file, mutant, check): &(&ScenarioFile, &str, Check)| {
-        prove_kill(file, mutant, check, args.seed)
+        prove_kill(file, mutant, check, args)
     };
-    in_parallel(claims.iter(), all_cores(), work, |index, outcome| {
+    in_parallel(claims.iter(), all_cores(), work, |index, proof| {
         let (file, mutant, check) = claims[index];
         let claim = printable(&format!("{mutant} by {} on `{check}`", file.name));
         console.progress().inc(1);
-        survivors += usize::from(outcome.is_err());
-        console.above_progress(match outcome {
-            Ok(()) => status(GOOD, "KILLED", claim),
-            Err(failed) => {
-                let failed: Vec<_> = failed.iter().map(Check::to_string).collect();
-                status(
-                    BAD,
-                    "SURVIVED",
-                    format_args!("{claim}; the checks that failed: [{}]", failed.join(", ")),
-                )
+        console.above_progress(match proof {
+            Proof::Killed => {
+                proven += 1;
+                status(GOOD, "KILLED", claim)
+            }
+            Proof::Survived(failed) => {
+                survivors += 1;
+                let failed = Vec::from_iter(failed.iter().map(Check::to_string)).join(", ");
+                status(BAD, "SURVIVED", format_args!("{claim}; the checks that failed: [{failed}]"))
+            }
+            Proof::Skipped(reason) => {
+                skipped += 1;
+                status(FAINT, "SKIP", format_args!("{claim}; {reason}"))
             }
         });
     });
     drop(console);
-    let counts = format!(
-        "{}: {} proven, {survivors} not",
-        plural(claims.len(), "kill"),
-        claims.len() - survivors
-    );
-    Console::line(status(if survivors == 0 { GOOD } else { BAD }, "Summary", counts));
-    Ok(if survivors == 0 { Exit::Passed } else { Exit::Failed })
+    let mut counts = format!("{}: {proven} proven, {survivors} not", plural(claims.len(), "kill"));
+    if skipped > 0 {
+        counts += &format!(", {skipped} skipped");
+    }
+    let (style, exit) = match (survivors, proven) {
+        (0, 0) => (DOUBTFUL, Exit::Inconclusive),
+        (0, _) => (GOOD, Exit::Passed),
+        _ => (BAD, Exit::Failed),
+    };
+    Console::line(status(style, "Summary", counts));
+    Ok(exit)
 }
 
-/// Runs the mutant until one of the scenario's runs fails `check`. Otherwise returns the checks
-/// that did fail.
-fn prove_kill(
-    file: &ScenarioFile,
-    mutant: &str,
-    check: Check,
-    seed: Option<u64>,
-) -> Result<(), BTreeSet<Check>> {
+/// Runs the mutant until one of the scenario's runs fails `check`.
+fn prove_kill(file: &ScenarioFile, mutant: &str, check: Check, args: &Args) -> Proof {
     let mutant =
         mutants::find(mutant).expect("a scenario's mutants are validated when it is loaded");
-    let runner = Runner::new(Client::simulated(Reference::mutated(mutant)));
+    let client = Reference::mutated(mutant);
+    let client = if args.as_outsider { client.into_outsider() } else { client };
+    let runner = Runner::new(Client::simulated(client));
+    let cases =
+        Matrix::default().cases(&file.name, &file.scenario, file.scenario.first_seed(args.seed));
+    let reasons: Option<Vec<_>> =
+        cases.iter().map(|case| case.unfit_for(&runner.client.profile())).collect();
+    if let Some(reason) = reasons.and_then(|reasons| reasons.into_iter().next()) {
+        return Proof::Skipped(reason);
+    }
     let mut failed = BTreeSet::new();
-    for case in Matrix::default().cases(&file.name, &file.scenario, file.scenario.first_seed(seed))
-    {
-        let findings = runner.run(&case).judgement.findings;
-        failed.extend(
-            findings
-                .iter()
-                .filter(|finding| finding.level >= Level::Practice)
-                .map(|finding| finding.check),
-        );
+    for case in &cases {
+        let findings = runner.run(case).judgement.findings;
+        let failures = findings.iter().filter(|finding| finding.level >= Level::Practice);
+        failed.extend(failures.map(|finding| finding.check));
         if failed.contains(&check) {
-            return Ok(());
+            return Proof::Killed;
         }
     }
-    Err(failed)
+    Proof::Survived(failed)
 }

@@ -124,8 +124,14 @@ impl Explorer<'_> {
     /// regression test.
     fn passes_reference(&self, symptom: &Symptom, scenario: &Scenario) -> bool {
         let Symptom::BrokenRule(check, _) = symptom else { return false };
-        let reference = Reference::default();
         let tested = &self.runner.client;
+        // A mutant that is judged as an outsider is compared with the reference client as one.
+        let reference = Reference::default();
+        let reference = if tested.profile().is_ours() || tested.is_live() {
+            reference
+        } else {
+            reference.into_outsider()
+        };
         if !tested.is_live() && tested.profile().name == reference.profile().name {
             // It is the one that has just failed, so there is no need to run it again.
             return false;

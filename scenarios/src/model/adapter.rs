@@ -190,6 +190,12 @@ impl Profile {
     pub(crate) fn is_ours(&self) -> bool {
         self.claims(Feature::Policy)
     }
+
+    /// The same client, to be given and held to only what anyone else's would be.
+    pub(crate) fn into_outsider(mut self) -> Self {
+        self.features.remove(&Feature::Policy.to_string());
+        self
+    }
 }
 
 /// What an error says about the call's fate.

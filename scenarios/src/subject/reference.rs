@@ -23,6 +23,7 @@ use crate::{
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Reference {
     mutant: Option<&'static Mutant>,
+    is_outsider: bool,
 }
 
 impl Reference {
@@ -38,7 +39,12 @@ impl Reference {
     }
 
     pub fn mutated(mutant: &'static Mutant) -> Self {
-        Self { mutant: Some(mutant) }
+        Self { mutant: Some(mutant), is_outsider: false }
+    }
+
+    /// The same client, judged as anyone else's is.
+    pub fn into_outsider(self) -> Self {
+        Self { is_outsider: true, ..self }
     }
 }
 
@@ -47,13 +53,14 @@ impl SimClient for Reference {
         use Feature::*;
         let name =
             self.mutant.map_or("reference".to_owned(), |mutant| format!("mutant:{}", mutant.name));
-        Profile::new(name, env!("CARGO_PKG_VERSION"))
+        let profile = Profile::new(name, env!("CARGO_PKG_VERSION"))
             .features([
                 Stdio, Http, Sse, Reconnect, Keepalive, Cancel, States, Control, Pool, Policy,
                 Oauth,
             ])
             .revisions(Revision::ALL)
-            .honours(["keepalive_ms", "connect_timeout_ms", "timeout_ms"])
+            .honours(["keepalive_ms", "connect_timeout_ms", "timeout_ms"]);
+        if self.is_outsider { profile.into_outsider() } else { profile }
     }
 
     fn timers(&self) -> Timers {

@@ -217,3 +217,25 @@ fn fail_fast_ends_the_report_with_the_first_new_failure_whatever_the_jobs() {
     scratch.chaos(&format!("{run} --fail-fast --baseline known.json --out known"), 0);
     assert_eq!(scratch.json("known/report.json")["runs"].as_array().unwrap().len(), all.len());
 }
+
+#[test]
+fn an_outsider_is_held_only_to_what_binds_everyone() {
+    let scratch = Scratch::new();
+    let head = "format = 1\nabout = 'A test.'\ncheck = 'contained'\ntransports = ['stdio']";
+    let must_fail = "do = 'call'\nends = 'error'";
+    scratch.write("ours.toml", format!("{head}\n[[step]]\n{must_fail}"));
+    scratch.write("all.toml", format!("{head}\n[[step]]\n{must_fail}\neveryone = true"));
+    scratch.write(
+        "policy.toml",
+        format!("{head}\nneeds = ['policy']\nkills.parks-for-ever = 'paced'"),
+    );
+    let live = format!("--adapter '{} adapter'", crate::support::BINARY);
+    for client in ["", &live] {
+        scratch.chaos(&format!("run ours.toml {client}"), 1);
+        scratch.chaos(&format!("run ours.toml {client} --as-outsider"), 0);
+    }
+    let failed = scratch.chaos("run all.toml policy.toml --as-outsider", 1).stdout;
+    assert_says(&failed, &["FAIL all", "--seed 1 --as-outsider", "SKIP policy"]);
+    let unproven = scratch.chaos("mutants policy.toml --as-outsider", 3).stdout;
+    assert_says(&unproven, &["SKIP parks-for-ever", "0 proven, 0 not, 1 skipped"]);
+}

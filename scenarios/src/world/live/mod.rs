@@ -129,6 +129,11 @@ impl Adapter {
         Ok(Self { launcher, profile, mode, clock_problem })
     }
 
+    /// The same client, judged as anyone else's is even if its adapter claims `policy`.
+    pub fn into_outsider(self) -> Self {
+        Self { profile: self.profile.into_outsider(), ..self }
+    }
+
     pub fn profile(&self) -> &Profile {
         &self.profile
     }
@@ -180,8 +185,11 @@ impl Adapter {
         };
         let case = self.fit(case);
         let stop = stop_check(&case);
-        session::with(&self.launcher, pace, async |session| session.play(&case, stop).await)
-            .map_err(RunError::Broken)
+        session::with(&self.launcher, pace, async |mut session| {
+            session.profile = self.profile.clone();
+            session.play(&case, stop).await
+        })
+        .map_err(RunError::Broken)
     }
 
     /// Whether the adapter exits at the end of its input, as the protocol asks.
