@@ -356,7 +356,7 @@ mod tests {
     }
 
     #[test]
-    fn the_referee_stops_a_failed_run_at_its_next_look_and_looks_ever_less_often() {
+    fn early_stop_ends_a_failed_run_at_its_next_look_and_looks_ever_less_often() {
         let History { case, client, .. } = HistoryBuilder::stdio().history();
         let (mut early_stop, recorder) =
             (EarlyStop::new(&case, &client, Level::Practice), Recorder::new(TokioClock::default()));
@@ -373,7 +373,7 @@ mod tests {
     }
 
     #[test]
-    fn the_referee_stops_a_sound_run_at_the_limit_of_a_history() {
+    fn early_stop_ends_a_sound_run_at_the_limit_of_a_history() {
         let History { case, client, .. } = HistoryBuilder::stdio().history();
         let (mut early_stop, recorder) =
             (EarlyStop::new(&case, &client, Level::Practice), Recorder::new(TokioClock::default()));

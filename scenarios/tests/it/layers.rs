@@ -42,8 +42,15 @@ fn sources(path: &Path, depth: usize) -> Vec<(String, usize)> {
             .collect()
     } else if path.extension().is_some_and(|extension| extension == "rs") {
         let text = fs::read_to_string(path).unwrap();
-        let lines = text.lines().take_while(|line| *line != "mod tests {");
-        vec![(lines.filter(|line| !line.trim_start().starts_with("//")).collect(), depth)]
+        let (mut outer, mut inline, mut is_inline) = (String::new(), String::new(), false);
+        for line in text.lines().take_while(|line| *line != "mod tests {") {
+            is_inline |= line.starts_with("mod ") && line.ends_with('{');
+            if !line.trim_start().starts_with("//") {
+                *(if is_inline { &mut inline } else { &mut outer }) += line;
+            }
+            is_inline &= line != "}";
+        }
+        vec![(outer, depth), (inline, depth + 1)]
     } else {
         Vec::new()
     }
