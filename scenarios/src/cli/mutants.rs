@@ -98,9 +98,10 @@ fn prove_kill(file: &ScenarioFile, mutant: &str, check: Check, args: &Args) -> P
     let runner = Runner::new(Client::simulated(client));
     let cases =
         Matrix::default().cases(&file.name, &file.scenario, file.scenario.first_seed(args.seed));
-    let reasons: Option<Vec<_>> =
-        cases.iter().map(|case| case.unfit_for(&runner.client.profile())).collect();
-    if let Some(reason) = reasons.and_then(|reasons| reasons.into_iter().next()) {
+    let profile = runner.client.profile();
+    if cases.iter().all(|case| case.unfit_for(&profile).is_some())
+        && let Some(reason) = cases.first().and_then(|case| case.unfit_for(&profile))
+    {
         return Proof::Skipped(reason);
     }
     let mut failed = BTreeSet::new();
