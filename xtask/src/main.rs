@@ -2,6 +2,7 @@
 
 mod bench;
 mod browser;
+mod calibrate;
 mod catalogue;
 mod install;
 mod lint;
@@ -21,6 +22,7 @@ const TASKS: &[(&str, &str, Task)] = &[
     // One task a line.
     ("bench", "run the benchmarks and write docs/benchmarks.md; or [NAME], or --once", bench::run),
     ("browser", "test report.html in headless Chromium", browser::run),
+    ("calibrate", "judge sound clients and planted bugs: [NAME]... or --quick", calibrate::run),
     ("catalogue", "write docs/catalogue.md, or with --check fail if it is stale", catalogue::run),
     ("chaos", "build, then run the scenarios: mcp-chaos run ARGS --out target/chaos", chaos),
     ("lint", "lint and type-check the Python, the JavaScript and the preloaded clock", lint::run),
