@@ -1,6 +1,6 @@
 //! The one source of time.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures::future::BoxFuture;
 use tokio::time::Instant;
@@ -14,6 +14,12 @@ pub trait Clock: Send + Sync + 'static {
     /// Resolves once [`now`](Self::now) has reached `deadline`. Dropping the future withdraws the
     /// deadline.
     fn sleep_until(&self, deadline: Duration) -> BoxFuture<'static, ()>;
+
+    /// The date and time as the client sees them, for headers that hold a date. By default the
+    /// system's.
+    fn calendar(&self) -> SystemTime {
+        SystemTime::now()
+    }
 }
 
 /// Tokio's clock, counted from this value's creation. It follows `tokio::time::pause`.

@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use crate::digest::digest;
 use crate::{
     fault::OAuthEndpoint,
     setters::is_default,
@@ -100,8 +101,11 @@ pub enum Event {
         /// The call's `token` argument.
         #[serde(default, skip_serializing_if = "is_default")]
         token: Option<String>,
-        /// The [`digest`] of the text that it returns.
+        /// The [`digest`] of the text that it returns, followed by those of any further blocks.
         digest: String,
+        /// A hash of the call's arguments.
+        #[serde(default, skip_serializing_if = "is_default")]
+        arguments: Option<String>,
     },
     /// The list of tools changed.
     #[non_exhaustive]
@@ -228,6 +232,16 @@ pub struct Message {
     /// The text of an error reply, or the start of something that is not a message.
     #[serde(skip_serializing_if = "is_default")]
     pub text: Option<String>,
+    /// A stand-in for the result, where that is not the usual one: a fault changed a call's reply
+    /// or cut a reply short, or the client's response is not empty.
+    #[serde(skip_serializing_if = "is_default")]
+    pub result: Option<String>,
+    /// Whether the result has `isError`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_error: bool,
+    /// The result's `resultType`, unless it is `complete`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub result_type: Option<String>,
 }
 
 /// The head of an HTTP response.
@@ -242,7 +256,7 @@ pub struct Responded {
     /// Whether it opens an event stream.
     #[serde(skip_serializing_if = "is_default")]
     pub stream: bool,
-    /// `Retry-After`, when it is a number of seconds.
+    /// The wait that `Retry-After` asks for.
     #[serde(skip_serializing_if = "is_default")]
     pub retry_after_ms: Option<u64>,
 }
@@ -352,16 +366,4 @@ pub struct Fired {
     /// The call's `token` argument.
     #[serde(skip_serializing_if = "is_default")]
     pub token: Option<String>,
-}
-
-/// A short stand-in for a result's text: the text itself up to 80 bytes, else its length and a
-/// hash.
-pub fn digest(text: &str) -> String {
-    use sha2::{Digest, Sha256};
-
-    if text.len() <= 80 {
-        return text.into();
-    }
-    let hash: String = Sha256::digest(text)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
-    format!("{} bytes, sha256 {hash}", text.len())
 }

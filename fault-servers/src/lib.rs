@@ -4,7 +4,7 @@
 //! revision from 2024-11-05 to 2026-07-28. A [`Fault`] makes it go wrong at a chosen moment, and
 //! [`Event`]s tell what your client did about it. It offers the tools `echo` (returns `text`),
 //! `sleep` (waits `ms`) and `charge` (has a side effect), and its [ledger](FaultServer::ledger)
-//! counts runs by their `token` argument.
+//! counts runs by their `token` argument. Given a `note`, each returns it too, and an image.
 //!
 //! Here the server dies after a charge has run and before it replies. The client under test is
 //! rmcp's.
@@ -32,6 +32,7 @@
 mod setters;
 
 mod clock;
+mod digest;
 mod engine;
 pub mod event;
 pub mod fault;
@@ -57,3 +58,12 @@ pub use settings::{OAuthSettings, Replies, Settings};
 pub use span::Span;
 pub use termination::{Exit, Hangup, Refused, Signal, SignalTarget};
 pub use upstream::Upstream;
+
+/// What mcp-chaos needs in order to judge a client. Any release may change it.
+#[doc(hidden)]
+pub mod unstable {
+    pub use crate::{
+        digest::{NO_RESULT, digest_json, digest_result},
+        fault::effect::{Effect, Length, Scope, effect},
+    };
+}

@@ -10,6 +10,9 @@ use crate::{
     span::Span,
 };
 
+/// A GIF of one pixel, in Base64.
+const PIXEL: &str = "R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAkQBADs=";
+
 pub(crate) struct Tools {
     names: Vec<String>,
     page_size: usize,
@@ -18,7 +21,7 @@ pub(crate) struct Tools {
 
 /// What a tool returns, and how long it takes.
 pub(crate) struct ToolRun {
-    pub text: String,
+    pub result: Value,
     pub duration: Span,
 }
 
@@ -79,7 +82,12 @@ impl Tools {
             "charge" => (format!("charged {token}"), 0),
             _ => (arguments["text"].as_str().unwrap_or_default().into(), 0),
         };
-        Some(ToolRun { text, duration: Span::from_millis(millis) })
+        let mut content = vec![json!({"type": "text", "text": text})];
+        if let Some(note) = arguments["note"].as_str() {
+            content.push(json!({"type": "text", "text": note}));
+            content.push(json!({"type": "image", "data": PIXEL, "mimeType": "image/gif"}));
+        }
+        Some(ToolRun { result: json!({"content": content}), duration: Span::from_millis(millis) })
     }
 }
 
@@ -94,7 +102,9 @@ fn describe(name: &str) -> Value {
         "description": description,
         "inputSchema": {
             "type": "object",
-            "properties": {argument: {"type": kind}, "token": {"type": "string"}},
+            "properties": {
+                argument: {"type": kind}, "token": {"type": "string"}, "note": {"type": "string"},
+            },
         },
         "annotations": {"readOnlyHint": name != "charge"},
     })

@@ -79,7 +79,7 @@ def answer(request: Json) -> None:
 
 if __name__ == "__main__":
     say(event="ready", protocol=1, name="hermes", version=version("hermes-agent"),
-        features=["stdio", "http", "sse", "reconnect", "keepalive"], honours=list(SETTINGS),
+        features=["stdio", "http", "sse", "reconnect", "keepalive", "text-only"], honours=list(SETTINGS),
         revisions=["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"])  # fmt: skip
     for line in sys.stdin:
         threading.Thread(target=answer, args=[json.loads(line)], daemon=True).start()

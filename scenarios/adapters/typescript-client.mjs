@@ -50,7 +50,13 @@ function transport(server) {
 /** @param {Request} request @param {AbortSignal} signal */
 async function perform(request, signal) {
   if (request.op === "cancel") return operations.get(request.target)?.abort();
-  if (request.op === "close") return (client?.transport ? client : opening)?.close();
+  if (request.op === "close") {
+    // The SDK leaves the DELETE to the application, and does not mind if it fails.
+    if (client === connected && client?.transport instanceof StreamableHTTPClientTransport) {
+      await client.transport.terminateSession().catch(console.error);
+    }
+    return (client?.transport ? client : opening)?.close();
+  }
   if (request.op === "connect") {
     const identity = { name: "mcp-chaos", version: "1" };
     if (!client?.transport) client = new Client(identity, { versionNegotiation: { mode: "auto" } });

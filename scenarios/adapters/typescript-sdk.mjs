@@ -63,7 +63,13 @@ async function tools(client) {
 /** @param {Request} request @param {AbortSignal} signal */
 async function perform(request, signal) {
   if (request.op === "cancel") return operations.get(request.target)?.abort();
-  if (request.op === "close") return client?.close();
+  if (request.op === "close") {
+    // The SDK leaves the DELETE to the application, and does not mind if it fails.
+    if (client === connected && client?.transport instanceof StreamableHTTPClientTransport) {
+      await client.transport.terminateSession().catch(console.error);
+    }
+    return client?.close();
+  }
   if (request.op === "connect") {
     if (!client?.transport) client = new Client({ name: "mcp-chaos", version: "1" });
     await client.connect(transport(request.server));

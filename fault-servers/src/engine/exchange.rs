@@ -13,6 +13,7 @@ use super::{
     stream::Streaming,
 };
 use crate::{
+    digest::digest_json,
     event::{Event, Http, Received},
     fault::{Action, Corrupt, Fault, Override, Phase, Reshape, Stall, Stalled},
     span::Span,
@@ -106,6 +107,8 @@ impl Engine {
             parsed.is_none() && http.as_ref().is_some_and(|request| !is_for_mcp(request));
         let payload = if may_be_form { &[] } else { payload };
         let mut summary = parsed.as_ref().map_or_else(|| rpc::junk_summary(payload), rpc::summary);
+        summary.result = (parsed.as_ref().filter(|message| rpc::has_nonempty_result(message)))
+            .map(|message| digest_json(&message["result"]));
         if let Some(forwarding) = &mut self.forwarding {
             forwarding.redact(&mut summary);
         }

@@ -86,6 +86,7 @@ impl Engine {
         if let Some(tool) = context.tool {
             // The result is not known yet.
             self.emit(Event::ToolRan {
+                arguments: None,
                 exchange: id.into(),
                 tool,
                 token: context.token,

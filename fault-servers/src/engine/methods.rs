@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::{Engine, conn::Conn, exchange::Answer, ids::ExchangeId, stream::Streaming};
 use crate::{
-    event::{Event, Side, digest},
+    digest::{digest_json, digest_result},
+    event::{Event, Side},
     fault::RpcError,
     protocol::Revision,
     span::Span,
@@ -142,7 +143,9 @@ impl Engine {
             .ok_or_else(|| invalid("`protocolVersion` is missing"))?;
         let agreed =
             offered.parse().map_or(self.revision, |offered: Revision| offered.min(self.revision));
+        let is_altered = self.rule_state.latest_handshake_altered;
         if let Some(session) = self.session_of(id) {
+            session.rule_state.handshake_altered = is_altered;
             session.agreed = Some(agreed);
         }
         Ok(json!({
@@ -171,9 +174,10 @@ impl Engine {
             exchange: id.into(),
             tool: name.into(),
             token,
-            digest: digest(&run.text),
+            digest: digest_result(&run.result),
+            arguments: Some(digest_json(arguments)),
         });
-        Ok((json!({"content": [{"type": "text", "text": run.text}]}), run.duration))
+        Ok((run.result, run.duration))
     }
 
     /// Stops work on the request that exchange `id` cancels, and sends nothing more for it.

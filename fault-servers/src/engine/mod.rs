@@ -28,7 +28,7 @@ mod send;
 mod session;
 mod stream;
 
-use std::{collections::BTreeMap, task::Waker, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, task::Waker, time::Duration};
 
 use self::{
     conn::Conn,
@@ -45,6 +45,7 @@ pub(crate) use self::{
     ids::ConnId,
 };
 use crate::{
+    clock::Clock,
     event::Event,
     fault::{Fault, Phase},
     oauth::AuthServer,
@@ -66,6 +67,8 @@ pub(crate) struct Engine {
     revision: Revision,
     settings: Settings,
     observer: Observer,
+    /// Only for dates. The engine's own time is `now`.
+    clock: Arc<dyn Clock>,
     script: Script,
     pub tools: Tools,
     pub auth: AuthServer,
@@ -126,11 +129,13 @@ impl Engine {
         faults: Vec<Fault>,
         seed: u64,
         observer: Observer,
+        clock: Arc<dyn Clock>,
     ) -> Self {
         let mut engine = Self {
             transport,
             revision,
             observer,
+            clock,
             script: Script::new(faults, transport, revision, seed),
             tools: Tools::new(&settings),
             auth: AuthServer::new(&settings),

@@ -1,8 +1,8 @@
 //! Notices when a client breaks a rule of the specification.
 //!
 //! Only what is certain is reported. HTTP requests can overtake each other, so rules about order
-//! are judged on stdio alone, and a client whose handshake was tampered with is excused from the
-//! rules that depend on what the handshake said.
+//! are judged on stdio alone, and a session whose handshake was tampered with is excused from
+//! the rules that depend on what the handshake said.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     event::{Event, Level, Violation},
-    fault::{Action, OAuthEndpoint},
+    fault::{Action, Corrupt, OAuthEndpoint},
     protocol::{Revision, Transport},
     wire::{
         http::{Request, form_value},
@@ -28,8 +28,8 @@ use crate::{
 /// State that the rules need across all sessions.
 #[derive(Default)]
 pub(super) struct RuleState {
-    /// A fault has altered the answer to a handshake.
-    handshake_altered: bool,
+    /// A fault has altered the answer to the latest `initialize`.
+    pub latest_handshake_altered: bool,
     /// A fault has sent something that a client may take for a request.
     may_have_sent_request: bool,
 }
@@ -41,6 +41,7 @@ pub(super) struct SessionRuleState {
     used_ids: BTreeSet<String>,
     initialize_id: Option<Value>,
     initialized: bool,
+    pub handshake_altered: bool,
 }
 
 struct Rule {
@@ -96,8 +97,12 @@ impl Engine {
             }
             _ => matches!(action, Action::Corrupt(_)),
         };
-        self.rule_state.handshake_altered |=
-            alters && context.method.as_deref() == Some("initialize");
+        if alters && context.method.as_deref() == Some("initialize") && !spares_handshake(action) {
+            self.rule_state.latest_handshake_altered = true;
+            if let Some(session) = context.session.and_then(|id| self.sessions.get_mut(&id)) {
+                session.rule_state.handshake_altered = true;
+            }
+        }
         self.rule_state.may_have_sent_request |= alters || matches!(action, Action::Inject(_));
         // A request that is turned away with an HTTP status may be sent again as it is, even if it
         // has run.
@@ -113,6 +118,7 @@ impl Engine {
 
     /// Judges a request as it arrives, before any fault can hide it.
     pub(super) fn check_rules_on_arrival(&mut self, exchange: &Exchange) {
+        self.rule_state.latest_handshake_altered &= exchange.method() != "initialize";
         let broken_rules = match (&exchange.http, exchange.context.oauth) {
             (Some(request), Some(endpoint)) => {
                 [self.oauth_violation(endpoint, request), None, None]
@@ -210,7 +216,8 @@ impl Engine {
         }
         let has_session_id = request.headers.get(SESSION_HEADER).is_some();
         // A bare GET or HEAD only asks what kind of server this is.
-        if self.transport != Transport::Http || (exchange.message.is_null() && !has_session_id) {
+        let is_bare = exchange.message.is_null() && !has_session_id;
+        if self.transport != Transport::Http || (is_bare && !self.looks_in_session(request)) {
             return None;
         }
         if !admit::accepts_replies(request) {
@@ -220,17 +227,26 @@ impl Engine {
             ));
         }
         let opens = exchange.method() == "initialize" || is_version_probe(exchange);
-        if !self.has_session_ids() || self.rule_state.handshake_altered || opens {
+        if !self.has_session_ids() || opens {
             return None;
         }
         let what = exchange.context.method.as_deref().unwrap_or(&request.verb);
         if !has_session_id {
-            let needs_one = rpc::is_request(&exchange.message) && what != "ping";
+            let needs_one = !self.rule_state.latest_handshake_altered
+                && match what {
+                    "notifications/initialized" => true,
+                    "notifications/cancelled" => false,
+                    "ping" => self.looks_in_session(request),
+                    _ => rpc::is_request(&exchange.message) || self.looks_in_session(request),
+                };
             let rule =
                 if self.counters.has_issued_session() { NO_SESSION_ID } else { NO_HANDSHAKE };
-            return needs_one.then(|| (rule, format!("{what} was sent outside any session")));
+            return needs_one.then(|| (rule, format!("{what} has no MCP-Session-Id header")));
         }
         let session = self.sessions.get(&exchange.context.session?)?;
+        if session.rule_state.handshake_altered {
+            return None;
+        }
         // Before it sends `initialized`, the client may not have read the agreed version. Its
         // response to a request from the server may have been written that early.
         let is_reply = exchange.message.is_object() && exchange.context.method.is_none();
@@ -246,6 +262,15 @@ impl Engine {
                 format!("{what} names {:?}, but {agreed} was agreed", rpc::clip(sent)),
             )),
         }
+    }
+
+    /// Whether a request with no session id names the revision of the newest session, and that
+    /// session is in use. Such a request is no probe from a client that has yet to connect.
+    fn looks_in_session(&self, request: &Request) -> bool {
+        let newest = self.sessions.last_key_value().filter(|_| self.has_session_ids());
+        let in_use = newest.map(|(_, session)| session).filter(|it| it.rule_state.initialized);
+        let agreed = in_use.and_then(|session| session.agreed);
+        agreed.is_some_and(|agreed| request.headers.get(VERSION_HEADER) == Some(agreed.as_str()))
     }
 
     fn order_violation(&mut self, exchange: &Exchange) -> Option<BrokenRule> {
@@ -275,7 +300,8 @@ impl Engine {
         {
             return None;
         }
-        let ordered = self.transport == Transport::Stdio && !self.rule_state.handshake_altered;
+        let ordered = self.transport == Transport::Stdio
+            && !(rule_state.handshake_altered || self.rule_state.latest_handshake_altered);
         match (&rule_state.initialize_id, session.agreed) {
             (None, _) => Some((
                 NO_HANDSHAKE,
@@ -310,6 +336,11 @@ impl Engine {
 
     fn report(&mut self, exchange: ExchangeId, revision: Revision, (rule, detail): BrokenRule) {
         let page = if revision.is_stateless() { rule.stateless_page } else { rule.handshake_page };
+        // The first revision has no page on authorization.
+        let revision = match page {
+            AUTHORIZATION => revision.max(Revision::V2025_03_26),
+            _ => revision,
+        };
         self.emit(Event::Violation(Violation {
             exchange: exchange.into(),
             rule: rule.name.into(),
@@ -324,4 +355,21 @@ impl Engine {
 fn is_version_probe(exchange: &Exchange) -> bool {
     exchange.method() == "server/discover"
         || !rpc::meta(&exchange.message, rpc::META_VERSION).is_null()
+}
+
+/// Whether a change to the answer to `initialize` leaves all that a client needs from it.
+fn spares_handshake(action: &Action) -> bool {
+    let Action::Override(changes) = action else {
+        return *action == Action::Corrupt(Corrupt::Duplicated);
+    };
+    let is_extra = |pointer: &String| {
+        pointer.starts_with("/result/") && !pointer.starts_with("/result/protocolVersion")
+    };
+    let is_needed = |name: &String| {
+        [SESSION_HEADER, "content-type"].iter().any(|needed| name.eq_ignore_ascii_case(needed))
+    };
+    !changes.replaces()
+        && changes.id.is_none()
+        && changes.set.keys().chain(&changes.remove).all(is_extra)
+        && !changes.headers.keys().any(is_needed)
 }

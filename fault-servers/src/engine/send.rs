@@ -14,6 +14,7 @@ use super::{
     stream::{Completion, Streaming},
 };
 use crate::{
+    digest::digest_result,
     event::{Event, Message, Sent},
     fault::{Corrupt, Override, Phase, Reshape, limits},
     span::Span,
@@ -59,6 +60,16 @@ impl Outgoing {
     pub fn junk(text: String) -> Self {
         let summary = Some(rpc::junk_summary(text.as_bytes()));
         Self { payload: text.into(), summary, damaged: true, ..Self::default() }
+    }
+
+    /// Records which result a client can read from a reply that a fault has changed.
+    fn holding_result_of(mut self, reply: &Value) -> Self {
+        if let Some(summary) = &mut self.summary {
+            let Message { is_error, result_type, .. } = rpc::summary(reply);
+            (summary.is_error, summary.result_type) = (is_error, result_type);
+            summary.result = Some(digest_result(&reply["result"]));
+        }
+        self
     }
 
     pub fn for_replay(&self) -> Self {
@@ -194,6 +205,10 @@ impl Engine {
         let mut outgoing = match body {
             Body::Empty => return None,
             Body::Message(message) => self.edit(id, message)?,
+            Body::Text(text) if self.exchanges.get(&id)?.method() == "tools/call" => {
+                let message = serde_json::from_str(&text).unwrap_or_default();
+                Outgoing::junk(text).holding_result_of(&message)
+            }
             Body::Text(text) if self.exchanges.get(&id)?.context.oauth.is_some() => {
                 // It may hold tokens, so it is not recorded.
                 Outgoing { payload: text.into(), ..Outgoing::default() }
@@ -204,6 +219,9 @@ impl Engine {
         if let Some(how) = exchange.tampering.corrupt.filter(|how| *how != Corrupt::Duplicated) {
             outgoing.payload = frame::corrupt(outgoing.payload.into(), how).into();
             outgoing.damaged = true;
+            if how == Corrupt::Truncated {
+                outgoing = outgoing.holding_result_of(&Value::Null);
+            }
         }
         outgoing.answers = Some(id);
         outgoing.shape = exchange.tampering.shape.clone();
@@ -242,8 +260,11 @@ impl Engine {
         // A real server's error may quote a key, a URL or a command.
         let from_upstream = exchange.forwarded.is_some()
             && !exchange.tampering.overrides.iter().any(Override::replaces);
+        let is_changed = damaged || exchange.tampering.corrupt.is_some();
         if from_upstream && let Some(summary) = &mut outgoing.summary {
             summary.text = None;
+        } else if is_changed && exchange.method() == "tools/call" {
+            outgoing = outgoing.holding_result_of(&message);
         }
         Some(outgoing)
     }

@@ -18,7 +18,7 @@ use crate::{
         http::{
             EVENT_STREAM, Headers, Reply, Request, {self},
         },
-        rpc,
+        retry_after, rpc,
     },
 };
 
@@ -85,20 +85,20 @@ impl Engine {
         &mut self,
         id: ConnId,
         status: u16,
-        headers: &Headers,
+        mut headers: Headers,
         framing: Framing,
     ) {
         let Some(conn) = self.conns.get_mut(&id) else { return };
         let Some(response) = &mut conn.response else { return };
         response.framing = Some(framing);
-        let seconds = headers.get("retry-after").and_then(|value| value.parse::<u64>().ok());
+        let wait = retry_after::settle(&mut headers, || self.clock.calendar());
         let responded = Responded {
             exchange: response.exchange.into(),
             status,
             stream: framing == Framing::Event,
-            retry_after_ms: seconds.map(|seconds| seconds.saturating_mul(1_000)),
+            retry_after_ms: wait.map(|wait| wait.as_millis().try_into().unwrap_or(u64::MAX)),
         };
-        conn.push(OutboxItem::Bytes(Pipe::Main, http::head(status, headers)));
+        conn.push(OutboxItem::Bytes(Pipe::Main, http::head(status, &headers)));
         conn.push(OutboxItem::Emit(Box::new(Event::Responded(responded))));
     }
 
@@ -145,7 +145,7 @@ impl Engine {
         if let (401, Some(request)) = (reply.status, &exchange.http) {
             reply.headers.set("www-authenticate", self.auth.challenge(request));
         }
-        self.write_head(conn, reply.status, &exchange.final_headers(reply.headers), Framing::Body);
+        self.write_head(conn, reply.status, exchange.final_headers(reply.headers), Framing::Body);
     }
 
     fn open_stream(&mut self, id: ExchangeId, conn: ConnId) {
@@ -169,7 +169,7 @@ impl Engine {
         let can_prime = self.revision_for(exchange) >= Revision::V2025_11_25;
         let session = exchange.context.session;
         self.exchanges.entry(id).and_modify(|exchange| exchange.stream = stream);
-        self.write_head(conn, 200, &headers, Framing::Event);
+        self.write_head(conn, 200, headers, Framing::Event);
         let event_id = match stream {
             Some(stream) if can_prime => {
                 Some(event_id(stream, increment(&mut self.counters.event)))

@@ -143,7 +143,8 @@ pub struct Override {
     /// The HTTP status. On stdio the fault needs a `body` or an `error` as well.
     #[serde(skip_serializing_if = "is_default")]
     pub status: Option<u16>,
-    /// HTTP headers to add or replace. An empty value removes the header.
+    /// HTTP headers to add or replace. An empty value removes the header. In `Retry-After`,
+    /// `{in 30s}` stands for the date that is 30 s ahead.
     #[serde(skip_serializing_if = "is_default")]
     pub headers: BTreeMap<String, String>,
     /// Raw text in place of the reply.

@@ -1,6 +1,7 @@
 //! The vocabulary of faults. A [`Fault`] is a [`Trigger`] and an [`Action`].
 
 mod action;
+pub(crate) mod effect;
 pub(crate) mod limits;
 mod trigger;
 mod validate;

@@ -123,6 +123,11 @@ fn override_reply(reply: &Override) -> Result<(), Invalid> {
     for (name, value) in &reply.headers {
         let valid = HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok();
         ensure(valid, format_args!("the header {name:?} has a character that HTTP forbids"))?;
+        let is_template = name.eq_ignore_ascii_case("retry-after") && value.starts_with("{in");
+        ensure(
+            !is_template || crate::wire::retry_after::wait_in_template(value).is_some(),
+            "write a date in `Retry-After` as \"{in 30s}\", at most a year ahead",
+        )?;
     }
     for pointer in reply.set.keys().chain(&reply.remove) {
         ensure(

@@ -102,14 +102,16 @@ impl Builder {
                 .validate()
                 .map_err(|why| Invalid::new(format_args!("fault {}: {why}", index + 1)))?;
         }
-        let mut engine = Engine::new(transport, revision, settings, faults, seed, observer);
+        let clock = clock.unwrap_or_else(|| Arc::new(TokioClock::default()));
+        let mut engine =
+            Engine::new(transport, revision, settings, faults, seed, observer, clock.clone());
         if let Some(upstream) = upstream {
             engine.forward_to(upstream);
         }
         Ok(FaultServer {
             engine: Arc::new(Mutex::new(engine)),
             forwarded: Arc::default(),
-            clock: clock.unwrap_or_else(|| Arc::new(TokioClock::default())),
+            clock,
             timer_task: Arc::default(),
         })
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod frame;
 pub(crate) mod http;
+pub(crate) mod retry_after;
 pub(crate) mod rpc;
 
 /// The largest line or HTTP body that a server reads.

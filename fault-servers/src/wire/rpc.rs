@@ -1,8 +1,8 @@
 //! Building and reading JSON-RPC messages.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use crate::event::Message;
+use crate::{digest::unusual_type, event::Message};
 
 pub(crate) const PARSE_ERROR: i64 = -32700;
 pub(crate) const INVALID_REQUEST: i64 = -32600;
@@ -107,7 +107,16 @@ pub(crate) fn summary(message: &Value) -> Message {
         tools: result["tools"].as_array().map(names),
         error: message["error"]["code"].as_i64(),
         text: text(&message["error"]["message"]),
+        result: None,
+        is_error: result["isError"] == true,
+        result_type: unusual_type(result).map(clip),
     }
+}
+
+/// Whether it is a response whose result holds more than `_meta`.
+pub(crate) fn has_nonempty_result(message: &Value) -> bool {
+    let is_empty = |members: &Map<String, Value>| members.keys().all(|key| key == "_meta");
+    message.get("result").is_some_and(|result| !result.as_object().is_some_and(is_empty))
 }
 
 /// The summary of something that is not a message.

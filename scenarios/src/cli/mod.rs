@@ -7,6 +7,7 @@ mod author;
 mod browse;
 mod client;
 mod console;
+mod explain;
 mod explore;
 mod mutants;
 mod run;
@@ -44,6 +45,8 @@ enum Command {
     Run(run::Args),
     /// Generate scenarios, and shrink each failure to a small file
     Explore(explore::Args),
+    /// Explain a rule of the checks, or list them
+    Explain(explain::Args),
     /// List the scenarios
     List(browse::ListArgs),
     /// Print a scenario's file
@@ -135,6 +138,7 @@ fn execute(command: Command) -> CommandResult {
     match command {
         Command::Run(args) => run::run(&args),
         Command::Explore(args) => explore::run(&args),
+        Command::Explain(args) => explain::run(&args),
         Command::List(args) => browse::list(&args),
         Command::Show(args) => browse::show(&args),
         Command::Serve(args) => serve::run(&args),

@@ -36,7 +36,7 @@ enum Proof {
     Killed,
     /// With the checks that did fail.
     Survived(BTreeSet<Check>),
-    /// No run of the scenario applies to the client, for this reason.
+    /// The claim does not apply to the client, for this reason.
     Skipped(String),
 }
 
@@ -52,6 +52,7 @@ pub(super) fn run(args: &Args) -> CommandResult {
     }
     let console = Console::with_progress(claims.len() as u64);
     let (mut proven, mut survivors, mut skipped) = (0, 0, 0);
+    let mut uncaught: BTreeSet<_> = claims.iter().map(|(_, mutant, _)| *mutant).collect();
     let work = |&(file, mutant, check): &(&ScenarioFile, &str, Check)| {
         prove_kill(file, mutant, check, args)
     };
@@ -62,6 +63,7 @@ pub(super) fn run(args: &Args) -> CommandResult {
         console.above_progress(match proof {
             Proof::Killed => {
                 proven += 1;
+                uncaught.remove(mutant);
                 status(GOOD, "KILLED", claim)
             }
             Proof::Survived(failed) => {
@@ -76,6 +78,13 @@ pub(super) fn run(args: &Args) -> CommandResult {
         });
     });
     drop(console);
+    // A single claim may rest on our policy, but the whole corpus must catch the bug in any client.
+    if args.as_outsider && args.scenarios.is_empty() {
+        for mutant in uncaught.into_iter().filter(|it| !mutants::FAIR_IN_OTHERS.contains(it)) {
+            survivors += 1;
+            Console::line(status(BAD, "SURVIVED", format_args!("{mutant} in every scenario")));
+        }
+    }
     let mut counts = format!("{}: {proven} proven, {survivors} not", plural(claims.len(), "kill"));
     if skipped > 0 {
         counts += &format!(", {skipped} skipped");
@@ -91,6 +100,9 @@ pub(super) fn run(args: &Args) -> CommandResult {
 
 /// Runs the mutant until one of the scenario's runs fails `check`.
 fn prove_kill(file: &ScenarioFile, mutant: &str, check: Check, args: &Args) -> Proof {
+    if args.as_outsider && mutants::FAIR_IN_OTHERS.contains(&mutant) {
+        return Proof::Skipped("what it does is a fair design in another client".to_owned());
+    }
     let mutant =
         mutants::find(mutant).expect("a scenario's mutants are validated when it is loaded");
     let client = Reference::mutated(mutant);
@@ -108,10 +120,14 @@ fn prove_kill(file: &ScenarioFile, mutant: &str, check: Check, args: &Args) -> P
     for case in &cases {
         let findings = runner.run(case).judgement.findings;
         let failures = findings.iter().filter(|finding| finding.level >= Level::Practice);
-        failed.extend(failures.map(|finding| finding.check));
+        failed.extend(failures.map(|finding| finding.rule.check));
         if failed.contains(&check) {
             return Proof::Killed;
         }
+    }
+    let is_policy = |key: &String| !matches!(key.as_str(), "keepalive" | "connect_timeout");
+    if args.as_outsider && (check == Check::Expect || file.scenario.client.keys().any(is_policy)) {
+        return Proof::Skipped("the claim rests on the reference client's own policy".to_owned());
     }
     Proof::Survived(failed)
 }

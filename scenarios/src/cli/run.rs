@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     load::corpus,
-    model::scenario::Matrix,
+    model::scenario::{Matrix, NO_VARIANT},
     report::{
         baseline::Baseline,
         files::OutDir,
@@ -44,7 +44,7 @@ pub(super) struct Args {
     /// built-in ones]
     #[arg(value_name = "NAME|FILE|DIR")]
     scenarios: Vec<PathBuf>,
-    /// Only this variant
+    /// Only this variant; `none` leaves out those that a scenario's `after` adds
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
     /// Only on these transports: stdio, http, sse
@@ -159,6 +159,8 @@ impl Args {
         let mut args = vec![selector.as_str()];
         if let Some(variant) = &case.variant {
             args.extend(["--variant", variant]);
+        } else if !file.scenario.after.is_empty() {
+            args.extend(["--variant", NO_VARIANT]);
         }
         args.extend(["--transport", case.transport.as_str()]);
         args.extend(["--revision", case.revision.as_str()]);

@@ -25,7 +25,7 @@ impl Symptom {
                 .judgement
                 .findings
                 .first()
-                .map(|first| Self::BrokenRule(first.check, first.rule.clone())),
+                .map(|first| Self::BrokenRule(first.rule.check, first.rule.name.clone())),
             (Verdict::Inconclusive, None) => Some(Self::Inconclusive),
             (Verdict::Inconclusive, Some(history)) => {
                 (!judge::is_sound(history)).then_some(Self::Inconclusive)
@@ -41,7 +41,7 @@ impl Symptom {
             Self::BrokenRule(check, rule) if judgement.verdict == Verdict::Fail => judgement
                 .findings
                 .iter()
-                .find(|finding| finding.check == *check && finding.rule == *rule)
+                .find(|finding| finding.rule.check == *check && finding.rule.name == *rule)
                 .map(|finding| finding.message.clone()),
             Self::Inconclusive if Self::of(judged) == Some(Self::Inconclusive) => {
                 judgement.reason.clone()

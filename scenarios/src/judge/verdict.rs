@@ -1,16 +1,19 @@
-//! From the checks' findings to one verdict, which is a pass only if the run tested what it set out
-//! to.
+//! From the ledger to one verdict, which is a pass only if the run tested what it set out to.
+
+use std::time::Duration;
 
 use mcp_fault_servers::{
     Action, Fault, Span,
-    fault::{Cut, How, On, Stall, Stalled, Verb},
+    fault::{Cut, How, OAuthEndpoint, On, Stall, Stalled, Verb},
 };
 
-use super::{CHECKS, Check, Coverage, Finding, Level, Verdict, apply, run::Run, unscripted};
+use super::{Finding, Tally, checks, facts::Facts, unscripted};
 use crate::model::{
-    adapter::{Feature, Profile},
-    history::{Event, History, Recorder, Stage, summarize},
-    scenario::{Case, Target},
+    adapter::Feature,
+    check::{Check, Level, Verdict},
+    history::{History, Stage, summarize},
+    rule::{self, Rule},
+    scenario::Target,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,12 +23,28 @@ pub(crate) struct Judgement {
     pub reason: Option<String>,
     /// The most serious first, and then by time.
     pub findings: Vec<Finding>,
+    /// Each rule that laid an obligation on the client.
+    pub rules: Vec<Tally>,
+    /// Whether a call succeeded after the faults without a fresh client, if one was tried.
+    pub survived: Option<bool>,
+    /// From the first such try until one succeeded.
+    pub recovery: Option<Duration>,
+    /// How many attempts to connect the client made.
+    pub attempts: usize,
 }
 
 impl Judgement {
     /// For a run that could not be made at all.
     pub fn without_run(verdict: Verdict, reason: impl Into<String>) -> Self {
-        Self { verdict, reason: Some(reason.into()), findings: Vec::new() }
+        Self {
+            verdict,
+            reason: Some(reason.into()),
+            findings: Vec::new(),
+            rules: Vec::new(),
+            survived: None,
+            recovery: None,
+            attempts: 0,
+        }
     }
 }
 
@@ -44,49 +63,55 @@ impl Judged {
 
 /// Judges a history. A finding of level `fail_on` or above fails it.
 pub(crate) fn judge(history: &History, fail_on: Level) -> Judgement {
-    judge_run(&Run::new(&history.case, &history.client, &history.entries), fail_on)
+    judge_facts(&Facts::new(&history.case, &history.client, &history.entries), fail_on)
 }
 
 /// Whether the run came to its end with a client that works, so that the checks' silence means
 /// something.
 pub(crate) fn is_sound(history: &History) -> bool {
-    let run = Run::new(&history.case, &history.client, &history.entries);
-    run.stage(Stage::End).is_some() && worked(&run)
+    let facts = Facts::new(&history.case, &history.client, &history.entries);
+    facts.stage(Stage::End).is_some() && worked(&facts)
 }
 
-fn judge_run(run: &Run<'_>, fail_on: Level) -> Judgement {
-    let mut findings = Vec::new();
-    let mut main = Coverage::Nothing;
-    let is_scripted = run.stage(Stage::Unscripted).is_none();
-    for &(check, judge) in if is_scripted { &CHECKS[..] } else { &unscripted::CHECKS } {
-        let (coverage, found) = apply(check, judge, run);
-        findings.extend(found);
-        if check == run.case.scenario.check {
-            main = coverage;
-        }
-    }
-    findings.sort_by_key(|finding| {
-        (
-            std::cmp::Reverse(finding.level),
-            finding.check == Check::Expect,
-            finding.evidence.last().copied(),
-        )
+pub(super) fn judge_facts(facts: &Facts<'_>, fail_on: Level) -> Judgement {
+    let (rules, mut findings) = checks::apply(facts, |_| true);
+    findings.sort_by_key(|it| {
+        let is_general = it.rule.check != Check::Expect;
+        (std::cmp::Reverse((it.level, is_general)), it.evidence.last().copied())
     });
-    if findings.iter().any(|finding| finding.level >= fail_on.max(Level::Practice)) {
-        return Judgement { verdict: Verdict::Fail, reason: None, findings };
-    }
-    match if is_scripted { doubt(run, main) } else { unscripted::doubt(run, &main, &findings) } {
-        Some((verdict, reason)) => Judgement { verdict, reason: Some(reason), findings },
-        None => Judgement { verdict: Verdict::Pass, reason: None, findings },
-    }
+    let fails = findings.iter().any(|it| it.level >= fail_on.max(Level::Practice));
+    let doubt = || match facts.is_scripted() {
+        true => doubt(facts, &rules),
+        false => unscripted::doubt(facts, &rules, &findings),
+    };
+    let (verdict, reason) = match (!fails).then(doubt) {
+        None => (Verdict::Fail, None),
+        Some(None) => (Verdict::Pass, None),
+        Some(Some((verdict, reason))) => (verdict, Some(reason)),
+    };
+    let clients = facts.case.clients().iter();
+    let survived = clients.clone().filter_map(|&target| facts.survived(target)).min();
+    let recovery = clients.filter(|_| survived == Some(true)).filter_map(|&target| {
+        let (first, last) =
+            (facts.unaided_calls(target).next()?, facts.unaided_calls(target).last()?);
+        Some(facts.between(first.asked, last.answered()?))
+    });
+    let scripted = |starts: &[usize]| starts.partition_point(|&at| at < facts.scripted_end());
+    let attempts = facts.servers().iter().map(|it| scripted(&it.attempts.starts)).sum();
+    Judgement { verdict, reason, findings, rules, survived, recovery: recovery.max(), attempts }
 }
 
 /// Whether a fault fires only if the client does something that it is free not to do: ping, probe
-/// the era, listen for notifications, resume a stream, end its session, ask for progress or keep an
-/// idle socket.
+/// the era, listen for notifications, resume a stream, end its session, ask for progress, keep an
+/// idle socket, or ask again for its tools or the OAuth server's metadata.
 pub(super) fn needs_optional_behaviour(Fault { when, action, .. }: &Fault) -> bool {
-    const METHODS: [&str; 4] =
-        ["ping", "server/discover", "subscriptions/listen", "notifications/cancelled"];
+    const METHODS: [&str; 5] = [
+        "ping",
+        "server/discover",
+        "subscriptions/listen",
+        "notifications/cancelled",
+        "tools/list",
+    ];
     let hits_socket = matches!(
         action,
         Action::Cut(Cut { how: How::Close | How::Reset, .. })
@@ -95,294 +120,109 @@ pub(super) fn needs_optional_behaviour(Fault { when, action, .. }: &Fault) -> bo
     matches!(when.on, On::Probe | On::Listen | On::Resume)
         || matches!(when.verb, Some(Verb::Get | Verb::Delete))
         || when.method.as_deref().is_some_and(|method| METHODS.contains(&method))
+        || when.oauth == Some(OAuthEndpoint::Metadata)
         || matches!(action, Action::Inject(_))
         || (hits_socket && (when.is_timed() || when.delay > Span::ZERO))
 }
 
 /// Why a run with no failure is not a pass either.
-fn doubt(run: &Run<'_>, main: Coverage) -> Option<(Verdict, String)> {
+fn doubt(facts: &Facts<'_>, rules: &[Tally]) -> Option<(Verdict, String)> {
     let inconclusive = |reason: String| Some((Verdict::Inconclusive, reason));
-    if run.stage(Stage::End).is_none() {
-        return inconclusive(match run.entries.last().map(|entry| &entry.event) {
-            Some(Event::Stopped(reason)) => format!("the run was cut short: {reason}"),
-            _ => "the run was cut short".to_owned(),
+    if facts.stage(Stage::End).is_none() {
+        let reason = facts.stopped.map(|reason| format!(": {reason}")).unwrap_or_default();
+        return inconclusive(format!("the run was cut short{reason}"));
+    }
+    if !worked(facts) {
+        let reason = "no call succeeded, even on a fresh connection to a healthy server";
+        return inconclusive(reason.to_owned());
+    }
+    if let Some((target, fault)) = unfired(facts) {
+        return Some(match why_unmet(facts, target, fault) {
+            Some(why) => (Verdict::Skip, format!("{why}: {}", describe(fault))),
+            None => (Verdict::Inconclusive, format!("a fault never fired: {}", describe(fault))),
         });
     }
-    if !worked(run) {
-        return inconclusive(
-            "no call succeeded, even on a fresh connection to a healthy server".to_owned(),
-        );
+    let happened = |index| facts.ops.iter().any(|op| op.request.step == Some(index));
+    let mut steps = facts.case.scenario.steps.iter().enumerate();
+    if let Some((_, step)) = steps.find(|(index, step)| step.when.is_some() && !happened(*index)) {
+        // The states are the client's own, and another design need not pass through ours.
+        let verdict = if facts.bounds.has_policy { Verdict::Inconclusive } else { Verdict::Skip };
+        return Some((verdict, format!("a step never happened: {}", summarize(step))));
     }
-    if let Some((target, fault)) = unfired(run) {
-        let fault_words =
-            format!("`{}` when `{}`", summarize(&fault.action), summarize(&fault.when));
-        return match () {
-            () if run.client.is_ours() => {
-                inconclusive(format!("a fault never fired: {fault_words}"))
-            }
-            () if needs_optional_behaviour(fault) => Some((
-                Verdict::Skip,
-                format!(
-                    "the client never did the optional thing that this fault needs: {fault_words}"
-                ),
-            )),
-            () if !run.client.claims(Feature::Reconnect) && !run.survived(target) => Some((
-                Verdict::Skip,
-                format!(
-                    "the client does not claim `reconnect`, so it never met this fault: \
-                     {fault_words}"
-                ),
-            )),
-            () => inconclusive(format!("a fault never fired: {fault_words}")),
-        };
+    nothing_met(facts, rules)
+}
+
+pub(super) fn describe(fault: &Fault) -> String {
+    format!("`{}` when `{}`", summarize(&fault.action), summarize(&fault.when))
+}
+
+/// What in the client's own design kept a fault from firing.
+fn why_unmet(facts: &Facts<'_>, target: Target, fault: &Fault) -> Option<&'static str> {
+    let client = Some(facts.client).filter(|_| !facts.bounds.has_policy)?;
+    let is_unsent = |op| facts.arrivals(op).next().is_none();
+    if facts.survived(target) == Some(false) && !client.claims(Feature::Reconnect) {
+        Some("the client stayed dead, and does not claim `reconnect`, so it never met this fault")
+    } else if needs_optional_behaviour(fault) {
+        Some("the client never did the optional thing that this fault needs")
+    } else if client.claims(Feature::SessionPerCall)
+        && (fault.when.is_timed() || fault.when.session.is_some())
+    {
+        Some("the client keeps no session for this fault to hit")
+    } else if client.claims(Feature::OneCallAtATime) && facts.calls().any(is_unsent) {
+        Some("the client makes one call at a time, so it never sent the one that this fault needs")
+    } else {
+        None
     }
-    let mut steps = run.case.scenario.steps.iter().enumerate();
-    if let Some((_, step)) = steps.find(|(index, step)| {
-        step.when.is_some() && !run.ops().any(|op| op.request.step == Some(*index))
-    }) {
-        return inconclusive(format!("a step never happened: {}", summarize(step)));
+}
+
+/// The rules that the scenario is about.
+pub(super) fn is_main(facts: &Facts<'_>, rule: &Rule) -> bool {
+    let scenario = &facts.case.scenario;
+    rule.check == scenario.check
+        && (scenario.rules.is_empty() || scenario.rules.contains(&rule.name))
+}
+
+/// Why the run shows nothing, if it met no obligation of those rules.
+fn nothing_met(facts: &Facts<'_>, rules: &[Tally]) -> Option<(Verdict, String)> {
+    let mut tallies = rules.iter().filter(|tally| is_main(facts, tally.rule));
+    // A breach that is below the level of failure was judged too.
+    if tallies.clone().any(|tally| tally.met_under_test || tally.broken > 0) {
+        return None;
     }
-    match main {
-        Coverage::Judged => None,
-        Coverage::Skipped(reason) => Some((Verdict::Skip, reason)),
-        Coverage::Nothing => {
-            inconclusive(format!("`{}` had nothing to judge", run.case.scenario.check))
-        }
-    }
+    let (scenario, is_other) = (&facts.case.scenario, !facts.bounds.has_policy);
+    let main: Vec<_> = rule::of(scenario.check).filter(|rule| is_main(facts, rule)).collect();
+    let is_dead = facts.case.clients().iter().any(|&it| facts.survived(it) == Some(false));
+    let excuse = tallies.find_map(|tally| Some((tally.rule, tally.excused.keys().next()?)));
+    let is_optional = !scenario.rules.is_empty() || main.iter().all(|rule| rule.unless.is_some());
+    let unless =
+        main.iter().find_map(|rule| rule.unless.as_ref()).filter(|_| is_optional && is_other);
+    let skip = if is_dead && !facts.client.claims(Feature::Reconnect) {
+        "the client stayed dead, and does not claim `reconnect`".to_owned()
+    } else if let Some((rule, reason)) = excuse {
+        format!("`{}` was excused as `{reason}`, and nothing else was left to judge", rule.id)
+    } else if let Some(unless) = unless {
+        format!("nothing to judge: the client {unless}")
+    } else if scenario.check == Check::Expect && is_other {
+        "its expectations are about the reference client's own policy".to_owned()
+    } else {
+        return Some((Verdict::Inconclusive, format!("`{}` had nothing to judge", scenario.check)));
+    };
+    Some((Verdict::Skip, skip))
 }
 
 /// Whether the client ever did real work: a tool ran for it, or, where there are no tools, the
 /// server answered it.
-fn worked(run: &Run<'_>) -> bool {
-    let can_call =
-        run.case.server(Target::Main).settings.tools && !run.case.locks_out(Target::Main);
-    run.calls().any(|op| op.succeeded() && run.arrivals(op).any(|exchange| exchange.ran.is_some()))
-        || (!can_call && run.exchanges(Target::Main).any(|exchange| exchange.served().is_some()))
+fn worked(facts: &Facts<'_>) -> bool {
+    let server = facts.server(Target::Main);
+    let can_call = server.plan.settings.tools && !facts.case.locks_out(Target::Main);
+    facts.calls().any(|op| op.succeeded() && facts.arrivals(op).any(|it| it.ran.is_some()))
+        || (!can_call && server.exchanges.iter().any(|exchange| exchange.served().is_some()))
 }
 
-pub(super) fn unfired<'a>(run: &Run<'a>) -> Option<(Target, &'a Fault)> {
-    run.case.servers().iter().find_map(|&target| {
-        let faults = run.case.server(target).faults;
-        let mut fired = vec![false; faults.len()];
-        run.fired(target).for_each(|(_, which, _)| fired[which.fault] = true);
-        Some((target, &faults[fired.iter().position(|fired| !fired)?]))
+pub(super) fn unfired<'a>(facts: &Facts<'a>) -> Option<(Target, &'a Fault)> {
+    facts.servers().iter().find_map(|server| {
+        let mut fired = vec![false; server.plan.faults.len()];
+        server.fired.iter().for_each(|firing| fired[firing.hit.fault] = true);
+        Some((server.target, &server.plan.faults[fired.iter().position(|fired| !fired)?]))
     })
-}
-
-/// Watches a run in progress, so that a client that storms for days is stopped as soon as it has
-/// failed.
-pub(crate) struct EarlyStop {
-    case: Case,
-    client: Profile,
-    fail_on: Level,
-    next_look: usize,
-}
-
-impl EarlyStop {
-    const FIRST_LOOK: usize = 8_192;
-    const MAX_ENTRIES: usize = 2_000_000;
-
-    pub fn new(case: &Case, client: &Profile, fail_on: Level) -> Self {
-        Self { case: case.clone(), client: client.clone(), fail_on, next_look: Self::FIRST_LOOK }
-    }
-
-    /// Whether to stop now. If so, the history says why. It is cheap to ask often.
-    pub fn stops(&mut self, recorder: &Recorder) -> bool {
-        let count = recorder.count();
-        if count < self.next_look {
-            return false;
-        }
-        self.next_look = (self.next_look * 8).min(Self::MAX_ENTRIES);
-        let judged =
-            judge_run(&Run::new(&self.case, &self.client, &recorder.entries()), self.fail_on);
-        // A general check says more than a scenario's own expectation, so it gets the time to fail
-        // too.
-        let is_general =
-            |finding: &Finding| finding.check != Check::Expect && finding.level >= self.fail_on;
-        let reason = match judged.verdict {
-            Verdict::Fail if judged.findings.iter().any(is_general) => {
-                "a check has already failed".to_owned()
-            }
-            _ if count >= Self::MAX_ENTRIES => {
-                format!("the history reached its limit of {} entries", Self::MAX_ENTRIES)
-            }
-            _ => return false,
-        };
-        recorder.record(Target::Main, Event::Stopped(reason));
-        true
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use mcp_fault_servers::TokioClock;
-
-    use super::{super::story::*, *};
-
-    const ON_PING: &str = "when.method = 'ping'\ndo.stall = {}";
-    const ON_CHARGE: &str = "when.tool = 'charge'\ndo.stall = {}";
-
-    fn working(mut story: HistoryBuilder) -> HistoryBuilder {
-        let call = story.connect().recovery().probe();
-        story.succeed(call);
-        story
-    }
-
-    fn verdict(story: &mut HistoryBuilder) -> (Verdict, String) {
-        let judgement = judge(&story.end().history(), Level::Practice);
-        (judgement.verdict, judgement.reason.unwrap_or_default())
-    }
-
-    #[test]
-    fn a_run_passes_only_if_its_fault_fired() {
-        let mut story = working(HistoryBuilder::stdio().with_fault(ON_CHARGE));
-        let reason = "a fault never fired: `stall` when `tool=charge`".to_owned();
-        assert_eq!(verdict(&mut story), (Verdict::Inconclusive, reason));
-        assert_eq!(verdict(story.fault(None)).0, Verdict::Pass);
-    }
-
-    #[test]
-    fn optional_behaviour_that_never_showed_skips_other_clients_only() {
-        assert_eq!(
-            verdict(&mut working(HistoryBuilder::stdio().with_fault(ON_PING))).0,
-            Verdict::Skip
-        );
-        assert_eq!(
-            verdict(&mut working(HistoryBuilder::stdio().ours().with_fault(ON_PING))).0,
-            Verdict::Inconclusive
-        );
-    }
-
-    #[test]
-    fn a_client_that_never_works_passes_nothing() {
-        let mut story = HistoryBuilder::stdio().harmful();
-        let call = story.connect().call("echo", None);
-        assert!(matches!(verdict(story.fail(call)), (Verdict::Inconclusive, reason)
-                if reason.contains("no call succeeded")));
-    }
-
-    #[test]
-    fn an_unfinished_run_is_not_a_pass() {
-        assert_eq!(
-            judge(&working(HistoryBuilder::stdio()).history(), Level::Practice).verdict,
-            Verdict::Inconclusive
-        );
-    }
-
-    #[test]
-    fn a_finding_below_the_threshold_is_reported_but_passes() {
-        let mut story = working(HistoryBuilder::stdio());
-        let history = story.push(Event::Crash("boom".into())).end().history();
-        assert_eq!(judge(&history, Level::Practice).verdict, Verdict::Fail);
-        let lenient = judge(&history, Level::Should);
-        assert_eq!((lenient.verdict, lenient.findings.len()), (Verdict::Pass, 1));
-    }
-
-    #[test]
-    fn a_fault_is_optional_if_it_needs_a_stream_a_probe_or_an_idle_socket() {
-        for (fault, optional) in [
-            ("when.on = 'listen'\ndo.cut = {}", true),
-            ("when.verb = 'DELETE'\ndo.cut = {}", true),
-            ("do.inject.notify = 'progress'", true),
-            ("when.at = '1s'\ndo.cut.how = 'reset'", true),
-            ("when.delay = '1s'\ndo.cut.how = 'reset'", true),
-            ("do.cut.how = 'reset'", false),
-            ("when.at = '1s'\ndo.cut = {}", false),
-        ] {
-            assert_eq!(
-                needs_optional_behaviour(&toml::from_str(fault).unwrap()),
-                optional,
-                "{fault}"
-            );
-        }
-    }
-
-    #[test]
-    fn a_fault_that_never_fired_is_a_skip_for_a_client_that_died_and_claims_no_reconnect() {
-        for (story, survives, expected) in [
-            (HistoryBuilder::stdio().without_reconnect(), false, Verdict::Skip),
-            (HistoryBuilder::stdio().without_reconnect(), true, Verdict::Inconclusive),
-            (HistoryBuilder::stdio(), false, Verdict::Inconclusive),
-        ] {
-            let mut story = story.with_fault(ON_CHARGE);
-            let call = story.call("echo", None);
-            story.succeed(call);
-            let mut story = if survives { working(story) } else { story };
-            assert_eq!(verdict(&mut story).0, expected);
-        }
-    }
-
-    #[test]
-    fn a_step_that_waits_for_a_state_must_happen() {
-        let mut story =
-            working(HistoryBuilder::stdio().with("[[step]]\ndo = 'call'\nwhen = 'parked'"));
-        assert!(verdict(&mut story).1.contains("a step never happened"));
-        let call = story.call("echo", None);
-        assert_eq!(verdict(story.succeed(call)).0, Verdict::Pass);
-    }
-
-    #[test]
-    fn a_run_is_sound_once_it_has_ended_with_a_tool_that_ran_for_a_call_that_succeeded() {
-        let mut story = HistoryBuilder::stdio();
-        let call = story.call("echo", None);
-        let exchange = story.arrives(call);
-        assert!(!is_sound(&story.ran(exchange).fail(call).end().history()));
-
-        let mut story = working(HistoryBuilder::stdio());
-        assert!(!is_sound(&story.history()) && is_sound(&story.end().history()));
-    }
-
-    #[test]
-    fn any_answer_shows_a_working_client_only_where_no_call_can_succeed() {
-        for (scenario, sound) in [
-            ("", false),
-            ("server.tools = false", true),
-            ("[[fault]]\ndo.mutate = 'revoke-tokens'", true),
-        ] {
-            let mut story = HistoryBuilder::http().with(scenario);
-            assert!(!is_sound(&story.end().history()));
-            assert_eq!(is_sound(&story.list(&[]).history()), sound, "{scenario}");
-        }
-    }
-
-    #[test]
-    fn a_scenarios_own_expectation_is_reported_after_the_general_checks() {
-        let mut story =
-            HistoryBuilder::stdio().ours().with("[[expect]]\ncount = 'runs'\nat_least = 1");
-        let history = story.push(Event::Crash("boom".into())).end().history();
-        let checks =
-            judge(&history, Level::Practice).findings.into_iter().map(|finding| finding.check);
-        assert!(checks.eq([Check::Contained, Check::Expect]));
-    }
-
-    #[test]
-    fn early_stop_ends_a_failed_run_at_its_next_look_and_looks_ever_less_often() {
-        let History { case, client, .. } = HistoryBuilder::stdio().history();
-        let (mut early_stop, recorder) =
-            (EarlyStop::new(&case, &client, Level::Practice), Recorder::new(TokioClock::default()));
-        let mut stops_at = |count| {
-            (recorder.count()..count)
-                .for_each(|_| recorder.record(Target::Main, Event::State("serving".into())));
-            early_stop.stops(&recorder)
-        };
-        assert!(!stops_at(8_192));
-        recorder.record(Target::Main, Event::Crash("boom".into()));
-        assert_eq!([65_535, 65_536].map(stops_at), [false, true]);
-        let reason = judge(&recorder.finish(&case, &client), Level::Must).reason;
-        assert_eq!(reason.as_deref(), Some("the run was cut short: a check has already failed"));
-    }
-
-    #[test]
-    fn early_stop_ends_a_sound_run_at_the_limit_of_a_history() {
-        let History { case, client, .. } = HistoryBuilder::stdio().history();
-        let (mut early_stop, recorder) =
-            (EarlyStop::new(&case, &client, Level::Practice), Recorder::new(TokioClock::default()));
-        let stopped_at = (1..3_000_000).find(|_| {
-            recorder.record(Target::Main, Event::State(String::new()));
-            early_stop.stops(&recorder)
-        });
-        assert_eq!(stopped_at, Some(2_000_000));
-        assert!(matches!(&recorder.entries()[2_000_000].event, Event::Stopped(why)
-                if why.contains("limit")));
-    }
 }

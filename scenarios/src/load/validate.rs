@@ -4,8 +4,12 @@ use std::{fmt::Display, time::Duration};
 
 use mcp_fault_servers::{Fault, Settings, Span};
 
-use crate::model::scenario::{
-    Counted, Expectation, Matrix, NetworkFault, NetworkKind, Scenario, Step, Target, Verb,
+use crate::model::{
+    rule,
+    scenario::{
+        Counted, Expectation, Matrix, NetworkFault, NetworkKind, Scenario, Step, Target, Trouble,
+        Verb,
+    },
 };
 
 const MAX_RUN: Duration = Duration::from_secs(1_000 * 3_600);
@@ -75,6 +79,8 @@ pub(super) fn scenario(file: &Scenario) -> Validation {
     #[cfg(feature = "cli")]
     super::reference::kills(file)?;
 
+    before_calm(file, "begins", file.begins)?;
+    rules(file, &file.rules)?;
     server(file, Some(&file.server), &file.faults)?;
     script(file, &file.network, &file.steps, &file.expectations)?;
     if let Some(second) = &file.second {
@@ -93,10 +99,11 @@ pub(super) fn scenario(file: &Scenario) -> Validation {
         )?;
         let unique = file.variants.iter().filter(|other| other.name == *name).count() == 1;
         require(unique, "name", format_args!("two variants are called `{name}`"))?;
+        rules(file, &variant.rules)?;
         server(file, variant.server.as_ref(), &variant.faults)?;
         script(file, &variant.network, &variant.steps, &variant.expectations)
     })?;
-    file.versions().iter().enumerate().try_for_each(|(index, (name, version))| match name {
+    file.written_versions().iter().enumerate().try_for_each(|(index, (name, version))| match name {
         Some(_) => under(format_args!("variant.{index}"), whole(version)),
         None => whole(version),
     })
@@ -106,6 +113,7 @@ pub(super) fn scenario(file: &Scenario) -> Validation {
 fn whole(version: &Scenario) -> Validation {
     let runs = !Matrix::default().cases("", version, 0).is_empty();
     require(runs, "transports", "no transport and era is left on which its faults can fire")?;
+    after(version)?;
     let mut periods: Vec<_> = version
         .network
         .iter()
@@ -128,11 +136,39 @@ fn whole(version: &Scenario) -> Validation {
     let faults =
         (version.faults.iter().chain(version.second.iter().flat_map(|second| &second.faults)))
             .map(|Fault { when, .. }| times(when.every, when.at.unwrap_or_default(), when.until));
-    let events: u64 = operations.chain(faults).sum();
+    let rounds = 1 + u64::from(version.after.contains(&Trouble::Itself));
+    let events = rounds * operations.chain(faults).sum::<u64>();
     let message = format_args!(
         "its steps and timed faults come to {events} events; the limit is {MAX_EVENTS}"
     );
     require(events <= MAX_EVENTS, "step", message)
+}
+
+fn rules(file: &Scenario, names: &[String]) -> Validation {
+    let known = || rule::of(file.check).map(|rule| rule.name.as_str());
+    each("rules", names, |name| match known().any(|known| known == name) {
+        true => Ok(()),
+        false => Err(Violation {
+            key: String::new(),
+            message: format!("`{}` has no rule `{name}`", file.check),
+            help: Some(format!("its rules are {}", known().collect::<Vec<_>>().join(", "))),
+        }),
+    })
+}
+
+fn after(version: &Scenario) -> Validation {
+    let troubles = &version.after;
+    let repeats = (0..troubles.len()).any(|index| troubles[..index].contains(&troubles[index]));
+    require(!repeats, "after", "`after` must name each kind of trouble once")?;
+    let is_plain = version.second.is_none()
+        && version.steps.iter().all(|step| step.entry.is_none() && step.when.is_none());
+    let needs = "`after` needs a scenario with one server, and no step with `entry` or `when`";
+    require(troubles.is_empty() || is_plain, "after", needs)?;
+    let can_repeat = version.network.is_empty()
+        && version.quiet.is_none()
+        && version.steps.iter().all(|step| step.verb != Verb::Close);
+    let needs = "`itself` needs a scenario with no `close`, `quiet` or network fault";
+    require(can_repeat || !troubles.contains(&Trouble::Itself), "after", needs)
 }
 
 fn server(file: &Scenario, settings: Option<&Settings>, faults: &[Fault]) -> Validation {
@@ -221,6 +257,7 @@ fn step(file: &Scenario, step: &Step) -> Validation {
     let of_calls = [
         ("tool", step.tool.is_some()),
         ("takes", step.takes.is_some()),
+        ("text", step.text.is_some()),
         ("bytes", step.bytes.is_some()),
         ("timeout", step.timeout.is_some()),
     ];

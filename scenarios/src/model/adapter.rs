@@ -1,6 +1,6 @@
 //! The lines that the harness and an adapter exchange. `docs/adapter-protocol.md` is the reference.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, time::Duration};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -70,6 +70,9 @@ pub(crate) struct Options {
     pub keepalive_ms: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub connect_timeout_ms: Option<u64>,
+    /// The deadline of every call, for a client that has one timeout per server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server_timeout_ms: Option<u64>,
     /// The reference client's policy, for adapters with the `policy` feature.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub policy: Map<String, Value>,
@@ -96,7 +99,7 @@ impl fmt::Debug for OAuth {
 
 /// Something that a client may claim to do. A check that needs an unclaimed feature is skipped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Feature {
     /// Starts a server as a child process.
@@ -123,8 +126,15 @@ pub enum Feature {
     Oauth,
     /// Leaves it to the application to follow a list's cursors, so scenarios about those do not
     /// test it.
-    #[serde(rename = "manual-paging")]
     ManualPaging,
+    /// Reports a lost HTTP session by a documented error, and leaves a new one to the application.
+    ManualSession,
+    /// Opens a new session for every call.
+    SessionPerCall,
+    /// Makes a call wait until the one before has ended.
+    OneCallAtATime,
+    /// Gives the application a result's text and nothing else, so it is asked for one block only.
+    TextOnly,
 }
 
 impl fmt::Display for Feature {
@@ -146,6 +156,8 @@ pub struct Profile {
     pub(crate) revisions: Vec<String>,
     #[serde(default)]
     pub(crate) honours: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) default_timeout_ms: Option<u64>,
 }
 
 fn default_revisions() -> Vec<String> {
@@ -161,6 +173,7 @@ impl Profile {
             features: BTreeSet::new(),
             revisions: default_revisions(),
             honours: BTreeSet::new(),
+            default_timeout_ms: None,
         }
     }
 
@@ -176,9 +189,16 @@ impl Profile {
         self
     }
 
-    /// Sets which of `timeout_ms`, `connect_timeout_ms` and `keepalive_ms` reach the client.
+    /// Sets which of `timeout_ms`, `server_timeout_ms`, `connect_timeout_ms` and `keepalive_ms`
+    /// reach the client.
     pub fn honours(mut self, options: impl IntoIterator<Item = impl ToString>) -> Self {
         self.honours = options.into_iter().map(|option| option.to_string()).collect();
+        self
+    }
+
+    /// Declares the deadline that the client gives a call for which it is given none.
+    pub fn default_timeout(mut self, timeout: Duration) -> Self {
+        self.default_timeout_ms = Some(timeout.as_millis().try_into().unwrap_or(u64::MAX));
         self
     }
 
@@ -305,6 +325,7 @@ impl Line {
                 "event": "ready", "protocol": VERSION, "name": profile.name,
                 "version": profile.version, "features": profile.features,
                 "revisions": profile.revisions, "honours": profile.honours,
+                "default_timeout_ms": profile.default_timeout_ms,
             }),
             Self::Reply { id, result: Ok(value) } => return json!({"id": id, "ok": value}),
             Self::Reply { id, result: Err(Failure { error, kind }) } => {

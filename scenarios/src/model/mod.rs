@@ -4,4 +4,5 @@ pub(crate) mod adapter;
 pub(crate) mod bounds;
 pub(crate) mod check;
 pub(crate) mod history;
+pub(crate) mod rule;
 pub(crate) mod scenario;

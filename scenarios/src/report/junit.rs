@@ -38,6 +38,7 @@ fn test_case(run: &RunRecord) -> TestCase {
             case.status.set_type("inconclusive").set_description(terminal::plain_detail(run, 0));
         }
         (_, Some(_)) => _ = case.set_system_out(terminal::plain_detail(run, 0)),
+        (_, None) if run.stayed_dead() => _ = case.set_system_out(terminal::plain_detail(run, 0)),
         (_, None) => {}
     }
     case

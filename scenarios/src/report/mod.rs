@@ -22,18 +22,20 @@ use mcp_fault_servers::{Revision, Transport};
 use serde::Serialize;
 
 use crate::{
-    judge::{Finding, Judged},
+    judge::{self, Finding, Judged},
     model::{
         adapter::Profile,
         check::{Check, Level, Verdict},
         history::History,
+        rule::Reason,
         scenario::{Case, is_default},
     },
     support::text::printable,
 };
 
 const FORMAT: u32 = 1;
-const SPECIFICATION: &str = "https://modelcontextprotocol.io/specification";
+const STAYED_DEAD: &str = "the client stayed dead: no call succeeded after the faults";
+pub(crate) const SPECIFICATION: &str = "https://modelcontextprotocol.io/specification";
 
 /// The content of `report.json`.
 #[derive(Debug, Serialize)]
@@ -60,6 +62,8 @@ pub(crate) struct ClientRecord {
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct RunRecord {
+    /// Unique within a report, and the same in every report.
+    pub id: String,
     pub scenario: String,
     pub variant: Option<String>,
     pub transport: Transport,
@@ -68,6 +72,13 @@ pub(crate) struct RunRecord {
     pub verdict: Verdict,
     pub reason: Option<String>,
     pub virtual_ms: u64,
+    /// Whether a call succeeded after the faults without a fresh client, if one was tried.
+    pub survived: Option<bool>,
+    /// From the first such try until one succeeded.
+    pub recovery_ms: Option<u64>,
+    /// Attempts to connect.
+    pub attempts: usize,
+    pub rules: Vec<RuleRecord>,
     pub findings: Vec<FindingRecord>,
     /// Whether it failed only in ways that the baseline lists.
     #[serde(skip_serializing_if = "is_default")]
@@ -79,8 +90,26 @@ pub(crate) struct RunRecord {
     pub history: Option<String>,
 }
 
+/// How the obligations of one rule ended.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct RuleRecord {
+    pub rule_id: &'static str,
+    pub met: usize,
+    pub broken: usize,
+    pub excused: Vec<ExcuseRecord>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct ExcuseRecord {
+    pub reason: Reason,
+    pub count: usize,
+    /// The event that excused the first.
+    pub event: Option<EventRecord>,
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct FindingRecord {
+    pub rule_id: &'static str,
     pub check: Check,
     pub level: Level,
     pub message: String,
@@ -109,6 +138,8 @@ pub(crate) struct Tally {
     pub known: usize,
     pub inconclusive: usize,
     pub skipped: usize,
+    /// Whatever their verdict: the runs in which the client stayed dead.
+    pub dead: usize,
 }
 
 /// What runs have in common that differ only in their seed and ended in the same way.
@@ -116,6 +147,7 @@ pub(crate) struct Tally {
 struct GroupKey {
     verdict: Verdict,
     known: bool,
+    stayed_dead: bool,
     case: (String, Option<String>, Transport, Revision),
     checks: BTreeSet<Check>,
 }
@@ -164,7 +196,11 @@ impl fmt::Display for Tally {
         ];
         rest.iter()
             .filter(|(count, _)| *count > 0)
-            .try_for_each(|(count, what)| write!(f, ", {count} {what}"))
+            .try_for_each(|(count, what)| write!(f, ", {count} {what}"))?;
+        if self.dead > 0 {
+            write!(f, "; the client stayed dead in {}", self.dead)?;
+        }
+        Ok(())
     }
 }
 
@@ -179,6 +215,7 @@ impl Tally {
                 Verdict::Inconclusive => &mut tally.inconclusive,
                 Verdict::Skip => &mut tally.skipped,
             } += 1;
+            tally.dead += usize::from(run.stayed_dead());
         }
         tally
     }
@@ -190,7 +227,11 @@ impl RunRecord {
         let findings = history.iter().flat_map(|history| {
             judgement.findings.iter().map(|finding| FindingRecord::new(finding, history))
         });
+        let rules = history.iter().flat_map(|history| {
+            judgement.rules.iter().map(|tally| RuleRecord::new(tally, history))
+        });
         Self {
+            id: case.file_stem(),
             scenario: case.name.clone(),
             variant: case.variant.clone(),
             transport: case.transport,
@@ -202,11 +243,20 @@ impl RunRecord {
                 .as_ref()
                 .and_then(|history| history.entries.last())
                 .map_or(0, |entry| entry.ms),
+            survived: judgement.survived,
+            recovery_ms: judgement.recovery.map(|time| time.as_millis() as u64),
+            attempts: judgement.attempts,
+            rules: rules.collect(),
             findings: findings.collect(),
             known: false,
             replay,
             history: None,
         }
+    }
+
+    /// Whether every call failed once the faults were over.
+    fn stayed_dead(&self) -> bool {
+        self.survived == Some(false)
     }
 
     /// Whether somebody should look into it.
@@ -218,6 +268,7 @@ impl RunRecord {
         GroupKey {
             verdict: self.verdict,
             known: self.known,
+            stayed_dead: self.stayed_dead(),
             case: (self.scenario.clone(), self.variant.clone(), self.transport, self.revision),
             checks: self.findings.iter().map(|finding| finding.check).collect(),
         }
@@ -226,9 +277,10 @@ impl RunRecord {
     /// The reason for its verdict, or else its most serious finding, safe to print.
     fn headline(&self) -> String {
         let finding = || {
-            self.findings.first().map(|finding| format!("{}: {}", finding.check, finding.message))
+            self.findings.first().map(|finding| format!("{}: {}", finding.rule_id, finding.message))
         };
-        printable(&self.reason.clone().or_else(finding).unwrap_or_default())
+        let dead = || self.stayed_dead().then(|| STAYED_DEAD.to_owned());
+        printable(&self.reason.clone().or_else(finding).or_else(dead).unwrap_or_default())
     }
 
     /// `rapid-drop-parking/busy [http 2025-11-25 seed 1]`, safe to print.
@@ -242,18 +294,35 @@ impl RunRecord {
     }
 }
 
+impl EventRecord {
+    fn new(index: usize, history: &History) -> Option<Self> {
+        let entry = history.entries.get(index)?;
+        Some(Self {
+            virtual_ms: entry.ms,
+            actor: entry.actor(),
+            text: entry.describe(&history.case),
+        })
+    }
+}
+
+impl RuleRecord {
+    fn new(tally: &judge::Tally, history: &History) -> Self {
+        let excuse = |(&reason, &(count, first))| ExcuseRecord {
+            reason,
+            count,
+            event: EventRecord::new(first, history),
+        };
+        let excused = tally.excused.iter().map(excuse).collect();
+        Self { rule_id: &tally.rule.id, met: tally.met, broken: tally.broken, excused }
+    }
+}
+
 impl FindingRecord {
     fn new(finding: &Finding, history: &History) -> Self {
-        let event = |&index: &usize| {
-            let entry = history.entries.get(index)?;
-            Some(EventRecord {
-                virtual_ms: entry.ms,
-                actor: entry.actor(),
-                text: entry.describe(&history.case),
-            })
-        };
+        let event = |&index: &usize| EventRecord::new(index, history);
         Self {
-            check: finding.check,
+            rule_id: &finding.rule.id,
+            check: finding.rule.check,
             level: finding.level,
             message: finding.message.clone(),
             rule: finding.page.as_ref().map(|page| format!("{SPECIFICATION}/{page}")),

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, fmt::Write, time::Duration};
 
 use anstyle::{AnsiColor, Style};
 
-use super::{FindingRecord, Report, RunRecord, Tally};
+use super::{FindingRecord, Report, RunRecord, STAYED_DEAD, Tally};
 use crate::{
-    model::check::{Level, Verdict},
+    model::check::{Check, Level, Verdict},
     support::text::{format_duration, format_instant, plural, printable},
 };
 
@@ -37,10 +37,11 @@ pub(crate) fn scenario_line(runs: &[RunRecord], width: usize) -> String {
         let checks: BTreeSet<_> = findings.map(|finding| finding.check).collect();
         checks.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
     };
+    // A run that was made says more than one that does not apply.
     let reason = |verdict| {
         printable(
-            runs.iter()
-                .find(|run| run.verdict == verdict)
+            (runs.iter().filter(|run| run.verdict == verdict))
+                .min_by_key(|run| run.virtual_ms == 0)
                 .and_then(|run| run.reason.as_deref())
                 .unwrap_or(""),
         )
@@ -61,6 +62,9 @@ pub(crate) fn scenario_line(runs: &[RunRecord], width: usize) -> String {
         Tally { skipped: 1.., .. } => (GOOD, "PASS", format!("{} skipped", tally.skipped)),
         _ => (GOOD, "PASS", String::new()),
     };
+    let dead = (tally.dead > 0).then(|| format!("stayed dead in {}", tally.dead));
+    let note =
+        Vec::from_iter([note].into_iter().filter(|it| !it.is_empty()).chain(dead)).join("; ");
     let name = printable(runs.first().map_or("", |run| &run.scenario));
     let line = format!(
         "{name:<width$} {FAINT}{:>9} {:>9}{FAINT:#}",
@@ -118,6 +122,10 @@ pub(crate) fn run_detail(run: &RunRecord, alike: usize) -> String {
         let _ = writeln!(text, "{INDENT}{}", printable(reason));
     }
     text.extend(run.findings.iter().map(finding));
+    let says_so = |it: &FindingRecord| it.check == Check::Recovers;
+    if run.stayed_dead() && run.reason.is_none() && !run.findings.iter().any(says_so) {
+        let _ = writeln!(text, "{INDENT}{STAYED_DEAD}");
+    }
     if !run.replay.is_empty() {
         let _ = writeln!(text, "{INDENT}{STRONG}replay:{STRONG:#} {}", printable(&run.replay));
     }
@@ -131,9 +139,9 @@ pub(super) fn plain_detail(run: &RunRecord, alike: usize) -> String {
 }
 
 fn finding(finding: &FindingRecord) -> String {
-    let FindingRecord { check, level, message, rule, repeats, events } = finding;
+    let FindingRecord { rule_id, check: _, level, message, rule, repeats, events } = finding;
     let style = if *level == Level::Warning { DOUBTFUL } else { BAD };
-    let mut text = format!("{INDENT}{style}{check}{style:#} ({level}): {}", printable(message));
+    let mut text = format!("{INDENT}{style}{rule_id}{style:#} ({level}): {}", printable(message));
     if *repeats > 0 {
         let _ = write!(text, " {FAINT}(and {repeats} more){FAINT:#}");
     }

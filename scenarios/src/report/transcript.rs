@@ -42,7 +42,7 @@ pub(crate) fn print(
     let marked = |index: usize| {
         let blame = blamed.get(&index).map(|finding| {
             let style = if finding.level == Level::Warning { DOUBTFUL } else { BAD };
-            format!("  {style}<< {}{style:#}", finding.check)
+            format!("  {style}<< {}{style:#}", finding.rule.id)
         });
         line(&entries[index], case) + &blame.unwrap_or_default()
     };

@@ -20,7 +20,9 @@ pub(super) fn confirmed(mut run: impl FnMut(Attempt) -> Judged) -> Judged {
         let mut again = run(Attempt::Again);
         let is_repeat = |finding: &Finding| {
             let mut earlier = failures.iter().flat_map(|failure| &failure.judgement.findings);
-            earlier.any(|earlier| (earlier.check, earlier.level) == (finding.check, finding.level))
+            earlier.any(|earlier| {
+                (earlier.rule.check, earlier.level) == (finding.rule.check, finding.level)
+            })
         };
         // The most serious finding comes first, and is the one that failed the run.
         if failed(&again) && again.judgement.findings.first().is_some_and(is_repeat) {

@@ -85,6 +85,11 @@ impl Server {
         self.options.connect_timeout_ms.map(Duration::from_millis)
     }
 
+    /// The deadline of every call, for a client that honours `server_timeout_ms`.
+    pub fn call_timeout(&self) -> Option<Duration> {
+        self.options.server_timeout_ms.map(Duration::from_millis)
+    }
+
     /// Starts a stdio server. Dropping the child's `process` kills it.
     pub async fn spawn(&self) -> io::Result<Child> {
         let mut command = Command::default();

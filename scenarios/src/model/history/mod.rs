@@ -106,6 +106,9 @@ pub(crate) struct Asked {
     pub tool: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub timeout_ms: Option<u64>,
+    /// A hash of a call's arguments.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub arguments: Option<String>,
 }
 
 /// The `token` argument that identifies a call at the server.
@@ -124,9 +127,9 @@ pub(crate) enum Outcome {
     /// An operation with no result succeeded.
     Done,
     Tools(Vec<String>),
-    /// The digest of a call's text.
+    /// The digest of a call's result.
     Result(String),
-    /// A result with `isError`.
+    /// The text of a result with `isError`.
     ToolError(String),
     Error {
         message: String,

@@ -2,17 +2,24 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcp_fault_servers::{Action, Fault, Revision, Settings, Transport, fault::Mutate};
+use mcp_fault_servers::{
+    Action, Fault, Revision, Settings, Span, Transport,
+    fault::{Mutate, Notice},
+};
 use serde::{Deserialize, Serialize};
 
-use super::{ConfigEntry, Era, Scenario, Step, Target, Verb};
+use super::{ConfigEntry, Era, Scenario, Step, Target, Trouble, Verb};
 use crate::model::{
     adapter::{Feature, Profile},
+    bounds,
     check::Check,
 };
 
 /// The revisions that stand for their eras.
 pub(crate) const DEFAULT_REVISIONS: [Revision; 2] = [Revision::V2025_11_25, Revision::V2026_07_28];
+
+/// Selects the version of a scenario that is no variant.
+pub(crate) const NO_VARIANT: &str = "none";
 
 /// Which runs to make of each scenario.
 #[derive(Clone, Debug, Default)]
@@ -31,22 +38,25 @@ impl Matrix {
             [&self.revisions, &scenario.revisions].into_iter().find(|list| !list.is_empty());
         let revisions = chosen.map_or(&DEFAULT_REVISIONS[..], Vec::as_slice);
         let mut cases = Vec::new();
-        for (variant, version) in scenario.versions() {
-            if self.variant.is_some() && self.variant != variant {
-                continue;
-            }
-            for &transport in Transport::ALL.iter().filter(|&each| allows(&self.transports, each)) {
-                for &revision in revisions {
-                    let Some(scenario) = self.fit(&version, transport, revision) else { continue };
-                    let (name, variant) = (name.to_owned(), variant.clone());
-                    cases.push(Case {
-                        name,
-                        variant,
-                        transport,
-                        revision,
-                        seed,
-                        scenario: Arc::new(scenario),
-                    });
+        for (written, version) in scenario.written_versions() {
+            for trouble in [None].into_iter().chain(version.after.iter().map(Some)) {
+                let variant = trouble.map(|it| it.name(written.as_deref())).or(written.clone());
+                let name_to_ask_for = variant.as_deref().unwrap_or(NO_VARIANT);
+                if self.variant.as_deref().is_some_and(|wanted| wanted != name_to_ask_for) {
+                    continue;
+                }
+                for &transport in Transport::ALL.iter().filter(|&it| allows(&self.transports, it)) {
+                    for &revision in revisions {
+                        let fitted = self.fit(&version, trouble, transport, revision);
+                        cases.extend(fitted.map(|scenario| Case {
+                            name: name.to_owned(),
+                            variant: variant.clone(),
+                            transport,
+                            revision,
+                            seed,
+                            scenario: Arc::new(scenario),
+                        }));
+                    }
                 }
             }
         }
@@ -57,6 +67,7 @@ impl Matrix {
     fn fit(
         &self,
         scenario: &Scenario,
+        after: Option<&Trouble>,
         transport: Transport,
         revision: Revision,
     ) -> Option<Scenario> {
@@ -81,8 +92,14 @@ impl Matrix {
         if fault_count(&fitted) == 0 && fault_count(scenario) > 0 {
             return None;
         }
+        if let Some(trouble) = after {
+            fitted = trouble.before(&fitted, transport);
+        }
         if self.live {
             fitted.calm = fitted.live_calm.or(fitted.calm);
+        }
+        if needs_early_look(&fitted) {
+            fitted.steps.insert(0, Step { verb: Verb::Tools, ..Step::default() });
         }
         let targets =
             if fitted.is_pool() { &[Target::Second, Target::Main][..] } else { &[Target::Main] };
@@ -98,6 +115,21 @@ impl Matrix {
         }
         Some(fitted)
     }
+}
+
+/// Whether the faults concern the tools, and no step reads them at the start. A client that lists
+/// them only when it is asked would then have no list to go stale.
+fn needs_early_look(scenario: &Scenario) -> bool {
+    let concerns_tools = |Fault { when, action, .. }: &Fault| {
+        when.method.as_deref() == Some("tools/list")
+            || matches!(action, Action::Mutate(Mutate::Tools(_)))
+            || matches!(action, Action::Inject(it) if it.notify == Some(Notice::ToolsChanged))
+    };
+    let is_early = |step: &Step| step.at <= Span::from_secs(1);
+    // A scenario that connects by a step of its own also decides what comes after.
+    let decides =
+        |step: &Step| step.verb == Verb::Connect || (step.verb == Verb::Tools && is_early(step));
+    scenario.faults.iter().any(concerns_tools) && !scenario.steps.iter().any(decides)
 }
 
 fn allows<T: PartialEq>(filter: &[T], value: &T) -> bool {
@@ -206,6 +238,23 @@ impl Case {
         if client.claims(Feature::ManualPaging) && self.scenario.faults.iter().any(changes_cursor) {
             return Some("the client leaves paging to the application".to_owned());
         }
+        let changes_blocks = |fault: &Fault| match &fault.action {
+            Action::Override(reply) => {
+                reply.set.keys().any(|it| it.to_lowercase().contains("content"))
+            }
+            _ => false,
+        };
+        if client.claims(Feature::TextOnly) && self.scenario.faults.iter().any(changes_blocks) {
+            return Some("the client gives the application a result's text alone".to_owned());
+        }
+        let outlasts = |timeout| self.scenario.server.startup.duration() >= timeout;
+        if self.transport == Transport::Stdio
+            && bounds::standing_timeout(&self.scenario, client).is_some_and(outlasts)
+        {
+            return Some(
+                "the server takes longer to start than the client's own timeout".to_owned(),
+            );
+        }
         let of_servers = self.servers().iter().flat_map(|&target| {
             let plan = self.server(target);
             let transport = match plan.transport {
@@ -217,7 +266,11 @@ impl Case {
         });
         of_servers
             .chain(self.scenario.needs.iter().copied())
-            .chain(self.scenario.steps.iter().flat_map(Step::needs))
+            .chain(self.scenario.steps.iter().flat_map(|step| {
+                // A cancellation that only sets the scene is left out for a client that has none.
+                let sets_scene = step.at.duration() < self.scenario.begins();
+                step.needs().filter(move |need| !(sets_scene && *need == Feature::Cancel))
+            }))
             .find(|&feature| !client.claims(feature))
             .map(|feature| match feature {
                 Feature::Policy => {
@@ -227,10 +280,15 @@ impl Case {
             })
     }
 
-    /// Whether nothing happens to this server that would excuse a new session or a failed call.
+    /// Whether, once the scenario begins, nothing happens to this server that would excuse a new session or a failed call.
     pub fn is_harmless(&self, target: Target) -> bool {
         let (scenario, plan) = (&self.scenario, self.server(target));
-        let untouched = plan.faults.is_empty()
+        let sets_scene = |fault: &Fault| {
+            let last = if fault.when.every.is_some() { None } else { fault.when.at };
+            last.is_some_and(|at| at.duration() < scenario.begins())
+                || fault.when.until.is_some_and(|until| until.duration() <= scenario.begins())
+        };
+        let untouched = plan.faults.iter().all(sets_scene)
             && plan.settings.session_idle.is_none()
             && (target != Target::Main || scenario.network.is_empty());
         let by_default = untouched || (scenario.check == Check::Contained && !scenario.is_pool());

@@ -12,10 +12,9 @@ macro_rules! display_as_in_files {
     )*};
 }
 
+mod after;
 mod case;
-
 mod expect;
-
 mod network;
 mod step;
 
@@ -27,7 +26,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub(crate) use self::{
-    case::{Case, DEFAULT_REVISIONS, Matrix},
+    after::Trouble,
+    case::{Case, DEFAULT_REVISIONS, Matrix, NO_VARIANT, ServerPlan},
     expect::{Counted, Expectation},
     network::{NetworkFault, NetworkKind},
     step::{ConfigEntry, Ending, State, Step, Verb},
@@ -55,6 +55,15 @@ pub(crate) struct Scenario {
     pub tags: Vec<String>,
     /// The check that this is about. A run in which it has nothing to judge does not pass.
     pub check: Check,
+    /// The rules of that check that this is about, such as `ping-unanswered`. By default all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rules: Vec<String>,
+    /// Runs it again after each of these kinds of trouble.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub after: Vec<Trouble>,
+    /// What comes before this time only sets the scene: it earns no pass, and need not be harmless.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub begins: Option<Span>,
     /// Whether a client should shrug the faults off. By default, if `check` is `contained` and
     /// there is one server.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -125,6 +134,9 @@ pub(crate) struct Variant {
     pub transports: Vec<Transport>,
     pub era: Option<Era>,
     pub needs: Vec<Feature>,
+    pub rules: Vec<String>,
+    /// Adds to the scenario's `after`, for this variant alone.
+    pub after: Vec<Trouble>,
     /// Replaces the policy key by key.
     pub client: Map<String, Value>,
     pub server: Option<Settings>,
@@ -173,7 +185,7 @@ pub(crate) enum Era {
     Stateless,
 }
 
-display_as_in_files!(Target, Era);
+display_as_in_files!(Target, Era, Trouble);
 
 impl Era {
     pub fn of(revision: Revision) -> Self {
@@ -184,6 +196,10 @@ impl Era {
 impl Scenario {
     pub fn calm(&self) -> Duration {
         self.calm.map_or(DEFAULT_CALM, Duration::from)
+    }
+
+    pub fn begins(&self) -> Duration {
+        self.begins.map_or(Duration::ZERO, Duration::from)
     }
 
     pub fn quiet(&self) -> Duration {
@@ -206,7 +222,7 @@ impl Scenario {
     }
 
     /// This scenario as each of its variants has it, or itself if it has none.
-    pub fn versions(&self) -> Vec<(Option<String>, Scenario)> {
+    pub fn written_versions(&self) -> Vec<(Option<String>, Scenario)> {
         if self.variants.is_empty() {
             return vec![(None, self.clone())];
         }
@@ -221,6 +237,10 @@ impl Scenario {
         if !variant.transports.is_empty() {
             merged.transports = variant.transports;
         }
+        if !variant.rules.is_empty() {
+            merged.rules = variant.rules;
+        }
+        merged.after.extend(variant.after);
         merged.era = variant.era.or(merged.era);
         merged.server = variant.server.unwrap_or(merged.server);
         merged.needs.extend(variant.needs);

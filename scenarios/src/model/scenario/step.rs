@@ -47,6 +47,9 @@ pub(crate) struct Step {
     /// For `call`: how long the `sleep` tool takes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub takes: Option<Span>,
+    /// For `call`: the text that `echo` gets, after the call's token.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub text: Option<String>,
     /// For `call`: pads the text that `echo` gets to this many bytes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub bytes: Option<u32>,
@@ -84,6 +87,11 @@ impl Step {
 
     pub fn has_expectation(&self) -> bool {
         self.ends.is_some() || self.within.is_some() || self.says.is_some() || self.sees.is_some()
+    }
+
+    pub fn expect_nothing(&mut self) {
+        (self.ends, self.within, self.says, self.sees) = (None, None, None, None);
+        self.everyone = false;
     }
 
     /// The features without which a client cannot be asked to do this.

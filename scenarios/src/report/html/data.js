@@ -2,17 +2,19 @@
 
 /**
  * @typedef {{virtual_ms: number, actor: string, text: string}} Evidence
- * @typedef {{check: string, level: string, message: string, rule?: string, repeats?: number,
+ * @typedef {{rule_id: string, check: string, level: string, message: string, rule?: string, repeats?: number,
  *   events: Evidence[]}} Finding
  * @typedef {{scenario: string, variant: string | null, transport: string, revision: string, verdict: string,
  *   reason: string | null, virtual_ms: number, findings: Finding[], known?: boolean, replay: string,
- *   history?: string}} Run
+ *   history?: string, survived: boolean | null, recovery_ms: number | null, attempts: number,
+ *   rules: Obligations[]}} Run
+ * @typedef {{rule_id: string, met: number, broken: number, excused: {reason: string, count: number}[]}} Obligations
  */
 
 /**
  * The runs that differ only in their seed and ended in the same way. `run` has the lowest seed.
  * @typedef {{id: number, run: Run, count: number, seeds: string[], status: Status}} Outcome
- * @typedef {"fail" | "inconclusive" | "known" | "warning" | "pass" | "skip"} Status
+ * @typedef {"fail" | "inconclusive" | "known" | "dead" | "warning" | "pass" | "skip"} Status
  * @typedef {{client: string, interrupted: boolean, stale: string[], virtual_ms: number, outcomes: Outcome[],
  *   scenarios: Record<string, {about: string, sources: string[]}>}} Report
  */
@@ -30,6 +32,7 @@ export const STATUSES = {
   fail: ["✕", "failed"],
   inconclusive: ["?", "inconclusive"],
   known: ["✕", "known to fail"],
+  dead: ["†", "stayed dead"],
   warning: ["!", "passed with findings"],
   pass: ["✓", "passed"],
   skip: ["–", "skipped"],
@@ -47,6 +50,7 @@ const embedded = (id) => JSON.parse(document.getElementById(id)?.textContent ?? 
 /** @param {Run} run */
 function statusOf(run) {
   if (run.known) return "known";
+  if (run.survived === false && ["pass", "skip"].includes(run.verdict)) return "dead";
   return run.verdict === "pass" && run.findings.length > 0 ? "warning" : run.verdict;
 }
 

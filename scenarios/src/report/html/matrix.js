@@ -13,8 +13,9 @@ const columnOf = (run) => `${TRANSPORTS.indexOf(run.transport)} ${run.revision}`
 const runsIn = (outcomes) => outcomes.reduce((sum, outcome) => sum + outcome.count, 0);
 
 /** @param {Run} run */
-function headline({ findings: [first], reason }) {
-  return reason ?? (first ? `${first.check}: ${first.message}` : "");
+function headline({ findings: [first], reason, survived }) {
+  if (reason === null && first) return `${first.rule_id}: ${first.message}`;
+  return reason ?? (survived === false ? "the client stayed dead: no call succeeded after the faults" : "");
 }
 
 /**

@@ -20,6 +20,7 @@ export function showRun(main, report, outcome) {
   const cards = run.findings.map(card);
   main.replaceChildren(heading(report, outcome), ...cards);
   if (run.reason) main.append(html("p", { class: `card ${outcome.status}` }, run.reason));
+  if (run.rules.length > 0) main.append(obligations(run.rules));
   if (run.replay) main.append(replay(run.replay));
 
   const timeline = readTimeline(outcome);
@@ -63,6 +64,8 @@ function heading(report, outcome) {
     report.client,
     `seed ${seeds[0]}`,
     run.virtual_ms > 0 && `${roughly(run.virtual_ms)} of virtual time`,
+    run.virtual_ms > 0 && `${plural(run.attempts, "attempt")} to connect`,
+    run.survived !== null && (run.survived ? "survived" : "stayed dead"),
     count > 1 && `${plural(count - 1, "more seed")} like it: ${others}`,
   ];
   const scenario = Object.hasOwn(report.scenarios, run.scenario) ? report.scenarios[run.scenario] : null;
@@ -84,8 +87,19 @@ function heading(report, outcome) {
  */
 const citation = (url) => url.replace(/^https:\/\/github\.com\/[^/]+\/([^/]+)\/(?:issues|pull)\/(\d+)$/, "$1#$2");
 
+/** @param {import("./data.js").Obligations[]} rules */
+function obligations(rules) {
+  const rows = rules.map(({ rule_id: id, met, broken, excused }) => {
+    const excuses = excused.map(({ reason, count }) => `${count} ${reason}`).join(", ");
+    return html("tr", {}, [id, String(met), String(broken), excuses].map((cell) => html("td", {}, cell)));
+  });
+  const head = html("tr", {}, ["Rule", "Met", "Broken", "Excused"].map((title) => html("th", {}, title)));
+  const summary = html("summary", {}, `What was judged: ${plural(rules.length, "rule")}`);
+  return html("details", { class: "obligations" }, summary, html("table", {}, head, rows));
+}
+
 /** @param {Finding} finding */
-function card({ check, level, message, rule, repeats, events }) {
+function card({ rule_id: id, level, message, rule, repeats, events }) {
   const rows = events.map(({ virtual_ms: ms, actor, text }, place) => {
     return eventRow({ ms, actor, text }, html("span", { class: "number" }, String(place + 1)));
   });
@@ -93,7 +107,7 @@ function card({ check, level, message, rule, repeats, events }) {
   return html(
     "section",
     { class: `card finding ${level === "warning" ? "warning" : "fail"}`, tabindex: 0 },
-    html("h2", {}, html("b", {}, check), html("span", { class: "level" }, level), message, more),
+    html("h2", {}, html("b", {}, id), html("span", { class: "level" }, level), message, more),
     html("table", { class: "events" }, rows),
     rule !== undefined && html("p", {}, "The rule: ", webLink(rule)),
   );

@@ -23,6 +23,9 @@ use crate::subject::user::User;
 
 const FOREVER: Duration = Duration::from_secs(10 * 365 * 86_400);
 
+/// The mutants that break only the reference client's own promises. Connecting on demand is one.
+pub(crate) const FAIR_IN_OTHERS: [&str; 1] = ["reconnect-per-caller"];
+
 pub(crate) struct Mutant {
     pub name: &'static str,
     /// What it does wrong, in a sentence.

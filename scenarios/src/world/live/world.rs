@@ -25,6 +25,10 @@ use crate::{
 pub(super) struct RunClock(pub Arc<dyn Clock>);
 
 impl Clock for RunClock {
+    fn calendar(&self) -> std::time::SystemTime {
+        self.0.calendar()
+    }
+
     fn now(&self) -> Duration {
         self.0.now()
     }

@@ -2,15 +2,18 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use mcp_fault_servers::{Span, event::digest};
-use serde_json::{Map, Value, json};
+use mcp_fault_servers::{
+    Span,
+    unstable::{digest_json, digest_result},
+};
+use serde_json::Value;
 
-use super::{Channel, Interruption, Played, World, entry};
+use super::{Channel, Interruption, Played, World, arguments, entry};
 use crate::{
     model::{
-        adapter::{Failure, Line, Op, OpId, Profile, Request},
-        bounds,
-        history::{self, Asked, Event, Outcome, Recorder},
+        adapter::{Failure, Feature, Line, Op, OpId, Profile, Request},
+        bounds::{self, Bounds},
+        history::{Asked, Event, Outcome, Recorder},
         scenario::{Case, ConfigEntry, Step, Target, Verb},
     },
     support::text::clip,
@@ -44,7 +47,6 @@ struct Pending {
 #[derive(Default)]
 struct Handle {
     open: bool,
-    connect_failed: bool,
     entry: ConfigEntry,
     state: Option<String>,
     /// How many `connect`s and `close`s are under way.
@@ -86,10 +88,6 @@ impl<'a, W: World> Application<'a, W> {
         self.handle(target).transitions > 0
     }
 
-    pub fn connect_failed(&self, target: Target) -> bool {
-        self.handle(target).connect_failed
-    }
-
     pub fn entry(&self, target: Target) -> ConfigEntry {
         self.handle(target).entry
     }
@@ -122,16 +120,17 @@ impl<'a, W: World> Application<'a, W> {
         let (id, server, entry) = (self.last_id, step.server, step.entry.unwrap_or_default());
         let timeout_ms = step.timeout.map(Span::as_millis);
         let tool = (step.verb == Verb::Call).then(|| step.tool().to_owned());
-        self.recorder.record(
-            server,
-            Event::Asked(Asked { id, op: step.verb, step: index, entry, tool, timeout_ms }),
-        );
+        let arguments = tool.as_ref().map(|_| arguments::of(step, id, self.client));
+        let hash = arguments.clone().map(|arguments| digest_json(&arguments.into()));
+        let asked =
+            Asked { id, op: step.verb, step: index, entry, tool, timeout_ms, arguments: hash };
+        self.recorder.record(server, Event::Asked(asked));
 
         let handle = &mut self.servers[server as usize];
         let op = match step.verb {
             Verb::Call => Op::Call {
                 tool: step.tool().to_owned(),
-                arguments: arguments(step, id),
+                arguments: arguments.unwrap_or_default(),
                 timeout_ms,
             },
             Verb::Tools => Op::Tools,
@@ -151,19 +150,26 @@ impl<'a, W: World> Application<'a, W> {
                 Op::Close
             }
         };
-        let allowed = bounds::allowed(
-            step.verb,
-            step.timeout.map(Span::duration),
-            step.takes.map(Span::duration),
-            self.client,
-        );
-        let give_up = self.world.now() + allowed + Duration::from_secs(1);
+        let give_up = self.world.now() + self.patience(step) + Duration::from_secs(1);
         self.pending.insert(id, Pending { verb: step.verb, server, give_up });
         self.send(id, op, server);
         id
     }
 
+    /// How long to wait for an operation.
+    fn patience(&self, step: &Step) -> Duration {
+        let timeout = step.timeout.map(Span::duration);
+        match bounds::deadline(step.verb, timeout, &self.case.scenario, self.client) {
+            Some(deadline) => deadline + Bounds::of(self.client).lateness,
+            None if step.verb == Verb::Close => bounds::CLOSING,
+            None => bounds::PATIENCE + step.takes.unwrap_or_default().duration(),
+        }
+    }
+
     pub fn cancel(&mut self, id: OpId) {
+        if !self.client.claims(Feature::Cancel) {
+            return;
+        }
         let Some(&Pending { server, .. }) = self.pending.get(&id) else { return };
         self.recorder.record(server, Event::Cancelled { id });
         self.last_id.0 += 1;
@@ -250,11 +256,7 @@ impl<'a, W: World> Application<'a, W> {
             .map_err(|cause| protocol_error(&Line::Reply { id, result }, cause))?;
         let handle = &mut self.servers[server as usize];
         match verb {
-            Verb::Connect => {
-                handle.transitions -= 1;
-                handle.connect_failed = !outcome.is_success();
-            }
-            Verb::Close => handle.transitions -= 1,
+            Verb::Connect | Verb::Close => handle.transitions -= 1,
             Verb::Call => self.succeeded |= outcome.is_success(),
             _ => {}
         }
@@ -266,21 +268,6 @@ impl<'a, W: World> Application<'a, W> {
 
 fn protocol_error(line: &Line, cause: &'static str) -> Interruption {
     Interruption::ProtocolError { line: clip(&line.to_json().to_string(), MAX_TEXT_CHARS), cause }
-}
-
-fn arguments(step: &Step, id: OpId) -> Map<String, Value> {
-    let token = history::token(id);
-    let mut arguments = Map::new();
-    match step.tool() {
-        "charge" => None,
-        "sleep" => arguments.insert("ms".into(), json!(step.takes.map_or(0, Span::as_millis))),
-        _ => {
-            let padding = (step.bytes.unwrap_or(0) as usize).saturating_sub(token.len());
-            arguments.insert("text".into(), json!(token.clone() + &".".repeat(padding)))
-        }
-    };
-    arguments.insert("token".into(), json!(token));
-    arguments
 }
 
 fn outcome(verb: Verb, result: &Result<Value, Failure>) -> Result<Outcome, &'static str> {
@@ -303,10 +290,11 @@ fn outcome(verb: Verb, result: &Result<Value, Failure>) -> Result<Outcome, &'sta
             let result =
                 value.as_object().ok_or("`call` is answered with the tool's result, an object")?;
             let content = result.get("content").and_then(Value::as_array).into_iter().flatten();
-            let text: String = content.filter_map(|part| part["text"].as_str()).collect();
+            let text =
+                || Vec::from_iter(content.filter_map(|part| part["text"].as_str())).join(" ");
             Ok(match result.get("isError") {
-                Some(Value::Bool(true)) => Outcome::ToolError(clip(&text, MAX_TEXT_CHARS)),
-                _ => Outcome::Result(digest(&text)),
+                Some(Value::Bool(true)) => Outcome::ToolError(clip(&text(), MAX_TEXT_CHARS)),
+                _ => Outcome::Result(digest_result(value)),
             })
         }
         (_, Ok(_)) => Ok(Outcome::Done),

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{Address, World};
 use crate::model::{
     adapter::{OAuth, Op, Options, Profile},
+    bounds,
     scenario::{Case, ConfigEntry, Target},
 };
 
@@ -23,6 +24,8 @@ pub(super) fn connect(
     let options = Options {
         keepalive_ms: millis("keepalive"),
         connect_timeout_ms: millis("connect_timeout"),
+        server_timeout_ms: bounds::server_timeout(&case.scenario, client)
+            .map(|timeout| timeout.as_millis() as u64),
         policy: if client.is_ours() { policy.clone() } else { Default::default() },
     };
     let server = entry.leads_to(target);

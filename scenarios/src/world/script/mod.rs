@@ -4,6 +4,7 @@
 //! down. Nothing is judged here: this only asks, waits and records.
 
 mod application;
+mod arguments;
 mod entry;
 mod steps;
 
@@ -110,12 +111,6 @@ fn step(verb: Verb, server: Target) -> Step {
 
 /// Calls until one succeeds, then reads the tools until they are the server's.
 async fn recover(app: &mut Application<'_, impl World>, target: Target) -> Played {
-    // Many clients leave a failed first connect to the application, even if they mend later losses.
-    if app.connect_failed(target) && !app.client.is_ours() {
-        app.perform(&step(Verb::Close, target)).await?;
-        app.perform(&Step { entry: Some(app.entry(target)), ..step(Verb::Connect, target) })
-            .await?;
-    }
     let tries =
         if app.client.claims(Feature::Reconnect) { u32::MAX } else { PROBES_WITHOUT_RECONNECT };
     if !repeat(app, &step(Verb::Call, target), tries, bounds::RECOVERY, Outcome::is_success).await?

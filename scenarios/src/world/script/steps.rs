@@ -68,7 +68,7 @@ pub(super) async fn play(app: &mut Application<'_, impl World>) -> Played {
             player.handle(app, at, item);
         } else if let Some(next) = player.schedule.next_time() {
             app.listen(next).await?;
-        } else if !player.is_blocked(app) || !app.listen(end + bounds::CEILING).await? {
+        } else if !player.is_blocked(app) || !app.listen(end + bounds::PATIENCE).await? {
             return Ok(());
         }
     }

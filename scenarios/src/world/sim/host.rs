@@ -129,6 +129,10 @@ impl Host {
 }
 
 impl Clock for Host {
+    fn calendar(&self) -> std::time::SystemTime {
+        std::time::SystemTime::UNIX_EPOCH + Clock::now(self)
+    }
+
     fn now(&self) -> Duration {
         Duration::from_millis(self.time.ms())
     }

@@ -75,6 +75,10 @@ impl VirtualClock {
 }
 
 impl Clock for VirtualClock {
+    fn calendar(&self) -> std::time::SystemTime {
+        self.shared().calendar()
+    }
+
     fn now(&self) -> Duration {
         self.0
             .start

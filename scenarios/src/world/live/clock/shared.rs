@@ -76,6 +76,12 @@ impl SharedClock {
         Duration::from_nanos(self.page().now.load(SeqCst))
     }
 
+    /// The date and time that the client reads.
+    pub fn calendar(&self) -> SystemTime {
+        let origin = Duration::from_nanos(self.page().realtime_origin.load(SeqCst));
+        SystemTime::UNIX_EPOCH + origin + self.now()
+    }
+
     pub fn advance_to(&self, time: Duration) {
         self.page().now.fetch_max(nanos(time), SeqCst);
     }

@@ -1,0 +1,95 @@
+//! Short stand-ins for what a call and its result hold, so that the two ends can be compared.
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+/// Stands for a reply that holds no result, or too little of one to read.
+pub const NO_RESULT: &str = "(no result)";
+
+/// A short stand-in for a result's text: the text itself up to 80 bytes, else its length and a
+/// hash.
+pub fn digest(text: &str) -> String {
+    if text.len() <= 80 {
+        return text.into();
+    }
+    format!("{} bytes, sha256 {}", text.len(), hash(text, 8))
+}
+
+/// A stand-in for all that an application gets from a tool's result, except `isError`. For one
+/// block of text it is that text's [`digest`]. Members that only describe a block are left out.
+pub fn digest_result(result: &Value) -> String {
+    let mut parts: Vec<_> = match &result["content"] {
+        _ if !result.is_object() => return NO_RESULT.into(),
+        Value::Array(blocks) => blocks.iter().map(block).collect(),
+        Value::Null => Vec::new(),
+        other => vec![format!("[content {}]", digest(&other.to_string()))],
+    };
+    let structured = Some(&result["structuredContent"]).filter(|value| !value.is_null());
+    parts.extend(structured.map(|value| format!("[structured {}]", digest_json(value))));
+    parts.extend(unusual_type(result).map(|name| format!("[{}]", digest(name))));
+    parts.join(" + ")
+}
+
+/// A hash of any JSON, whatever the order of its members.
+pub fn digest_json(value: &Value) -> String {
+    let mut sorted = value.clone();
+    sorted.sort_all_objects();
+    hash(&sorted.to_string(), 4)
+}
+
+/// A result's `resultType`, unless it is `complete`.
+pub(crate) fn unusual_type(result: &Value) -> Option<&str> {
+    result["resultType"].as_str().filter(|name| *name != "complete")
+}
+
+fn block(block: &Value) -> String {
+    if let Some(text) = block["text"].as_str() {
+        return digest(text);
+    }
+    let members =
+        ["/data", "/mimeType", "/uri", "/resource/uri", "/resource/text", "/resource/blob"];
+    let held = members.map(|member| block.pointer(member).and_then(Value::as_str).unwrap_or(""));
+    format!("[{} {}]", digest(block["type"].as_str().unwrap_or("?")), hash(&held.join("\0"), 4))
+}
+
+fn hash(text: &str, bytes: usize) -> String {
+    Sha256::digest(text)[..bytes].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn any_change_to_what_a_result_holds_changes_its_digest() {
+        let text = |text: &str| json!({"type": "text", "text": text});
+        let image = |data: &str| json!({"type": "image", "data": data, "mimeType": "image/png"});
+        let results = [
+            json!({"content": []}),
+            json!({"content": 42}),
+            json!("done"),
+            json!({"content": [text("ab")]}),
+            json!({"content": [text("a"), text("b")]}),
+            json!({"content": [text("b"), text("a")]}),
+            json!({"content": [text("ab"), image("AA==")]}),
+            json!({"content": [text("ab"), image("AB==")]}),
+            json!({"content": [text("ab")], "structuredContent": {"n": 1}}),
+            json!({"content": [text("ab")], "resultType": "input_required"}),
+            json!({"content": [text(&"é".repeat(99))]}),
+            json!({"content": [text(&("é".repeat(98) + "è"))]}),
+        ];
+        let digests: std::collections::BTreeSet<_> = results.iter().map(digest_result).collect();
+        assert_eq!(digests.len(), results.len());
+    }
+
+    #[test]
+    fn the_defaults_that_a_client_fills_in_change_nothing() {
+        let filled = json!({
+            "content": [{"type": "text", "text": "a", "annotations": null}],
+            "structuredContent": null, "isError": false, "resultType": "complete", "_meta": {},
+        });
+        assert_eq!(digest_result(&filled), digest("a"));
+    }
+}

@@ -1,0 +1,251 @@
+//! `contained`: a harmless fault causes no crash, respawn or new session, and spares other calls.
+
+use std::time::Duration;
+
+use mcp_fault_servers::unstable::Effect;
+
+use crate::{
+    judge::{
+        facts::{Exchange, Facts, LATENCY, Operation, Server, Session, within, within_by},
+        ledger::{Excuse, Ledger},
+    },
+    model::{
+        adapter::Feature,
+        bounds::{self, GRACE},
+        history::Stage,
+        rule::Reason,
+        scenario::{Ending, Verb},
+    },
+    support::text::{clip, format_duration},
+};
+
+/// A client may limit how many calls it has open, but not to this many.
+const FEW_CALLS: usize = 3;
+/// A tool that needs this much less than the deadline is in time.
+const MARGIN: Duration = Duration::from_secs(1);
+
+pub(super) fn judge(facts: &Facts<'_>, ledger: &mut Ledger<'_>) {
+    for &(at, error) in &facts.crashes {
+        let evidence = [at].into_iter().chain(facts.cause_of(at));
+        ledger.broken("crash", format_args!("the client crashed: {error}"), evidence);
+    }
+    ledger.met_each("crash", facts.stage(Stage::End));
+    for &target in facts.case.clients().iter().filter(|&&target| facts.case.is_harmless(target)) {
+        let server = facts.server(target);
+        sessions_are_kept(facts, server, ledger);
+        let ops = within_by(&facts.ops, facts.begins()..usize::MAX, |op| op.asked).iter();
+        let ops = ops.filter(|op| op.target == target);
+        ops.clone().for_each(|op| succeeds(facts, server, op, ledger));
+        calls_overlap(facts, server, ops, ledger);
+    }
+}
+
+/// Once a session has worked, only the application has reason to replace it.
+fn sessions_are_kept(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    // With no application to be seen, only a new session after a fault says anything.
+    let begins = if facts.is_scripted() { facts.begins() } else { facts.test_begins() };
+    let end = facts.scripted_end();
+    let sessions: Vec<_> = server.sessions.iter().filter(|(_, it)| it.started < end).collect();
+    for (place, &(&number, old)) in sessions.iter().enumerate() {
+        let next = sessions.get(place + 1).map(|(_, it)| it.started);
+        let Some(worked) = old.worked.filter(|&at| next.is_none_or(|next| at < next)) else {
+            continue;
+        };
+        let Some(next) = next else {
+            ledger.met_each(
+                "session-replaced",
+                server.has_sessions(facts.case.revision).then_some(end - 1),
+            );
+            continue;
+        };
+        let left = old.left.unwrap_or(next);
+        if left < begins {
+            continue;
+        }
+        let asked = facts.controls_in(server.target, old.started..next).next().map(|op| op.asked);
+        let declared = facts.client.claims(Feature::SessionPerCall).then_some(next);
+        let excuse = (asked.map(|at| Reason::ApplicationInterrupted.at(at)))
+            .or_else(|| facts.interrupted(server.target, old.started..next))
+            .or(declared.map(|at| Reason::DeclaredDesign.at(at)))
+            .or_else(|| looked_dead(facts, server, number, old, next))
+            .or_else(|| was_retired(facts, server, old, next));
+        let what = if server.is_stdio() {
+            "restarted a healthy server"
+        } else {
+            "replaced a healthy session"
+        };
+        let message =
+            format_args!("the client {what}, which loses whatever state the server held for it");
+        let cause = facts.cause_of(next).filter(|&at| at > old.started);
+        ledger.unmet(
+            "session-replaced",
+            excuse,
+            message,
+            [worked, left, next].into_iter().chain(cause),
+        );
+    }
+}
+
+/// A call met its deadline while the whole session was silent.
+fn looked_dead(
+    facts: &Facts<'_>,
+    server: &Server<'_>,
+    number: u64,
+    old: &Session,
+    next: usize,
+) -> Option<Excuse> {
+    let calls = server.requests_of(old).filter_map(|request| facts.call_of(request));
+    let mut deadlines =
+        calls.filter_map(|call| facts.reached_deadline(call).and(facts.gave_up(call)));
+    let silent = deadlines.find(|&at| {
+        at < facts.around(next).end && facts.silenced(server, Some(number), at..at).is_some()
+    });
+    silent.map(|at| Reason::SessionSilent.at(at))
+}
+
+/// The session had been idle, or had lived, for as long as the client may let it.
+fn was_retired(
+    facts: &Facts<'_>,
+    server: &Server<'_>,
+    old: &Session,
+    next: usize,
+) -> Option<Excuse> {
+    let last_call =
+        server.requests_of(old).rfind(|it| it.at < next && it.method() == Some("tools/call"));
+    let idle_since = last_call.map_or(old.started, |call| call.at);
+    let has_passed = |limit: &str, since: usize| {
+        let limit = facts.case.scenario.policy_time(limit).filter(|_| facts.bounds.has_policy);
+        server.is_stdio() && limit.is_some_and(|it| facts.between(since, next) >= it.duration())
+    };
+    if has_passed("lifetime_limit", old.started) || has_passed("idle_limit", idle_since) {
+        return Some(Reason::PolicyAllows.at(idle_since));
+    }
+    let left = old.left.unwrap_or(next);
+    let is_idle = facts.between(idle_since, left) >= facts.bounds.idle_session
+        && server.fired_in(idle_since..left).is_empty()
+        && facts.open_in(server.target, next..next) > 0;
+    is_idle.then_some(Reason::SessionIdle.at(idle_since))
+}
+
+/// An operation whose own reply no fault spoils succeeds.
+fn succeeds(facts: &Facts<'_>, server: &Server<'_>, op: &Operation<'_>, ledger: &mut Ledger<'_>) {
+    let Some((end, outcome)) =
+        op.answer.filter(|_| matches!(op.verb(), Verb::Call | Verb::Connect))
+    else {
+        return;
+    };
+    if outcome.is_success() {
+        return ledger.met("call-failed", end);
+    }
+    let interrupted = match op.verb() {
+        Verb::Call => facts.unsettled(op.target, op.asked..end),
+        _ => {
+            let mut others =
+                facts.controls_in(op.target, 0..end).rev().filter(|it| it.asked != op.asked);
+            let overlaps = others.next().filter(|it| it.answered().is_none_or(|at| at > op.asked));
+            overlaps.map(|other| Reason::ApplicationInterrupted.at(other.asked))
+        }
+    };
+    // Over HTTP, junk comes on the request's own stream.
+    let spoils = |effect| match effect {
+        Effect::Junk => !server.is_stdio(),
+        Effect::Nothing | Effect::Slows | Effect::Stalls { .. } => false,
+        _ => true,
+    };
+    let spoiled = |it: &Exchange<'_>| {
+        it.hit_by(spoils).or(it.reply.filter(|(_, sent)| sent.damaged).map(|(at, _)| at))
+    };
+    let waited_its_turn = facts.client.claims(Feature::OneCallAtATime)
+        && facts.open_in(op.target, op.asked..op.asked) > 0
+        && facts.reached_deadline(op).is_some();
+    let excuse = interrupted
+        .or_else(|| Some(Reason::FaultHit.at(facts.arrivals(op).find_map(spoiled)?)))
+        .or_else(|| ran_out_of_time(facts, server, op))
+        .or_else(|| facts.told_to_wait(server, op.asked..end))
+        .or(waited_its_turn.then_some(Reason::DeclaredDesign.at(op.asked)))
+        .or_else(|| is_meant_to_fail(server, op).then_some(Reason::FailureExpected.at(op.asked)));
+    let outcome = clip(&outcome.describe(), 160);
+    let message = format_args!("{op} {outcome}, although the server was ready to serve it");
+    let cause = facts.cause_of(end);
+    ledger.unmet("call-failed", excuse, message, [op.asked, end].into_iter().chain(cause));
+}
+
+/// The client's deadline passed while the tool, a stall or the network kept the reply back.
+fn ran_out_of_time(facts: &Facts<'_>, server: &Server<'_>, op: &Operation<'_>) -> Option<Excuse> {
+    let end = facts.reached_deadline(op)?;
+    let waited = facts.between(op.asked, end);
+    // A child that is slow to start can outlast a timeout that holds for the handshake too.
+    let standing = bounds::standing_timeout(&facts.case.scenario, facts.client);
+    let startup = Some(server.plan.settings.startup).filter(|_| server.is_stdio());
+    let startup = startup.filter(|_| standing.is_some()).unwrap_or_default().duration();
+    let was_slow = |request: &Exchange<'_>| {
+        let is_slowed = |effect| matches!(effect, Effect::Stalls { .. } | Effect::Slows);
+        let is_unanswered = request.served().is_none_or(|at| facts.between(at, end) <= LATENCY);
+        is_unanswered
+            && (request.hit_by(is_slowed).is_some()
+                || facts.way_blocked(server, request.received.session, request.at..end).is_some())
+    };
+    let is_slow = op.takes() + startup + MARGIN > waited
+        || facts.arrivals(op).any(was_slow)
+        || (op.verb() == Verb::Call && facts.unseen(server, op.asked..end).is_some());
+    is_slow.then_some(Reason::DeadlineReached.at(end))
+}
+
+fn is_meant_to_fail(server: &Server<'_>, op: &Operation<'_>) -> bool {
+    let lacks = |tool: &String| {
+        !server.plan.settings.tools || !["echo", "sleep", "charge"].contains(&tool.as_str())
+    };
+    op.cancelled.is_some()
+        || op.step.and_then(|step| step.ends).is_some_and(|ends| ends != Ending::Ok)
+        || op.request.tool.as_ref().is_some_and(lacks)
+}
+
+/// A call does not wait for the few that are open at the server.
+fn calls_overlap<'f, 'a: 'f>(
+    facts: &Facts<'a>,
+    server: &Server<'_>,
+    ops: impl Iterator<Item = &'f Operation<'a>> + Clone,
+    ledger: &mut Ledger<'_>,
+) {
+    let arrival = |op: &Operation<'a>| Some(facts.arrivals(op).next()?.at);
+    let spans =
+        ops.clone().filter_map(|op| Some((arrival(op)?, op.answered().unwrap_or(usize::MAX))));
+    let (mut starts, mut ends): (Vec<_>, Vec<_>) = spans.filter(|(start, end)| start < end).unzip();
+    starts.sort_unstable();
+    ends.sort_unstable();
+    for op in ops.filter(|op| op.verb() == Verb::Call) {
+        let [begun, ended] = [&starts, &ends].map(|entries| within(entries, 0..op.asked));
+        if !(1..=FEW_CALLS).contains(&(begun.len() - ended.len())) {
+            continue;
+        }
+        let until = arrival(op).or(op.answered()).unwrap_or(facts.last());
+        let waited = facts.between(op.asked, until);
+        if waited <= GRACE {
+            ledger.met_each("call-delayed", arrival(op));
+            continue;
+        }
+        // Only a call that goes out as another ends, or never, is shown to have waited for it.
+        if arrival(op).is_some() && within(&ends, facts.around(until)).is_empty() {
+            continue;
+        }
+        let (range, session) = (
+            op.asked..until,
+            server.exchanges_in(0..op.asked).last().and_then(|it| it.received.session),
+        );
+        let has_limit = facts.bounds.has_policy
+            && facts.case.scenario.client.contains_key("max_concurrent_calls");
+        let reconnect = within(&server.attempts.beginnings, range.clone()).first();
+        let excuse = (facts
+            .client
+            .claims(Feature::OneCallAtATime)
+            .then_some(Reason::DeclaredDesign.at(op.asked)))
+        .or(has_limit.then_some(Reason::PolicyAllows.at(op.asked)))
+        .or_else(|| facts.unsettled(op.target, range.clone()))
+        .or_else(|| facts.way_blocked(server, session, range.clone()))
+        .or_else(|| facts.told_to_wait(server, range.clone()))
+        .or(reconnect.map(|&at| Reason::Reconnecting.at(at)));
+        let message =
+            format_args!("{op} was held back for {}, behind a slow call", format_duration(waited));
+        ledger.unmet("call-delayed", excuse, message, [begun[begun.len() - 1], op.asked, until]);
+    }
+}

@@ -1,0 +1,250 @@
+//! The limits on how often a client does the same thing.
+
+use std::time::Duration;
+
+use mcp_fault_servers::Transport;
+
+use crate::{
+    judge::{
+        facts::{Exchange, Facts, LATENCY, Server, within},
+        ledger::{Excuse, Ledger},
+    },
+    model::{bounds::GRACE, rule::Reason, scenario::Verb},
+    support::text::format_duration,
+};
+
+/// At most `most` in any `window`, once the series has lasted for `after`.
+struct Limit {
+    most: usize,
+    window: Duration,
+    after: Duration,
+}
+
+const fn limit(most: usize, window_s: u64, after_s: u64) -> Limit {
+    Limit { most, window: Duration::from_secs(window_s), after: Duration::from_secs(after_s) }
+}
+
+const BURST: Limit = limit(30, 10, 0);
+const PER_MINUTE: Limit = limit(100, 60, 0);
+/// One try a minute, with room for jitter.
+const LASTING_FAILURE: Limit = limit(13, 600, 600);
+const MAX_PAGES: usize = 2_000;
+/// A stream that stays open this long has served its purpose, however it ends.
+const LASTING_STREAM: Duration = Duration::from_secs(5);
+
+pub(super) fn judge(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    attempts(facts, server, ledger);
+    unused_sessions(facts, server, ledger);
+    streams(facts, server, ledger);
+    listings(facts, server, ledger);
+    let of = |method| server.exchanges.iter().filter(move |it| it.method() == Some(method));
+    let keepalive = facts.case.scenario.policy_time("keepalive");
+    if keepalive.is_none_or(|it| it.as_millis() >= 1_000) {
+        // Some clients ping before each operation.
+        let pings =
+            unprompted(facts, server, &of("ping").map(|it| it.at).collect::<Vec<_>>(), true);
+        Series { facts, rule: "ping-storm", what: "pings", events: &pings }.keeps(
+            &[PER_MINUTE],
+            None,
+            ledger,
+        );
+    }
+    for op in facts.calls().filter(|op| op.target == server.target) {
+        if facts.arrivals(op).nth(1).is_some() {
+            let (what, events) =
+                (format!("arrivals of {op}"), Vec::from_iter(facts.arrivals(op).map(|it| it.at)));
+            Series { facts, rule: "call-storm", what: &what, events: &events }.keeps(
+                &[PER_MINUTE],
+                None,
+                ledger,
+            );
+        }
+    }
+}
+
+/// Things of one kind that the client did, which together are one obligation.
+struct Series<'s> {
+    facts: &'s Facts<'s>,
+    rule: &'s str,
+    what: &'s str,
+    events: &'s [usize],
+}
+
+impl Series<'_> {
+    /// The limit that `events` pass first, and the events that do it.
+    fn breach<'e, 'l>(
+        &self,
+        events: &'e [usize],
+        limits: &'l [Limit],
+    ) -> Option<(&'l Limit, &'e [usize])> {
+        let facts = self.facts;
+        let breaches = limits.iter().filter_map(|limit| {
+            let late =
+                &events[events.partition_point(|&at| facts.between(events[0], at) < limit.after)..];
+            let is_crowd =
+                |crowd: &&[usize]| facts.between(crowd[0], crowd[limit.most]) < limit.window;
+            Some((limit, late.windows(limit.most + 1).find(is_crowd)?))
+        });
+        breaches.min_by_key(|(limit, crowd)| crowd[limit.most])
+    }
+
+    /// `excusable` has the events that remain when those with an excuse are left out, and the excuse.
+    fn keeps(
+        &self,
+        limits: &[Limit],
+        excusable: Option<(&[usize], Excuse)>,
+        ledger: &mut Ledger<'_>,
+    ) {
+        let (facts, Some(&last)) = (self.facts, self.events.last()) else { return };
+        let Some(whole) = self.breach(self.events, limits) else {
+            let applies = limits.iter().any(|it| facts.between(self.events[0], last) >= it.after);
+            return ledger.met_each(self.rule, applies.then_some(last));
+        };
+        let rest = excusable.map(|(rest, _)| self.breach(rest, limits));
+        let excuse = excusable.filter(|_| matches!(rest, Some(None))).map(|(_, excuse)| excuse);
+        let (limit, crowd) = rest.flatten().unwrap_or(whole);
+        let lasted = match limit.after {
+            Duration::ZERO => String::new(),
+            after => format!(" after {} of failure", format_duration(after)),
+        };
+        let message = format_args!(
+            "{} {} in {}, at worst one every {}; the limit{lasted} is {} in {}",
+            self.events.len(),
+            self.what,
+            format_duration(facts.between(self.events[0], last)),
+            format_duration(facts.between(crowd[0], crowd[limit.most]) / limit.most as u32),
+            limit.most,
+            format_duration(limit.window),
+        );
+        let latest = crowd.iter().rev().take(3).flat_map(|&at| [Some(at), facts.cause_of(at)]);
+        ledger.unmet(self.rule, excuse, message, latest.flatten().chain([self.events[0]]));
+    }
+}
+
+/// Leaves out each of `events` before which the application had asked for something anew.
+fn unprompted(
+    facts: &Facts<'_>,
+    server: &Server<'_>,
+    events: &[usize],
+    calls_count: bool,
+) -> Vec<usize> {
+    let since = [0].into_iter().chain(events.iter().copied());
+    let is_prompted = |range: std::ops::Range<usize>| match calls_count {
+        true => !facts.asked_in(server.target, range).is_empty(),
+        false => facts.controls_in(server.target, range).any(|op| op.verb() != Verb::Close),
+    };
+    since.zip(events).filter(|&(since, &at)| !is_prompted(since..at)).map(|(_, &at)| at).collect()
+}
+
+/// The runs of `tries` that no `fruit` interrupts.
+fn streaks<'t>(tries: &'t [usize], fruit: &'t [usize]) -> impl Iterator<Item = &'t [usize]> {
+    tries.chunk_by(|&earlier, &later| within(fruit, earlier..later).is_empty())
+}
+
+fn attempts(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    // A client that is told to connect again may begin its backoff again.
+    let asked = facts.controls_in(server.target, 0..usize::MAX).map(|op| op.asked);
+    let mut fruit: Vec<_> = server.attempts.proofs.iter().copied().chain(asked).collect();
+    fruit.sort_unstable();
+    let starts = &server.attempts.starts;
+    let own = unprompted(facts, server, starts, facts.bounds.connects_on_demand);
+    for events in streaks(starts, &fruit).filter(|streak| streak.len() > 1) {
+        let own = within(&own, events[0]..events[events.len() - 1] + 1);
+        let excusable = Some((own, Reason::ApplicationAsked.at(events[0])));
+        let series = |rule| Series { facts, rule, what: "fruitless attempts to connect", events };
+        series("reconnect-storm").keeps(&[BURST, PER_MINUTE], excusable, ledger);
+        series("no-backoff").keeps(&[LASTING_FAILURE], excusable, ledger);
+    }
+}
+
+fn unused_sessions(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    let sessions: Vec<_> = server.sessions.values().filter(|it| it.handshake.is_some()).collect();
+    ledger.met_each(
+        "extra-connections",
+        sessions.iter().filter_map(|it| it.handshake.and(it.first_use).map(|_| it.started)),
+    );
+    for pair in sessions.windows(2).filter(|pair| pair[0].first_use.is_none()) {
+        let (unused, next) = (pair[0].started, pair[1].started);
+        if facts.between(unused, next) <= GRACE {
+            let asked = facts.asked_in(server.target, unused..next).first().copied();
+            let asked =
+                asked.or_else(|| Some(facts.interrupted(server.target, unused..next)?.evidence));
+            let excuse = (asked.map(|at| Reason::ApplicationAsked.at(at)))
+                .or_else(|| facts.fault_nearby(server, facts.around(unused).start..next));
+            let message = "the client opened a session, did not use it, and at once opened another";
+            ledger.unmet("extra-connections", excuse, message, [unused, next]);
+        }
+    }
+}
+
+/// Requests for a notification stream, or to resume a stream.
+fn streams(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    let is_stream = |it: &&Exchange<'_>| {
+        it.method() == Some("subscriptions/listen")
+            || (server.plan.transport == Transport::Http && it.is_get())
+    };
+    let opens: Vec<_> = server.exchanges.iter().filter(is_stream).collect();
+    let is_fruitful = |open: &&&Exchange<'_>| {
+        let end = open.finished().or(open.answered()).unwrap_or(facts.last());
+        let lasted = open.status().is_none_or(|it| it == 200)
+            && facts.between(open.at, end) >= LASTING_STREAM;
+        lasted || (open.resumes().is_some() && open.ended.is_some_and(|end| end.complete))
+    };
+    // The backoff of a stream belongs to its connection.
+    let mut fruit: Vec<_> = opens.iter().filter(is_fruitful).map(|open| open.at).collect();
+    fruit.extend(&server.attempts.fresh_starts);
+    fruit.sort_unstable();
+    // A server that sets `retry` has chosen the pace itself, and a client may follow it for ever.
+    let follows_retry = |pair: &[&Exchange<'_>]| {
+        let retry = server.plan.settings.retry.filter(|_| pair[0].status() == Some(200));
+        retry.is_some_and(|it| facts.between(pair[0].at, pair[1].at) + LATENCY >= it.duration())
+    };
+    // The first request of a session is part of connecting, which has its own limits.
+    let is_retry = |pair: &&[&Exchange<'_>]| {
+        within(&server.attempts.knocks, pair[0].at..pair[1].at).is_empty() && !follows_retry(pair)
+    };
+    let retries: Vec<_> = opens.windows(2).filter(is_retry).map(|pair| pair[1]).collect();
+    let tries: Vec<_> = retries.iter().map(|it| it.at).collect();
+    // Requests that were held up arrive together, however they were spaced.
+    let in_time: Vec<_> = retries
+        .iter()
+        .filter(|it| facts.read_late(it, Duration::MAX).is_none())
+        .map(|it| it.at)
+        .collect();
+    // A client that takes no for an answer keeps to the limits too.
+    let is_final =
+        opens.last().is_some_and(|last| !is_fruitful(&last) && tries.last() != Some(&last.at));
+    ledger.met_each("stream-storm", is_final.then_some(facts.last()));
+    for events in streaks(&tries, &fruit) {
+        let in_time = within(&in_time, events[0]..events[events.len() - 1] + 1);
+        let series =
+            Series { facts, rule: "stream-storm", what: "fruitless requests for a stream", events };
+        series.keeps(
+            &[BURST, PER_MINUTE, LASTING_FAILURE],
+            Some((in_time, Reason::ReadLate.at(events[0]))),
+            ledger,
+        );
+    }
+}
+
+fn listings(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    let listings = server.listings();
+    let starts: Vec<_> = listings.iter().map(|listing| listing.at).collect();
+    let events = unprompted(facts, server, &starts, facts.bounds.connects_on_demand);
+    Series { facts, rule: "listing-storm", what: "listings of the tools", events: &events }.keeps(
+        &[PER_MINUTE],
+        None,
+        ledger,
+    );
+    for listing in listings.iter().filter(|listing| listing.pages > 1) {
+        if listing.pages <= MAX_PAGES {
+            ledger.met("endless-paging", listing.last);
+        } else {
+            let message = format_args!(
+                "one listing of the tools asked for {} pages; the limit is {MAX_PAGES}",
+                listing.pages
+            );
+            ledger.broken("endless-paging", message, [listing.at, listing.last]);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The rules that one message shows to be broken. The fault server notices most of them.
+
+use std::collections::BTreeSet;
+
+use mcp_fault_servers::{Revision, Transport, fault::OAuthEndpoint};
+
+use crate::{
+    judge::{
+        facts::{Exchange, Facts, Server},
+        ledger::Ledger,
+    },
+    model::rule::Reason,
+};
+
+pub(super) fn judge(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    let mut broken = BTreeSet::new();
+    for &(at, violation) in &server.violations {
+        let request = server.exchange(violation.exchange);
+        let session = server.session(request.and_then(|it| it.received.session));
+        let rule = match violation.rule.as_str() {
+            // The server cannot know that it is still to come. `sessions` judges if it never does.
+            "initialized-missing" if session.is_some_and(|it| it.initialized.is_some()) => {
+                "request-before-initialized"
+            }
+            rule if rule != "initialized-missing" && ledger.knows(rule) => rule,
+            _ => continue,
+        };
+        broken.insert((rule, violation.exchange));
+        let is_older =
+            rule == "resource-missing" && facts.revision_at(server, at) < Revision::V2025_06_18;
+        let evidence = [at].into_iter().chain(request.map(|it| it.at)).chain(facts.cause_of(at));
+        ledger.unmet(
+            rule,
+            is_older.then_some(Reason::OlderRevision.at(at)),
+            &violation.detail,
+            evidence,
+        );
+    }
+
+    let (is_stateless, is_http) =
+        (facts.case.revision.is_stateless(), server.plan.transport == Transport::Http);
+    let has_ids = server.has_session_ids(facts.case.revision);
+    let has_version = has_ids && facts.revision_at(server, facts.last()) >= Revision::V2025_06_18;
+    let is_oauth = |it: &Exchange<'_>, endpoint| {
+        it.received.http.as_ref().is_some_and(|it| it.oauth == Some(endpoint))
+    };
+    let in_session = |it: &Exchange<'_>| it.received.session.is_some();
+    let binds: [(&str, &dyn Fn(&Exchange<'_>) -> bool); 16] = [
+        ("malformed-message", &|it| it.message().is_some()),
+        ("id-reused", &|it| it.is_request()),
+        ("no-handshake", &|it| !is_stateless && it.is_work()),
+        ("request-during-handshake", &|it| !is_stateless && server.is_stdio() && it.is_work()),
+        ("request-before-initialized", &|it| !is_stateless && server.is_stdio() && it.is_work()),
+        ("initialize-cancelled", &|it| it.method() == Some("initialize")),
+        ("accept-header", &|it| is_http && (it.message().is_some() || it.is_get())),
+        ("session-id-missing", &|it| has_ids && in_session(it)),
+        ("version-header-missing", &|it| has_version && in_session(it)),
+        ("version-header-differs", &|it| has_version && in_session(it)),
+        ("meta-missing", &|it| is_stateless && it.is_request()),
+        ("header-mismatch", &|it| is_stateless && is_http && it.is_request()),
+        ("response-from-client", &|it| is_stateless && it.message().is_some()),
+        ("token-in-query", &|it| it.auth().is_some()),
+        ("pkce-missing", &|it| is_oauth(it, OAuthEndpoint::Authorize)),
+        ("resource-missing", &|it| is_oauth(it, OAuthEndpoint::Token)),
+    ];
+    for (rule, binds) in binds {
+        let kept =
+            |it: &&Exchange<'_>| binds(it) && !broken.contains(&(rule, it.received.exchange));
+        ledger.met_each(rule, server.exchanges.iter().filter(kept).map(|it| it.at));
+    }
+    if !is_stateless {
+        responses(facts, server, ledger);
+    }
+    result_types(facts, server, ledger);
+}
+
+fn responses(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    let answers = server.questions.iter().filter_map(|question| question.response);
+    ledger.met_each("unasked-response", answers.map(|place| server.exchanges[place].at));
+    for stray in server.stray_responses.iter().map(|&place| &server.exchanges[place]) {
+        // Junk may be taken for a request, or be answered with a parse error.
+        let since = server.session(stray.received.session).map_or(0, |it| it.started);
+        let id = stray.id().map_or("no id".to_owned(), |id| format!("the id {id}"));
+        let message = format_args!(
+            "the client sent a response with {id}, and the server had asked no such thing"
+        );
+        ledger.unmet(
+            "unasked-response",
+            facts.fault_nearby(server, since..stray.at),
+            message,
+            [stray.at],
+        );
+    }
+}
+
+fn result_types(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    for op in facts.calls().filter(|_| facts.case.revision.is_stateless()) {
+        let Some(request) = facts.arrivals(op).next_back().filter(|it| it.target == server.target)
+        else {
+            continue;
+        };
+        let name = request.reply_message().and_then(|reply| reply.result_type.as_deref());
+        let (Some(name), Some(end)) = (name.filter(|it| *it != "input_required"), op.answered())
+        else {
+            continue;
+        };
+        if op.succeeded() {
+            let message = format_args!("{op} succeeded, although its `resultType` was \"{name}\"");
+            let evidence = [op.asked, end].into_iter().chain(request.answered());
+            ledger.broken("unknown-result-type", message, evidence);
+        } else {
+            ledger.met("unknown-result-type", end);
+        }
+    }
+}

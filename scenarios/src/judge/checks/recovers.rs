@@ -1,0 +1,62 @@
+//! `recovers`: after the faults end, a call succeeds within a bound, unaided.
+
+use crate::{
+    judge::{
+        facts::{Facts, within},
+        ledger::Ledger,
+    },
+    model::{
+        adapter::Feature,
+        bounds,
+        history::Stage,
+        rule::Reason,
+        scenario::{Target, Verb},
+    },
+    support::text::{format_duration, plural},
+};
+
+pub(super) fn judge(facts: &Facts<'_>, ledger: &mut Ledger<'_>) {
+    for &target in facts.case.clients() {
+        recovery(facts, target, ledger);
+    }
+}
+
+fn recovery(facts: &Facts<'_>, target: Target, ledger: &mut Ledger<'_>) -> Option<()> {
+    let calls: Vec<_> = facts.unaided_calls(target).collect();
+    let (calm, first, last) = (facts.stage(Stage::Calm)?, calls.first()?, calls.last()?);
+    if last.succeeded() {
+        ledger.met("stayed-dead", last.answered()?);
+        return None;
+    }
+    let claims_it = facts.client.claims(Feature::Reconnect);
+    if claims_it && facts.between(first.asked, last.asked) < bounds::RECOVERY {
+        return None;
+    }
+    let server = facts.server(target);
+    let connect =
+        facts.transitions_in(target, 0..first.asked).rfind(|op| op.verb() == Verb::Connect);
+    let never_connected =
+        connect.filter(|op| facts.bounds.may_abandon_first_connect && !op.succeeded());
+    // A client that has served a call since has shown that it tries again.
+    let has_worked = |since: usize| {
+        facts.calls().any(|op| op.asked > since && op.target == target && op.succeeded())
+    };
+    let never_connected = never_connected.map(|op| op.asked).filter(|&at| !has_worked(at));
+    let excuse = (!claims_it)
+        .then_some(Reason::NoReconnect.at(last.asked))
+        .or(never_connected.map(|at| Reason::FirstConnectFailed.at(at)))
+        .or_else(|| facts.needs_login(server));
+
+    let end = last.answered().unwrap_or(facts.last());
+    let message = format_args!(
+        "the client stayed dead: no call succeeded in the {} after the faults ended; {} failed, \
+         and it made {} to connect",
+        format_duration(facts.between(calm, end)),
+        plural(calls.len(), "call"),
+        plural(within(&server.attempts.starts, calm..end).len(), "attempt"),
+    );
+    let latest_attempt = within(&server.attempts.starts, 0..end).last().copied();
+    let evidence = [calm, last.asked].into_iter().chain(last.answered()).chain(latest_attempt);
+    ledger.unmet("stayed-dead", excuse, message, evidence.chain(facts.cause_of(calm)));
+    Some(())
+}

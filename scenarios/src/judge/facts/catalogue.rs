@@ -1,0 +1,134 @@
+//! The tools that a server offered, and what the client was told of them.
+
+use std::collections::BTreeSet;
+
+use mcp_fault_servers::{
+    Action, Transport,
+    fault::Mutate,
+    unstable::{Effect, Length},
+};
+
+use super::{Exchange, Facts, Fate, Server, periods::within_by, within};
+use crate::{judge::ledger::Excuse, model::rule::Reason};
+
+/// One pass of the client's over the pages of the tools.
+pub(in crate::judge) struct Listing<'a> {
+    /// Where its first page was asked for.
+    pub at: usize,
+    /// Where its last page was.
+    pub last: usize,
+    pub pages: usize,
+    pub tools: BTreeSet<&'a String>,
+    /// Whether its last page got a list.
+    pub is_answered: bool,
+    /// The cursor of its last page, if that leads to a page that was not asked for.
+    pub unfollowed: Option<&'a str>,
+}
+
+impl<'a> Listing<'a> {
+    fn new(pages: &[&Exchange<'a>]) -> Self {
+        let replies = || pages.iter().filter_map(|page| page.reply_message());
+        let last = pages[pages.len() - 1];
+        let cursor = last.reply_message().and_then(|reply| reply.cursor.as_deref());
+        Self {
+            at: pages[0].at,
+            last: last.at,
+            pages: pages.len(),
+            tools: replies().flat_map(|reply| reply.tools.iter().flatten()).collect(),
+            is_answered: last.reply_message().is_some_and(|reply| reply.tools.is_some()),
+            // A cursor that leads in a circle ends the list too.
+            unfollowed: cursor.filter(|&it| pages.iter().all(|page| page.cursor() != Some(it))),
+        }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.is_answered && self.unfollowed.is_none()
+    }
+
+    /// Whether it came to just these tools, which are sorted.
+    pub fn shows(&self, tools: &[String]) -> bool {
+        self.tools.iter().copied().eq(tools)
+    }
+}
+
+impl<'a> Server<'a> {
+    pub fn listings(&self) -> Vec<Listing<'a>> {
+        let pages: Vec<_> =
+            self.exchanges.iter().filter(|it| it.method() == Some("tools/list")).collect();
+        pages.chunk_by(|_, next| next.cursor().is_some()).map(Listing::new).collect()
+    }
+
+    /// The tools that it had at entry `at`, sorted, and the change that made them so.
+    pub fn tools_at(&self, at: usize) -> (Vec<String>, Option<usize>) {
+        let change = within_by(&self.changes, 0..at, |(at, _)| *at).last();
+        let built_in = ["echo", "sleep", "charge"].map(String::from);
+        let mut tools = match change {
+            Some((_, tools)) => tools.to_vec(),
+            None => [&built_in[..], &self.plan.settings.extra_tools].concat(),
+        };
+        tools.sort();
+        tools.dedup();
+        (tools, change.map(|(at, _)| *at))
+    }
+}
+
+impl Facts<'_> {
+    /// Why the client had no reason to list the tools again between these two entries.
+    ///
+    /// A later listing is no such reason: it may have been a keepalive, whose answer nobody reads.
+    pub fn no_news_of_tools(&self, server: &Server<'_>, since: usize, at: usize) -> Option<Excuse> {
+        if self.began_anew(server, since, at) {
+            return None;
+        }
+        let notices = within_by(&server.notices, since..at, |(at, _)| *at);
+        // A change at the moment of the listing may come just before the stream for notices opens.
+        let was_sent = |fired: usize| {
+            let soon = fired..self.around(fired).end;
+            !within_by(notices, soon, |(at, _)| *at).is_empty()
+        };
+        let announced = server.fired_in(since..at).iter().find(|it| {
+            matches!(&it.fault.action, Action::Mutate(Mutate::Tools(change)) if !change.silent)
+                && (!self.around(since).contains(&it.at) || was_sent(it.at))
+        });
+        let Some(announced) = announced.filter(|_| self.can_hear(server)) else {
+            return Some(Reason::ChangeUnannounced.at(server.tools_at(at).1.unwrap_or(since)));
+        };
+        // A stream that has died in silence is noticed late, if ever.
+        let wedge = (server.fired.iter())
+            .find(|it| matches!(it.effect, Effect::Stalls { length: Length::Forever, .. }));
+        let is_lost = |&(at, sent): &(usize, &mcp_fault_servers::event::Sent)| {
+            sent.damaged || self.lost_on_the_way(server, sent.conn, at).is_some()
+        };
+        let lost = match notices {
+            [] => self.unseen(server, announced.at..announced.at).map(|it| it.evidence),
+            [(first, _), ..] => notices.iter().all(is_lost).then_some(*first),
+        };
+        Some(Reason::NoticeLost.at(lost.or(wedge.map(|firing| firing.at))?))
+    }
+
+    /// Whether the client knows that it has had a new session between these two entries.
+    fn began_anew(&self, server: &Server<'_>, since: usize, at: usize) -> bool {
+        let mut requests = server.exchanges_in(since..at).iter();
+        let mut states = within_by(&server.states, since..at, |(at, _)| *at).iter();
+        let has_started = !within(&server.attempts.fresh_starts, since..at).is_empty();
+        (has_started && server.has_sessions(self.case.revision))
+            || requests.any(|request| request.method() == Some("initialize"))
+            || states.any(|(_, state)| *state == "connecting")
+    }
+
+    /// Whether the client has had a stream for notices, and has not been told that there is none.
+    fn can_hear(&self, server: &Server<'_>) -> bool {
+        if server.plan.transport != Transport::Http && !self.case.revision.is_stateless() {
+            return true;
+        }
+        let mut streams = server.exchanges.iter().filter(|it| {
+            (it.is_get() && server.plan.settings.get_stream)
+                || it.method() == Some("subscriptions/listen")
+        });
+        let is_withdrawn = streams.clone().next_back().is_some_and(|it| it.status() == Some(405));
+        let was_granted = |it: &Exchange<'_>| {
+            it.fate() == Fate::MayHaveRun && it.status() != Some(503) && it.error_code().is_none()
+        };
+        !is_withdrawn && streams.any(was_granted)
+    }
+}

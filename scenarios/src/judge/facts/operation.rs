@@ -1,0 +1,114 @@
+//! The application's operations, and how each ended.
+
+use std::{fmt, time::Duration};
+
+use super::{Facts, LATENCY};
+use crate::model::{
+    adapter::{ErrorKind, Profile},
+    bounds,
+    history::{Asked, Outcome},
+    scenario::{Case, Step, Target, Verb},
+};
+
+/// A client may have a deadline that it has not declared. It is taken to be no shorter than this.
+const SHORTEST_UNKNOWN_DEADLINE: Duration = Duration::from_secs(30);
+
+/// One operation of the application.
+pub(in crate::judge) struct Operation<'a> {
+    pub asked: usize,
+    pub request: &'a Asked,
+    pub target: Target,
+    pub step: Option<&'a Step>,
+    /// The deadline that the client is known to give it.
+    pub deadline: Option<Duration>,
+    pub answer: Option<(usize, &'a Outcome)>,
+    pub cancelled: Option<usize>,
+    /// Each time that the call reached a server: which, and the place among its exchanges.
+    pub(super) arrivals: Vec<(Target, usize)>,
+}
+
+impl<'a> Operation<'a> {
+    pub(super) fn new(
+        asked: usize,
+        target: Target,
+        request: &'a Asked,
+        case: &'a Case,
+        client: &Profile,
+    ) -> Self {
+        let timeout = request.timeout_ms.map(Duration::from_millis);
+        Self {
+            asked,
+            request,
+            target,
+            step: request.step.and_then(|index| case.scenario.steps.get(index)),
+            deadline: bounds::deadline(request.op, timeout, &case.scenario, client),
+            answer: None,
+            cancelled: None,
+            arrivals: Vec::new(),
+        }
+    }
+
+    pub fn verb(&self) -> Verb {
+        self.request.op
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.answer.is_some_and(|(_, outcome)| outcome.is_success())
+    }
+
+    pub fn answered(&self) -> Option<usize> {
+        self.answer.map(|(at, _)| at)
+    }
+
+    /// Where it failed, and what its error says of its fate.
+    pub fn error(&self) -> Option<(usize, Option<ErrorKind>)> {
+        match self.answer? {
+            (at, Outcome::Error { kind, .. }) => Some((at, *kind)),
+            _ => None,
+        }
+    }
+
+    /// How long the tool itself needs.
+    pub fn takes(&self) -> Duration {
+        self.step.and_then(|step| step.takes).unwrap_or_default().duration()
+    }
+
+    pub fn has_side_effects(&self) -> bool {
+        self.request.tool.as_deref() == Some("charge")
+    }
+
+    /// Whether it asks for a new connection, or for none.
+    pub fn is_control(&self) -> bool {
+        !matches!(self.verb(), Verb::Call | Verb::Tools)
+    }
+}
+
+impl fmt::Display for Operation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} #{}", self.verb(), self.request.id)?;
+        self.request.tool.iter().try_for_each(|tool| write!(f, " ({tool})"))
+    }
+}
+
+impl Facts<'_> {
+    /// Where an operation failed after waiting as long as the client's deadline allows.
+    pub fn reached_deadline(&self, op: &Operation<'_>) -> Option<usize> {
+        let (at, _) = op.error()?;
+        let named = op.request.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
+        let deadline = (op.deadline)
+            .or_else(|| bounds::standing_timeout(&self.case.scenario, self.client))
+            .unwrap_or(named.min(SHORTEST_UNKNOWN_DEADLINE));
+        (self.between(op.asked, at) + LATENCY >= deadline).then_some(at)
+    }
+
+    /// Where a call ended because it was cancelled or timed out.
+    pub fn gave_up(&self, op: &Operation<'_>) -> Option<usize> {
+        let (at, kind) = op.error()?;
+        let timed_out = match kind {
+            Some(ErrorKind::Timeout) => true,
+            Some(_) if op.deadline.is_none() => false,
+            _ => self.reached_deadline(op).is_some(),
+        };
+        (timed_out || op.cancelled.is_some()).then_some(at)
+    }
+}
