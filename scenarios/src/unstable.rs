@@ -97,6 +97,11 @@ impl Record {
         History::read(path).map(Self::judge).map_err(Error::new)
     }
 
+    /// Judges its history again, and returns whether it passes.
+    pub fn passes_again(&self) -> bool {
+        judge::judge(&self.history, Level::Practice).verdict == Verdict::Pass
+    }
+
     /// The version that the client gave.
     pub fn client_version(&self) -> &str {
         &self.history.client.version

@@ -1,4 +1,5 @@
-//! `cargo xtask catalogue`: writes `docs/catalogue.md` from the scenario files.
+//! `cargo xtask catalogue`: writes `docs/catalogue.md` from the scenario files, and
+//! `docs/checks.md` from the rules.
 
 use std::{
     collections::BTreeSet,
@@ -10,9 +11,13 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use crate::shell;
+use crate::{checks, shell};
 
-const PAGE: &str = "docs/catalogue.md";
+type Render = fn(&[Value]) -> Result<String>;
+
+/// Each page, with the command whose JSON it shows.
+const PAGES: [(&str, &str, Render); 2] =
+    [("docs/catalogue.md", "list", render), ("docs/checks.md", "explain", checks::render)];
 
 pub fn run(args: &[String]) -> Result<ExitCode> {
     let only_check = match args {
@@ -20,19 +25,19 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         [flag] if flag == "--check" => true,
         _ => bail!("usage: cargo xtask catalogue [--check]"),
     };
-    let list = Command::new(shell::build_binary()?).args(["list", "--json"]).output()?;
-    ensure!(
-        list.status.success(),
-        "`mcp-chaos list` failed: {}",
-        String::from_utf8_lossy(&list.stderr)
-    );
-    let page = render(&serde_json::from_slice::<Vec<Value>>(&list.stdout)?)?;
-    let path = shell::root().join(PAGE);
-    if !only_check {
-        fs::write(&path, page).with_context(|| format!("cannot write {PAGE}"))?;
-    } else if !fs::read_to_string(&path).is_ok_and(|old| old.lines().eq(page.lines())) {
-        eprintln!("{PAGE} is stale; run `cargo xtask catalogue`");
-        return Ok(ExitCode::FAILURE);
+    let binary = shell::build_binary()?;
+    for (name, command, render) in PAGES {
+        let list = Command::new(&binary).args([command, "--json"]).output()?;
+        let errors = String::from_utf8_lossy(&list.stderr);
+        ensure!(list.status.success(), "`mcp-chaos {command}` failed: {errors}");
+        let page = render(&serde_json::from_slice::<Vec<Value>>(&list.stdout)?)?;
+        let path = shell::root().join(name);
+        if !only_check {
+            fs::write(&path, page).with_context(|| format!("cannot write {name}"))?;
+        } else if !fs::read_to_string(&path).is_ok_and(|old| old.lines().eq(page.lines())) {
+            eprintln!("{name} is stale; run `cargo xtask catalogue`");
+            return Ok(ExitCode::FAILURE);
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

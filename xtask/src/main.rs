@@ -4,6 +4,7 @@ mod bench;
 mod browser;
 mod calibrate;
 mod catalogue;
+mod checks;
 mod install;
 mod lint;
 mod mutants;
@@ -23,7 +24,7 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("bench", "run the benchmarks and write docs/benchmarks.md; or [NAME], or --once", bench::run),
     ("browser", "test report.html in headless Chromium", browser::run),
     ("calibrate", "judge sound clients and planted bugs: [NAME]... or --quick", calibrate::run),
-    ("catalogue", "write docs/catalogue.md, or with --check fail if it is stale", catalogue::run),
+    ("catalogue", "write docs/catalogue.md and docs/checks.md; or --check them", catalogue::run),
     ("chaos", "build, then run the scenarios: mcp-chaos run ARGS --out target/chaos", chaos),
     ("lint", "lint and type-check the Python, the JavaScript and the preloaded clock", lint::run),
     ("mutants", "count the mutants that exploring finds: [SEED]...", mutants::run),

@@ -215,18 +215,28 @@ impl Report {
             })
             .collect();
         let any = |verdict: &str| runs.iter().any(|run| run["verdict"] == verdict);
-        if !failures.is_empty() {
-            failures.join("<br>")
+        let dead = runs.iter().filter(|run| stayed_dead(run));
+        let dead: BTreeSet<_> = dead.map(|run| text(&run["transport"])).collect();
+        let dead = (!dead.is_empty()).then(|| format!("stayed dead ({})", Vec::from_iter(dead).join(", ")));
+        let verdict = if !failures.is_empty() {
+            Some(failures.join("<br>"))
         } else if any("inconclusive") {
-            "?".into()
+            Some("?".into())
+        } else if dead.is_some() {
+            None
         } else if any("pass") {
-            "pass".into()
+            Some("pass".into())
         } else if any("skip") {
-            "-".into()
+            Some("-".into())
         } else {
-            "not run".into()
-        }
+            Some("not run".into())
+        };
+        Vec::from_iter(verdict.into_iter().chain(dead)).join("<br>")
     }
+}
+
+fn stayed_dead(run: &Value) -> bool {
+    run["survived"] == false
 }
 
 /// Each finding's level, as the page writes it, and its check. Warnings are left out.
@@ -245,18 +255,19 @@ fn findings(run: &Value) -> impl Iterator<Item = (&'static str, &str)> {
 fn page(reports: &[Report]) -> Result<String> {
     let mut page = format!("{INTRODUCTION}\n## Runs\n\n");
     page += "| Client | Package | Version | Pass | Breach the specification | Fail on practice \
-             alone | Inconclusive | Skipped |\n";
-    page += "|---|---|---|--:|--:|--:|--:|--:|\n";
+             alone | Inconclusive | Skipped | Stayed dead |\n";
+    page += "|---|---|---|--:|--:|--:|--:|--:|--:|\n";
     for (client, report) in CLIENTS.iter().zip(reports) {
         let [passed, failed, inconclusive, skipped] = ["pass", "fail", "inconclusive", "skip"]
             .map(|verdict| report.count(|run| run["verdict"] == verdict));
+        let dead = report.count(stayed_dead);
         let breaches = report.count(|run| findings(run).any(|(level, _)| level != "practice"));
         let (name, package, version, practice) =
             (client.name, client.package, &report.version, failed - breaches);
         writeln!(
             page,
             "| {name} | `{package}` | {version} | {passed} | {breaches} | {practice} | \
-             {inconclusive} | {skipped} |"
+             {inconclusive} | {skipped} | {dead} |"
         )?;
     }
     let names: Vec<_> = CLIENTS.iter().map(|client| client.name).collect();

@@ -24,6 +24,7 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
         .into_iter()
         .try_for_each(|transport| ten_minutes(bench, transport))?;
     scaling(bench)?;
+    judging(bench)?;
     corpus(bench)
 }
 
@@ -103,6 +104,34 @@ fn scaling(bench: &mut Bench) -> Result<()> {
         Target::AtMost(11.0),
     );
     bench.table.ratio("&emsp;memory", medians(&sizes).map(Amount::Kibibytes), Target::AtMost(11.0));
+    Ok(())
+}
+
+/// The time to judge a history, in which a server pings every second and drops the client now and
+/// then, against that for one a tenth as long.
+fn judging(bench: &mut Bench) -> Result<()> {
+    let name = "simulation/judging";
+    if !bench.wants(name) {
+        return Ok(());
+    }
+    let record = |minutes: u64| {
+        let keys = format!(
+            "check = 'protocol'\ncalm = '{minutes}m'\nserver.ping_every = '1s'\n\
+             fault = [{{ when.every = '5m', do.cut = {{}} }}]\n\
+             step = [{{ do = 'call', every = '10s' }}]"
+        );
+        timed(&trial(&keys, Transport::Http)?, Mode::Skip).map(|(_, run)| run)
+    };
+    let minutes = if bench.is_measuring() { 60 } else { 6 };
+    let (long, short) = (record(10 * minutes)?, record(minutes)?);
+    let judge = |run: &Record| {
+        let (cpu, passed) = cpu_time(|| Ok(run.passes_again()))?;
+        ensure!(passed, "the run did not pass");
+        Ok(cpu)
+    };
+    let samples = bench.turns(name, || judge(&long), || judge(&short));
+    let measure = "Judging ten hours of server pings against one";
+    bench.table.ratio(measure, samples.each_ref().map(Samples::median), Target::AtMost(13.0));
     Ok(())
 }
 

@@ -94,6 +94,7 @@ fn as_json(rule: &Rule) -> Value {
     json!({
         "id": rule.id,
         "check": rule.check,
+        "about_check": rule.about_check,
         "title": rule.title,
         "harm": rule.harm.to_string(),
         "expected": rule.expected,

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use mcp_fault_servers::{
     Action, Fault, Revision, Span, Transport, Trigger,
-    fault::{Corrupt, How, Inject, Mutate, Notice, On, Phase, Stalled},
+    fault::{How, Inject, Mutate, Notice, On, Phase, Stalled},
+    unstable::{Effect, Length, effect},
 };
 
 use crate::model::scenario::{DEFAULT_REVISIONS, Era, NetworkKind, Scenario, Step, Target, Verb};
@@ -147,31 +148,35 @@ pub(super) fn is_harmless(fault: &Fault, transport: Transport, revision: Revisio
         && transport == Transport::Stdio;
     // On HTTP+SSE that stream is the session itself.
     let on_optional_stream = when.on == On::Listen && transport == Transport::Http;
-    let harmless = match &fault.action {
-        Action::Reshape(_) | Action::Mutate(Mutate::ExpireTokens) => {
+    let harmless = match (effect(&fault.action), &fault.action) {
+        (Effect::Nothing, Action::Mutate(Mutate::Tools(change))) => change.remove.is_empty(),
+        (Effect::Nothing, Action::Habits(habits)) => !habits.lock,
+        (Effect::Nothing, Action::Inject(it)) if it.stderr || it.notify.is_some() => true,
+        // Over HTTP these come on a stream that a client may fairly give up.
+        (Effect::Nothing, Action::Inject(_) | Action::Corrupt(_)) | (Effect::Junk, _) => {
+            transport == Transport::Stdio
+        }
+        (Effect::Confuses, action) => {
+            let is_framed = matches!(action, Action::Inject(it) if it.raw.is_none() && it.fill.is_none());
+            is_framed && transport == Transport::Stdio
+        }
+        (Effect::Nothing | Effect::Slows | Effect::ExpiresTokens, _) => {
             when.oauth.is_none() && mutates_at_most_once(fault)
         }
-        Action::Mutate(Mutate::Tools(change)) => change.remove.is_empty(),
-        Action::Habits(habits) => !habits.lock,
-        Action::Inject(injection) => {
-            let on_a_line = transport == Transport::Stdio
-                && (injection.line.is_some() || injection.message.is_some());
-            injection.stderr || injection.notify.is_some() || on_a_line
+        (Effect::Stalls { length, .. }, action) => {
+            let ignores = (on_ping || on_discover) && when.bytes.is_none();
+            let is_brief = matches!(length, Length::For(pause) if pause <= HARMLESS_PAUSE);
+            matches!(action, Action::Stall(it) if it.what == Stalled::Reply) && (ignores || is_brief)
         }
-        Action::Corrupt(how) => *how == Corrupt::Duplicated && transport == Transport::Stdio,
-        Action::Stall(stall) => {
-            let ignores =
-                (on_ping || on_discover) && stall.what == Stalled::Reply && when.bytes.is_none();
-            ignores
-                || (stall.what == Stalled::Reply
-                    && stall.lasting.is_some_and(|pause| pause <= HARMLESS_PAUSE))
-        }
-        Action::Override(reply) => {
+        (Effect::Spoils, Action::Override(reply)) => {
             let unsupported = reply.error.as_ref().is_some_and(|error| error.code == -32601);
             (on_ping && unsupported) || (on_optional_stream && reply.status == Some(405))
         }
-        Action::Cut(cut) => on_optional_stream && when.phase == Phase::Sent && cut.how == How::End,
-        _ => false,
+        (Effect::Ends(_), Action::Cut(cut)) => {
+            on_optional_stream && when.phase == Phase::Sent && cut.how == How::End
+        }
+        (Effect::Spoils | Effect::Ends(_) | Effect::Down(_), _)
+        | (Effect::Forgets | Effect::RevokesCredentials, _) => false,
     };
     harmless || fails_one_call(fault, transport)
 }

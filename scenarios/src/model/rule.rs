@@ -30,6 +30,9 @@ pub(crate) struct Rule {
     /// `CHECK/NAME`. Reports hold it, so it never changes.
     #[serde(skip)]
     pub id: String,
+    /// What its check is about.
+    #[serde(skip)]
+    pub about_check: String,
     pub name: String,
     /// What is wrong when it is broken.
     pub title: String,
@@ -120,13 +123,16 @@ pub(crate) enum Reason {
 pub(crate) fn all() -> &'static [Rule] {
     #[derive(Deserialize)]
     struct File {
+        about: String,
         rule: Vec<Rule>,
     }
     static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
         let read = |(check, text): (Check, &str)| {
-            let file: File = toml::from_str(text).expect("the built-in rules are valid");
-            let named = move |it: Rule| Rule { check, id: format!("{check}/{}", it.name), ..it };
-            file.rule.into_iter().map(named)
+            let File { about, rule } = toml::from_str(text).expect("the built-in rules are valid");
+            rule.into_iter().map(move |rule| {
+                let id = format!("{check}/{}", rule.name);
+                Rule { check, id, about_check: about.clone(), ..rule }
+            })
         };
         FILES.into_iter().flat_map(read).collect()
     });

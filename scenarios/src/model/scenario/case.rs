@@ -3,8 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use mcp_fault_servers::{
-    Action, Fault, Revision, Settings, Span, Transport,
-    fault::{Mutate, Notice},
+    Action, Fault, Revision, Settings, Transport, fault::Mutate,
 };
 use serde::{Deserialize, Serialize};
 
@@ -98,9 +97,6 @@ impl Matrix {
         if self.live {
             fitted.calm = fitted.live_calm.or(fitted.calm);
         }
-        if needs_early_look(&fitted) {
-            fitted.steps.insert(0, Step { verb: Verb::Tools, ..Step::default() });
-        }
         let targets =
             if fitted.is_pool() { &[Target::Second, Target::Main][..] } else { &[Target::Main] };
         for &server in targets {
@@ -115,21 +111,6 @@ impl Matrix {
         }
         Some(fitted)
     }
-}
-
-/// Whether the faults concern the tools, and no step reads them at the start. A client that lists
-/// them only when it is asked would then have no list to go stale.
-fn needs_early_look(scenario: &Scenario) -> bool {
-    let concerns_tools = |Fault { when, action, .. }: &Fault| {
-        when.method.as_deref() == Some("tools/list")
-            || matches!(action, Action::Mutate(Mutate::Tools(_)))
-            || matches!(action, Action::Inject(it) if it.notify == Some(Notice::ToolsChanged))
-    };
-    let is_early = |step: &Step| step.at <= Span::from_secs(1);
-    // A scenario that connects by a step of its own also decides what comes after.
-    let decides =
-        |step: &Step| step.verb == Verb::Connect || (step.verb == Verb::Tools && is_early(step));
-    scenario.faults.iter().any(concerns_tools) && !scenario.steps.iter().any(decides)
 }
 
 fn allows<T: PartialEq>(filter: &[T], value: &T) -> bool {
