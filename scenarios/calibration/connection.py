@@ -115,7 +115,7 @@ class Connection:
             raise
         finally:
             self.pending.pop(number, None)
-            if not bug("resumes-finished-stream"):
+            if not (bug("resumes-finished-stream") or bug("leaks-abandoned-post")):
                 sending.cancel()
         if bug("cancels-after-reply") and method == "tools/call":
             asyncio.get_running_loop().call_later(2, self.cancel, number)

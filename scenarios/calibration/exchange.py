@@ -22,6 +22,8 @@ class Response:
 
     @property
     def is_event_stream(self) -> bool:
+        if bug("exact-content-type"):
+            return self.headers.get("content-type") == "text/event-stream"
         return "text/event-stream" in self.headers.get("content-type", "")
 
     @property

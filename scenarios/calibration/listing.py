@@ -27,7 +27,8 @@ class Listing:
             changes = self.changes
             names = await read_pages(connection) if connection.has_tools else []
             self.names = self.names + names if bug("appends-tools") else names
-            self.fresh_until = time.monotonic() + self.lifetime if changes == self.changes else 0
+            is_current = changes == self.changes or bug("keeps-overtaken-list")
+            self.fresh_until = time.monotonic() + self.lifetime if is_current else 0
         return self.names
 
 

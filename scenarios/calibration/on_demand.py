@@ -77,13 +77,16 @@ class Client:
                 self.deadline(self.call_timeout(timeout)),
                 self.turn if "one-call-at-a-time" in self.design.features else no_wait,
             ):
-                result = await self.perform(work)
+                is_detached = bug("abandoned-call-still-sent")
+                result = await (shared(spawn(self.perform(work))) if is_detached else self.perform(work))
         except Failure as failure:
             if failure.kind == "timeout":
                 if bug("polls-after-timeout"):
                     spawn(self.poll())
                 if bug("resend-after-timeout"):
                     asyncio.get_running_loop().call_later(2, lambda: spawn(self.perform(work), self.tasks))
+                if bug("timeout-drops-siblings") and self.connection:
+                    self.retire(self.connection)
                 if bug("stale-result") and self.previous:
                     return self.previous
             if bug("error-as-success") and failure.code is not None:
@@ -100,6 +103,8 @@ class Client:
             return None
         if bug("seven-minute-timeout"):
             return 420
+        if bug("caps-timeout"):
+            return min(given or 60, 60)
         return self.only_timeout or (None if bug("ignores-timeout") else given) or CALL_TIMEOUT
 
     async def close(self) -> None:
@@ -146,6 +151,9 @@ class Client:
                         raise
                     own_pause = failure.retry_after if bug("pause-per-request") else None
             repeats += 1
+            if bug("pause-stops-deadline"):
+                for deadline in self.deadlines:
+                    deadline.reschedule(None)
             await asyncio.sleep(0.1 if bug("repeats-until-it-works") else own_pause or 0)
 
     def note_pause(self, failure: Failure) -> None:
@@ -176,14 +184,14 @@ class Client:
         """The one connection. All who need a new one share the attempt."""
         if self.is_closed or (bug("gives-up") and self.failed_opens >= 3):
             raise Failure("not-sent", "the client is closed")
-        if not self.opening or self.opening.done():
+        if not self.opening or self.opening.done() or bug("reconnect-per-call"):
             old = self.connection
             if old and ((old.is_alive and not self.is_suspect) or bug("keeps-dead-connection")):
                 return old
             is_final = bug("lost-session-is-final") and isinstance(old, Streamable) and old.is_forgotten
             if (self.opening and "reconnect" not in self.design.features) or is_final:
                 raise Failure("not-sent", "the connection or its session is lost: connect again")
-            self.opening = spawn(self.replace(), self.tasks)
+            self.opening = spawn(self.replace(), None if bug("attempt-outlives-close") else self.tasks)
         return await shared(self.opening)
 
     async def replace(self) -> Connection:
@@ -202,7 +210,10 @@ class Client:
             for _ in range(2):
                 with contextlib.suppress(Failure):
                     await self.retire(await self.dial())
-        self.connection = await self.dial()
+        new = await self.dial()
+        if bug("reconnect-per-call") and self.connection:
+            self.unclosed.discard(self.connection)
+        self.connection = new
         self.opened, self.failed_opens, self.is_suspect = self.opened + 1, 0, False
         if not bug("stale-tools-on-reconnect"):
             self.listing.forget()
@@ -246,7 +257,10 @@ class Client:
             self.failed_opens += 1
             if isinstance(error, Failure):
                 self.note_pause(error)
-            await self.retire(connection)
+            if bug("failed-handshake-leaks"):
+                self.unclosed.discard(connection)
+            else:
+                await self.retire(connection)
             raise Failure("not-sent", f"cannot connect: {str(error) or 'timed out'}") from error
         return connection
 
@@ -276,6 +290,10 @@ class Client:
 def may_repeat(failure: Failure, repeats: int) -> bool:
     if bug("repeats-until-it-works"):
         return repeats < 150
+    if bug("endless-404-retry") and failure.status == 404:
+        return repeats < 150
+    if bug("throttled-loop") and failure.status == 429:
+        return repeats < 150
     is_loss = failure.kind == "unknown" and not failure.is_answer
     is_safe = failure.status == 404 or (failure.status == 429 and failure.retry_after is not None)
     return repeats == 0 and (
@@ -293,6 +311,8 @@ def checked(result: Json) -> Json:
         raise Failure("unknown", "the result has no content")
     if bug("drops-is-error"):
         result.pop("isError", None)
+    if bug("drops-structured-content"):
+        result.pop("structuredContent", None)
     if bug("first-block-only"):
         del result["content"][1:]
     if bug("strips-control-characters"):

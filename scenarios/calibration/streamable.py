@@ -48,6 +48,10 @@ class Streamable(Remote):
             async with self.fetch("POST", url, self.headers(message), body) as response:
                 if message.get("method") == "initialize":
                     self.session = response.headers.get("mcp-session-id")
+                    if bug("needs-session-id") and not self.session:
+                        raise Failure("not-sent", "the server gave no session id")
+                if bug("empty-body-is-success") and response.status == 202:
+                    self.succeed(number, {"content": []})
                 if number is None:
                     return
                 await self.read(response, stream, number)

@@ -211,7 +211,7 @@ fn shape(entry: &Entry) -> Shape<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::check::{Check, Level};
+    use crate::model::{check::Level, rule};
 
     /// One state a minute.
     fn states(names: impl IntoIterator<Item = impl ToString>) -> Vec<Entry> {
@@ -224,16 +224,8 @@ mod tests {
     }
 
     fn blaming(index: usize) -> [Finding; 1] {
-        let (check, level, message) = (Check::Paced, Level::Practice, String::new());
-        [Finding {
-            check,
-            rule: String::new(),
-            level,
-            message,
-            page: None,
-            evidence: vec![index],
-            repeats: 0,
-        }]
+        let (rule, level, message) = (&rule::all()[0], Level::Practice, String::new());
+        [Finding { rule, level, message, page: None, evidence: vec![index], repeats: 0 }]
     }
 
     fn shown(stretches: &[Stretch]) -> Vec<usize> {

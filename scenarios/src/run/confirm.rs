@@ -55,7 +55,10 @@ mod tests {
     use super::*;
     use crate::{
         judge::Judgement,
-        model::check::Check::{self, Paced, Settles},
+        model::{
+            check::Check::{self, Paced, Settles},
+            rule,
+        },
     };
 
     /// What runs that fail these checks, one after another, come to, and how many of them were
@@ -64,8 +67,7 @@ mod tests {
         let mut made = 0;
         let Judged { judgement, .. } = confirmed(|_| {
             let finding = |&check| Finding {
-                check,
-                rule: String::new(),
+                rule: rule::of(check).next().unwrap(),
                 level: Level::Practice,
                 message: String::new(),
                 page: None,
@@ -75,11 +77,12 @@ mod tests {
             let findings: Vec<_> = runs[made].iter().map(finding).collect();
             made += 1;
             let verdict = if findings.is_empty() { Verdict::Pass } else { Verdict::Fail };
-            Judged { judgement: Judgement { verdict, reason: None, findings }, history: None }
+            let judgement = Judgement { findings, ..Judgement::without_run(verdict, "") };
+            Judged { judgement, history: None }
         });
         (
             judgement.verdict,
-            judgement.findings.iter().map(|finding| (finding.check, finding.level)).collect(),
+            judgement.findings.iter().map(|it| (it.rule.check, it.level)).collect(),
             made,
         )
     }
