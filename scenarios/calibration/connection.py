@@ -36,6 +36,7 @@ class Setup(NamedTuple):
     entry: Json
     tokens: Tokens | None
     on_change: Callable[[], None]
+    on_message: Callable[[], None]
     is_reconnect: bool
     resumes: bool
 
@@ -109,6 +110,8 @@ class Connection:
         except asyncio.CancelledError as why:
             if reply.cancelled() and (self.revision or (bug("cancels-initialize") and method == "initialize")):
                 self.cancel(number)
+            if bug("waits-for-its-notice"):
+                await self.send({"method": "notifications/cancelled", "params": {"requestId": number}})
             if bug("cancel-waits-for-reply") and BY_APPLICATION in why.args:
                 late = self.pending[number] = asyncio.get_running_loop().create_future()
                 await late
@@ -170,6 +173,7 @@ class Connection:
     def receive(self, data: bytes, answers: int | None = None) -> None:
         """Handles one message. `answers` is the request on whose HTTP response it came."""
         self.last_before_doubt = None
+        self.setup.on_message()
         if bug("logs-every-message"):
             print("received", data[:80], file=sys.stderr)
         try:
@@ -207,6 +211,8 @@ class Connection:
         method, number = message["method"], message.get("id")
         if method in ("notifications/tools/list_changed", "notifications/subscriptions/acknowledged"):
             self.setup.on_change()
+        if bug("trusts-progress-token") and method == "notifications/progress":
+            self.pending[message["params"]["progressToken"]].done()
         if self.revision == STATELESS:
             params = message.get("params")
             if method == "notifications/cancelled" and isinstance(params, dict):

@@ -5,6 +5,9 @@ from collections.abc import AsyncIterator
 
 from bugs import bug
 
+# Only a bug uses this.
+LEFT_OVER = bytearray()
+
 
 def check_size(size: int) -> None:
     if size > (1 << 16 if bug("small-size-limit") else 16 << 20) and not bug("no-size-limit"):
@@ -17,7 +20,7 @@ async def chunks(reader: asyncio.StreamReader) -> AsyncIterator[bytes]:
 
 
 async def lines(source: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    rest = bytearray()
+    rest = LEFT_OVER if bug("shares-read-buffer") else bytearray()
     async for chunk in source:
         if bug("chunk-decode"):
             chunk = chunk.decode(errors="replace").encode()

@@ -31,8 +31,18 @@ async def initialize(connection: Connection, revisions: tuple[str, ...]) -> None
     adopt(connection, revision, result)
     if bug("lists-before-initialized"):
         await connection.request("tools/list", {})
-    if not (bug("skips-initialized") and is_reconnect):
+    if bug("initialized-unchecked"):
+        spawn(notify_or_crash(connection))
+    elif not (bug("skips-initialized") and is_reconnect):
         await connection.send({"method": "notifications/initialized"})
+
+
+async def notify_or_crash(connection: Connection) -> None:
+    """Only a bug does this."""
+    try:
+        await connection.send({"method": "notifications/initialized"})
+    except Failure as failure:
+        raise RuntimeError("nobody handled this") from failure
 
 
 async def discover(connection: Connection) -> None:

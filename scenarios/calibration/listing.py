@@ -44,7 +44,8 @@ async def read_pages(connection: Connection) -> list[str]:
             raise
         names += names_on(page)
         cursor = page.get("nextCursor")
-        if cursor is None or bug("first-page-only") or (bug("empty-cursor-ends") and not cursor):
+        is_last = (bug("empty-cursor-ends") and not cursor) or (bug("empty-page-ends") and not page["tools"])
+        if cursor is None or bug("first-page-only") or is_last:
             return list(dict.fromkeys(names))
         if cursor in cursors and not bug("follows-any-cursor"):
             break

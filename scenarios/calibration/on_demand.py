@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
@@ -42,7 +43,7 @@ class Client:
         self.connection: Connection | None = None
         self.opening: asyncio.Task[Connection] | None = None
         self.unclosed: set[Connection] = set()
-        self.deadlines: set[asyncio.Timeout] = set()
+        self.deadlines: dict[asyncio.Timeout, float | None] = {}
         self.tasks: set[asyncio.Task[Any]] = set()
         self.turn = asyncio.Lock()
         self.previous: Json | None = None
@@ -80,6 +81,8 @@ class Client:
                 is_detached = bug("abandoned-call-still-sent")
                 result = await (shared(spawn(self.perform(work))) if is_detached else self.perform(work))
         except Failure as failure:
+            if bug("failed-call-leaks"):
+                os.open(os.devnull, os.O_RDONLY)
             if failure.kind == "timeout":
                 if bug("polls-after-timeout"):
                     spawn(self.poll())
@@ -127,7 +130,7 @@ class Client:
         deadline = asyncio.timeout(seconds)
         try:
             async with deadline:
-                self.deadlines.add(deadline)
+                self.deadlines[deadline] = seconds
                 yield
         except TimeoutError:
             if self.is_closed:
@@ -136,13 +139,15 @@ class Client:
             self.is_suspect = "reconnect" in self.design.features
             raise Failure("timeout", "the operation timed out") from None
         finally:
-            self.deadlines.discard(deadline)
+            self.deadlines.pop(deadline, None)
 
     async def perform(self, work: Callable[[Connection], Awaitable[T]]) -> T:
         """Does `work` on a connection, and once more if the server turned it down for a passing reason."""
         repeats = 0
         while True:
             async with self.session() as connection:
+                if repeats and bug("repeat-restarts-deadline"):
+                    self.restart_deadlines()
                 try:
                     return await work(connection)
                 except Failure as failure:
@@ -227,6 +232,16 @@ class Client:
     def on_change(self) -> None:
         self.listing.forget()
 
+    def on_message(self) -> None:
+        if bug("chatter-defers-timeout"):
+            self.restart_deadlines()
+
+    def restart_deadlines(self) -> None:
+        """Only bugs do this."""
+        for deadline, seconds in self.deadlines.items():
+            if seconds and not deadline.expired() and not self.is_closed:
+                deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+
     async def may_work(self, connection: Connection) -> bool:
         """A busy server may answer no ping, so it gets as long as its open calls."""
         return await self.is_answered(connection.ping()) or (connection.is_alive and connection.may_be_busy())
@@ -244,7 +259,8 @@ class Client:
 
     async def dial(self) -> Connection:
         transport = Stdio if "url" not in self.entry else Sse if self.entry.get("type") == "sse" else Streamable
-        connection = transport(Setup(self.entry, self.tokens, self.on_change, self.opened > 0, self.resumes))
+        setup = Setup(self.entry, self.tokens, self.on_change, self.on_message, self.opened > 0, self.resumes)
+        connection = transport(setup)
         self.unclosed.add(connection)
         try:
             async with asyncio.timeout(2 if bug("short-connect-timeout") else self.connect_timeout):

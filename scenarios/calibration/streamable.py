@@ -128,6 +128,8 @@ class Streamable(Remote):
                         self.setup.on_change()
                     await self.read(response, stream, None)
         except Failure as failure:
+            if bug("stream-error-is-final") and (failure.status or 0) >= 500:
+                return None
             if failure.status == 405 or (failure.status == 404 and await self.check_session()):
                 return None
             asked = failure.retry_after or 0

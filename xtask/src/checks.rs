@@ -11,7 +11,12 @@ pub fn render(rules: &[Value]) -> Result<String> {
     let checks: Vec<_> = rules.chunk_by(|a, b| a["check"] == b["check"]).collect();
     let mut page = INTRODUCTION.to_owned();
     for check in checks {
-        writeln!(page, "\n## `{}`\n\n{}\n", text(&check[0]["check"]), text(&check[0]["about_check"]))?;
+        writeln!(
+            page,
+            "\n## `{}`\n\n{}\n",
+            text(&check[0]["check"]),
+            text(&check[0]["about_check"])
+        )?;
         writeln!(page, "| Rule | What is expected | Level | Excuses |\n|---|---|---|---|")?;
         check.iter().try_for_each(|rule| writeln!(page, "{}", row(rule)))?;
     }
@@ -25,10 +30,14 @@ pub fn render(rules: &[Value]) -> Result<String> {
 
 fn row(rule: &Value) -> String {
     let name = text(&rule["id"]).split_once('/').map_or("", |(_, name)| name);
-    let source = |it: &Value| format!("[{}]({}) {}", text(&it["level"]), text(&it["url"]), text(&it["scope"]));
+    let source = |it: &Value| {
+        format!("[{}]({}) {}", text(&it["level"]), text(&it["url"]), text(&it["scope"]))
+    };
     let sources: Vec<_> = items(&rule["sources"]).map(source).collect();
-    let level = if sources.is_empty() { text(&rule["level"]).to_owned() } else { sources.join("<br>") };
-    let excuses: Vec<_> = items(&rule["excuses"]).map(|it| format!("`{}`", text(&it["reason"]))).collect();
+    let level =
+        if sources.is_empty() { text(&rule["level"]).to_owned() } else { sources.join("<br>") };
+    let excuses: Vec<_> =
+        items(&rule["excuses"]).map(|it| format!("`{}`", text(&it["reason"]))).collect();
     format!("| `{name}` | {} | {level} | {} |", text(&rule["expected"]), excuses.join(", "))
 }
 

@@ -217,7 +217,8 @@ impl Report {
         let any = |verdict: &str| runs.iter().any(|run| run["verdict"] == verdict);
         let dead = runs.iter().filter(|run| stayed_dead(run));
         let dead: BTreeSet<_> = dead.map(|run| text(&run["transport"])).collect();
-        let dead = (!dead.is_empty()).then(|| format!("stayed dead ({})", Vec::from_iter(dead).join(", ")));
+        let dead = (!dead.is_empty())
+            .then(|| format!("stayed dead ({})", Vec::from_iter(dead).join(", ")));
         let verdict = if !failures.is_empty() {
             Some(failures.join("<br>"))
         } else if any("inconclusive") {

@@ -157,7 +157,8 @@ pub(super) fn is_harmless(fault: &Fault, transport: Transport, revision: Revisio
             transport == Transport::Stdio
         }
         (Effect::Confuses, action) => {
-            let is_framed = matches!(action, Action::Inject(it) if it.raw.is_none() && it.fill.is_none());
+            let is_framed =
+                matches!(action, Action::Inject(it) if it.raw.is_none() && it.fill.is_none());
             is_framed && transport == Transport::Stdio
         }
         (Effect::Nothing | Effect::Slows | Effect::ExpiresTokens, _) => {
@@ -166,7 +167,8 @@ pub(super) fn is_harmless(fault: &Fault, transport: Transport, revision: Revisio
         (Effect::Stalls { length, .. }, action) => {
             let ignores = (on_ping || on_discover) && when.bytes.is_none();
             let is_brief = matches!(length, Length::For(pause) if pause <= HARMLESS_PAUSE);
-            matches!(action, Action::Stall(it) if it.what == Stalled::Reply) && (ignores || is_brief)
+            matches!(action, Action::Stall(it) if it.what == Stalled::Reply)
+                && (ignores || is_brief)
         }
         (Effect::Spoils, Action::Override(reply)) => {
             let unsupported = reply.error.as_ref().is_some_and(|error| error.code == -32601);

@@ -165,7 +165,7 @@ fn why_unmet(facts: &Facts<'_>, target: Target, fault: &Fault) -> Option<&'stati
     } else if needs_optional_behaviour(fault) {
         Some("the client never did the optional thing that this fault needs")
     } else if client.claims(Feature::SessionPerCall)
-        && (fault.when.is_timed() || fault.when.session.is_some())
+        && (fault.when.is_timed() || fault.when.session.is_some() || fault.when.delay > Span::ZERO)
     {
         Some("the client keeps no session for this fault to hit")
     } else if client.claims(Feature::OneCallAtATime) && facts.calls().any(is_unsent) {

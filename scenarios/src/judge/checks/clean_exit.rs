@@ -241,15 +241,12 @@ fn session_is_deleted(
     let mut requests = server.requests_of(session);
     let dropped =
         session.ended.filter(|&(at, by)| by == Side::Server && at < due).map(|(at, _)| at);
-    let denied = requests
-        .clone()
-        .find(|it| it.verb() == Some("POST") && matches!(it.status(), Some(400 | 404)));
     // A session that has served a request since a fault is known to be alive.
     let left = session.left.unwrap_or(usize::MAX).min(closure.asked);
     let served =
         requests.rfind(|it| it.served().is_some_and(|at| at < left)).map_or(ready, |it| it.at);
     let doubted = facts.first_from(facts.time(served).saturating_sub(GRACE));
-    let excuse = (dropped.or(denied.map(|it| it.at)).map(|at| Reason::SessionLeft.at(at)))
+    let excuse = (dropped.or(session.denied).map(|at| Reason::SessionLeft.at(at)))
         .or_else(|| facts.way_blocked(server, Some(number), left..due))
         .or_else(|| facts.told_to_wait(server, left..due))
         .or_else(|| facts.fault_nearby(server, doubted..due));

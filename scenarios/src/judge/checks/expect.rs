@@ -138,7 +138,7 @@ fn count(facts: &Facts<'_>, expectation: &Expectation, counted: Counted) -> Unme
         .map_or(usize::MAX, |until| facts.first_after(until.into()))
         .min(facts.scripted_end());
     // A history that was cut short can show too many, but not too few.
-    let mut complete = end <= facts.last() || facts.stage(Stage::End).is_some();
+    let mut complete = end < facts.last() || facts.stage(Stage::End).is_some();
     if let Some(before) = expectation.before {
         match first_report(facts, expectation, before, start..end) {
             Some(at) => (end, complete) = (at, true),

@@ -99,8 +99,10 @@ impl Facts<'_> {
         let mut attempt: Vec<(usize, Knock)> = Vec::new();
         for &(at, kind) in knocks {
             let continues = attempt.first().zip(attempt.last()).is_some_and(|(first, last)| {
+                let has_opened = attempt.iter().any(|(_, kind)| *kind == Knock::Opening);
                 let follows = match (last.1, kind) {
-                    (Knock::Opening, _) => false,
+                    // What is turned away now is one of the new session's own requests.
+                    (_, Knock::Probe | Knock::Opening) if has_opened => false,
                     (Knock::Blind, Knock::Blind) | (Knock::Probe, Knock::Probe) => {
                         self.between(last.0, at) <= LATENCY
                     }

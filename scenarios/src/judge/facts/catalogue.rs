@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use mcp_fault_servers::{
     Action, Transport,
     fault::Mutate,
-    unstable::{Effect, Length},
+    unstable::{Effect, Length, Scope},
 };
 
 use super::{Exchange, Facts, Fate, Server, periods::within_by, within};
@@ -94,8 +94,14 @@ impl Facts<'_> {
             return Some(Reason::ChangeUnannounced.at(server.tools_at(at).1.unwrap_or(since)));
         };
         // A stream that has died in silence is noticed late, if ever.
-        let wedge = (server.fired.iter())
-            .find(|it| matches!(it.effect, Effect::Stalls { length: Length::Forever, .. }));
+        let began = within(&server.attempts.fresh_starts, 0..since).last().copied().unwrap_or(0);
+        let wedge = server.fired_in(0..at).iter().find(|it| match it.effect {
+            // Only a socket outlasts its session, in a pool.
+            Effect::Stalls { length: Length::Forever, scope, .. } => {
+                it.at >= began || (scope == Scope::Connection && !server.is_stdio())
+            }
+            _ => false,
+        });
         let is_lost = |&(at, sent): &(usize, &mcp_fault_servers::event::Sent)| {
             sent.damaged || self.lost_on_the_way(server, sent.conn, at).is_some()
         };

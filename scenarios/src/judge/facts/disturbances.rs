@@ -64,14 +64,14 @@ impl Facts<'_> {
                     silent.extend(firing.hit.session.zip(Some(self.lasting(firing, length))));
                 }
                 Effect::Stalls { length, deaf: is_deaf, .. } => {
-                    let mut stall = self.lasting(firing, length);
+                    let stall = self.lasting(firing, length);
                     held.extend(firing.hit.conn.zip(Some(stall)));
-                    let connection = firing.hit.conn.and_then(|it| server.connections.get(&it));
-                    if let Some((closed, _)) = connection.and_then(|it| it.closed) {
-                        stall.until = stall.until.min(self.time(closed));
+                    match firing.hit.conn {
+                        Some(conn) if is_deaf => deaf.push((conn, stall)),
+                        Some(conn) => blocked.push(self.until_closed(server, conn, stall)),
+                        None if is_deaf => unseen.push(stall),
+                        None => blocked.push(stall),
                     }
-                    deaf.extend(firing.hit.conn.filter(|_| is_deaf).zip(Some(stall)));
-                    if is_deaf { &mut unseen } else { &mut blocked }.push(stall);
                 }
                 Effect::Down(length) => blocked.push(self.lasting(firing, length)),
                 Effect::Ends(_) | Effect::Confuses => {
@@ -87,6 +87,18 @@ impl Facts<'_> {
                 | Effect::RevokesCredentials => {}
             }
         }
+        let (held, silent) = (by_number(held), by_number(silent));
+        // A server that has stopped reading a connection goes on so while anything stalls it.
+        for (conn, stall) in &mut deaf {
+            let last = server.connections.get(conn).and_then(|it| it.last_request);
+            let session = last.and_then(|place| server.exchanges[place].received.session);
+            let others = [held.get(conn), session.and_then(|it| silent.get(&it))];
+            let others = others.into_iter().flatten();
+            let others = others.filter_map(|it| it.touching(stall.from, stall.until));
+            let until = others.fold(stall.until, |until, other| until.max(other.until));
+            *stall = self.until_closed(server, *conn, Period { until, ..*stall });
+            unseen.push(*stall);
+        }
         let pauses = server.exchanges.iter().filter_map(|exchange| exchange.retry_after());
         let minded = server.fired.iter().filter(|it| it.effect != Effect::Nothing).map(|it| it.at);
         let mut troubles: Vec<_> = minded.chain(network.iter().map(|(_, it)| it.cause)).collect();
@@ -95,10 +107,10 @@ impl Facts<'_> {
             severed: network.iter().filter(|(kind, _)| is_loss(*kind)).map(|(_, it)| *it).collect(),
             network: network.into_iter().map(|(_, period)| period).collect(),
             deaf: by_number(deaf),
-            held: by_number(held),
+            held,
             blocked: blocked.into_iter().chain(unseen.iter().copied()).collect(),
             unseen: unseen.into_iter().collect(),
-            silent: by_number(silent),
+            silent,
             pauses: pauses
                 .map(|(told, wait)| self.period(told, wait.saturating_add(DATE_ROUNDING)))
                 .collect(),
@@ -108,6 +120,12 @@ impl Facts<'_> {
 
     fn period(&self, cause: usize, length: Duration) -> Time {
         Period { from: self.time(cause), until: self.time(cause).saturating_add(length), cause }
+    }
+
+    fn until_closed(&self, server: &Server<'_>, conn: u64, period: Time) -> Time {
+        let closed = server.connections.get(&conn).and_then(|it| it.closed);
+        let closed = closed.map_or(Duration::MAX, |(at, _)| self.time(at));
+        Period { until: period.until.min(closed), ..period }
     }
 
     fn lasting(&self, firing: &Firing<'_>, length: Length) -> Time {

@@ -90,6 +90,8 @@ pub(in crate::judge) struct Session {
     pub worked: Option<usize>,
     pub deleted: Option<usize>,
     pub ended: Option<(usize, Side)>,
+    /// Where a 400 or a 404 said that it may be gone, unless it served a later request.
+    pub denied: Option<usize>,
     /// Where it ended, or the client showed that it had left it or was told to.
     pub left: Option<usize>,
     /// On HTTP+SSE, the exchange whose stream it is.
@@ -291,6 +293,10 @@ impl<'a> Server<'a> {
                 }
             }
             (Some(method), Some(id), _) => {
+                // Without sessions, only a handshake shows that the ids may begin again.
+                if method == "initialize" && !self.plan.settings.sessions && !self.is_stdio() {
+                    self.lookups.requests = HashMap::new();
+                }
                 self.lookups.requests.insert(key(id), place);
                 self.exchanges[place].cancelled = self.lookups.early_cancels.remove(&key(id));
                 if method == "initialize" {
@@ -370,15 +376,17 @@ impl<'a> Server<'a> {
                 let is_told = request.verb() == Some("POST")
                     && matches!(request.status(), Some(400 | 404))
                     && session.handshake.is_some_and(|handshake| handshake < request.at);
-                dismissed = dismissed.or(request.answered().filter(|_| is_told));
+                let is_refuted = |&at: &usize| at < request.at && request.served().is_some();
+                session.denied = session.denied.filter(|at| !is_refuted(at));
+                session.denied = session.denied.or(request.answered().filter(|_| is_told));
                 if let Some(connection) = connection {
                     connection.has_worked |= request.is_work() && request.served().is_some();
                     dismissed = dismissed.or(connection.stdin_closed);
                 }
             }
             let ended = session.ended.map(|(at, _)| at);
-            session.left =
-                [ended, session.deleted, dismissed, next_started].into_iter().flatten().min();
+            let signs = [ended, session.deleted, session.denied, dismissed, next_started];
+            session.left = signs.into_iter().flatten().min();
             next_started = Some(session.started);
         }
     }

@@ -68,11 +68,10 @@ impl Facts<'_> {
                     tokens.holdings.push((op.asked, Holding::Good(op.asked)))
                 }
                 Verb::Connect => tokens.holdings.push((op.asked, Holding::Nothing)),
-                // Closing or moving may cut a refresh short.
+                // A client may forget its tokens at a close or an edit.
                 Verb::Close | Verb::Reconfigure => {
                     let excuse = Reason::AnswerLost.at(op.asked);
                     tokens.holdings.push((op.asked, Holding::Doubtful(excuse)));
-                    tokens.losses.push((op.asked, Some(excuse)));
                 }
                 _ => {}
             }

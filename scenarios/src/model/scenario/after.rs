@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Scenario, Step, Verb};
+use crate::model::adapter::Feature;
 
 /// When the scenario itself begins. Any client has got over the trouble by then.
 const BEGINS: Span = Span::from_secs(60);
@@ -52,6 +53,9 @@ impl Trouble {
         let mut later = postponed(scenario, wait);
         let connects = |step: &Step| step.verb == Verb::Connect && step.at == wait;
         later.steps.retain(|step| !connects(step));
+        if matches!(self, Self::Reconnect | Self::Drop) {
+            later.needs.push(Feature::Reconnect);
+        }
         if self == Self::Drop {
             later.harmless = Some(false);
             // A client that connects on demand needs to be asked.

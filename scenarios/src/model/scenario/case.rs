@@ -2,9 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcp_fault_servers::{
-    Action, Fault, Revision, Settings, Transport, fault::Mutate,
-};
+use mcp_fault_servers::{Action, Fault, Revision, Settings, Transport, fault::Mutate};
 use serde::{Deserialize, Serialize};
 
 use super::{ConfigEntry, Era, Scenario, Step, Target, Trouble, Verb};

@@ -7,13 +7,16 @@ use mcp_resilient_client::{
     State,
     seams::{Cause, Failure, Input, Order, Output, Report},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Mutant,
     layers::{FrameResult, HookState, parse},
     machine::connection_failure,
 };
+
+/// After so many calls in a row, a keepalive is long overdue.
+const CALLS_BETWEEN_PINGS: u32 = 20;
 
 pub(super) const MUTANTS: &[Mutant] = &[
     Mutant {
@@ -65,6 +68,49 @@ pub(super) const MUTANTS: &[Mutant] = &[
                     Some(output)
                 },
             );
+        },
+    },
+    Mutant {
+        name: "impatient-keepalive",
+        bug: "Gives a keepalive one second, so it tears down a server that is merely far away.",
+        apply: |parts| parts.policy.keepalive_timeout = Duration::from_secs(1),
+    },
+    Mutant {
+        name: "calls-are-no-sign-of-life",
+        bug: "Counts only pings as signs of life, and drops a server that it was too busy to ping.",
+        apply: |parts| {
+            parts.on_input(|machine, input| {
+                match input {
+                    Input::From(_, Report::ProbeEnded(..) | Report::Connected { .. }) => {
+                        machine.count = 0;
+                    }
+                    Input::From(epoch, Report::CallEnded(..)) => {
+                        machine.count += 1;
+                        if machine.count > CALLS_BETWEEN_PINGS {
+                            machine.feed(input);
+                            let failure = Failure::new(Cause::Disconnected, "no ping was answered");
+                            return Some(Input::From(epoch, Report::Failed(failure)));
+                        }
+                    }
+                    _ => {}
+                }
+                Some(input)
+            });
+        },
+    },
+    Mutant {
+        name: "assumes-tools",
+        bug: "Lists the tools of a server that has none, and takes the error for a failed connect.",
+        apply: |parts| {
+            parts.on_receive(|_, frame| {
+                let mut message = parse(&frame);
+                let Some(Value::Object(offered)) = message.pointer_mut("/result/capabilities")
+                else {
+                    return Ok(Some(frame));
+                };
+                offered.entry("tools").or_insert(json!({}));
+                Ok(Some(message.to_string().into()))
+            });
         },
     },
     Mutant {

@@ -83,6 +83,11 @@ pub(super) const MUTANTS: &[Mutant] = &[
         apply: |parts| parts.on_http(ignore_retry_after),
     },
     Mutant {
+        name: "retry-after-hides-status",
+        bug: "Takes every refusal with `Retry-After` for throttling, and so never falls back.",
+        apply: |parts| parts.on_http(take_for_throttling),
+    },
+    Mutant {
         name: "ignores-retry-field",
         bug: "Does not read the `retry` field of an event stream.",
         apply: |parts| parts.on_http(ignore_retry_field),
@@ -215,6 +220,14 @@ async fn repeat_failed_post(exchange: Exchange) -> HttpResult {
 async fn ignore_retry_after(exchange: Exchange) -> HttpResult {
     let mut response = exchange.send().await?;
     response.headers_mut().remove(header::RETRY_AFTER);
+    Ok(response)
+}
+
+async fn take_for_throttling(exchange: Exchange) -> HttpResult {
+    let mut response = exchange.send().await?;
+    if response.status().is_client_error() && response.headers().contains_key(header::RETRY_AFTER) {
+        *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+    }
     Ok(response)
 }
 

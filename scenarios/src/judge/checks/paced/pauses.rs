@@ -79,7 +79,11 @@ fn repeat(
     // A call is repeated by the client alone. Anything else may be for a new operation, and another
     // entry may have another quota.
     let control = controls.find(|op| again.call.is_none() || op.verb() == Verb::Reconfigure);
-    let asked = facts.asked_in(target, meanwhile.clone()).first().copied();
+    // A twin that crossed the refusal is for another open operation, or is the client's own listing.
+    let purposes =
+        facts.open_in(target, told..told) + usize::from(again.method() == Some("tools/list"));
+    let twin = (purposes > 1 && !facts.arrived_after(again.at, told)).then_some(again.at);
+    let asked = facts.asked_in(target, meanwhile.clone()).first().copied().or(twin);
     let asked = asked.filter(|_| again.call.is_none() && facts.bounds.connects_on_demand);
     let is_for_stream = refused.method() == Some("subscriptions/listen")
         || (refused.is_get() && server.plan.transport == Transport::Http);
@@ -134,11 +138,13 @@ fn other_requests(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_
             ledger.met_each("ignored-pause", asked.copied());
             continue;
         };
-        let excuse = ((!facts.client.claims(Feature::Reconnect))
-            .then_some(Reason::NoReconnect.at(told)))
-        .or_else(|| {
-            Some(Reason::ApplicationAsked.at(facts.controls_in(server.target, pause).next()?.asked))
-        });
+        // Each time that the application begins anew, the client may have to be told again.
+        let mut controls = facts.controls_in(server.target, pause);
+        let is_explained = sent.len() <= STRAGGLERS * (1 + controls.clone().count());
+        let asked = controls.next().filter(|_| is_explained);
+        let leaves_it = !facts.client.claims(Feature::Reconnect);
+        let excuse = (leaves_it.then_some(Reason::NoReconnect.at(told)))
+            .or(asked.map(|op| Reason::ApplicationAsked.at(op.asked)));
         let message = format_args!(
             "the server asked for a pause of {}, and the client sent {} more requests in it, one every {}",
             format_duration(wait),

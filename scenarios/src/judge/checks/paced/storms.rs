@@ -7,7 +7,7 @@ use mcp_fault_servers::Transport;
 use crate::{
     judge::{
         facts::{Exchange, Facts, LATENCY, Server, within},
-        ledger::{Excuse, Ledger},
+        ledger::Ledger,
     },
     model::{bounds::GRACE, rule::Reason, scenario::Verb},
     support::text::format_duration,
@@ -37,29 +37,27 @@ pub(super) fn judge(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<
     unused_sessions(facts, server, ledger);
     streams(facts, server, ledger);
     listings(facts, server, ledger);
-    let of = |method| server.exchanges.iter().filter(move |it| it.method() == Some(method));
-    let keepalive = facts.case.scenario.policy_time("keepalive");
-    if keepalive.is_none_or(|it| it.as_millis() >= 1_000) {
-        // Some clients ping before each operation.
-        let pings =
-            unprompted(facts, server, &of("ping").map(|it| it.at).collect::<Vec<_>>(), true);
-        Series { facts, rule: "ping-storm", what: "pings", events: &pings }.keeps(
-            &[PER_MINUTE],
-            None,
-            ledger,
-        );
-    }
+    pings(facts, server, ledger);
     for op in facts.calls().filter(|op| op.target == server.target) {
         if facts.arrivals(op).nth(1).is_some() {
-            let (what, events) =
-                (format!("arrivals of {op}"), Vec::from_iter(facts.arrivals(op).map(|it| it.at)));
-            Series { facts, rule: "call-storm", what: &what, events: &events }.keeps(
-                &[PER_MINUTE],
-                None,
-                ledger,
-            );
+            let what = &format!("arrivals of {op}");
+            let events = &Vec::from_iter(facts.arrivals(op).map(|it| it.at));
+            let series = Series { facts, rule: "call-storm", what, events };
+            series.keeps(&[PER_MINUTE], events, ledger);
         }
     }
+}
+
+fn pings(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    if facts.case.scenario.policy_time("keepalive").is_some_and(|it| it.as_millis() < 1_000) {
+        return;
+    }
+    let pings = server.exchanges.iter().filter(|it| it.method() == Some("ping"));
+    // Some clients ping before each operation.
+    let asked = facts.asked_in(server.target, 0..usize::MAX);
+    let events = &unprompted(&Vec::from_iter(pings.map(|it| it.at)), asked);
+    let series = Series { facts, rule: "ping-storm", what: "pings", events };
+    series.keeps(&[PER_MINUTE], events, ledger);
 }
 
 /// Things of one kind that the client did, which together are one obligation.
@@ -88,21 +86,25 @@ impl Series<'_> {
         breaches.min_by_key(|(limit, crowd)| crowd[limit.most])
     }
 
-    /// `excusable` has the events that remain when those with an excuse are left out, and the excuse.
-    fn keeps(
-        &self,
-        limits: &[Limit],
-        excusable: Option<(&[usize], Excuse)>,
-        ledger: &mut Ledger<'_>,
-    ) {
+    /// `own` has those of the events that the application did not ask for.
+    fn keeps(&self, limits: &[Limit], own: &[usize], ledger: &mut Ledger<'_>) {
         let (facts, Some(&last)) = (self.facts, self.events.last()) else { return };
         let Some(whole) = self.breach(self.events, limits) else {
             let applies = limits.iter().any(|it| facts.between(self.events[0], last) >= it.after);
             return ledger.met_each(self.rule, applies.then_some(last));
         };
-        let rest = excusable.map(|(rest, _)| self.breach(rest, limits));
-        let excuse = excusable.filter(|_| matches!(rest, Some(None))).map(|(_, excuse)| excuse);
-        let (limit, crowd) = rest.flatten().unwrap_or(whole);
+        // Requests that were held up arrive together, however they were spaced.
+        let is_in_time = |at: &usize| {
+            let request = facts.server_at(*at).exchanges_in(*at..at + 1).first();
+            request.is_none_or(|it| facts.read_late(it, Duration::MAX).is_none())
+        };
+        let in_time: Vec<_> = own.iter().copied().filter(is_in_time).collect();
+        let ((limit, crowd), reason) = match self.breach(&in_time, limits) {
+            Some(breach) => (breach, None),
+            None if self.breach(own, limits).is_some() => (whole, Some(Reason::ReadLate)),
+            None => (whole, Some(Reason::ApplicationAsked)),
+        };
+        let excuse = reason.map(|reason| reason.at(crowd[0]));
         let lasted = match limit.after {
             Duration::ZERO => String::new(),
             after => format!(" after {} of failure", format_duration(after)),
@@ -121,19 +123,25 @@ impl Series<'_> {
     }
 }
 
-/// Leaves out each of `events` before which the application had asked for something anew.
-fn unprompted(
-    facts: &Facts<'_>,
-    server: &Server<'_>,
-    events: &[usize],
-    calls_count: bool,
-) -> Vec<usize> {
+/// Where the application asked for something that may bring an attempt or a listing.
+fn prompts(facts: &Facts<'_>, server: &Server<'_>) -> Vec<usize> {
+    if !facts.bounds.connects_on_demand {
+        let controls = facts.controls_in(server.target, 0..usize::MAX);
+        return controls.filter(|op| op.verb() != Verb::Close).map(|op| op.asked).collect();
+    }
+    // A call that finds its session gone needs a new one, even if it has just opened that.
+    let first_404 = |op| facts.arrivals(op).find(|it| it.status() == Some(404))?.answered();
+    let mut prompts = facts.asked_in(server.target, 0..usize::MAX).to_vec();
+    prompts.extend(facts.calls().filter(|op| op.target == server.target).filter_map(first_404));
+    prompts.sort_unstable();
+    prompts
+}
+
+/// Leaves out each of `events` that has one of `prompts` between it and the event before.
+fn unprompted(events: &[usize], prompts: &[usize]) -> Vec<usize> {
     let since = [0].into_iter().chain(events.iter().copied());
-    let is_prompted = |range: std::ops::Range<usize>| match calls_count {
-        true => !facts.asked_in(server.target, range).is_empty(),
-        false => facts.controls_in(server.target, range).any(|op| op.verb() != Verb::Close),
-    };
-    since.zip(events).filter(|&(since, &at)| !is_prompted(since..at)).map(|(_, &at)| at).collect()
+    let pairs = since.zip(events.iter().copied());
+    pairs.filter(|&(since, at)| within(prompts, since..at).is_empty()).map(|(_, at)| at).collect()
 }
 
 /// The runs of `tries` that no `fruit` interrupts.
@@ -147,13 +155,12 @@ fn attempts(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
     let mut fruit: Vec<_> = server.attempts.proofs.iter().copied().chain(asked).collect();
     fruit.sort_unstable();
     let starts = &server.attempts.starts;
-    let own = unprompted(facts, server, starts, facts.bounds.connects_on_demand);
+    let own = unprompted(starts, &prompts(facts, server));
     for events in streaks(starts, &fruit).filter(|streak| streak.len() > 1) {
         let own = within(&own, events[0]..events[events.len() - 1] + 1);
-        let excusable = Some((own, Reason::ApplicationAsked.at(events[0])));
         let series = |rule| Series { facts, rule, what: "fruitless attempts to connect", events };
-        series("reconnect-storm").keeps(&[BURST, PER_MINUTE], excusable, ledger);
-        series("no-backoff").keeps(&[LASTING_FAILURE], excusable, ledger);
+        series("reconnect-storm").keeps(&[BURST, PER_MINUTE], own, ledger);
+        series("no-backoff").keeps(&[LASTING_FAILURE], own, ledger);
     }
 }
 
@@ -193,6 +200,7 @@ fn streams(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
     // The backoff of a stream belongs to its connection.
     let mut fruit: Vec<_> = opens.iter().filter(is_fruitful).map(|open| open.at).collect();
     fruit.extend(&server.attempts.fresh_starts);
+    fruit.extend(facts.controls_in(server.target, 0..usize::MAX).map(|op| op.asked));
     fruit.sort_unstable();
     // A server that sets `retry` has chosen the pace itself, and a client may follow it for ever.
     let follows_retry = |pair: &[&Exchange<'_>]| {
@@ -203,39 +211,24 @@ fn streams(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
     let is_retry = |pair: &&[&Exchange<'_>]| {
         within(&server.attempts.knocks, pair[0].at..pair[1].at).is_empty() && !follows_retry(pair)
     };
-    let retries: Vec<_> = opens.windows(2).filter(is_retry).map(|pair| pair[1]).collect();
-    let tries: Vec<_> = retries.iter().map(|it| it.at).collect();
-    // Requests that were held up arrive together, however they were spaced.
-    let in_time: Vec<_> = retries
-        .iter()
-        .filter(|it| facts.read_late(it, Duration::MAX).is_none())
-        .map(|it| it.at)
-        .collect();
+    let tries: Vec<_> = opens.windows(2).filter(is_retry).map(|pair| pair[1].at).collect();
     // A client that takes no for an answer keeps to the limits too.
     let is_final =
         opens.last().is_some_and(|last| !is_fruitful(&last) && tries.last() != Some(&last.at));
     ledger.met_each("stream-storm", is_final.then_some(facts.last()));
     for events in streaks(&tries, &fruit) {
-        let in_time = within(&in_time, events[0]..events[events.len() - 1] + 1);
         let series =
             Series { facts, rule: "stream-storm", what: "fruitless requests for a stream", events };
-        series.keeps(
-            &[BURST, PER_MINUTE, LASTING_FAILURE],
-            Some((in_time, Reason::ReadLate.at(events[0]))),
-            ledger,
-        );
+        series.keeps(&[BURST, PER_MINUTE, LASTING_FAILURE], events, ledger);
     }
 }
 
 fn listings(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
     let listings = server.listings();
     let starts: Vec<_> = listings.iter().map(|listing| listing.at).collect();
-    let events = unprompted(facts, server, &starts, facts.bounds.connects_on_demand);
-    Series { facts, rule: "listing-storm", what: "listings of the tools", events: &events }.keeps(
-        &[PER_MINUTE],
-        None,
-        ledger,
-    );
+    let events = &unprompted(&starts, &prompts(facts, server));
+    let series = Series { facts, rule: "listing-storm", what: "listings of the tools", events };
+    series.keeps(&[PER_MINUTE], events, ledger);
     for listing in listings.iter().filter(|listing| listing.pages > 1) {
         if listing.pages <= MAX_PAGES {
             ledger.met("endless-paging", listing.last);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mcp_fault_servers::{Revision, Transport, fault::OAuthEndpoint};
+use mcp_fault_servers::{Revision, Transport, fault::OAuthEndpoint, unstable::Effect};
 
 use crate::{
     judge::{
@@ -69,12 +69,12 @@ pub(super) fn judge(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<
         ledger.met_each(rule, server.exchanges.iter().filter(kept).map(|it| it.at));
     }
     if !is_stateless {
-        responses(facts, server, ledger);
+        responses(server, ledger);
     }
     result_types(facts, server, ledger);
 }
 
-fn responses(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+fn responses(server: &Server<'_>, ledger: &mut Ledger<'_>) {
     let answers = server.questions.iter().filter_map(|question| question.response);
     ledger.met_each("unasked-response", answers.map(|place| server.exchanges[place].at));
     for stray in server.stray_responses.iter().map(|&place| &server.exchanges[place]) {
@@ -84,12 +84,11 @@ fn responses(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
         let message = format_args!(
             "the client sent a response with {id}, and the server had asked no such thing"
         );
-        ledger.unmet(
-            "unasked-response",
-            facts.fault_nearby(server, since..stray.at),
-            message,
-            [stray.at],
-        );
+        let garbled = server.fired_in(since..stray.at).iter().rfind(|it| {
+            matches!(it.effect, Effect::Junk | Effect::Confuses | Effect::Spoils | Effect::Ends(_))
+        });
+        let excuse = garbled.map(|it| Reason::FaultNearby.at(it.at));
+        ledger.unmet("unasked-response", excuse, message, [stray.at]);
     }
 }
 

@@ -101,6 +101,11 @@ fn sockets(table: &mut Table) {
         let what = if over { "reply" } else { "reading" };
         listening().hit(&format!("do.stall.what = '{what}'")).close().linger()
     });
+    table.excused(WayBlocked, "another stall kept it from reading again", |over| {
+        let deaf = listening().hit("do.stall = { what = 'reading', for = '1s' }");
+        let lasting = deaf.when(!over, |it| it.hit("do.stall = { what = 'session' }"));
+        lasting.wait(10_000).close().linger()
+    });
     table.excused(WayBlocked, "an earlier partition left the socket dead", |over| {
         let kind = if over { NetworkKind::Hold } else { NetworkKind::Partition };
         listening().network(kind, 1_000).wait(60_000).close().linger()

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::{Reason::*, Story, Table, at_least, at_most};
-use crate::model::scenario::{NetworkKind, Target, Verb};
+use crate::model::scenario::{NetworkKind, Verb};
 
 pub(super) fn rows(table: &mut Table) {
     refreshes(table);
@@ -49,9 +49,8 @@ fn refreshes(table: &mut Table) {
         let broken = refreshed().wait(at_most(100, over)).network(NetworkKind::Partition, 1_000);
         broken.wait(1_000).refresh("reused")
     });
-    table.excused(AnswerLost, "a close, unless it is another server's", |over| {
-        let closed = refreshed().wait(1_000).when(over, |it| it.at(Target::Second)).close();
-        closed.at(Target::Main).refresh("reused")
+    table.excused(AnswerLost, "it crossed a close", |over| {
+        refreshed().wait(at_most(100, over)).close().refresh("reused")
     });
     table.excused(AnswerLost, "a request that was held up is decided after its repeat", |over| {
         let first = Story::logged_in().oauth("token").wait(at_least(4_701, over));

@@ -48,7 +48,22 @@ fn attempts(table: &mut Table) {
         Story::stdio().times(31, |it| it.call("echo").refused(at_most(1, over), 10).fail())
     });
 
+    table.excused(ApplicationAsked, "and one more after its first 404", |over| {
+        let lost = |it: Story| it.arrives().status(404).knock();
+        Story::http().times(31, |it| it.call("echo").knock().times(at_most(1, over), lost).fail())
+    });
+    table.met("a dial that is refused just after a handshake belongs to it", |over| {
+        Story::http().times(51, |it| it.knock().wait(at_most(499, over)).refuse().wait(500))
+    });
+    table.excused(ReadLate, "handshakes that were held arrive together", |over| {
+        Story::http().hold(60_000).wait(at_most(300, over)).times(31, Story::knock)
+    });
+
     table.rule("no-backoff");
+    table.excused(ReadLate, "handshakes that were held arrive together", |over| {
+        let held = Story::http().knock().wait(1_000).hold(700_000);
+        held.wait(at_most(300, over)).times(14, Story::knock)
+    });
     table.met("13 after ten minutes", |over| Story::stdio().refused(at_most(133, over), 5_000));
     table.met("for ever, at 13 in ten minutes", |over| {
         Story::stdio().refused(200, at_least(46_154, over))
@@ -132,6 +147,11 @@ fn streams(table: &mut Table) {
             |it| [1_000, 2_000, 4_000, 60_000].iter().fold(it, |it, &ms| refused(it).wait(ms));
         Story::http().times(20, |it| backoff(it.when(!over, Story::begin)))
     });
+    table.met("so does each reconnect that the application asks for", |over| {
+        let listen = |it: Story| it.request("subscriptions/listen").status(503);
+        let reconnect = |it: Story| it.when(!over, |it| it.perform(Verb::Reconnect));
+        Story::http().stateless().times(40, |it| listen(reconnect(it)))
+    });
     table.met("the first request of an attempt is no retry", |over| {
         Story::http().times(40, |it| refused(it.when(!over, |it| it.request("initialize"))))
     });
@@ -150,6 +170,9 @@ fn requests(table: &mut Table) {
         table.met("100 in a minute", |over| {
             Story::stdio().times(101, |it| it.request(method).wait(at_least(600, over)))
         });
+        table.excused(ReadLate, "requests that were held arrive together", |over| {
+            Story::http().hold(60_000).wait(at_most(300, over)).times(101, |it| it.request(method))
+        });
         table.unbound("one for each operation", |over| {
             Story::stdio().times(101, |it| it.when(!over, |it| it.call("echo")).request(method))
         });
@@ -163,6 +186,9 @@ fn requests(table: &mut Table) {
     table.rule("call-storm");
     table.met("100 in a minute", |over| {
         Story::http().call("echo").times(101, |it| it.arrives().wait(at_least(600, over)))
+    });
+    table.excused(ReadLate, "requests that were held arrive together", |over| {
+        Story::http().call("echo").hold(60_000).wait(at_most(300, over)).times(101, Story::arrives)
     });
 
     table.rule("endless-paging");
@@ -201,6 +227,14 @@ fn repeats(table: &mut Table) {
     table.excused(ApplicationAsked, "a call's pause outlasts a reconnect, not an edit", |over| {
         let verb = if over { Verb::Reconnect } else { Verb::Reconfigure };
         call().busy().wait(1_000).perform(verb).arrives()
+    });
+    table.excused(ApplicationAsked, "two calls may each have a handshake on the way", |over| {
+        let calls = Story::http().times(at_least(2, over), |it| it.call("echo"));
+        calls.request("initialize").busy().request("initialize")
+    });
+    table.excused(ApplicationAsked, "the client's own listing may cross a look", |over| {
+        let refused = Story::http().ask(Verb::Tools).request("tools/list").busy();
+        refused.wait(at_most(300, over)).request("tools/list")
     });
     table.excused(NewSession, "its first request for a stream", |over| {
         Story::http().begin().get().busy().wait(1_000).when(!over, Story::begin).get()
@@ -268,6 +302,10 @@ fn pauses(table: &mut Table) {
     });
     table.excused(ApplicationAsked, "a reconnect in the pause", |over| {
         told().when(!over, |it| it.perform(Verb::Reconnect)).times(6, straggle)
+    });
+    table.excused(ApplicationAsked, "each reconnect may bring five more", |over| {
+        let straggle = |it: Story| it.wait(500).call("echo").arrives().busy().fail();
+        told().perform(Verb::Reconnect).times(at_most(10, over), straggle)
     });
 
     table.rule("resumed-too-soon");

@@ -207,6 +207,10 @@ fn questions(table: &mut Table) {
         let fault = if over { "do.inject.notify = 'log'" } else { "do.inject.line = 'junk'" };
         Story::stdio().connected().fault(fault).post(json!({"error": -32700}))
     });
+    table.excused(FaultNearby, "a stall garbles nothing", |over| {
+        let fault = if over { "do.stall.for = '2s'" } else { "do.corrupt = 'truncated'" };
+        Story::stdio().connected().fault(fault).post(json!({"error": -32700}))
+    });
     table.excused(FaultNearby, "only in the same session", |over| {
         let junk = Story::stdio().connected().fault("do.inject.line = 'junk'");
         junk.when(over, Story::begin).post(json!({"error": -32700}))
@@ -222,6 +226,10 @@ fn cancellations(table: &mut Table) {
         table.met("5 s", |over| left().wait(at_most(5_000, over)).withdraw().linger());
         table.met("with its id", |over| {
             left().when(over, |it| it.request("ping")).withdraw().linger()
+        });
+        table.excused(SessionLeft, "a 400, unless the session then served a call", |over| {
+            let refused = Story::http().connected().call("echo").arrives().status(400).fail();
+            gives_up(refused.when(over, |it| it.call("echo").succeed())).linger()
         });
         table.met("hanging up is enough only in the stateless revision", |over| {
             let story = Story::http().when(!over, Story::stateless).connected();
@@ -241,6 +249,10 @@ fn cancellations(table: &mut Table) {
     table.rule("cancelled-finished");
     table.met("no cancellation follows", |over| {
         Story::stdio().working().when(over, Story::withdraw)
+    });
+    table.met("without sessions, the id may be one of the next connection's", |over| {
+        let served = Story::http().with("server.sessions = false").working();
+        served.when(!over, |it| it.request("initialize").back_by(1)).withdraw()
     });
     table.unbound("the application's cancellation crossed the reply", |over| {
         let served = Story::stdio().connected().call("echo").arrives().ran().serve();

@@ -150,6 +150,12 @@ fn stale_tools(table: &mut Table) {
     table.excused(NoticeLost, "the network broke at that time", |over| {
         sse().tools_change(false).notice(false).wait(at_most(100, over)).hold(1).keeps_seeing(OLD)
     });
+    table.excused(NoticeLost, "a child that hung is no excuse for the next", |over| {
+        let stall = "do.stall = { what = 'session', permanent = true }";
+        let hung = Story::stdio().connected().fault(stall);
+        let story = listed(hung.when(over, |it| it.exit().begin()));
+        story.tools_change(false).notice(false).keeps_seeing(OLD)
+    });
     table.excused(NoticeLost, "the stream had died in silence", |over| {
         let stall = format!("do.stall = {{ what = 'connection', permanent = {} }}", !over);
         sse().fault(&stall).tools_change(false).keeps_seeing(OLD)
