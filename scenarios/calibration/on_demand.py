@@ -197,7 +197,12 @@ class Client:
             if (self.opening and "reconnect" not in self.design.features) or is_final:
                 raise Failure("not-sent", "the connection or its session is lost: connect again")
             self.opening = spawn(self.replace(), None if bug("attempt-outlives-close") else self.tasks)
-        return await shared(self.opening)
+        try:
+            return await shared(self.opening)
+        except asyncio.CancelledError:
+            if bug("waiter-aborts-reconnect"):
+                self.opening.cancel()
+            raise
 
     async def replace(self) -> Connection:
         if old := self.connection:
@@ -227,7 +232,8 @@ class Client:
 
     def adopt(self, connection: Connection) -> None:
         """Starts what runs for as long as the connection does."""
-        connection.listen()
+        if not (bug("no-stream-after-reconnect") and self.opened > 1):
+            connection.listen()
 
     def on_change(self) -> None:
         self.listing.forget()

@@ -21,11 +21,12 @@ class Stdio(Connection):
 
     async def start(self) -> None:
         entry = self.setup.entry
+        is_bare = bug("respawn-drops-env") and self.setup.is_reconnect
         try:
             self.child = await asyncio.create_subprocess_exec(
                 entry["command"],
                 *entry.get("args", []),
-                env=os.environ | entry.get("env", {}),
+                env=None if is_bare else os.environ | entry.get("env", {}),
                 stdin=PIPE,
                 stdout=PIPE,
                 stderr=PIPE if bug("stderr-undrained") else DEVNULL,

@@ -136,7 +136,7 @@ impl Service {
             }
             Endpoint::Relays(socket) => {
                 socket.set_nonblocking(true)?;
-                self.tasks.spawn(relay::serve(socket.try_into()?, self.server.clone()));
+                self.tasks.spawn(relay::serve(socket.try_into()?, self.server.clone(), || ()));
             }
         }
         Ok(())

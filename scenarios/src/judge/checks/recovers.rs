@@ -19,6 +19,10 @@ pub(super) fn judge(facts: &Facts<'_>, ledger: &mut Ledger<'_>) {
     for &target in facts.case.clients() {
         recovery(facts, target, ledger);
     }
+    for &at in facts.servers().iter().flat_map(|server| &server.bare_spawns) {
+        let message = "the client started the server again without the entry's `env`";
+        ledger.broken("environment-lost", message, [at].into_iter().chain(facts.cause_of(at)));
+    }
 }
 
 fn recovery(facts: &Facts<'_>, target: Target, ledger: &mut Ledger<'_>) -> Option<()> {

@@ -106,7 +106,13 @@ impl Wait<'_, '_> {
             // A handshake is enough only if the client then asks for nothing that it may wait for.
             let long_ago = facts.first_from(facts.time(end).saturating_sub(PROMPTLY));
             let since = server.exchanges_in(facts.first_from(facts.time(latest))..long_ago);
-            let served = since.iter().rfind(|it| it.is_request()).and_then(Exchange::served);
+            let served = since.iter().rev().find_map(|it| match it.method() {
+                Some("notifications/initialized") if !server.is_stdio() => {
+                    Some(it.finished().filter(|_| it.status() < Some(300)))
+                }
+                _ => it.is_request().then(|| it.served()),
+            });
+            let served = served.flatten();
             if served.is_none_or(|back| back >= long_ago) {
                 return Some(Reason::Reconnecting.at(first));
             }

@@ -149,6 +149,11 @@ impl<'a> Exchange<'a> {
         Some((at, Duration::from_millis(responded.retry_after_ms?)))
     }
 
+    /// Whether it probed the era, and was refused in a way that tells of an older server.
+    pub fn asks_for_fallback(&self) -> bool {
+        self.method() == Some("server/discover") && matches!(self.status(), Some(400 | 404 | 405))
+    }
+
     pub fn reply_message(&self) -> Option<&'a Message> {
         self.reply?.1.message.as_deref()
     }

@@ -23,7 +23,7 @@ pub(super) use self::{
     catalogue::Listing,
     delivery::LATENCY,
     exchange::{Exchange, Fate},
-    operation::Operation,
+    operation::{Operation, SHORTEST_UNKNOWN_DEADLINE},
     periods::{within, within_by},
     server::{Connection, Question, Server, Session},
     tokens::Holding,
@@ -96,6 +96,7 @@ impl<'a> Facts<'a> {
             Event::Cancelled { id } => self.op_mut(*id)?.cancelled = Some(at),
             Event::State(state) => server.states.push((at, state)),
             Event::Login {} => server.logins.push(at),
+            Event::EnvironmentLost {} => server.bare_spawns.push(at),
             Event::Unreachable {} => server.refusals.push(at),
             Event::Network { fault, active } => {
                 self.faults.extend(active.then_some(at));

@@ -11,7 +11,7 @@ use crate::model::{
 };
 
 /// A client may have a deadline that it has not declared. It is taken to be no shorter than this.
-const SHORTEST_UNKNOWN_DEADLINE: Duration = Duration::from_secs(30);
+pub(in crate::judge) const SHORTEST_UNKNOWN_DEADLINE: Duration = Duration::from_secs(30);
 
 /// One operation of the application.
 pub(in crate::judge) struct Operation<'a> {

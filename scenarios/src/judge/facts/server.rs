@@ -44,6 +44,8 @@ pub(in crate::judge) struct Server<'a> {
     /// The states that the client reported for it.
     pub states: Vec<(usize, &'a str)>,
     pub logins: Vec<usize>,
+    /// Where it was started without the entry's `env`, which an earlier child had.
+    pub bare_spawns: Vec<usize>,
     pub attempts: Attempts,
     pub tokens: Tokens,
     pub(super) network: Vec<(usize, NetworkKind, bool)>,
@@ -143,6 +145,7 @@ impl<'a> Server<'a> {
             refusals: Vec::new(),
             states: Vec::new(),
             logins: Vec::new(),
+            bare_spawns: Vec::new(),
             attempts: Attempts::default(),
             tokens: Tokens::default(),
             network: Vec::new(),

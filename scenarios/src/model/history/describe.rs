@@ -21,6 +21,7 @@ impl Entry {
         match &self.event {
             Event::Asked(_) | Event::Cancelled { .. } | Event::Answered { .. } => "app",
             Event::State(_) | Event::Login {} | Event::Crash(_) | Event::Usage(_) => "client",
+            Event::EnvironmentLost {} => "client",
             Event::Server(ServerEvent::Fired(_)) | Event::Network { .. } => "fault",
             Event::Server(
                 ServerEvent::Received(_) | ServerEvent::Sent(_) | ServerEvent::Responded(_),
@@ -38,6 +39,7 @@ impl Entry {
             Event::Answered { id, outcome } => format!("#{id} {}", outcome.describe()),
             Event::State(state) => format!("is {state}"),
             Event::Login {} => "asks the user to log in".to_owned(),
+            Event::EnvironmentLost {} => "starts the server without its `env`".to_owned(),
             Event::Crash(error) => format!("crashes: {error}"),
             Event::Server(event) => at_server(event, case, self.server),
             Event::Network { fault, active } => {

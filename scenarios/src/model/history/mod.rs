@@ -59,6 +59,8 @@ pub(crate) enum Event {
     State(String),
     /// The client asked its user to log in.
     Login {},
+    /// The client started a child without the entry's `env`, which an earlier child had.
+    EnvironmentLost {},
     /// The client panicked, died or stopped responding.
     Crash(String),
     /// Something happened at a server.

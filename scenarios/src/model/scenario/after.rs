@@ -76,8 +76,8 @@ impl Trouble {
             Fault::new(when, action)
         };
         let has = |hiccup| self == hiccup || self == Self::Hiccups;
-        let look = Step { at: secs(1), verb: Verb::Tools, ..Step::default() };
-        let (mut faults, mut steps) = (Vec::new(), vec![look, call(2)]);
+        let look = |at| Step { at: secs(at), verb: Verb::Tools, ..Step::default() };
+        let (mut faults, mut steps) = (Vec::new(), vec![look(1), call(2)]);
         if has(Self::Junk) {
             faults.push(hit(4, Inject::default().line("Listening...").into()));
             steps.push(call(5));
@@ -101,7 +101,7 @@ impl Trouble {
         match self {
             Self::Reconnect => {
                 faults.push(drop(secs(5)));
-                steps.extend([call(20), call(35)]);
+                steps.extend([call(20), call(35), look(45)]);
             }
             Self::Drop => faults.push(drop(BEGINS)),
             _ => {}

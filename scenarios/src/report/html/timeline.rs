@@ -252,7 +252,8 @@ fn mark(event: &Event, transport: Transport) -> &'static str {
         {
             ""
         }
-        Event::Crash(_) | Event::Server(ServerEvent::Violation(_)) => "breach",
+        Event::Crash(_) | Event::EnvironmentLost {} => "breach",
+        Event::Server(ServerEvent::Violation(_)) => "breach",
         Event::Unreachable {} | Event::Server(ServerEvent::Refused) => "refusal",
         Event::Server(ServerEvent::Fired(_)) => "fault",
         Event::Server(ServerEvent::Received(_)) => "request",

@@ -14,7 +14,7 @@ use tokio::{
 use super::{adapter_io::Log, launch::Variables, listener, relay, tree::Tree};
 use crate::{
     model::{
-        history::{Recorder, Usage},
+        history::{Event, Recorder, Usage},
         scenario::{Case, Target},
     },
     world::script::{Address, World},
@@ -106,11 +106,14 @@ impl LiveWorld {
             let server = builder.build().map_err(io::Error::other)?;
             let address = if case.server(target).transport == Transport::Stdio {
                 let socket = setup.folder.join(target.to_string());
-                tasks.spawn(relay::serve(UnixListener::bind(&socket)?, server.clone()));
+                let recorder = setup.recorder.clone();
+                let lost = move || recorder.record(target, Event::EnvironmentLost {});
+                tasks.spawn(relay::serve(UnixListener::bind(&socket)?, server.clone(), lost));
+                let marker = (relay::MARKER.to_owned(), "1".to_owned());
                 Address::Command {
                     program: env::current_exe()?.to_string_lossy().into(),
                     args: vec!["relay".into(), socket.to_string_lossy().into()],
-                    env: setup.clock_variables.iter().cloned().collect(),
+                    env: setup.clock_variables.iter().cloned().chain([marker]).collect(),
                 }
             } else {
                 let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;

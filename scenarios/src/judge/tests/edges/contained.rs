@@ -12,6 +12,7 @@ pub(super) fn rows(table: &mut Table) {
     sessions(table);
     failures(table);
     delays(table);
+    waiters(table);
 }
 
 fn sessions(table: &mut Table) {
@@ -103,6 +104,10 @@ fn failures(table: &mut Table) {
         let told = connected().request("ping").retry_after(429, 2_000);
         told.wait(at_most(3_100, over)).call("echo").fail()
     });
+    table.excused(ToldToWait, "not by a refusal that asks for a fallback", |over| {
+        let probe = Story::http().ask(Verb::Connect).request("server/discover");
+        probe.retry_after(if over { 400 } else { 429 }, 2_000).fail()
+    });
     table.excused(FaultHit, "its own reply, and not another's", |over| {
         let sent = connected().call("echo").arrives().when(over, |it| it.request("ping"));
         sent.hit("do.override.status = 500").status(500).fail()
@@ -181,4 +186,30 @@ fn delays(table: &mut Table) {
     meanwhile(WayBlocked, "the network held it", |it| it.hold(1_000));
     meanwhile(ToldToWait, "a pause", |it| it.request("ping").retry_after(429, 5_000));
     meanwhile(Reconnecting, "a new handshake", Story::knock);
+}
+
+fn waiters(table: &mut Table) {
+    let waiting = |story: Story, ms| story.connected().call("echo").knock().call("echo").wait(ms);
+    let left = |ms| waiting(Story::http(), ms).cancel().fail().back_to_op(2);
+    table.rule("waiter-failed");
+    table.met("it fails later", |over| left(2_000).wait(at_least(101, over)).fail());
+    table.unbound("the handshake had been answered", |over| {
+        let story = waiting(Story::http(), 2_000).when(!over, |it| it.status(500));
+        story.cancel().fail().back_to_op(2).fail()
+    });
+    table.unbound("the client chose when the other call ended", |over| {
+        let story = Story::http().when(over, Story::honouring_timeouts).connected();
+        let other = story.call("echo").knock().step("do = 'call', timeout = '2s'");
+        other.wait(2_000).fail().back_to_op(2).fail()
+    });
+    table.excused(ApplicationInterrupted, "a close", |over| {
+        left(2_000).when(!over, Story::close).fail()
+    });
+    table.excused(FaultNearby, "a cut", |over| {
+        left(2_000).when(!over, |it| it.fault("do.cut = {}")).fail()
+    });
+    table.excused(DeadlineReached, "the attempt's own", |over| {
+        let story = Story::http().with("client.connect_timeout = '5s'");
+        waiting(story, at_least(4_900, over)).cancel().fail().back_to_op(2).fail()
+    });
 }

@@ -1,7 +1,12 @@
 use super::{Reason::*, Story, Table, at_most};
-use crate::model::scenario::Verb;
+use crate::model::{history::Event, scenario::Verb};
 
 pub(super) fn rows(table: &mut Table) {
+    table.rule("environment-lost");
+    table.unbound("every child had it", |over| {
+        Story::stdio().working().exit().when(over, |it| it.push(Event::EnvironmentLost {})).begin()
+    });
+
     table.rule("stayed-dead");
     let tried = |ms| Story::stdio().connected().recovery().probe().fail().wait(ms).probe();
     table.met("a success at the last try", |over| {

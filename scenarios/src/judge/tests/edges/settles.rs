@@ -148,6 +148,10 @@ fn held_calls(table: &mut Table) {
     table.excused(Reconnecting, "or while a later request has long been unanswered", |over| {
         back().wait(5_000).request("tools/list").wait(at_least(20_001, over)).fail()
     });
+    table.excused(Reconnecting, "or the handshake's notification has", |over| {
+        let told = back().notify("notifications/initialized");
+        told.when(over, |it| it.status(202)).wait(30_000).fail()
+    });
 
     table.excused(ApplicationInterrupted, "an edit may lead to another server", |over| {
         let verb = if over { Verb::Reconnect } else { Verb::Reconfigure };

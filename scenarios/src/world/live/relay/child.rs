@@ -25,7 +25,7 @@ use nix::{
     unistd,
 };
 
-use super::{Hello, Order, Part, line};
+use super::{Hello, MARKER, Order, Part, line};
 
 /// Set once the harness has ordered an exit, after which it no longer answers for signals.
 static EXITING: AtomicBool = AtomicBool::new(false);
@@ -44,10 +44,10 @@ impl Relay {
     /// Returns only if the harness cannot be reached.
     pub fn run(self) -> io::Result<()> {
         SigSet::from(SIGTERM).thread_block()?;
-        let hello = self
-            .part
-            .zip(self.conn)
-            .map_or(Hello::Spawned, |(part, conn)| Hello::Joins { conn, part });
+        let hello = match self.part.zip(self.conn) {
+            Some((part, conn)) => Hello::Joins { conn, part },
+            None => Hello::Spawned { has_marker: env::var_os(MARKER).is_some() },
+        };
         let control = self.connect(&hello)?;
         let reports = control.try_clone()?;
         thread::spawn(move || report_signals(reports));

@@ -27,8 +27,13 @@ const MAX_HELLO_BYTES: u64 = 256;
 const STDERR_BUFFER_BYTES: usize = 4096;
 
 /// Serves every relay, and returns only if the listener fails. Dropping the future makes them all
-/// exit.
-pub(crate) async fn serve(listener: UnixListener, server: FaultServer) -> io::Error {
+/// exit. `environment_lost` is called for a child that lacks the marker, once another has had it.
+pub(crate) async fn serve(
+    listener: UnixListener,
+    server: FaultServer,
+    environment_lost: impl Fn(),
+) -> io::Error {
+    let mut any_had_marker = false;
     let (mut greetings, mut children) = (FuturesUnordered::new(), JoinSet::new());
     let mut gathering = BTreeMap::<u64, mpsc::UnboundedSender<(Part, Link)>>::new();
     loop {
@@ -49,10 +54,15 @@ pub(crate) async fn serve(listener: UnixListener, server: FaultServer) -> io::Er
         while children.try_join_next().is_some() {}
         gathering.retain(|_, child| !child.is_closed());
         match hello {
+            Hello::Spawned { has_marker: true } => any_had_marker = true,
+            Hello::Spawned { has_marker: false } if any_had_marker => environment_lost(),
+            _ => {}
+        }
+        match hello {
             Hello::Joins { conn, part } => {
                 _ = gathering.get(&conn).map(|child| child.send((part, link)))
             }
-            Hello::Spawned => match server.accept() {
+            Hello::Spawned { .. } => match server.accept() {
                 Ok(connection) => {
                     let (sender, joins) = mpsc::unbounded_channel();
                     gathering.insert(connection.id(), sender);

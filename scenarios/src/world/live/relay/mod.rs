@@ -13,11 +13,14 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{child::Relay, host::serve};
 
+/// A variable in the entry's `env`, by which a child shows that it was given that.
+pub(crate) const MARKER: &str = "MCP_CHAOS_ENTRY";
+
 /// The first line on each connection to the socket.
 #[derive(Serialize, Deserialize)]
 enum Hello {
     /// The client has started a child. This connection controls it.
-    Spawned,
+    Spawned { has_marker: bool },
     /// One more connection of the child that the server knows as `conn`.
     Joins { conn: u64, part: Part },
 }

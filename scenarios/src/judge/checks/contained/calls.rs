@@ -1,4 +1,4 @@
-//! `contained`: a harmless fault causes no crash, respawn or new session, and spares other calls.
+//! A call to a server that is ready succeeds, and waits for no other.
 
 use std::time::Duration;
 
@@ -6,13 +6,12 @@ use mcp_fault_servers::unstable::Effect;
 
 use crate::{
     judge::{
-        facts::{Exchange, Facts, LATENCY, Operation, Server, Session, within, within_by},
+        facts::{Exchange, Facts, LATENCY, Operation, Server, within},
         ledger::{Excuse, Ledger},
     },
     model::{
         adapter::Feature,
         bounds::{self, GRACE},
-        history::Stage,
         rule::Reason,
         scenario::{Ending, Verb},
     },
@@ -24,111 +23,13 @@ const FEW_CALLS: usize = 3;
 /// A tool that needs this much less than the deadline is in time.
 const MARGIN: Duration = Duration::from_secs(1);
 
-pub(super) fn judge(facts: &Facts<'_>, ledger: &mut Ledger<'_>) {
-    for &(at, error) in &facts.crashes {
-        let evidence = [at].into_iter().chain(facts.cause_of(at));
-        ledger.broken("crash", format_args!("the client crashed: {error}"), evidence);
-    }
-    ledger.met_each("crash", facts.stage(Stage::End));
-    for &target in facts.case.clients().iter().filter(|&&target| facts.case.is_harmless(target)) {
-        let server = facts.server(target);
-        sessions_are_kept(facts, server, ledger);
-        let ops = within_by(&facts.ops, facts.begins()..usize::MAX, |op| op.asked).iter();
-        let ops = ops.filter(|op| op.target == target);
-        ops.clone().for_each(|op| succeeds(facts, server, op, ledger));
-        calls_overlap(facts, server, ops, ledger);
-    }
-}
-
-/// Once a session has worked, only the application has reason to replace it.
-fn sessions_are_kept(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
-    // With no application to be seen, only a new session after a fault says anything.
-    let begins = if facts.is_scripted() { facts.begins() } else { facts.test_begins() };
-    let end = facts.scripted_end();
-    let sessions: Vec<_> = server.sessions.iter().filter(|(_, it)| it.started < end).collect();
-    for (place, &(&number, old)) in sessions.iter().enumerate() {
-        let next = sessions.get(place + 1).map(|(_, it)| it.started);
-        let Some(worked) = old.worked.filter(|&at| next.is_none_or(|next| at < next)) else {
-            continue;
-        };
-        let Some(next) = next else {
-            ledger.met_each(
-                "session-replaced",
-                server.has_sessions(facts.case.revision).then_some(end - 1),
-            );
-            continue;
-        };
-        let left = old.left.unwrap_or(next);
-        if left < begins {
-            continue;
-        }
-        let asked = facts.controls_in(server.target, old.started..next).next().map(|op| op.asked);
-        let declared = facts.client.claims(Feature::SessionPerCall).then_some(next);
-        let excuse = (asked.map(|at| Reason::ApplicationInterrupted.at(at)))
-            .or_else(|| facts.interrupted(server.target, old.started..next))
-            .or(declared.map(|at| Reason::DeclaredDesign.at(at)))
-            .or_else(|| looked_dead(facts, server, number, old, next))
-            .or_else(|| was_retired(facts, server, old, next));
-        let what = if server.is_stdio() {
-            "restarted a healthy server"
-        } else {
-            "replaced a healthy session"
-        };
-        let message =
-            format_args!("the client {what}, which loses whatever state the server held for it");
-        let cause = facts.cause_of(next).filter(|&at| at > old.started);
-        ledger.unmet(
-            "session-replaced",
-            excuse,
-            message,
-            [worked, left, next].into_iter().chain(cause),
-        );
-    }
-}
-
-/// A call met its deadline while the whole session was silent.
-fn looked_dead(
-    facts: &Facts<'_>,
-    server: &Server<'_>,
-    number: u64,
-    old: &Session,
-    next: usize,
-) -> Option<Excuse> {
-    let calls = server.requests_of(old).filter_map(|request| facts.call_of(request));
-    let mut deadlines =
-        calls.filter_map(|call| facts.reached_deadline(call).and(facts.gave_up(call)));
-    let silent = deadlines.find(|&at| {
-        at < facts.around(next).end && facts.silenced(server, Some(number), at..at).is_some()
-    });
-    silent.map(|at| Reason::SessionSilent.at(at))
-}
-
-/// The session had been idle, or had lived, for as long as the client may let it.
-fn was_retired(
-    facts: &Facts<'_>,
-    server: &Server<'_>,
-    old: &Session,
-    next: usize,
-) -> Option<Excuse> {
-    let last_call =
-        server.requests_of(old).rfind(|it| it.at < next && it.method() == Some("tools/call"));
-    let idle_since = last_call.map_or(old.started, |call| call.at);
-    let has_passed = |limit: &str, since: usize| {
-        let limit = facts.case.scenario.policy_time(limit).filter(|_| facts.bounds.has_policy);
-        server.is_stdio() && limit.is_some_and(|it| facts.between(since, next) >= it.duration())
-    };
-    if has_passed("lifetime_limit", old.started) || has_passed("idle_limit", idle_since) {
-        return Some(Reason::PolicyAllows.at(idle_since));
-    }
-    let left = old.left.unwrap_or(next);
-    let is_idle = facts.between(idle_since, left) >= facts.bounds.idle_session
-        && server.fired_in(idle_since..left).is_empty()
-        && facts.open_in(server.target, next..next) > 0;
-    is_idle.then_some(Reason::SessionIdle.at(idle_since))
-}
-
 /// An operation whose own reply no fault spoils succeeds.
-fn succeeds(facts: &Facts<'_>, server: &Server<'_>, op: &Operation<'_>, ledger: &mut Ledger<'_>) {
+pub(super) fn succeeds(
+    facts: &Facts<'_>,
+    server: &Server<'_>,
+    op: &Operation<'_>,
+    ledger: &mut Ledger<'_>,
+) {
     let Some((end, outcome)) =
         op.answer.filter(|_| matches!(op.verb(), Verb::Call | Verb::Connect))
     else {
@@ -158,10 +59,16 @@ fn succeeds(facts: &Facts<'_>, server: &Server<'_>, op: &Operation<'_>, ledger: 
     let waited_its_turn = facts.client.claims(Feature::OneCallAtATime)
         && facts.open_in(op.target, op.asked..op.asked) > 0
         && facts.reached_deadline(op).is_some();
+    // A refusal that asks for an older way to connect is no pause, whatever header it carries.
+    let only_told_era = || {
+        let range = if op.verb() == Verb::Connect { op.asked..end } else { end..end };
+        let mut pauses = server.exchanges_in(range).iter().filter(|it| it.retry_after().is_some());
+        pauses.clone().next().is_some() && pauses.all(Exchange::asks_for_fallback)
+    };
     let excuse = interrupted
         .or_else(|| Some(Reason::FaultHit.at(facts.arrivals(op).find_map(spoiled)?)))
         .or_else(|| ran_out_of_time(facts, server, op))
-        .or_else(|| facts.told_to_wait(server, op.asked..end))
+        .or_else(|| facts.told_to_wait(server, op.asked..end).filter(|_| !only_told_era()))
         .or(waited_its_turn.then_some(Reason::DeclaredDesign.at(op.asked)))
         .or_else(|| is_meant_to_fail(server, op).then_some(Reason::FailureExpected.at(op.asked)));
     let outcome = clip(&outcome.describe(), 160);
@@ -201,7 +108,7 @@ fn is_meant_to_fail(server: &Server<'_>, op: &Operation<'_>) -> bool {
 }
 
 /// A call does not wait for the few that are open at the server.
-fn calls_overlap<'f, 'a: 'f>(
+pub(super) fn overlap<'f, 'a: 'f>(
     facts: &Facts<'a>,
     server: &Server<'_>,
     ops: impl Iterator<Item = &'f Operation<'a>> + Clone,
