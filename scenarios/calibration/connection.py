@@ -185,7 +185,8 @@ class Connection:
             return
         number, error, result = message.get("id"), message.get("error"), message.get("result")
         if "method" in message:
-            self.serve(message)
+            if not (bug("ignores-notice-on-post") and answers and number is None):
+                self.serve(message)
         elif isinstance(error, dict):
             code = error.get("code")
             is_refusal = code in REFUSALS or bug("refused-on-5xx")

@@ -100,7 +100,7 @@ async def exchange(verb: str, url: str, headers: dict[str, str], body: bytes = b
         writer.write(f"{verb} {target} HTTP/1.1\r\n{fields}\r\n".encode() + body)
         yield Response(await reader.readuntil(b"\r\n\r\n"), reader)
     except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
-        raise Failure("unknown", f"the connection broke: {error}") from None
+        raise Failure("not-sent" if bug("break-is-not-sent") else "unknown", f"the connection broke: {error}") from None
     finally:
         # `close` would first wait for a server that has stopped reading.
         writer.transport.abort()

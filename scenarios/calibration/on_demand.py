@@ -152,7 +152,8 @@ class Client:
                     return await work(connection)
                 except Failure as failure:
                     self.note_pause(failure)
-                    if not may_repeat(failure, repeats):
+                    is_replayed = bug("replays-siblings") and not connection.is_alive and not repeats
+                    if not (may_repeat(failure, repeats) or is_replayed):
                         raise
                     own_pause = failure.retry_after if bug("pause-per-request") else None
             repeats += 1

@@ -130,6 +130,8 @@ class Streamable(Remote):
         except Failure as failure:
             if bug("stream-error-is-final") and (failure.status or 0) >= 500:
                 return None
+            if bug("stream-break-is-final") and not failure.is_answer:
+                return None
             if failure.status == 405 or (failure.status == 404 and await self.check_session()):
                 return None
             asked = failure.retry_after or 0

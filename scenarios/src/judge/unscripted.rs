@@ -63,7 +63,8 @@ pub(super) fn doubt(
         return None;
     } else if is_hidden {
         format!(
-            "the server saw nothing wrong, but this scenario is about `{check}`, which it cannot see"
+            "the server saw nothing wrong, but this scenario is about `{check}`, which it cannot \
+             see"
         )
     } else {
         format!("`{check}` had nothing to judge")

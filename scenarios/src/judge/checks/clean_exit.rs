@@ -177,7 +177,8 @@ fn replaced_child_ends(
     ledger: &mut Ledger<'_>,
 ) {
     let used = server.last_use(old);
-    // Two spawns may start in either order, so one that ended while `old` was in use replaced nothing.
+    // Two spawns may start in either order, so one that ended while `old` was in use replaced
+    // nothing.
     let mut later = server.connections.range(number + 1..).map(|(_, it)| it);
     let Some(new) = later.find(|new| new.closed.is_none_or(|(closed, _)| closed > used)) else {
         return;

@@ -61,7 +61,8 @@ fn refreshes(
             Some((at, Grant::Refresh, Outcome::Reused)) => {
                 let excuse =
                     server.tokens.answer_lost(at).or_else(|| facts.decided_late(request, at));
-                let message = "the client sent a single-use refresh token that it had already spent; many servers then revoke the whole login";
+                let message = "the client sent a single-use refresh token that it had already \
+                               spent; many servers then revoke the whole login";
                 ledger.unmet(
                     "refresh-token-reused",
                     excuse,
@@ -82,7 +83,8 @@ fn refreshes(
                 early = if previous.is_some() { early + 1 } else { 0 };
                 match previous.filter(|_| early > EARLY_REFRESHES) {
                     Some(previous) => {
-                        let message = "the client keeps refreshing tokens that are new and that the server has not refused";
+                        let message = "the client keeps refreshing tokens that are new and that \
+                                       the server has not refused";
                         ledger.broken("refreshed-early", message, [previous, at]);
                     }
                     None => ledger.met("refreshed-early", at),

@@ -7,7 +7,7 @@ use mcp_fault_servers::{Action, event::Grant, fault::Notice};
 
 use crate::{
     judge::{
-        facts::{Exchange, Facts, Fate, Operation, within},
+        facts::{Exchange, Facts, Fate, LATENCY, Operation, within},
         ledger::{Excuse, Ledger},
     },
     model::{
@@ -104,8 +104,9 @@ impl Wait<'_, '_> {
         if let Some(&first) = within(beginnings, soon.clone()).first() {
             let latest = within(beginnings, 0..end).last().copied().unwrap_or(first);
             // A handshake is enough only if the client then asks for nothing that it may wait for.
-            let long_ago = facts.first_from(facts.time(end).saturating_sub(PROMPTLY));
-            let since = server.exchanges_in(facts.first_from(facts.time(latest))..long_ago);
+            let then = facts.time(end).saturating_sub(PROMPTLY);
+            let (long_ago, on_its_way) = (facts.first_from(then), facts.first_from(then + LATENCY));
+            let since = server.exchanges_in(facts.first_from(facts.time(latest))..on_its_way);
             let served = since.iter().rev().find_map(|it| match it.method() {
                 Some("notifications/initialized") if !server.is_stdio() => {
                     Some(it.finished().filter(|_| it.status() < Some(300)))

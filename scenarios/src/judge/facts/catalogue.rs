@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use mcp_fault_servers::{
     Action, Transport,
+    event::Sent,
     fault::Mutate,
     unstable::{Effect, Length, Scope},
 };
@@ -81,6 +82,11 @@ impl Facts<'_> {
             return None;
         }
         let notices = within_by(&server.notices, since..at, |(at, _)| *at);
+        let change = server.tools_at(at).1.unwrap_or(since);
+        if notices.iter().any(|&(at, sent)| at > change && self.came_with_result(server, at, sent))
+        {
+            return None;
+        }
         // A change at the moment of the listing may come just before the stream for notices opens.
         let was_sent = |fired: usize| {
             let soon = fired..self.around(fired).end;
@@ -91,7 +97,7 @@ impl Facts<'_> {
                 && (!self.around(since).contains(&it.at) || was_sent(it.at))
         });
         let Some(announced) = announced.filter(|_| self.can_hear(server)) else {
-            return Some(Reason::ChangeUnannounced.at(server.tools_at(at).1.unwrap_or(since)));
+            return Some(Reason::ChangeUnannounced.at(change));
         };
         // A stream that has died in silence is noticed late, if ever.
         let began = within(&server.attempts.fresh_starts, 0..since).last().copied().unwrap_or(0);
@@ -102,7 +108,7 @@ impl Facts<'_> {
             }
             _ => false,
         });
-        let is_lost = |&(at, sent): &(usize, &mcp_fault_servers::event::Sent)| {
+        let is_lost = |&(at, sent): &(usize, &Sent)| {
             sent.damaged || self.lost_on_the_way(server, sent.conn, at).is_some()
         };
         let lost = match notices {
@@ -110,6 +116,19 @@ impl Facts<'_> {
             [(first, _), ..] => notices.iter().all(is_lost).then_some(*first),
         };
         Some(Reason::NoticeLost.at(lost.or(wedge.map(|firing| firing.at))?))
+    }
+
+    /// Whether a message went ahead of a call's result on its stream, and so was surely read.
+    fn came_with_result(&self, server: &Server<'_>, at: usize, sent: &Sent) -> bool {
+        let request = sent.stream.and_then(|it| server.exchange(it)).filter(|_| !sent.damaged);
+        request.is_some_and(|it| {
+            it.served().is_some_and(|reply| reply > at)
+                && it.finished().is_none_or(|end| end > at)
+                && it.ended.is_none_or(|end| end.complete)
+                && self
+                    .call_of(it)
+                    .is_some_and(|op| op.succeeded() && self.arrivals(op).count() == 1)
+        })
     }
 
     /// Whether the client knows that it has had a new session between these two entries.

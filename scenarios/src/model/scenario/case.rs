@@ -259,7 +259,8 @@ impl Case {
             })
     }
 
-    /// Whether, once the scenario begins, nothing happens to this server that would excuse a new session or a failed call.
+    /// Whether, once the scenario begins, nothing happens to this server that would excuse a new
+    /// session or a failed call.
     pub fn is_harmless(&self, target: Target) -> bool {
         let (scenario, plan) = (&self.scenario, self.server(target));
         let sets_scene = |fault: &Fault| {

@@ -79,7 +79,8 @@ fn repeat(
     // A call is repeated by the client alone. Anything else may be for a new operation, and another
     // entry may have another quota.
     let control = controls.find(|op| again.call.is_none() || op.verb() == Verb::Reconfigure);
-    // A twin that crossed the refusal is for another open operation, or is the client's own listing.
+    // A twin that crossed the refusal is for another open operation, or is the client's own
+    // listing.
     let purposes =
         facts.open_in(target, told..told) + usize::from(again.method() == Some("tools/list"));
     let twin = (purposes > 1 && !facts.arrived_after(again.at, told)).then_some(again.at);
@@ -146,7 +147,8 @@ fn other_requests(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_
         let excuse = (leaves_it.then_some(Reason::NoReconnect.at(told)))
             .or(asked.map(|op| Reason::ApplicationAsked.at(op.asked)));
         let message = format_args!(
-            "the server asked for a pause of {}, and the client sent {} more requests in it, one every {}",
+            "the server asked for a pause of {}, and the client sent {} more requests in it, one \
+             every {}",
             format_duration(wait),
             sent.len(),
             format_duration(facts.between(told, last.at) / sent.len() as u32),

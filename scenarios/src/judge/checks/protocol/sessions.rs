@@ -93,7 +93,8 @@ fn after_404(
     if let Some(last) = late.last() {
         let excuse = unread.or_else(|| facts.read_late(last, facts.time(told) + GRACE));
         let message = format_args!(
-            "the client sent {} in its session after a 404 said that it was gone, the last {} later",
+            "the client sent {} in its session after a 404 said that it was gone, the last {} \
+             later",
             plural(late.len(), "request"),
             format_duration(facts.between(told, last.at)),
         );
@@ -119,7 +120,8 @@ fn after_404(
         let failed =
             facts.calls().filter(|op| (told..closed).contains(&op.asked) && !op.succeeded());
         let message = format_args!(
-            "after a 404 said that its session was gone, the client never sent `initialize` again, and {} failed",
+            "after a 404 said that its session was gone, the client never sent `initialize` \
+             again, and {} failed",
             plural(failed.count(), "more call"),
         );
         let evidence = [told, last.asked].into_iter().chain(last.answered());

@@ -153,7 +153,8 @@ fn arguments(facts: &Facts<'_>, op: &Operation<'_>, ledger: &mut Ledger<'_>) {
             Some((given, got)) if given == got => ledger.met("altered-arguments", run.at),
             Some(_) => {
                 let message = format_args!(
-                    "{op} ran with other arguments than the application gave, and its result was \"{}\"",
+                    "{op} ran with other arguments than the application gave, and its result was \
+                     \"{}\"",
                     run.digest
                 );
                 ledger.broken("altered-arguments", message, [op.asked, run.at]);

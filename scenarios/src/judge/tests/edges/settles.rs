@@ -146,7 +146,7 @@ fn held_calls(table: &mut Table) {
         back().wait(at_most(20_000, over)).fail()
     });
     table.excused(Reconnecting, "or while a later request has long been unanswered", |over| {
-        back().wait(5_000).request("tools/list").wait(at_least(20_001, over)).fail()
+        back().wait(5_000).request("tools/list").wait(at_least(19_901, over)).fail()
     });
     table.excused(Reconnecting, "or the handshake's notification has", |over| {
         let told = back().notify("notifications/initialized");

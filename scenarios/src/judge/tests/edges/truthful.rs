@@ -143,6 +143,10 @@ fn stale_tools(table: &mut Table) {
         let story = Story::stdio().stateless().connected();
         changes(story.when(over, |it| it.request("subscriptions/listen")))
     });
+    table.excused(ChangeUnannounced, "not if a notice came with a call's result", |over| {
+        let call = listed(Story::http().connected()).call("echo").arrives().tools_change(true);
+        call.when(over, |it| it.notice(false)).ran().serve().returns("real").keeps_seeing(OLD)
+    });
     table.excused(NoticeLost, "it was garbled", |over| {
         stdio().tools_change(false).notice(!over).keeps_seeing(OLD)
     });
