@@ -93,7 +93,15 @@ class Connection:
                 return
             has_lasted = time.monotonic() - began > 10
             pause = 1 if has_lasted or bug("no-stream-backoff") else min(pause * 2, 120)
-            await asyncio.sleep(max(pause, asked))
+            if bug("stream-timer-outlives-close"):
+                spawn(self.open_if_closed(stream, pause))
+            await asyncio.sleep(asked if bug("retry-after-replaces-backoff") else max(pause, asked))
+
+    async def open_if_closed(self, stream: Callable[[], Awaitable[object]], pause: float) -> None:
+        """Only a bug starts this."""
+        await asyncio.sleep(pause)
+        if self.closing:
+            await stream()
 
     async def request(self, method: str, params: Json) -> Json:
         """Sends a request, and waits for as long as the caller does."""

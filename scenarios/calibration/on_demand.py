@@ -120,7 +120,8 @@ class Client:
             task.cancel()
         if self.tokens:
             self.tokens.close()
-        await asyncio.gather(*map(self.retire, list(self.unclosed)))
+        known = [it for it in self.unclosed if it is self.connection or not bug("attempt-outlives-close")]
+        await asyncio.gather(*map(self.retire, known))
 
     @contextlib.asynccontextmanager
     async def deadline(self, seconds: float | None) -> AsyncIterator[None]:
@@ -134,7 +135,7 @@ class Client:
                 yield
         except TimeoutError:
             if self.is_closed:
-                raise Failure("cancelled", "the client was closed") from None
+                raise Failure("not-sent" if bug("close-says-not-sent") else "cancelled", "closed") from None
             hiccups.add("timeout")
             self.is_suspect = "reconnect" in self.design.features
             raise Failure("timeout", "the operation timed out") from None

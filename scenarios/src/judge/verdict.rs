@@ -7,9 +7,14 @@ use mcp_fault_servers::{
     fault::{Cut, How, OAuthEndpoint, On, Stall, Stalled, Verb},
 };
 
-use super::{Finding, Tally, checks, facts::Facts, unscripted};
+use super::{
+    Finding, Tally, checks,
+    facts::{Facts, Operation},
+    unscripted,
+};
 use crate::model::{
     adapter::Feature,
+    bounds::GRACE,
     check::{Check, Level, Verdict},
     history::{History, Stage, summarize},
     rule::{self, Rule},
@@ -159,7 +164,9 @@ pub(super) fn describe(fault: &Fault) -> String {
 /// What in the client's own design kept a fault from firing.
 fn why_unmet(facts: &Facts<'_>, target: Target, fault: &Fault) -> Option<&'static str> {
     let client = Some(facts.client).filter(|_| !facts.bounds.has_policy)?;
-    let is_unsent = |op| facts.arrivals(op).next().is_none();
+    let was_held = |op: &Operation<'_>| {
+        facts.arrivals(op).next().is_none_or(|it| facts.between(op.asked, it.at) > GRACE)
+    };
     if facts.survived(target) == Some(false) && !client.claims(Feature::Reconnect) {
         Some("the client stayed dead, and does not claim `reconnect`, so it never met this fault")
     } else if needs_optional_behaviour(fault) {
@@ -168,8 +175,8 @@ fn why_unmet(facts: &Facts<'_>, target: Target, fault: &Fault) -> Option<&'stati
         && (fault.when.is_timed() || fault.when.session.is_some() || fault.when.delay > Span::ZERO)
     {
         Some("the client keeps no session for this fault to hit")
-    } else if client.claims(Feature::OneCallAtATime) && facts.calls().any(is_unsent) {
-        Some("the client makes one call at a time, so it never sent the one that this fault needs")
+    } else if client.claims(Feature::OneCallAtATime) && facts.calls().any(was_held) {
+        Some("the client makes one call at a time, so it held back the one that this fault needs")
     } else {
         None
     }

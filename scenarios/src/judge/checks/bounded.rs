@@ -34,7 +34,12 @@ pub(super) fn judge(facts: &Facts<'_>, ledger: &mut Ledger<'_>) {
     // The first sample is from before the client connected.
     let connected = facts.samples.get(1..).unwrap_or_default();
     growth(facts, &connected[..connected.partition_point(|(at, _)| *at < calm)], ledger);
-    facts.samples.windows(2).for_each(|pair| log(facts, pair[0], pair[1], ledger));
+    let mut since = None;
+    for pair in facts.samples.windows(2) {
+        // A burst lasts for as long as the log is ahead of its rate.
+        let from = since.unwrap_or(pair[0]);
+        since = log(facts, from, pair[1], ledger).then_some(from);
+    }
     connected.windows(2).for_each(|pair| spin(facts, pair[0], pair[1], calm, ledger));
 }
 
@@ -69,15 +74,18 @@ fn injection(facts: &Facts<'_>, until: usize, wanted: fn(&Inject) -> bool) -> Op
     Some(fired.find(|it| matches!(&it.fault.action, Action::Inject(inject) if wanted(inject)))?.at)
 }
 
+/// Returns whether the log is within its burst, and ahead of its rate.
 fn log(
     facts: &Facts<'_>,
     (from, before): Sample<'_>,
     (to, after): Sample<'_>,
     ledger: &mut Ledger<'_>,
-) {
+) -> bool {
     let (span, lines) = (facts.between(from, to), after.log_lines.saturating_sub(before.log_lines));
-    if lines <= LOG_BURST + LOG_LINES_PER_SECOND * span.as_secs() {
-        return ledger.met("log-flood", to);
+    let ahead = lines.saturating_sub(LOG_LINES_PER_SECOND * span.as_secs());
+    if ahead <= LOG_BURST {
+        ledger.met("log-flood", to);
+        return ahead > 0;
     }
     // Many clients let the child write to their own stderr, and those lines are not theirs.
     let flood =
@@ -85,6 +93,7 @@ fn log(
     let message = format_args!("the client logged {lines} lines in {}", format_duration(span));
     let evidence = [from, to].into_iter().chain(facts.cause_of(to));
     ledger.unmet("log-flood", flood.map(|at| Reason::SharedByProcess.at(at)), message, evidence);
+    false
 }
 
 fn spin(

@@ -112,9 +112,7 @@ fn rounds(
     ledger: &mut Ledger<'_>,
 ) {
     let taken = responses(requests, |it, status| !it.is_oauth() && (200..300).contains(&status));
-    let is_round = |it: &&Exchange<'_>| {
-        it.received.http.as_ref().is_some_and(|it| it.oauth == Some(OAuthEndpoint::Token))
-    };
+    let is_round = |it: &&Exchange<'_>| it.oauth_endpoint() == Some(OAuthEndpoint::Token);
     let rounds: Vec<_> = requests.iter().filter(is_round).map(|it| it.at).collect();
     for streak in rounds.chunk_by(|&earlier, &later| within(&taken, earlier..later).is_empty()) {
         let recent = |at: usize| within(streak, start_of_window(facts, at)..at + 1);

@@ -147,7 +147,8 @@ impl Facts<'_> {
             return true;
         }
         let mut streams = server.exchanges.iter().filter(|it| {
-            (it.is_get() && server.plan.settings.get_stream)
+            let first = it.continues.and_then(|(.., first)| server.exchange(first)).unwrap_or(it);
+            (first.is_get() && server.plan.settings.get_stream)
                 || it.method() == Some("subscriptions/listen")
         });
         let is_withdrawn = streams.clone().next_back().is_some_and(|it| it.status() == Some(405));

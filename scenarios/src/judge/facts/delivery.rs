@@ -145,7 +145,8 @@ impl Facts<'_> {
         let end = match server.plan.transport {
             Transport::Stdio => {
                 let child = server.connections.get(&request.received.conn)?;
-                child.exited.into_iter().chain(child.cut).min()
+                let cut = child.cut.and_then(|at| self.released(request, at));
+                child.exited.into_iter().chain(cut).min()
             }
             // A session that is only forgotten gives no sign; the end of its stream does.
             Transport::Sse => {

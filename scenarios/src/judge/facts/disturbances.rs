@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range, time::Duration};
 use mcp_fault_servers::unstable::{Effect, Length, Scope};
 
 use super::{
-    Facts, Server,
+    Exchange, Facts, Server,
     periods::{Period, Periods, within},
     server::Firing,
 };
@@ -209,6 +209,16 @@ impl Facts<'_> {
     /// The stall of a connection during `range`, as long as it was meant to be.
     pub(super) fn held(&self, server: &Server<'_>, conn: u64, range: Range<usize>) -> Option<Time> {
         self.during(server.obstacles.held.get(&conn)?, range)
+    }
+
+    /// Where that which the server did to a request's pipe at entry `at` got past any stall.
+    pub(super) fn released(&self, request: &Exchange<'_>, at: usize) -> Option<usize> {
+        let server = self.server(request.target);
+        let silent = request.received.session.and_then(|it| server.obstacles.silent.get(&it));
+        let stalls = [silent, server.obstacles.held.get(&request.received.conn)];
+        let until = stalls.into_iter().flatten().filter_map(|it| self.during(it, at..at));
+        let release = until.map(|stall| self.first_from(stall.until)).fold(at, usize::max);
+        (release <= self.last()).then_some(release)
     }
 
     /// The fault that kept a whole session silent during `range`.

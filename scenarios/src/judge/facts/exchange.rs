@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use mcp_fault_servers::{
     event::{Auth, Grant, Message, Outcome, Received, Responded, Sent, Side},
+    fault::OAuthEndpoint,
     unstable::Effect,
 };
 use serde_json::Value;
@@ -125,8 +126,12 @@ impl<'a> Exchange<'a> {
         self.received.http.as_ref()?.auth
     }
 
+    pub fn oauth_endpoint(&self) -> Option<OAuthEndpoint> {
+        self.received.http.as_ref()?.oauth
+    }
+
     pub fn is_oauth(&self) -> bool {
-        self.received.http.as_ref().is_some_and(|http| http.oauth.is_some())
+        self.oauth_endpoint().is_some()
     }
 
     /// Whether it asks the MCP endpoint for a stream.

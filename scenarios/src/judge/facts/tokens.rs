@@ -5,6 +5,7 @@ use std::time::Duration;
 use mcp_fault_servers::{
     Action,
     event::{Grant, Outcome},
+    fault::OAuthEndpoint,
     unstable::{Effect, Length},
 };
 
@@ -136,7 +137,9 @@ impl Facts<'_> {
         let elsewhere = (self.read_late(request, self.time(granted).saturating_sub(BRIEF_DELAY)))
             .or_else(|| self.lost_on_the_way(server, request.received.conn, sent))
             .or_else(|| self.interrupted(server.target, life.clone()));
-        (request.hit_by(is_harmful))
+        // A client may refuse to read to its end an answer that a fault has blown up.
+        let was_cut_short = request.ended.is_some_and(|end| !end.complete);
+        (request.hit_by(|effect| was_cut_short || is_harmful(effect)))
             .or(elsewhere.map(|excuse| excuse.evidence))
             .or_else(|| Some(server.fired_in(life.clone()).iter().find(takes_socket)?.at))
             .or_else(|| was_held().filter(|it| it.until - it.from > BRIEF_DELAY).map(|it| it.cause))
@@ -155,7 +158,7 @@ impl Facts<'_> {
             }
             // The client was told, if falsely, that its credentials are no good.
             (_, Action::Override(reply)) => match reply.status? {
-                404 if !hit?.is_oauth() => None,
+                404 if hit?.oauth_endpoint().is_none_or(|it| it == OAuthEndpoint::Metadata) => None,
                 status => (400..405).contains(&status).then_some(refused),
             },
             _ => None,

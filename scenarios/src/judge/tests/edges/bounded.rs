@@ -58,6 +58,9 @@ pub(super) fn rows(table: &mut Table) {
 
     table.rule("log-flood");
     table.met("a burst and a rate", |over| measured().samples(LOG, &[at_most(1_100, over)]));
+    table.met("one burst, however often the log is looked at", |over| {
+        measured().samples(LOG, &[0, 600, at_most(1_200, over)])
+    });
     let noisy = |stderr: bool| {
         let fault = format!("do.inject = {{ line = 'noise', stderr = {stderr} }}");
         measured().fault(&fault).samples(LOG, &[9_999])

@@ -42,6 +42,10 @@ fn refreshes(table: &mut Table) {
         let stall = format!("do.stall.for = '{}ms'", at_least(5_001, over));
         refreshed().hit(&stall).wait(1_000).refresh("reused")
     });
+    table.excused(AnswerLost, "it was padded, and not read to its end", |over| {
+        let padded = refreshed().hit("do.reshape.pad = 2500000");
+        padded.stream_ends("client", over).wait(1_000).refresh("reused")
+    });
     table.excused(AnswerLost, "a fault took the socket down at that time", |over| {
         refreshed().wait(at_most(100, over)).fault("do.cut = {}").refresh("reused")
     });
@@ -112,6 +116,9 @@ fn logins(table: &mut Table) {
     table.excused(CredentialsRefused, "a 404 only at the token endpoint", |over| {
         let story = Story::logged_in();
         answered(if over { story.request("ping") } else { story.oauth("token") }, 404)
+    });
+    table.excused(CredentialsRefused, "and not for the metadata", |over| {
+        answered(Story::logged_in().oauth(if over { "metadata" } else { "token" }), 404)
     });
     table.excused(CredentialsRefused, "a false 401", |over| {
         answered(Story::logged_in().request("ping"), if over { 500 } else { 401 })

@@ -108,6 +108,11 @@ fn visible_failures(table: &mut Table) {
         let story = open(Story::sse(), "charge");
         (if over { story.back_by(3) } else { story.get() }).cut().wait(21_000).fail()
     });
+    table.unbound("a stall keeps back the end of a child's output", |over| {
+        let stall = format!("do.stall.what = '{}'", if over { "reply" } else { "session" });
+        let stalled = open(Story::stdio(), "charge").hit(&stall);
+        stalled.fault("do.cut.how = 'end'").wait(21_000).fail()
+    });
     table.excused(NotRead, "the network held the status", |over| {
         charge().hold(1_000).wait(at_most(0, over)).status(500).wait(21_000).fail()
     });
