@@ -324,7 +324,7 @@ def may_repeat(failure: Failure, repeats: int) -> bool:
         is_safe
         or (bug("resend-on-32603") and failure.code == -32603)
         or (bug("resend-on-503") and failure.status == 503)
-        or (bug("resend-when-invited") and failure.retry_after is not None)
+        or ((bug("resend-when-invited") or bug("ignores-retry-after")) and failure.retry_after is not None)
         or ((bug("resend-on-loss") or bug("resend-on-broken-stream")) and is_loss)
     )
 

@@ -59,6 +59,15 @@ impl<'a> Server<'a> {
         pages.chunk_by(|_, next| next.cursor().is_some()).map(Listing::new).collect()
     }
 
+    /// Each request for a stream that carries notices, or for the rest of one.
+    fn notice_streams(&self) -> impl DoubleEndedIterator<Item = &Exchange<'a>> + Clone {
+        self.exchanges.iter().filter(|it| {
+            let first = it.continues.and_then(|(.., first)| self.exchange(first)).unwrap_or(it);
+            (first.is_get() && self.plan.settings.get_stream)
+                || it.method() == Some("subscriptions/listen")
+        })
+    }
+
     /// The tools that it had at entry `at`, sorted, and the change that made them so.
     pub fn tools_at(&self, at: usize) -> (Vec<String>, Option<usize>) {
         let change = within_by(&self.changes, 0..at, |(at, _)| *at).last();
@@ -111,8 +120,14 @@ impl Facts<'_> {
         let is_lost = |&(at, sent): &(usize, &Sent)| {
             sent.damaged || self.lost_on_the_way(server, sent.conn, at).is_some()
         };
+        // A request that is stalled with no end is never taken up again, even after the faults.
+        let is_endless =
+            |effect| matches!(effect, Effect::Stalls { length: Length::UntilCalm, .. });
+        let stream = server.notice_streams().rfind(|it| it.at < at);
+        let stream = stream.filter(|it| it.finished().is_none_or(|end| end > at));
         let lost = match notices {
-            [] => self.unseen(server, announced.at..announced.at).map(|it| it.evidence),
+            [] => (self.unseen(server, announced.at..announced.at).map(|it| it.evidence))
+                .or_else(|| stream?.hit_by(is_endless)),
             [(first, _), ..] => notices.iter().all(is_lost).then_some(*first),
         };
         Some(Reason::NoticeLost.at(lost.or(wedge.map(|firing| firing.at))?))
@@ -146,11 +161,7 @@ impl Facts<'_> {
         if server.plan.transport != Transport::Http && !self.case.revision.is_stateless() {
             return true;
         }
-        let mut streams = server.exchanges.iter().filter(|it| {
-            let first = it.continues.and_then(|(.., first)| server.exchange(first)).unwrap_or(it);
-            (first.is_get() && server.plan.settings.get_stream)
-                || it.method() == Some("subscriptions/listen")
-        });
+        let mut streams = server.notice_streams();
         let is_withdrawn = streams.clone().next_back().is_some_and(|it| it.status() == Some(405));
         let was_granted = |it: &Exchange<'_>| {
             it.fate() == Fate::MayHaveRun && it.status() != Some(503) && it.error_code().is_none()

@@ -151,6 +151,10 @@ fn stale_tools(table: &mut Table) {
         let call = listed(Story::http().connected()).call("echo").arrives().tools_change(true);
         call.when(over, |it| it.notice(false)).ran().serve().returns("real").keeps_seeing(OLD)
     });
+    table.excused(NoticeLost, "the stream opened and never carried anything", |over| {
+        let stalled = Story::http().connected().get().hit("do.stall = {}").stream();
+        changes(stalled.when(over, Story::cut))
+    });
     table.excused(NoticeLost, "it was garbled", |over| {
         stdio().tools_change(false).notice(!over).keeps_seeing(OLD)
     });
