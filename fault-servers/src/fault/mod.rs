@@ -3,6 +3,7 @@
 mod action;
 pub(crate) mod effect;
 pub(crate) mod limits;
+pub(crate) mod template;
 mod trigger;
 mod validate;
 

@@ -125,7 +125,7 @@ fn override_reply(reply: &Override) -> Result<(), Invalid> {
         ensure(valid, format_args!("the header {name:?} has a character that HTTP forbids"))?;
         let is_template = name.eq_ignore_ascii_case("retry-after") && value.starts_with("{in");
         ensure(
-            !is_template || crate::wire::retry_after::wait_in_template(value).is_some(),
+            !is_template || super::template::wait_in_template(value).is_some(),
             "write a date in `Retry-After` as \"{in 30s}\", at most a year ahead",
         )?;
     }

@@ -5,17 +5,9 @@ use std::time::{Duration, SystemTime};
 use httpdate::fmt_http_date;
 
 use super::http::Headers;
-use crate::span::Span;
+use crate::fault::template::wait_in_template;
 
 const NAME: &str = "retry-after";
-/// Far enough for any test, and well within the years that an HTTP date can spell.
-const FURTHEST: Duration = Duration::from_secs(366 * 86_400);
-
-/// The wait of a value such as `{in 30s}`, which stands for a date.
-pub(crate) fn wait_in_template(value: &str) -> Option<Duration> {
-    let wait: Span = value.strip_prefix("{in ")?.strip_suffix('}')?.parse().ok()?;
-    Some(wait.duration()).filter(|wait| *wait <= FURTHEST)
-}
 
 /// Turns a template into its date, and returns the wait that the header asks for.
 pub(crate) fn settle(headers: &mut Headers, now: impl FnOnce() -> SystemTime) -> Option<Duration> {

@@ -1,6 +1,6 @@
 //! `mcp-chaos explain`: the rules in plain words.
 
-use mcp_fault_servers::Revision;
+use mcp_fault_servers::{Revision, Transport};
 use serde_json::{Value, json};
 
 use super::{CommandResult, Exit, console::Console};
@@ -64,7 +64,14 @@ fn in_full(rule: &Rule) {
         line("Level", &format!("{} {}: {}", source.level, scope(source), link(source)));
     }
     let elsewhere = if rule.sources.is_empty() { "" } else { " wherever else it applies" };
-    line("Level", &format!("{}{elsewhere}", rule.own_level()));
+    let lacks_source = |&revision: &Revision| {
+        Transport::ALL
+            .iter()
+            .any(|&it| it.carries(revision) && rule.standing(it, revision).1.is_none())
+    };
+    if Revision::ALL.iter().any(lacks_source) {
+        line("Level", &format!("{}{elsewhere}", rule.own_level()));
+    }
     for reason in &rule.excuses {
         line("Excused", &format!("{reason}: {}", rule::excuses()[reason]));
     }

@@ -44,7 +44,7 @@ pub(super) struct Args {
     /// built-in ones]
     #[arg(value_name = "NAME|FILE|DIR")]
     scenarios: Vec<PathBuf>,
-    /// Only this variant; `none` leaves out those that a scenario's `after` adds
+    /// Only this variant; `none` is the run that has no variant's name
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
     /// Only on these transports: stdio, http, sse

@@ -44,8 +44,8 @@ pub(crate) struct Tally {
     pub broken: usize,
     /// For each reason: how many, and the entry that shows the first.
     pub excused: BTreeMap<Reason, (usize, usize)>,
-    /// Whether one was met once the scenario's faults had begun.
-    pub met_under_test: bool,
+    /// Whether one was met or broken once the scenario's faults had begun.
+    pub was_tested: bool,
 }
 
 /// Where one check reports. It names rules without the check's prefix.
@@ -58,13 +58,8 @@ pub(super) struct Ledger<'f> {
 
 impl<'f> Ledger<'f> {
     pub fn new(facts: &'f Facts<'f>, check: Check) -> Self {
-        let tally = |rule| Tally {
-            rule,
-            met: 0,
-            broken: 0,
-            excused: BTreeMap::new(),
-            met_under_test: false,
-        };
+        let tally =
+            |rule| Tally { rule, met: 0, broken: 0, excused: BTreeMap::new(), was_tested: false };
         let tallies = rule::of(check).map(tally).collect();
         Self { facts, test_begins: facts.test_begins(), tallies, findings: Vec::new() }
     }
@@ -92,7 +87,7 @@ impl<'f> Ledger<'f> {
         let tally = self.tally(rule);
         for at in entries {
             tally.met += 1;
-            tally.met_under_test |= at >= test_begins;
+            tally.was_tested |= at >= test_begins;
         }
     }
 
@@ -118,8 +113,11 @@ impl<'f> Ledger<'f> {
         message: impl fmt::Display,
         evidence: impl IntoIterator<Item = usize>,
     ) {
+        let mut evidence = Vec::from_iter(evidence);
+        let is_under_test = evidence.iter().any(|&at| at >= self.test_begins);
         let tally = self.tally(rule);
         tally.broken += 1;
+        tally.was_tested |= is_under_test;
         let rule = tally.rule;
         // A scenario's expectations share three rules, and each says something else.
         let first = self.findings.iter_mut().find(|it| std::ptr::eq(it.rule, rule));
@@ -127,7 +125,6 @@ impl<'f> Ledger<'f> {
             first.repeats += 1;
             return;
         }
-        let mut evidence = Vec::from_iter(evidence);
         evidence.sort_unstable();
         evidence.dedup();
         let at = evidence.last().copied().unwrap_or_default();

@@ -38,8 +38,8 @@ pub(super) fn doubt(
 ) -> Option<(Verdict, String)> {
     let (check, is_calm) = (facts.case.scenario.check, facts.stage(Stage::Calm).is_some());
     // Here a call that is served after the faults is all that shows recovery.
-    let is_met = check == Check::Recovers
-        || rules.iter().any(|it| is_main(facts, it.rule) && it.met_under_test);
+    let is_met =
+        check == Check::Recovers || rules.iter().any(|it| is_main(facts, it.rule) && it.was_tested);
     let is_hidden = rule::of(check).all(|it| it.unscripted.is_none() || !is_main(facts, it));
     let reason = if facts.server(Target::Main).exchanges.is_empty() {
         "no client sent a message".to_owned()

@@ -18,7 +18,7 @@ use crate::model::{
     check::{Check, Level, Verdict},
     history::{History, Stage, summarize},
     rule::{self, Rule},
-    scenario::Target,
+    scenario::{Ending, Target},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -154,6 +154,12 @@ fn doubt(facts: &Facts<'_>, rules: &[Tally]) -> Option<(Verdict, String)> {
         let verdict = if facts.bounds.has_policy { Verdict::Inconclusive } else { Verdict::Skip };
         return Some((verdict, format!("a step never happened: {}", summarize(step))));
     }
+    let is_spared = |op: &Operation<'_>| {
+        op.succeeded() && op.step.is_some_and(|step| step.ends == Some(Ending::Timeout))
+    };
+    if let Some(op) = facts.calls().find(|op| op.asked < facts.begins() && is_spared(op)) {
+        return Some((Verdict::Skip, format!("{op} did not time out, so the scene was not set")));
+    }
     nothing_met(facts, rules)
 }
 
@@ -169,6 +175,11 @@ fn why_unmet(facts: &Facts<'_>, target: Target, fault: &Fault) -> Option<&'stati
     };
     if facts.survived(target) == Some(false) && !client.claims(Feature::Reconnect) {
         Some("the client stayed dead, and does not claim `reconnect`, so it never met this fault")
+    } else if facts
+        .not_yet_back(facts.server(target), facts.first_after(facts.case.scenario.begins()))
+        .is_some()
+    {
+        Some("the client was not yet back from the drop before the scenario, and missed this fault")
     } else if needs_optional_behaviour(fault) {
         Some("the client never did the optional thing that this fault needs")
     } else if client.claims(Feature::SessionPerCall)
@@ -186,14 +197,13 @@ fn why_unmet(facts: &Facts<'_>, target: Target, fault: &Fault) -> Option<&'stati
 pub(super) fn is_main(facts: &Facts<'_>, rule: &Rule) -> bool {
     let scenario = &facts.case.scenario;
     rule.check == scenario.check
-        && (scenario.rules.is_empty() || scenario.rules.contains(&rule.name))
+        && ((scenario.rules.is_empty() && !rule.always_due) || scenario.rules.contains(&rule.name))
 }
 
 /// Why the run shows nothing, if it met no obligation of those rules.
 fn nothing_met(facts: &Facts<'_>, rules: &[Tally]) -> Option<(Verdict, String)> {
     let mut tallies = rules.iter().filter(|tally| is_main(facts, tally.rule));
-    // A breach that is below the level of failure was judged too.
-    if tallies.clone().any(|tally| tally.met_under_test || tally.broken > 0) {
+    if tallies.clone().any(|tally| tally.was_tested) {
         return None;
     }
     let (scenario, is_other) = (&facts.case.scenario, !facts.bounds.has_policy);

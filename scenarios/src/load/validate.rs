@@ -2,13 +2,13 @@
 
 use std::{fmt::Display, time::Duration};
 
-use mcp_fault_servers::{Fault, Settings, Span};
+use mcp_fault_servers::{Action, Fault, Settings, Span};
 
 use crate::model::{
     rule,
     scenario::{
         Counted, Expectation, Matrix, NetworkFault, NetworkKind, Scenario, Step, Target, Trouble,
-        Verb,
+        Variant, Verb,
     },
 };
 
@@ -99,6 +99,11 @@ pub(super) fn scenario(file: &Scenario) -> Validation {
         )?;
         let unique = file.variants.iter().filter(|other| other.name == *name).count() == 1;
         require(unique, "name", format_args!("two variants are called `{name}`"))?;
+        let is_made = |other: &Variant| {
+            file.after.iter().chain(&other.after).any(|it| it.name(Some(&other.name)) == *name)
+        };
+        let message = format_args!("`after` already makes a variant that is called `{name}`");
+        require(!file.variants.iter().any(is_made), "name", message)?;
         rules(file, &variant.rules)?;
         server(file, variant.server.as_ref(), &variant.faults)?;
         script(file, &variant.network, &variant.steps, &variant.expectations)
@@ -164,10 +169,18 @@ fn after(version: &Scenario) -> Validation {
         && version.steps.iter().all(|step| step.entry.is_none() && step.when.is_none());
     let needs = "`after` needs a scenario with one server, and no step with `entry` or `when`";
     require(troubles.is_empty() || is_plain, "after", needs)?;
+    let turns = version.steps.iter().filter(|it| matches!(it.verb, Verb::Connect | Verb::Close));
+    let first = turns.min_by_key(|step| step.at);
+    let is_late = first.is_some_and(|step| step.verb == Verb::Connect && step.at > Span::ZERO);
+    let needs = "`after` needs a client that connects at the start";
+    require(troubles.is_empty() || !is_late, "after", needs)?;
+    let is_endless = |it: &Fault| matches!(&it.action, Action::Outage(it) if it.lasting.is_none());
     let can_repeat = version.network.is_empty()
+        && !version.faults.iter().any(is_endless)
         && version.quiet.is_none()
         && version.steps.iter().all(|step| step.verb != Verb::Close);
-    let needs = "`itself` needs a scenario with no `close`, `quiet` or network fault";
+    let needs = "`itself` needs a scenario with no `close`, `quiet`, network fault or outage \
+                 without `for`";
     require(can_repeat || !troubles.contains(&Trouble::Itself), "after", needs)
 }
 

@@ -90,20 +90,21 @@ pub(crate) fn deadline(
 /// The one timeout that the client was given for the server, or else the one that it declares.
 pub(crate) fn standing_timeout(scenario: &Scenario, client: &Profile) -> Option<Duration> {
     let declared = client.default_timeout_ms.map(Duration::from_millis);
-    server_timeout(scenario, client).or(declared.filter(|timeout| *timeout <= LONGEST_DEFAULT))
+    server_timeout(scenario, client)
+        .or(declared.filter(|it| !it.is_zero() && *it <= LONGEST_DEFAULT))
 }
 
 /// The timeout to give a client that takes one for the whole server: the shortest that the scenario
-/// names, unless a call that should succeed needs longer.
+/// names, unless a call that should succeed or be cancelled needs longer.
 pub(crate) fn server_timeout(scenario: &Scenario, client: &Profile) -> Option<Duration> {
     const SPARE: Duration = secs(5);
     const USUAL: Duration = secs(30);
     client.honours.get("server_timeout_ms")?;
-    let steps = scenario.steps.iter();
+    let steps = scenario.steps.iter().filter(|step| step.at.duration() >= scenario.begins());
     let shortest = steps.clone().filter_map(|step| step.timeout).min().map_or(USUAL, Into::into);
-    let patient = steps.filter(|step| step.cancel_after.is_none());
-    let needs = patient.filter_map(|step| {
-        step.takes.filter(|takes| step.timeout.is_none_or(|timeout| *takes < timeout))
+    let needs = steps.filter_map(|step| {
+        let lasts = step.cancel_after.or(step.takes);
+        lasts.filter(|lasts| step.timeout.is_none_or(|timeout| *lasts < timeout))
     });
     let needs = needs.chain(Some(scenario.server.startup).filter(|it| it.as_millis() > 0));
     Some(needs.map(|takes| takes.duration() + SPARE).fold(shortest, Duration::max))
@@ -126,6 +127,7 @@ mod tests {
             (client().honours(["server_timeout_ms"]), Some(20)),
             (client(), Some(5)),
             (client().default_timeout(secs(3_601)), None),
+            (client().default_timeout(secs(0)), None),
             (Profile::new("c", "1"), None),
         ] {
             let found = deadline(Verb::Call, Some(secs(10)), &scenario, &client);

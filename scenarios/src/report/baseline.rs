@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{RunRecord, files::write_json};
 use crate::{
-    model::check::{Check, Level, Verdict},
+    model::{
+        check::{Check, Level, Verdict},
+        scenario::Trouble,
+    },
     support::text,
 };
 
@@ -99,8 +102,14 @@ impl Baseline {
 
     /// Whether `run` failed, and only in ways that are listed.
     pub fn excuses(&self, run: &RunRecord, fail_on: Level) -> bool {
-        run.verdict == Verdict::Fail
-            && failures(run, fail_on).all(|failure| self.known.contains(&failure))
+        run.verdict == Verdict::Fail && failures(run, fail_on).all(|failure| self.covers(failure))
+    }
+
+    /// What fails on a fresh client is not new when it fails after trouble too.
+    fn covers(&self, failure: Known) -> bool {
+        let plain = failure.variant.as_deref().and_then(Trouble::plain_variant);
+        let plain = plain.map(|it| Known { variant: it.map(str::to_owned), ..failure.clone() });
+        plain.into_iter().chain([failure]).any(|it| self.known.contains(&it))
     }
 
     /// The entries whose run was made and judged, and no longer fails in that way.
@@ -120,6 +129,27 @@ mod tests {
         judge::{Judged, Judgement},
         model::scenario::Case,
     };
+
+    #[test]
+    fn an_entry_covers_its_own_variant_after_trouble_and_no_other() {
+        let failure = |variant: Option<&str>| Known {
+            scenario: "slow".into(),
+            variant: variant.map(str::to_owned),
+            transport: Transport::Stdio,
+            revision: Revision::V2025_11_25,
+            check: Check::Paced,
+        };
+        for (listed, found, is_covered) in [
+            (None, Some("after-junk"), true),
+            (Some("busy"), Some("busy-after-junk"), true),
+            (None, Some("busy-after-junk"), false),
+            (Some("retry"), Some("retry-after-0"), false),
+            (Some("after-junk"), None, false),
+        ] {
+            let baseline = Baseline { format: FORMAT, known: [failure(listed)].into() };
+            assert_eq!(baseline.covers(failure(found)), is_covered, "{listed:?} {found:?}");
+        }
+    }
 
     #[test]
     fn an_entry_is_stale_only_if_its_run_was_made() {

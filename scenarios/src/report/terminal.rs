@@ -84,7 +84,7 @@ pub(crate) fn details(runs: &[RunRecord]) -> String {
     for scenario in runs.chunk_by(|a, b| a.scenario == b.scenario) {
         let mut kinds: Vec<(_, &RunRecord, usize)> = Vec::new();
         for run in scenario.iter().filter(|run| run.needs_attention()) {
-            let kind: BTreeSet<_> = run.findings.iter().map(|finding| finding.check).collect();
+            let kind: BTreeSet<_> = run.findings.iter().map(|finding| &finding.rule_id).collect();
             match kinds
                 .iter_mut()
                 .find(|(known, first, _)| *known == kind && first.verdict == run.verdict)

@@ -21,7 +21,7 @@ pub(super) fn confirmed(mut run: impl FnMut(Attempt) -> Judged) -> Judged {
         let is_repeat = |finding: &Finding| {
             let mut earlier = failures.iter().flat_map(|failure| &failure.judgement.findings);
             earlier.any(|earlier| {
-                (earlier.rule.check, earlier.level) == (finding.rule.check, finding.level)
+                (&earlier.rule.id, earlier.level) == (&finding.rule.id, finding.level)
             })
         };
         // The most serious finding comes first, and is the one that failed the run.

@@ -24,7 +24,7 @@ fn a_bug_is_shrunk_to_a_short_file_that_fails_again_and_only_for_its_client() {
     let ran = scratch.chaos(&format!("explore {BUGGY} --fail-fast"), 1);
     assert_says(
         &ran.stdout,
-        &["1 failed", "ran 2 times", "replay: mcp-chaos run found/at-most-once-twice-"],
+        &["1 failed", "ran 2 times", "replay: mcp-chaos run found/at-most-once-ran-twice-"],
     );
     for (name, text) in scratch.files("found") {
         assert!(text.starts_with("# Shrunk from run") && text.lines().count() <= 40, "{text}");

@@ -50,7 +50,7 @@ fn junit_has_a_case_for_each_run_and_keeps_hostile_text_as_text() {
     let (tags, messages): (Vec<_>, Vec<_>) =
         junit(&scratch.read("out/junit.xml")).into_iter().unzip();
     assert_eq!(tags, ["testcase", "testcase", "failure", "testcase", "error"]);
-    assert_says(&messages[2], &["expect: ", "</script><!--<img src=x onerror=alert(3)>]]>&|"]);
+    assert_says(&messages[2], &["expect/step: ", "</script><!--<img src=x onerror=alert(3)>]]>&|"]);
     assert_says(&messages[4], &["a fault never fired"]);
 }
 

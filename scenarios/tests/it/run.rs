@@ -39,7 +39,12 @@ fn a_failure_shows_its_check_its_events_and_a_command_that_replays_it() {
         .chaos("run child-exit-mid-call --client mutant:resends-every-call --seed 9 --out a", 1);
     assert_says(
         &ran.stdout,
-        &["FAIL child-exit-mid-call", "at-most-once (practice)", "0:00:05.0", "runs charge"],
+        &[
+            "FAIL child-exit-mid-call",
+            "at-most-once/ran-twice (practice)",
+            "0:00:05.0",
+            "runs charge",
+        ],
     );
 
     let replay =

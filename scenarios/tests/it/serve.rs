@@ -164,7 +164,7 @@ fn a_watched_run_prints_an_entry_that_works_and_fails_a_broken_rule() {
     assert_eq!(entry["command"], BINARY);
     let mut child = Process::start(&scratch, &relay).handshake();
     child.charge(0, "the id of the handshake");
-    assert_says(&serve.interrupt(1), &["FAIL healthy-control", "protocol (must)"]);
+    assert_says(&serve.interrupt(1), &["FAIL healthy-control", "protocol/id-reused (must)"]);
 }
 
 #[test]

@@ -143,7 +143,7 @@ fn a_spin_fails_its_run() {
 
 #[test]
 fn a_deadlock_fails_its_run() {
-    assert_fails_alone::<AWAITS_FOR_EVER>(Check::Settles, "still open");
+    assert_fails_alone::<AWAITS_FOR_EVER>(Check::Settles, "never returned");
     assert_fails_alone::<BLOCKS_ITS_THREAD>(Check::Contained, "spins or deadlocks");
 }
 

@@ -26,6 +26,10 @@ pub(super) fn judge(facts: &Facts<'_>, ledger: &mut Ledger<'_>) {
 }
 
 fn recovery(facts: &Facts<'_>, target: Target, ledger: &mut Ledger<'_>) -> Option<()> {
+    // In older histories the harness replaced a client whose first connect had failed.
+    if let Some(close) = facts.probes(target).next().filter(|op| op.verb() == Verb::Close) {
+        ledger.unmet("stayed-dead", Some(Reason::FirstConnectFailed.at(close.asked)), "", []);
+    }
     let calls: Vec<_> = facts.unaided_calls(target).collect();
     let (calm, first, last) = (facts.stage(Stage::Calm)?, calls.first()?, calls.last()?);
     if last.succeeded() {

@@ -5,10 +5,15 @@ use std::{collections::BTreeMap, time::Duration};
 use mcp_fault_servers::{
     Transport,
     fault::On,
-    unstable::{Effect, Length, NO_RESULT},
+    unstable::{Effect, Length, NO_RESULT, Scope},
 };
 
-use super::{Exchange, Facts, LATENCY, Operation, Server, periods::within_by};
+use super::{
+    Exchange, Facts, LATENCY, Operation, Server,
+    periods::{within, within_by},
+    server::Firing,
+};
+use crate::{judge::ledger::Excuse, model::rule::Reason};
 
 /// One attempt may knock several times: a probe of the era or the transport, then a handshake.
 const KNOCKS_PER_ATTEMPT: usize = 4;
@@ -50,6 +55,18 @@ impl Facts<'_> {
         beginnings.sort_unstable();
         let (starts, proofs) = (self.group(server, &kinds), self.proofs(server, &knocks));
         Attempts { knocks, starts, fresh_starts, beginnings, proofs }
+    }
+
+    /// The server dropped the client to set the scene, and had not served it again by entry `at`.
+    /// Any client may take until the end of recovery over that.
+    pub fn not_yet_back(&self, server: &Server<'_>, at: usize) -> Option<Excuse> {
+        let begins = self.case.scenario.begins();
+        let scene =
+            if begins.is_zero() || self.bounds.has_policy { 0 } else { self.first_after(begins) };
+        let is_drop = |it: &&Firing<'_>| it.effect == Effect::Ends(Scope::Session);
+        let dropped = server.fired_in(0..scene.min(at)).iter().rfind(is_drop)?.at;
+        let is_back = !within(&server.attempts.proofs, dropped..at).is_empty();
+        (!is_back).then_some(Reason::Reconnecting.at(dropped))
     }
 
     fn knocks(&self, server: &Server<'_>) -> Vec<(usize, Knock)> {

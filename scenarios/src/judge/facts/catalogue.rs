@@ -161,7 +161,10 @@ impl Facts<'_> {
         if server.plan.transport != Transport::Http && !self.case.revision.is_stateless() {
             return true;
         }
-        let mut streams = server.notice_streams();
+        // What an earlier session was granted counts only if the latest has not asked.
+        let began = server.attempts.fresh_starts.last().copied().unwrap_or(0);
+        let since = if server.notice_streams().any(|it| it.at > began) { began } else { 0 };
+        let mut streams = server.notice_streams().filter(|it| it.at >= since);
         let is_withdrawn = streams.clone().next_back().is_some_and(|it| it.status() == Some(405));
         let was_granted = |it: &Exchange<'_>| {
             it.fate() == Fate::MayHaveRun && it.status() != Some(503) && it.error_code().is_none()

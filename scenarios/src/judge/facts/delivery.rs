@@ -12,6 +12,8 @@ use crate::{judge::ledger::Excuse, model::rule::Reason};
 pub(in crate::judge) const LATENCY: Duration = Duration::from_millis(100);
 /// The longest that a request takes, with the dial before it.
 const DIAL_AND_SEND: Duration = LATENCY.saturating_mul(3);
+/// After this long, a timer of the client's own may end a request at any moment.
+const LONG_WAIT: Duration = Duration::from_secs(1);
 /// Of a burst of requests, only so many are searched for one that made a probe needless.
 const NEIGHBOURS: usize = 64;
 
@@ -83,6 +85,9 @@ impl Facts<'_> {
         let server = self.server(request.target);
         let left = || match self.call_of(request) {
             Some(call) => self.gave_up(call).filter(|&at| self.between(sent, at) <= LATENCY),
+            None if self.between(request.at, sent) >= LONG_WAIT => {
+                self.hung_up(request, sent).or_else(|| self.rival_answer(request, sent))
+            }
             None => self.rival_answer(request, sent),
         };
         let interrupted = || Some(self.interrupted(server.target, self.around(sent))?.evidence);
@@ -94,12 +99,15 @@ impl Facts<'_> {
     /// The same, or the client hung up on a request of its own at that time. Some clients hang up
     /// on every refusal once they have read it, so this is for where that tells nothing.
     pub fn maybe_not_read(&self, request: &Exchange<'_>, sent: usize) -> Option<Excuse> {
-        self.not_read(request, sent).or_else(|| {
-            let connection = self.server(request.target).connections.get(&request.received.conn)?;
-            let (closed, by) = connection.closed.filter(|_| request.call.is_none())?;
-            (by == Side::Client && self.between(sent, closed) <= LATENCY)
-                .then_some(Reason::NotRead.at(closed))
-        })
+        let hung_up = || self.hung_up(request, sent).filter(|_| request.call.is_none());
+        self.not_read(request, sent).or_else(|| Some(Reason::NotRead.at(hung_up()?)))
+    }
+
+    /// Where the client closed a request's socket, if that may have crossed entry `sent`.
+    fn hung_up(&self, request: &Exchange<'_>, sent: usize) -> Option<usize> {
+        let connection = self.server(request.target).connections.get(&request.received.conn)?;
+        let (closed, by) = connection.closed?;
+        (by == Side::Client && self.between(sent, closed) <= LATENCY).then_some(closed)
     }
 
     /// An answer to a call makes a probe needless, and so does the loss of its session. The answer

@@ -204,6 +204,11 @@ impl<'a> Server<'a> {
         earlier.or(self.revisions.first()).map(|(_, revision)| *revision)
     }
 
+    /// Without session ids, a client cannot tell one of the server's sessions from the next.
+    fn as_client_knows(&self, session: Option<u64>) -> Option<u64> {
+        session.filter(|_| self.plan.transport != Transport::Http || self.plan.settings.sessions)
+    }
+
     fn place_of(&self, number: u64) -> Option<usize> {
         self.exchanges.binary_search_by_key(&number, |it| it.received.exchange).ok()
     }
@@ -288,6 +293,7 @@ impl<'a> Server<'a> {
 
         let message = received.message.as_deref()?;
         let key = |id| (received.session, id);
+        let asker = self.as_client_knows(received.session);
         match (message.method.as_deref(), &message.id, &message.cancels) {
             (Some("notifications/cancelled"), _, Some(id)) => {
                 match self.lookups.requests.get(&key(id)) {
@@ -306,7 +312,7 @@ impl<'a> Server<'a> {
                     self.revisions.push((at, message.version.as_ref()?.parse().ok()?));
                 }
             }
-            (None, Some(id), _) => match self.lookups.open_questions.get_mut(&key(id)) {
+            (None, Some(id), _) => match self.lookups.open_questions.get_mut(&(asker, id)) {
                 Some(open) => self.questions[open.pop()?].response = Some(place),
                 None => self.stray_responses.push(place),
             },
@@ -334,7 +340,8 @@ impl<'a> Server<'a> {
         let message = sent.message.as_deref()?;
         match (message.method.as_deref()?, &message.id) {
             (_, Some(id)) => {
-                let open = self.lookups.open_questions.entry((sent.session, id)).or_default();
+                let key = (self.as_client_knows(sent.session), id);
+                let open = self.lookups.open_questions.entry(key).or_default();
                 open.push(self.questions.len());
                 self.questions.push(Question { at, sent, response: None });
             }

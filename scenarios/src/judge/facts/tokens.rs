@@ -1,6 +1,6 @@
 //! The OAuth tokens that a careful client would hold, as far as the history shows.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use mcp_fault_servers::{
     Action,
@@ -45,6 +45,10 @@ impl Tokens {
     pub fn holding(&self, at: usize) -> Holding {
         let latest = within_by(&self.holdings, 0..at, |(at, _)| *at).last();
         latest.map_or(Holding::Nothing, |(_, holding)| *holding)
+    }
+
+    pub fn were_issued(&self, range: Range<usize>) -> bool {
+        !within_by(&self.losses, range, |(at, _)| *at).is_empty()
     }
 
     /// Why, at entry `at`, the client may have only the token from before the latest.
@@ -139,10 +143,11 @@ impl Facts<'_> {
             .or_else(|| self.interrupted(server.target, life.clone()));
         // A client may refuse to read to its end an answer that a fault has blown up.
         let was_cut_short = request.ended.is_some_and(|end| !end.complete);
-        (request.hit_by(|effect| was_cut_short || is_harmful(effect)))
-            .or(elsewhere.map(|excuse| excuse.evidence))
-            .or_else(|| Some(server.fired_in(life.clone()).iter().find(takes_socket)?.at))
-            .or_else(|| was_held().filter(|it| it.until - it.from > BRIEF_DELAY).map(|it| it.cause))
+        (request
+            .hit_by(|effect| is_harmful(effect) || (was_cut_short && effect == Effect::Nothing)))
+        .or(elsewhere.map(|excuse| excuse.evidence))
+        .or_else(|| Some(server.fired_in(life.clone()).iter().find(takes_socket)?.at))
+        .or_else(|| was_held().filter(|it| it.until - it.from > BRIEF_DELAY).map(|it| it.cause))
     }
 
     /// What a fault leaves the client with, if it changes that. `issued` has each grant of tokens.

@@ -258,6 +258,11 @@ impl Story {
         self.asked(Asked { tool: Some("echo".into()), ..Asked::default() })
     }
 
+    /// An operation of the harness's that succeeds at once.
+    pub fn tidy(self, op: Verb) -> Self {
+        self.asked(Asked { op, ..Asked::default() }).done()
+    }
+
     /// The harness reads the tools.
     pub fn look(self, sees: &[&str]) -> Self {
         self.asked(Asked { op: Verb::Tools, ..Asked::default() }).sees(sees)
@@ -281,6 +286,11 @@ impl Story {
     /// The same, and then a call succeeds.
     pub fn working(self) -> Self {
         self.connected().call("echo").succeed()
+    }
+
+    /// The server drops a working client, and then the scenario begins.
+    pub fn dropped_to_set_the_scene(self) -> Self {
+        self.with("begins = '10s'").working().fault("do.cut = {}").wait(10_000)
     }
 
     /// The faults end, and the harness's calls fail for 15 minutes.

@@ -160,6 +160,28 @@ fn staying_dead_fails_only_a_client_that_claims_to_reconnect() {
 }
 
 #[test]
+fn an_older_history_in_which_the_harness_connected_afresh_is_a_skip() {
+    let failed = Story::stdio().about(Check::Recovers).ask(Verb::Connect).refuse().fail();
+    let replaced = failed.recovery().tidy(Verb::Close).tidy(Verb::Connect).probe().succeed();
+    replaced.end().assert_verdict(Skip, "`first-connect-failed`");
+}
+
+#[test]
+fn what_every_run_meets_earns_a_pass_only_where_it_is_named() {
+    let run = |scenario| Story::stdio().with(scenario).call("echo").succeed().end();
+    run("harmless = false").assert_verdict(Inconclusive, "nothing to judge");
+    run("harmless = false\nrules = ['crash']").assert_verdict(Pass, "");
+}
+
+#[test]
+fn a_timeout_that_sets_the_scene_must_happen() {
+    let story = Story::stdio().with("begins = '10s'").connected();
+    let slow = story.step("do = 'call', tool = 'sleep', timeout = '3s', ends = 'timeout'");
+    slow.clone().succeed().wait(10_000).survives().end().assert_verdict(Skip, "did not time out");
+    slow.fail().wait(10_000).survives().end().assert_verdict(Pass, "");
+}
+
+#[test]
 fn expectations_of_our_policy_skip_another_client() {
     let story = Story::stdio().with("[[expect]]\ncount = 'runs'\nat_least = 1");
     let story = quiet_run(story.about(Check::Expect));

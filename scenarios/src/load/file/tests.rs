@@ -25,6 +25,16 @@ fn assert_refused(body: &str, phrases: &[&str]) {
 }
 
 #[test]
+fn after_is_refused_where_it_cannot_be_staged() {
+    let twins = "after = ['junk']\nvariant = [{ name = 'a' }, { name = 'a-after-junk' }]";
+    assert_refused(twins, &["already makes a variant that is called `a-after-junk`"]);
+    let late = "after = ['junk']\nstep = [{ at = '5s', do = 'connect' }]";
+    assert_refused(late, &["connects at the start"]);
+    let endless = "after = ['itself']\nfault = [{ when.at = '5s', do.outage = {} }]";
+    assert_refused(endless, &["outage without `for`"]);
+}
+
+#[test]
 fn every_usual_encoding_reads_the_same() {
     let text = format!("{HEAD}calm = \"2m\"\n");
     let utf16 = |bytes: fn(u16) -> [u8; 2]| {

@@ -9,7 +9,7 @@ use mcp_fault_servers::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Scenario, Step, Verb};
+use super::{Ending, Scenario, Step, Verb};
 use crate::model::adapter::Feature;
 
 /// When the scenario itself begins. Any client has got over the trouble by then.
@@ -44,6 +44,13 @@ impl Trouble {
         variant.map_or(format!("after-{self}"), |variant| format!("{variant}-after-{self}"))
     }
 
+    /// The variant that one of these names was made from, if `name` is one.
+    pub fn plain_variant(name: &str) -> Option<Option<&str>> {
+        let (plain, trouble) = name.rsplit_once("after-")?;
+        serde_json::from_value::<Self>(trouble.into()).ok()?;
+        if plain.is_empty() { Some(None) } else { plain.strip_suffix('-').map(Some) }
+    }
+
     /// `scenario`, which has no variants, with this trouble before it.
     pub fn before(self, scenario: &Scenario, transport: Transport) -> Scenario {
         let (wait, (faults, steps)) = match self {
@@ -53,9 +60,11 @@ impl Trouble {
         let mut later = postponed(scenario, wait);
         let connects = |step: &Step| step.verb == Verb::Connect && step.at == wait;
         later.steps.retain(|step| !connects(step));
-        if matches!(self, Self::Reconnect | Self::Drop) {
-            later.needs.push(Feature::Reconnect);
-        }
+        later.needs.extend(match self {
+            Self::Reconnect | Self::Drop => Some(Feature::Reconnect),
+            Self::Cancel => Some(Feature::Cancel),
+            _ => None,
+        });
         if self == Self::Drop {
             later.harmless = Some(false);
             // A client that connects on demand needs to be asked.
@@ -92,7 +101,9 @@ impl Trouble {
             steps.extend([call(18), call(22)]);
         }
         if has(Self::Timeout) {
-            steps.push(Step { timeout: Some(secs(3)), ..sleep(25) });
+            // Alone, it must happen. Among the others it may be missing.
+            let ends = (self == Self::Timeout).then_some(Ending::Timeout);
+            steps.push(Step { timeout: Some(secs(3)), ends, ..sleep(25) });
         }
         if has(Self::Cancel) {
             steps.push(Step { cancel_after: Some(secs(2)), ..sleep(35) });

@@ -69,6 +69,7 @@ pub(super) fn succeeds(
         .or_else(|| Some(Reason::FaultHit.at(facts.arrivals(op).find_map(spoiled)?)))
         .or_else(|| ran_out_of_time(facts, server, op))
         .or_else(|| facts.told_to_wait(server, op.asked..end).filter(|_| !only_told_era()))
+        .or_else(|| facts.not_yet_back(server, end))
         .or(waited_its_turn.then_some(Reason::DeclaredDesign.at(op.asked)))
         .or_else(|| is_meant_to_fail(server, op).then_some(Reason::FailureExpected.at(op.asked)));
     let outcome = clip(&outcome.describe(), 160);

@@ -1,11 +1,8 @@
 //! The pauses that a server asks for, with `Retry-After` and with a stream's `retry`.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
 
-use mcp_fault_servers::{
-    Transport,
-    event::{Outcome, Side},
-};
+use mcp_fault_servers::{Transport, event::Side};
 
 use crate::{
     judge::{
@@ -109,12 +106,7 @@ fn answers_challenge(
 ) -> Option<Excuse> {
     // The refused request may have set out just before the grant.
     let set_out = facts.first_from(facts.sent_from(refused));
-    let is_grant = |it: &Exchange<'_>| {
-        it.grant.is_some_and(|(at, _, outcome)| outcome == Outcome::Granted && at >= set_out)
-    };
-    let recent = facts.first_from(facts.time(set_out).saturating_sub(Duration::from_secs(60)));
-    let has_new = refused.auth() != again.auth()
-        || server.exchanges_in(recent..again.at).iter().any(is_grant);
+    let has_new = refused.auth() != again.auth() || server.tokens.were_issued(set_out..again.at);
     (refused.status() == Some(401) && has_new).then_some(Reason::NewCredentials.at(again.at))
 }
 

@@ -96,7 +96,10 @@ fn success<'r>(
         .find_map(|it| Some((it, readable(it)?)))
         .filter(|_| confusion.is_none())
     {
-        let message = format_args!("{returned}, and the server's result was \"{real}\"");
+        let lost_image = real.contains("[image ") && !digest.contains("[image ");
+        let hint =
+            if lost_image { "; a client that passes on text alone claims `text-only`" } else { "" };
+        let message = format_args!("{returned}, and the server's result was \"{real}\"{hint}");
         ledger.broken("altered-result", message, trail(request.answered()));
     } else if let Some((request, error)) =
         last.and_then(|it| Some((it, error_of(it)?))).filter(|_| confusion.is_none())

@@ -15,10 +15,12 @@ use crate::{
 
 pub(super) fn judge(facts: &Facts<'_>, target: Target, ledger: &mut Ledger<'_>) {
     let listings: Vec<_> = facts.servers().iter().map(Server::listings).collect();
+    let controls = facts.controls_in(target, 0..usize::MAX);
+    let edits: Vec<_> =
+        controls.filter(|op| matches!(op.verb(), Verb::Connect | Verb::Reconfigure)).collect();
     let of = |look: &Operation<'_>| {
-        let mut controls = facts.controls_in(target, 0..look.answered().unwrap_or(usize::MAX));
-        let configured =
-            controls.rfind(|op| matches!(op.verb(), Verb::Connect | Verb::Reconfigure));
+        let earlier = 0..look.answered().unwrap_or(usize::MAX);
+        let configured = within_by(&edits, earlier, |op| op.asked).last();
         let server = configured.map_or(target, |op| op.request.entry.leads_to(target));
         Some((facts.server(server), listings.get(server as usize)?))
     };

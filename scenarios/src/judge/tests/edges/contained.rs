@@ -137,6 +137,13 @@ fn failures(table: &mut Table) {
         let serial = connected().claiming([Feature::OneCallAtATime]);
         serial.when(!over, |it| it.call("sleep").arrives()).call("echo").wait(30_000).fail()
     });
+    table.excused(Reconnecting, "until it is back from the drop that set the scene", |over| {
+        let dropped = Story::http().dropped_to_set_the_scene();
+        dropped.when(over, |it| it.call("echo").succeed()).call("echo").fail()
+    });
+    table.excused(Reconnecting, "not for our client", |over| {
+        Story::http().dropped_to_set_the_scene().when(over, Story::ours).call("echo").fail()
+    });
     table.excused(FailureExpected, "it was cancelled", |over| {
         connected().call("echo").when(!over, Story::cancel).fail()
     });

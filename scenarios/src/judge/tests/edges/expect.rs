@@ -1,4 +1,4 @@
-use super::{Story, Table, at_least, at_most};
+use super::{Reason::*, Story, Table, at_least, at_most};
 use crate::model::{
     adapter::{ErrorKind, Feature},
     scenario::Target,
@@ -10,6 +10,11 @@ fn expecting(keys: &str) -> Story {
 
 pub(super) fn rows(table: &mut Table) {
     steps(table);
+    table.excused(Reconnecting, "until it is back from the drop that set the scene", |over| {
+        let dropped = Story::http().dropped_to_set_the_scene();
+        let story = dropped.when(over, |it| it.call("echo").succeed());
+        story.step("do = 'call', ends = 'ok', everyone = true").fail()
+    });
     counts(table);
 
     table.rule("state");

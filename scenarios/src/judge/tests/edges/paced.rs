@@ -271,6 +271,10 @@ fn unread_refusals(table: &mut Table) {
         let refused = Story::http().ask(Verb::Connect).request("initialize").busy();
         refused.wait(at_most(100, over)).cancel().wait(1_000).request("initialize")
     });
+    table.excused(NotRead, "the client hung up as a late refusal came", |over| {
+        let late = Story::http().connected().request("ping").wait(at_least(1_000, over));
+        late.busy().closed_by("client").wait(1_000).request("ping")
+    });
     table.excused(NotRead, "it crossed a close", |over| {
         let again = Story::http().close().perform(Verb::Connect).wait(at_most(100, over));
         again.get().busy().get()

@@ -203,6 +203,11 @@ fn questions(table: &mut Table) {
         let asked = listening().send(json!({"message": {"id": 7, "method": "ping"}}));
         asked.post(json!({"id": if over { json!("7") } else { json!(7) }}))
     });
+    table.met("in a later session, if there are no ids to tell them apart", |over| {
+        let story = Story::http().with(&format!("server.sessions = {over}")).connected().get();
+        let asked = story.send(json!({"message": {"id": 7, "method": "ping"}}));
+        asked.spawn().post(json!({"id": 7}))
+    });
     table.excused(FaultNearby, "junk may be answered, and a notification not", |over| {
         let fault = if over { "do.inject.notify = 'log'" } else { "do.inject.line = 'junk'" };
         Story::stdio().connected().fault(fault).post(json!({"error": -32700}))

@@ -140,6 +140,10 @@ fn stale_tools(table: &mut Table) {
         let cut = Story::http().connected().request("ping").stream().event("e1").cut();
         changes((if over { cut.get() } else { cut.resume("e1") }).stream())
     });
+    table.excused(ChangeUnannounced, "a new session was refused one, or did not ask", |over| {
+        let anew = Story::http().connected().get().stream().begin().wait(1_000);
+        changes(anew.when(!over, |it| it.get().status(404)))
+    });
     table.excused(ChangeUnannounced, "the server offers none", |over| {
         changes(Story::http().with(&format!("server.get_stream = {over}")).connected().get())
     });
