@@ -273,14 +273,13 @@ fn traffic_ends(facts: &Facts<'_>, server: &Server<'_>, closure: Closure, ledger
             && (!is_goodbye || is_late(request.at))
     };
     let requests = server.exchanges_in(returned..until).iter().filter(is_new);
-    let excusable = |it: &Exchange<'_>| facts.read_late(it, facts.time(returned) + GRACE);
+    let with_excuse = |at| (at, facts.came_late(at, facts.time(returned) + GRACE));
     let dials = if server.is_stdio() { &server.attempts.knocks } else { &server.refusals };
     let dials = within(dials, returned..until).iter().copied();
     let dials = dials.filter(|&at| {
         if server.is_stdio() { facts.arrived_after(at, returned) } else { is_late(at) }
     });
-    let mut contacts: Vec<_> =
-        requests.map(|it| (it.at, excusable(it))).chain(dials.map(|at| (at, None))).collect();
+    let mut contacts: Vec<_> = requests.map(|it| it.at).chain(dials).map(with_excuse).collect();
     contacts.sort_by_key(|(at, excuse)| (excuse.is_some(), *at));
     let Some(&(first, excuse)) = contacts.first() else {
         return ledger.met_each(
@@ -313,8 +312,7 @@ fn stays_disabled(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_
             ledger.met("started-while-disabled", on);
             continue;
         };
-        let request = server.exchanges_in(last..last + 1).first();
-        let excuse = request.and_then(|it| facts.read_late(it, facts.time(off.asked) + CLEAN_UP));
+        let excuse = facts.came_late(last, facts.time(off.asked) + CLEAN_UP);
         let message = format_args!(
             "the client made {} to connect after its entry was disabled, the last {} after",
             plural(knocks.len(), "attempt"),

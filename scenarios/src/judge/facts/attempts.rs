@@ -101,11 +101,13 @@ impl Facts<'_> {
                 request.is_get().then_some(Knock::Opening)
             }
             Some("initialize") => (!is_stateless).then_some(Knock::Opening),
-            // This is also the stateless keepalive, so it counts only where it met trouble.
-            Some("server/discover") => (request.fault().is_some()
-                || request.status() == Some(401)
-                || (is_stateless && request.served().is_none()))
-            .then_some(Knock::Probe),
+            // This is also the stateless keepalive, so it counts only where it failed.
+            Some("server/discover") if is_stateless => {
+                request.served().is_none().then_some(Knock::Probe)
+            }
+            Some("server/discover") => {
+                (request.fault().is_some() || request.status() == Some(401)).then_some(Knock::Probe)
+            }
             _ => None,
         }
     }

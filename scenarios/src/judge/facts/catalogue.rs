@@ -111,9 +111,11 @@ impl Facts<'_> {
         // A stream that has died in silence is noticed late, if ever.
         let began = within(&server.attempts.fresh_starts, 0..since).last().copied().unwrap_or(0);
         let wedge = server.fired_in(0..at).iter().find(|it| match it.effect {
-            // Only a socket outlasts its session, in a pool.
+            // Only a socket outlasts a session that the client knows of, in a pool.
             Effect::Stalls { length: Length::Forever, scope, .. } => {
-                it.at >= began || (scope == Scope::Connection && !server.is_stdio())
+                it.at >= began
+                    || (scope == Scope::Connection && !server.is_stdio())
+                    || !server.has_sessions(self.case.revision)
             }
             _ => false,
         });

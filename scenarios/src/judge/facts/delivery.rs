@@ -5,7 +5,10 @@ use std::{ops::Range, time::Duration};
 use mcp_fault_servers::{Transport, event::Side};
 
 use super::{Exchange, Facts, Server, periods::Period};
-use crate::{judge::ledger::Excuse, model::rule::Reason};
+use crate::{
+    judge::ledger::Excuse,
+    model::{history::Event, rule::Reason},
+};
 
 /// The longest that a message takes on a sound network. Things that are this close may have
 /// crossed.
@@ -49,6 +52,18 @@ impl Facts<'_> {
     pub fn read_late(&self, request: &Exchange<'_>, time: Duration) -> Option<Excuse> {
         let delay = self.delay_of(request).filter(|_| self.sent_from(request) <= time)?;
         Some(Reason::ReadLate.at(delay.cause))
+    }
+
+    /// The same for whatever reached a server at entry `at`: a request, or a dial.
+    pub fn came_late(&self, at: usize, time: Duration) -> Option<Excuse> {
+        let (server, came) = (self.server_at(at), self.time(at));
+        if let Some(request) = server.exchanges_in(at..at + 1).first() {
+            return self.read_late(request, time);
+        }
+        // A dial that finds no way is recorded where it sets out.
+        let is_at_server = matches!(self.entries[at].event, Event::Server(_));
+        let delay = server.obstacles.network.touching(came.saturating_sub(LATENCY), came)?;
+        (is_at_server && delay.from <= time).then_some(Reason::ReadLate.at(delay.cause))
     }
 
     /// Whether what arrived at entry `arrival` came too long after entry `at` to have been on its

@@ -92,6 +92,8 @@ impl Facts<'_> {
         for (conn, stall) in &mut deaf {
             let last = server.connections.get(conn).and_then(|it| it.last_request);
             let session = last.and_then(|place| server.exchanges[place].received.session);
+            // A handshake names no session, but the fault that hit it does.
+            let session = session.or(server.fired_in(stall.cause..stall.cause + 1)[0].hit.session);
             let others = [held.get(conn), session.and_then(|it| silent.get(&it))];
             let others = others.into_iter().flatten();
             let others = others.filter_map(|it| it.touching(stall.from, stall.until));

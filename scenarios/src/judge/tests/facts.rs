@@ -27,6 +27,11 @@ fn each_transport_has_its_own_knock() {
         ("one that is only late", on_connect("do.stall.for = '2s'"), 0),
         ("one that is cut later", Story::http().fault("do.cut = {}"), 0),
         ("a stateless keepalive", discover(Story::http().stateless()).serve(), 0),
+        (
+            "one that a fault follows",
+            discover(Story::http().stateless()).serve().hit("do.cut = {}"),
+            0,
+        ),
         ("a stateless probe that fails", discover(Story::http().stateless()).status(400), 1),
         ("a probe of an older server", discover(Story::http()).status(400), 0),
         ("a probe that is challenged", discover(Story::http()).status(401), 1),

@@ -94,10 +94,7 @@ impl Series<'_> {
             return ledger.met_each(self.rule, applies.then_some(last));
         };
         // Requests that were held up arrive together, however they were spaced.
-        let is_in_time = |at: &usize| {
-            let request = facts.server_at(*at).exchanges_in(*at..at + 1).first();
-            request.is_none_or(|it| facts.read_late(it, Duration::MAX).is_none())
-        };
+        let is_in_time = |&at: &usize| facts.came_late(at, Duration::MAX).is_none();
         let in_time: Vec<_> = own.iter().copied().filter(is_in_time).collect();
         let ((limit, crowd), reason) = match self.breach(&in_time, limits) {
             Some(breach) => (breach, None),

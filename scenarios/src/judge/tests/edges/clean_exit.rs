@@ -166,6 +166,9 @@ fn traffic(table: &mut Table) {
     table.excused(ReadLate, "the network held it", |over| {
         http().wait(at_most(5_300, over)).hold(10_000).get()
     });
+    table.excused(ReadLate, "the network held a dial", |over| {
+        http().wait(at_most(5_000, over)).hold(20_000).refuse()
+    });
 
     table.rule("started-while-disabled");
     table.met("15 s", |over| {

@@ -159,6 +159,11 @@ fn stale_tools(table: &mut Table) {
         let stalled = Story::http().connected().get().hit("do.stall = {}").stream();
         changes(stalled.when(over, Story::cut))
     });
+    table.excused(NoticeLost, "without ids, the client knows of no new session", |over| {
+        let story = Story::http().with(&format!("server.sessions = {over}")).connected().get();
+        let hung = story.stream().fault("do.stall = { what = 'session', permanent = true }");
+        changes(hung.spawn())
+    });
     table.excused(NoticeLost, "it was garbled", |over| {
         stdio().tools_change(false).notice(!over).keeps_seeing(OLD)
     });
