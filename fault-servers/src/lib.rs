@@ -64,6 +64,6 @@ pub use upstream::Upstream;
 pub mod unstable {
     pub use crate::{
         digest::{NO_RESULT, digest_json, digest_result},
-        fault::effect::{Effect, Length, Scope, effect},
+        fault::effect::{Effect, LARGEST_USUAL_REPLY, Length, Scope, effect},
     };
 }

@@ -4,7 +4,7 @@ use super::{Action, Corrupt, How, Inject, Mutate, Stall, Stalled};
 use crate::span::Span;
 
 /// A client may fairly refuse a message of more bytes than this.
-const LARGEST_USUAL_REPLY: usize = 4 << 20;
+pub const LARGEST_USUAL_REPLY: usize = 1_000_000;
 
 /// What a fault does to a client.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -119,7 +119,7 @@ pub(super) fn needs_optional_behaviour(Fault { when, action, .. }: &Fault) -> bo
     ];
     let hits_socket = matches!(
         action,
-        Action::Cut(Cut { how: How::Close | How::Reset, .. })
+        Action::Cut(Cut { how: How::End | How::Close | How::Reset, .. })
             | Action::Stall(Stall { what: Stalled::Connection | Stalled::Reading, .. })
     );
     matches!(when.on, On::Probe | On::Listen | On::Resume)

@@ -141,13 +141,10 @@ impl Facts<'_> {
         let elsewhere = (self.read_late(request, self.time(granted).saturating_sub(BRIEF_DELAY)))
             .or_else(|| self.lost_on_the_way(server, request.received.conn, sent))
             .or_else(|| self.interrupted(server.target, life.clone()));
-        // A client may refuse to read to its end an answer that a fault has blown up.
-        let was_cut_short = request.ended.is_some_and(|end| !end.complete);
-        (request
-            .hit_by(|effect| is_harmful(effect) || (was_cut_short && effect == Effect::Nothing)))
-        .or(elsewhere.map(|excuse| excuse.evidence))
-        .or_else(|| Some(server.fired_in(life.clone()).iter().find(takes_socket)?.at))
-        .or_else(|| was_held().filter(|it| it.until - it.from > BRIEF_DELAY).map(|it| it.cause))
+        (request.hit_by(is_harmful))
+            .or(elsewhere.map(|excuse| excuse.evidence))
+            .or_else(|| Some(server.fired_in(life.clone()).iter().find(takes_socket)?.at))
+            .or_else(|| was_held().filter(|it| it.until - it.from > BRIEF_DELAY).map(|it| it.cause))
     }
 
     /// What a fault leaves the client with, if it changes that. `issued` has each grant of tokens.

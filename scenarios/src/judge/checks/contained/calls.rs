@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mcp_fault_servers::unstable::Effect;
+use mcp_fault_servers::unstable::{Effect, LARGEST_USUAL_REPLY};
 
 use crate::{
     judge::{
@@ -103,7 +103,9 @@ fn is_meant_to_fail(server: &Server<'_>, op: &Operation<'_>) -> bool {
     let lacks = |tool: &String| {
         !server.plan.settings.tools || !["echo", "sleep", "charge"].contains(&tool.as_str())
     };
+    let bytes = op.step.and_then(|step| step.bytes).unwrap_or(0);
     op.cancelled.is_some()
+        || (bytes as usize > LARGEST_USUAL_REPLY && !server.is_stdio())
         || op.step.and_then(|step| step.ends).is_some_and(|ends| ends != Ending::Ok)
         || op.request.tool.as_ref().is_some_and(lacks)
 }

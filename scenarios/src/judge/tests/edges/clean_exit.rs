@@ -106,6 +106,11 @@ fn sockets(table: &mut Table) {
         let lasting = deaf.when(!over, |it| it.hit("do.stall = { what = 'session' }"));
         lasting.wait(10_000).close().linger()
     });
+    table.excused(WayBlocked, "so did one in the session that its handshake began", |over| {
+        let deaf = Story::http().knock().hit("do.stall = { what = 'reading', for = '1s' }");
+        let lasting = deaf.when(!over, |it| it.hit("do.stall = { what = 'session' }"));
+        lasting.wait(10_000).close().linger()
+    });
     table.excused(WayBlocked, "an earlier partition left the socket dead", |over| {
         let kind = if over { NetworkKind::Hold } else { NetworkKind::Partition };
         listening().network(kind, 1_000).wait(60_000).close().linger()

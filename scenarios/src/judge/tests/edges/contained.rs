@@ -147,6 +147,9 @@ fn failures(table: &mut Table) {
     table.excused(FailureExpected, "it was cancelled", |over| {
         connected().call("echo").when(!over, Story::cancel).fail()
     });
+    table.excused(FailureExpected, "it is larger than a client need take", |over| {
+        connected().step(&format!("do = 'call', bytes = {}", at_least(1_000_001, over))).fail()
+    });
     table.excused(FailureExpected, "its step says so", |over| {
         let ends = if over { "ok" } else { "error" };
         connected().step(&format!("do = 'call', ends = '{ends}'")).fail()

@@ -42,9 +42,9 @@ fn refreshes(table: &mut Table) {
         let stall = format!("do.stall.for = '{}ms'", at_least(5_001, over));
         refreshed().hit(&stall).wait(1_000).refresh("reused")
     });
-    table.excused(AnswerLost, "it was padded, and not read to its end", |over| {
-        let padded = refreshed().hit("do.reshape.pad = 2500000");
-        padded.stream_ends("client", over).wait(1_000).refresh("reused")
+    table.excused(AnswerLost, "it was larger than a client need take", |over| {
+        let pad = format!("do.reshape.pad = {}", at_least(1_000_001, over));
+        refreshed().hit(&pad).wait(1_000).refresh("reused")
     });
     table.excused(AnswerLost, "a fault took the socket down at that time", |over| {
         refreshed().wait(at_most(100, over)).fault("do.cut = {}").refresh("reused")
