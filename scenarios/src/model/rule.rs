@@ -49,7 +49,7 @@ pub(crate) struct Rule {
     pub excuses: Vec<Reason>,
     /// What a client does, or is free not to do, that keeps the duty from ever arising.
     pub unless: Option<String>,
-    /// Whether every run meets it as it ends, so that it earns no pass unless the scenario names it.
+    /// Whether every run meets it as it ends. It then earns a pass only where it is named.
     #[serde(default)]
     pub always_due: bool,
     /// How far it can be judged when the application cannot be seen. By default not at all.

@@ -236,7 +236,8 @@ fn session_is_deleted(
     if let Some(deleted) =
         session.deleted.filter(|&at| facts.between(closure.returned, at) <= CLEAN_UP)
     {
-        return Some(ledger.met("session-not-deleted", deleted));
+        ledger.met("session-not-deleted", deleted);
+        return None;
     }
     let due = facts.after(closure.returned, CLEAN_UP)?;
     let mut requests = server.requests_of(session);

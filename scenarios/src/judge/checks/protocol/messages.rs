@@ -45,7 +45,8 @@ pub(super) fn judge(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<
         it.received.http.as_ref().is_some_and(|it| it.oauth == Some(endpoint))
     };
     let in_session = |it: &Exchange<'_>| it.received.session.is_some();
-    let binds: [(&str, &dyn Fn(&Exchange<'_>) -> bool); 16] = [
+    type Binds<'b> = &'b dyn Fn(&Exchange<'_>) -> bool;
+    let binds: [(&str, Binds<'_>); 16] = [
         ("malformed-message", &|it| it.message().is_some()),
         ("id-reused", &|it| it.is_request()),
         ("no-handshake", &|it| !is_stateless && it.is_work()),

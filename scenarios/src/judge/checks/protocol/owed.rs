@@ -52,7 +52,10 @@ fn answer(
         let with = match response.message().filter(|_| method == "ping") {
             Some(it) if it.error.is_some() => "an error",
             Some(it) if it.result.is_some() => "a result that is not empty",
-            _ => return Some(ledger.met(rule, response.at)),
+            _ => {
+                ledger.met(rule, response.at);
+                return None;
+            }
         };
         ledger.broken(
             rule,
@@ -109,7 +112,8 @@ fn cancellation(
         request.ended.filter(|end| end.by == Side::Client && facts.case.revision.is_stateless());
     let told = request.cancelled.or(hung_up.map(|end| end.at));
     if let Some(told) = told.filter(|&at| facts.between(gave_up, at) <= GRACE) {
-        return Some(ledger.met(rule, told));
+        ledger.met(rule, told);
+        return None;
     }
     let due = facts.after(gave_up, GRACE)?;
     let cut = request.ended.filter(|end| end.by == Side::Server && !end.complete).map(|end| end.at);

@@ -67,7 +67,8 @@ fn after_recovery(
         let had_older_list =
             listings.first().zip(change).is_some_and(|(it, change)| it.at < change);
         ledger.met_each("stale-tools", had_older_list.then_some(at));
-        return Some(ledger.met("wrong-tools", at));
+        ledger.met("wrong-tools", at);
+        return None;
     }
     if facts.between(first.asked, last.asked) < bounds::CATCH_UP {
         return None;

@@ -267,7 +267,8 @@ fn cancellations(table: &mut Table) {
 
 /// The excuses that are the same for every message that a client owes.
 fn unheard(table: &mut Table) {
-    let duties: [(&str, fn(Story) -> Story); 4] = [
+    type Passage = fn(Story) -> Story;
+    let duties: [(&str, Passage); 4] = [
         ("ping-unanswered", |it| it.get().stream().question("ping")),
         ("request-unanswered", |it| it.get().stream().question("roots/list")),
         ("timeout-untold", timed_out),
