@@ -161,7 +161,8 @@ fn staying_dead_fails_only_a_client_that_claims_to_reconnect() {
 
 #[test]
 fn an_older_history_in_which_the_harness_connected_afresh_is_a_skip() {
-    let failed = Story::stdio().about(Check::Recovers).ask(Verb::Connect).refuse().fail();
+    let story = Story::stdio().with("harmless = false").about(Check::Recovers);
+    let failed = story.ask(Verb::Connect).refuse().fail();
     let replaced = failed.recovery().tidy(Verb::Close).tidy(Verb::Connect).probe().succeed();
     replaced.end().assert_verdict(Skip, "`first-connect-failed`");
 }
