@@ -75,7 +75,7 @@ const CLIENTS: &[Client] = &[
         package: "hermes-agent",
         adapter: "hermes",
         pins: Pins::Python("hermes/0.19.0.txt"),
-        only: &[],
+        only: HERMES_SCENARIOS,
     },
 ];
 
@@ -86,6 +86,43 @@ const SUPERVISOR_SCENARIOS: &[&str] = &[
     "tools-return-on-revival",
     "ping-dropped",
     "child-exit-mid-call",
+];
+
+/// Those that show a known fault. Each of its waiting calls polls in a thread of its own, so a
+/// scenario with dozens of them leaves no idle time to skip, and takes many minutes.
+const HERMES_SCENARIOS: &[&str] = &[
+    "busy-server",
+    "call-gets-500",
+    "child-exit-mid-call",
+    "child-ignores-eof",
+    "close-during-handshake",
+    "close-with-calls-in-flight",
+    "day-long-outage",
+    "down-at-start",
+    "empty-cursor-advances",
+    "endless-event",
+    "errors-are-answers",
+    "forbidden-call",
+    "get-stream-conflict",
+    "get-stream-ends-at-once",
+    "grandchild-holds-pipe",
+    "healthy-control",
+    "hung-call-hides-death",
+    "invalid-utf8",
+    "json-reply-cut",
+    "launcher-hides-server",
+    "list-changed-storm",
+    "parked-self-probe",
+    "ping-dropped",
+    "ping-errors",
+    "rapid-drop-parking",
+    "refresh-during-restart",
+    "refresh-fails",
+    "reply-lost-after-run",
+    "reply-stream-cut",
+    "retry-after-at-handshake",
+    "sockets-go-silent",
+    "tools-return-on-revival",
 ];
 
 const QUICK_CLIENTS: &[&str] = &["python", "ts-client"];
