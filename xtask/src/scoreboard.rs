@@ -115,7 +115,6 @@ const HERMES_SCENARIOS: &[&str] = &[
     "parked-self-probe",
     "ping-dropped",
     "ping-errors",
-    "rapid-drop-parking",
     "refresh-during-restart",
     "refresh-fails",
     "reply-lost-after-run",

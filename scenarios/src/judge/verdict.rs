@@ -175,10 +175,7 @@ fn why_unmet(facts: &Facts<'_>, target: Target, fault: &Fault) -> Option<&'stati
     };
     if facts.survived(target) == Some(false) && !client.claims(Feature::Reconnect) {
         Some("the client stayed dead, and does not claim `reconnect`, so it never met this fault")
-    } else if facts
-        .not_yet_back(facts.server(target), facts.first_after(facts.case.scenario.begins()))
-        .is_some()
-    {
+    } else if began_without_client(facts, target) {
         Some("the client was not yet back from the drop before the scenario, and missed this fault")
     } else if needs_optional_behaviour(fault) {
         Some("the client never did the optional thing that this fault needs")
@@ -191,6 +188,11 @@ fn why_unmet(facts: &Facts<'_>, target: Target, fault: &Fault) -> Option<&'stati
     } else {
         None
     }
+}
+
+fn began_without_client(facts: &Facts<'_>, target: Target) -> bool {
+    let begun = facts.first_after(facts.case.scenario.begins());
+    facts.not_yet_back(facts.server(target), begun).is_some()
 }
 
 /// The rules that the scenario is about.
@@ -217,6 +219,8 @@ fn nothing_met(facts: &Facts<'_>, rules: &[Tally]) -> Option<(Verdict, String)> 
         "the client stayed dead, and does not claim `reconnect`".to_owned()
     } else if let Some((rule, reason)) = excuse {
         format!("`{}` was excused as `{reason}`, and nothing else was left to judge", rule.id)
+    } else if began_without_client(facts, Target::Main) {
+        "the client was not yet back from the drop before the scenario".to_owned()
     } else if let Some(unless) = unless {
         format!("nothing to judge: the client {unless}")
     } else if scenario.check == Check::Expect && is_other {

@@ -183,6 +183,13 @@ fn a_timeout_that_sets_the_scene_must_happen() {
 }
 
 #[test]
+fn a_client_that_is_not_back_when_the_scenario_begins_may_have_nothing_to_show() {
+    let story = Story::stdio().dropped_to_set_the_scene().about(Check::AtMostOnce).end();
+    story.assert_verdict(Skip, "not yet back");
+    story.ours().assert_verdict(Inconclusive, "nothing to judge");
+}
+
+#[test]
 fn expectations_of_our_policy_skip_another_client() {
     let story = Story::stdio().with("[[expect]]\ncount = 'runs'\nat_least = 1");
     let story = quiet_run(story.about(Check::Expect));
