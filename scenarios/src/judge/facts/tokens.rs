@@ -9,7 +9,7 @@ use mcp_fault_servers::{
     unstable::{Effect, Length},
 };
 
-use super::{Exchange, Facts, Server, periods::within_by, server::Firing};
+use super::{Exchange, Facts, LATENCY, Server, periods::within_by, server::Firing};
 use crate::{
     judge::ledger::Excuse,
     model::{
@@ -60,9 +60,7 @@ impl Tokens {
 impl Facts<'_> {
     pub(super) fn follow_tokens(&self, server: &Server<'_>) -> Tokens {
         let mut tokens = Tokens::default();
-        if server.plan.settings.oauth.is_none() {
-            return tokens;
-        }
+        let Some(oauth) = &server.plan.settings.oauth else { return tokens };
         for op in self.controls_in(server.target, 0..usize::MAX) {
             let has_tokens = !matches!(
                 op.request.entry,
@@ -97,6 +95,14 @@ impl Facts<'_> {
         let doubts =
             server.fired.iter().filter_map(|it| Some((it.at, self.doubt(server, it, &issued)?)));
         tokens.holdings.extend(doubts);
+        // A token may also run out by itself before any answer has shown that it works.
+        for (place, &at) in issued.iter().enumerate() {
+            let next = issued.get(place + 1).copied().unwrap_or(usize::MAX);
+            let expiry = self.after(at, oauth.token_lifetime.duration().saturating_sub(LATENCY));
+            let unproven = expiry.filter(|&it| it < next && !self.has_seen_work(server, at, it));
+            let doubt = |it| (it, Holding::Doubtful(Reason::CredentialsRefused.at(it)));
+            tokens.holdings.extend(unproven.map(doubt));
+        }
         // A client that opens a login has given up what it had.
         tokens.holdings.extend(server.logins.iter().map(|&at| (at, Holding::Nothing)));
         tokens.holdings.sort_by_key(|(at, _)| *at);

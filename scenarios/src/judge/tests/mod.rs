@@ -1,5 +1,6 @@
 //! The judge's tests.
 
+#[cfg(feature = "cli")]
 mod damaged;
 mod early_stop;
 mod edges;

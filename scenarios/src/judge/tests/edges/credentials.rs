@@ -120,6 +120,10 @@ fn logins(table: &mut Table) {
     table.excused(CredentialsRefused, "and not for the metadata", |over| {
         answered(Story::logged_in().oauth(if over { "metadata" } else { "token" }), 404)
     });
+    table.excused(CredentialsRefused, "a new token ran out before any answer came", |over| {
+        let used = Story::logged_in().refresh("granted").request("ping").when(over, Story::serve);
+        used.wait(3_600_000).request("ping").status(401).login()
+    });
     table.excused(CredentialsRefused, "a false 401", |over| {
         answered(Story::logged_in().request("ping"), if over { 500 } else { 401 })
     });
