@@ -48,7 +48,8 @@ fn left_handshake(facts: &Facts<'_>, server: &Server<'_>, op: &Operation<'_>) ->
     let latest = server.exchanges_in(0..around.start).last()?;
     let is_open = latest.answered().is_none_or(|answer| answer >= around.end)
         && facts.visible_failure(latest).is_none_or(|failure| failure >= around.start);
-    (latest.method() == Some("initialize") && is_open).then_some(at)
+    let was_cut = server.connections.get(&latest.received.conn)?.cut.is_some_and(|cut| cut < at);
+    (latest.method() == Some("initialize") && is_open && !was_cut).then_some(at)
 }
 
 /// Whether the attempt to connect had lasted as long as the client may allow it.

@@ -207,6 +207,11 @@ fn waiters(table: &mut Table) {
         let story = waiting(Story::http(), 2_000).when(!over, |it| it.status(500));
         story.cancel().fail().back_to_op(2).fail()
     });
+    table.unbound("the child's output had ended before the handshake", |over| {
+        let child = Story::stdio().connected().call("echo").spawn();
+        let asked = child.when(!over, |it| it.fault("do.cut.how = 'end'")).request("initialize");
+        asked.call("echo").wait(2_000).cancel().fail().back_to_op(2).fail()
+    });
     table.unbound("the client chose when the other call ended", |over| {
         let story = Story::http().when(over, Story::honouring_timeouts).connected();
         let other = story.call("echo").knock().step("do = 'call', timeout = '2s'");
