@@ -105,7 +105,9 @@ test("one click leads to the lanes, the broken check, the messages and the repla
 test("a 63-hour run is folded, and says how much it leaves out", () =>
   withReport(PARKS, 0, async (page) => {
     await page.click("tbody .badge");
-    const [shown, all] = (await texts(page, "summary"))[0].replaceAll(",", "").match(/\d+/g)?.map(Number) ?? [];
+    const [judged, events] = await texts(page, "summary");
+    assert.match(judged, /^What was judged: \d+ rules$/);
+    const [shown, all] = events.replaceAll(",", "").match(/\d+/g)?.map(Number) ?? [];
     assert(shown <= 150 && all > 5000, `${shown} of ${all}`);
     assert((await texts(page, ".fold")).some((text) => /^6\dh[\d,]+ left out$/.test(text)));
     assert((await texts(page, ".pause")).includes("40s"));
