@@ -198,8 +198,11 @@ fn began_without_client(facts: &Facts<'_>, target: Target) -> bool {
 /// The rules that the scenario is about.
 pub(super) fn is_main(facts: &Facts<'_>, rule: &Rule) -> bool {
     let scenario = &facts.case.scenario;
-    rule.check == scenario.check
-        && ((scenario.rules.is_empty() && !rule.always_due) || scenario.rules.contains(&rule.name))
+    // Where the faults do harm, not crashing is all that `contained` can ask of every client.
+    let is_only_duty = scenario.check == Check::Contained
+        && !facts.case.clients().iter().any(|&target| facts.case.is_harmless(target));
+    let by_default = scenario.rules.is_empty() && (!rule.always_due || is_only_duty);
+    rule.check == scenario.check && (by_default || scenario.rules.contains(&rule.name))
 }
 
 /// Why the run shows nothing, if it met no obligation of those rules.

@@ -168,10 +168,13 @@ fn an_older_history_in_which_the_harness_connected_afresh_is_a_skip() {
 }
 
 #[test]
-fn what_every_run_meets_earns_a_pass_only_where_it_is_named() {
-    let run = |scenario| Story::stdio().with(scenario).call("echo").succeed().end();
-    run("harmless = false").assert_verdict(Inconclusive, "nothing to judge");
-    run("harmless = false\nrules = ['crash']").assert_verdict(Pass, "");
+fn what_every_run_meets_earns_a_pass_only_where_it_is_named_or_all_that_is_owed() {
+    let run = |scenario| {
+        Story::stdio().with(scenario).call("echo").succeed().fault("do.inject.notify = 'log'").end()
+    };
+    run("").assert_verdict(Inconclusive, "nothing to judge");
+    run("rules = ['crash']").assert_verdict(Pass, "");
+    run("harmless = false").assert_verdict(Pass, "");
 }
 
 #[test]
