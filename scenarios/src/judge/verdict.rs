@@ -154,10 +154,11 @@ fn doubt(facts: &Facts<'_>, rules: &[Tally]) -> Option<(Verdict, String)> {
         let verdict = if facts.bounds.has_policy { Verdict::Inconclusive } else { Verdict::Skip };
         return Some((verdict, format!("a step never happened: {}", summarize(step))));
     }
+    let begins = facts.begins();
     let is_spared = |op: &Operation<'_>| {
         op.succeeded() && op.step.is_some_and(|step| step.ends == Some(Ending::Timeout))
     };
-    if let Some(op) = facts.calls().find(|op| op.asked < facts.begins() && is_spared(op)) {
+    if let Some(op) = facts.calls().take_while(|op| op.asked < begins).find(|op| is_spared(op)) {
         return Some((Verdict::Skip, format!("{op} did not time out, so the scene was not set")));
     }
     nothing_met(facts, rules)

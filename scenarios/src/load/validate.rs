@@ -169,8 +169,7 @@ fn after(version: &Scenario) -> Validation {
         && version.steps.iter().all(|step| step.entry.is_none() && step.when.is_none());
     let needs = "`after` needs a scenario with one server, and no step with `entry` or `when`";
     require(troubles.is_empty() || is_plain, "after", needs)?;
-    let turns = version.steps.iter().filter(|it| matches!(it.verb, Verb::Connect | Verb::Close));
-    let first = turns.min_by_key(|step| step.at);
+    let first = version.first_transition(Target::Main);
     let is_late = first.is_some_and(|step| step.verb == Verb::Connect && step.at > Span::ZERO);
     let needs = "`after` needs a client that connects at the start";
     require(troubles.is_empty() || !is_late, "after", needs)?;

@@ -3,6 +3,7 @@
 use mcp_fault_servers::{
     Action, Fault, Span, Trigger,
     fault::{Mutate, Notice, On, Stall, Stalled},
+    unstable::LARGEST_USUAL_REPLY,
 };
 
 use super::{
@@ -144,7 +145,7 @@ impl ScenarioBuilder<'_> {
                 fault.when = Trigger::default().method(self.rng.pick(&["server/discover", "ping"]));
             }
             // These are expensive to simulate, so they fire only once.
-            Action::Reshape(shape) if shape.pad > 1_000_000 => {
+            Action::Reshape(shape) if shape.pad > LARGEST_USUAL_REPLY => {
                 limit_to_first_match(&mut fault.when)
             }
             Action::Inject(injection)

@@ -52,8 +52,10 @@ fn operations(facts: &Facts<'_>, ops: &[&Operation<'_>], step: &Step, ledger: &m
     let mut is_reported = false;
     for op in ops {
         let end = op.answered().unwrap_or(op.asked);
-        let excuse = facts.not_yet_back(facts.server(op.target), op.asked);
-        match shortfall(facts, op, step) {
+        let shortfall = shortfall(facts, op, step);
+        let excuse =
+            shortfall.as_ref().and_then(|_| facts.not_yet_back(facts.server(op.target), op.asked));
+        match shortfall {
             None => ledger.met_each("step", op.answered()),
             Some(shortfall) if excuse.is_some() => ledger.unmet("step", excuse, shortfall, []),
             Some(_) if std::mem::replace(&mut is_reported, true) => ledger.broken_again("step"),

@@ -183,7 +183,7 @@ impl Wait<'_, '_> {
     /// Progress may restart a timeout that the call did not name itself.
     fn may_be_extended(&self) -> bool {
         let Self { facts, op, end } = *self;
-        let is_own = op.request.timeout_ms.is_some() && facts.client.honours.contains("timeout_ms");
+        let is_own = facts.has_own_deadline(op);
         !is_own && facts.server(op.target).fired_in(op.asked..end).iter().any(|it| {
             matches!(&it.fault.action, Action::Inject(it) if it.notify == Some(Notice::Progress))
         })

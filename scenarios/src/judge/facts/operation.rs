@@ -91,6 +91,11 @@ impl fmt::Display for Operation<'_> {
 }
 
 impl Facts<'_> {
+    /// Whether the application named a timeout for this operation, and the client takes such.
+    pub fn has_own_deadline(&self, op: &Operation<'_>) -> bool {
+        op.request.timeout_ms.is_some() && self.client.honours.contains("timeout_ms")
+    }
+
     /// Where an operation failed after waiting as long as the client's deadline allows.
     pub fn reached_deadline(&self, op: &Operation<'_>) -> Option<usize> {
         let (at, _) = op.error()?;

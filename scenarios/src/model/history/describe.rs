@@ -20,8 +20,11 @@ impl Entry {
     pub fn actor(&self) -> &'static str {
         match &self.event {
             Event::Asked(_) | Event::Cancelled { .. } | Event::Answered { .. } => "app",
-            Event::State(_) | Event::Login {} | Event::Crash(_) | Event::Usage(_) => "client",
-            Event::EnvironmentLost {} => "client",
+            Event::State(_)
+            | Event::Login {}
+            | Event::Crash(_)
+            | Event::Usage(_)
+            | Event::EnvironmentLost {} => "client",
             Event::Server(ServerEvent::Fired(_)) | Event::Network { .. } => "fault",
             Event::Server(
                 ServerEvent::Received(_) | ServerEvent::Sent(_) | ServerEvent::Responded(_),

@@ -98,12 +98,7 @@ impl Matrix {
         let targets =
             if fitted.is_pool() { &[Target::Second, Target::Main][..] } else { &[Target::Main] };
         for &server in targets {
-            let first = (fitted.steps.iter())
-                .filter(|step| {
-                    step.server == server && matches!(step.verb, Verb::Connect | Verb::Close)
-                })
-                .min_by_key(|step| step.at);
-            if first.is_none_or(|step| step.verb == Verb::Close) {
+            if fitted.first_transition(server).is_none_or(|step| step.verb == Verb::Close) {
                 fitted.steps.insert(0, Step { verb: Verb::Connect, server, ..Step::default() });
             }
         }
@@ -116,6 +111,12 @@ fn allows<T: PartialEq>(filter: &[T], value: &T) -> bool {
 }
 
 impl Scenario {
+    /// The earliest step that connects to this server or closes its client.
+    pub fn first_transition(&self, server: Target) -> Option<&Step> {
+        let steps = self.steps.iter().filter(|step| step.server == server);
+        steps.filter(|step| matches!(step.verb, Verb::Connect | Verb::Close)).min_by_key(|it| it.at)
+    }
+
     /// The faults that every run leaves out, on any revision. Such a scenario tests less than it
     /// says.
     pub fn idle_faults(&self) -> Vec<&Fault> {

@@ -252,8 +252,9 @@ fn mark(event: &Event, transport: Transport) -> &'static str {
         {
             ""
         }
-        Event::Crash(_) | Event::EnvironmentLost {} => "breach",
-        Event::Server(ServerEvent::Violation(_)) => "breach",
+        Event::Crash(_) | Event::EnvironmentLost {} | Event::Server(ServerEvent::Violation(_)) => {
+            "breach"
+        }
         Event::Unreachable {} | Event::Server(ServerEvent::Refused) => "refusal",
         Event::Server(ServerEvent::Fired(_)) => "fault",
         Event::Server(ServerEvent::Received(_)) => "request",

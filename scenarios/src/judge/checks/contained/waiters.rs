@@ -39,10 +39,8 @@ pub(super) fn are_spared(facts: &Facts<'_>, target: Target, ledger: &mut Ledger<
 
 /// Where an unsent call ended at a time of the application's choosing, with a handshake still open.
 fn left_handshake(facts: &Facts<'_>, server: &Server<'_>, op: &Operation<'_>) -> Option<usize> {
-    let has_own_deadline = op.request.timeout_ms.is_some()
-        && facts.client.honours.contains("timeout_ms")
-        && facts.reached_deadline(op).is_some();
-    let is_chosen = op.cancelled.is_some() || has_own_deadline;
+    let timed_out = facts.has_own_deadline(op) && facts.reached_deadline(op).is_some();
+    let is_chosen = op.cancelled.is_some() || timed_out;
     let (at, _) = op.error().filter(|_| is_chosen && facts.arrivals(op).next().is_none())?;
     let around = facts.around(at);
     let latest = server.exchanges_in(0..around.start).last()?;

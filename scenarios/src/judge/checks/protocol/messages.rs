@@ -41,9 +41,6 @@ pub(super) fn judge(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<
         (facts.case.revision.is_stateless(), server.plan.transport == Transport::Http);
     let has_ids = server.has_session_ids(facts.case.revision);
     let has_version = has_ids && facts.revision_at(server, facts.last()) >= Revision::V2025_06_18;
-    let is_oauth = |it: &Exchange<'_>, endpoint| {
-        it.received.http.as_ref().is_some_and(|it| it.oauth == Some(endpoint))
-    };
     let in_session = |it: &Exchange<'_>| it.received.session.is_some();
     type Binds<'b> = &'b dyn Fn(&Exchange<'_>) -> bool;
     let binds: [(&str, Binds<'_>); 16] = [
@@ -61,8 +58,8 @@ pub(super) fn judge(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<
         ("header-mismatch", &|it| is_stateless && is_http && it.is_request()),
         ("response-from-client", &|it| is_stateless && it.message().is_some()),
         ("token-in-query", &|it| it.auth().is_some()),
-        ("pkce-missing", &|it| is_oauth(it, OAuthEndpoint::Authorize)),
-        ("resource-missing", &|it| is_oauth(it, OAuthEndpoint::Token)),
+        ("pkce-missing", &|it| it.oauth_endpoint() == Some(OAuthEndpoint::Authorize)),
+        ("resource-missing", &|it| it.oauth_endpoint() == Some(OAuthEndpoint::Token)),
     ];
     for (rule, binds) in binds {
         let kept =
