@@ -171,9 +171,8 @@ impl fmt::Display for Results {
         let lines = runs
             .chunk_by(|a, b| a.scenario == b.scenario)
             .map(|runs| terminal::scenario_line(runs, width));
-        let parts: Vec<_> = lines
-            .chain([terminal::details(runs), terminal::summary(&self.report, self.elapsed)])
-            .collect();
+        let parts: Vec<_> =
+            lines.chain([terminal::conclusion(&self.report, Some(self.elapsed))]).collect();
         anstream::adapter::strip_str(&parts.join("\n")).fmt(f)
     }
 }

@@ -5,11 +5,11 @@ use std::{path::Path, time::Duration};
 use mcp_fault_servers::{Event as ServerEvent, Revision, Transport};
 
 use crate::{
-    judge::{self, Judged},
+    judge::{self, Judged, Judgement},
     load::{ScenarioFile, corpus},
     model::{
         check::{Level, Verdict},
-        history::{Entry, Event, History, Outcome, Stage},
+        history::{Entry, Event, History, Outcome},
         scenario::{Case, Matrix},
     },
     run::runner::{Client, Runner},
@@ -76,7 +76,7 @@ impl Trial {
         let runner = Runner { idle_time, ..Runner::new(Client::simulated(client)) };
         let Judged { judgement, history } = runner.run(&self.0);
         let history = history.expect("the reference client can make every run");
-        Record { history, verdict: judgement.verdict }
+        Record { history, judgement }
     }
 }
 
@@ -84,12 +84,12 @@ impl Trial {
 #[derive(PartialEq)]
 pub struct Record {
     history: History,
-    verdict: Verdict,
+    judgement: Judgement,
 }
 
 impl Record {
     fn judge(history: History) -> Self {
-        Self { verdict: judge::judge(&history, Level::Practice).verdict, history }
+        Self { judgement: judge::judge(&history, Level::Practice), history }
     }
 
     /// Reads a saved history.
@@ -109,12 +109,7 @@ impl Record {
 
     /// Whether every check held.
     pub fn passed(&self) -> bool {
-        self.verdict == Verdict::Pass
-    }
-
-    /// Whether the script ran to its end.
-    pub fn is_complete(&self) -> bool {
-        self.times(|event| *event == Event::Stage(Stage::End)).next().is_some()
+        self.judgement.verdict == Verdict::Pass
     }
 
     /// The virtual time that it covers.
@@ -133,9 +128,11 @@ impl Record {
             .count()
     }
 
-    /// How many dials and spawns were refused.
-    pub fn refusals(&self) -> usize {
-        self.times(|event| *event == Event::Server(ServerEvent::Refused)).count()
+    /// As a report's profile has it: the time from the end of the run's one outage until a call
+    /// succeeded, if one did, and the attempts to connect during it.
+    pub fn recovery(&self) -> Option<(Option<Duration>, usize)> {
+        let outage = self.judgement.measured.outage?;
+        Some((outage.lag_ms.map(Duration::from_millis), outage.attempts))
     }
 
     fn times(&self, wanted: fn(&Event) -> bool) -> impl Iterator<Item = Duration> {

@@ -47,7 +47,7 @@ pub struct Series {
 pub struct Recovery {
     /// From the server's return to the first successful call. `None` if the run ended without one.
     pub lag: Option<Duration>,
-    /// Connections that the server refused while it was down.
+    /// Attempts to connect while the server was down.
     pub attempts: usize,
 }
 
@@ -110,16 +110,9 @@ fn scenario(outage_ms: u64, caller: Caller) -> String {
 }
 
 fn outcome(run: &Record, outage_ms: u64) -> Result<Recovery> {
-    ensure!(run.is_complete(), "the run with an outage of {outage_ms} ms was cut short");
-    ensure!(
-        run.successes().next().is_some_and(|at| at.as_millis() < START_MS.into()),
-        "no call worked at first"
-    );
-    let back = Duration::from_millis(START_MS + outage_ms);
-    Ok(Recovery {
-        lag: run.successes().find_map(|at| at.checked_sub(back)),
-        attempts: run.refusals(),
-    })
+    let unmeasured = || format!("the run with an outage of {outage_ms} ms measured no recovery");
+    let (lag, attempts) = run.recovery().with_context(unmeasured)?;
+    Ok(Recovery { lag, attempts })
 }
 
 /// The median lag and the median attempts.

@@ -80,6 +80,6 @@ pub(super) fn check(args: &CheckArgs) -> CommandResult {
     let command = shlex::try_quote(&args.command).unwrap_or_default();
     let replay = |_: &PlannedRun<'_>| format!("mcp-chaos check-adapter {command}");
     let report = Pipeline::new(&runner, &replay).execute(&plan, &ScenarioLines::new(&plan)).report;
-    Console::line(terminal::details(&report.runs));
+    Console::line(terminal::details(&report));
     Ok(if interrupt::is_requested() { Exit::Inconclusive } else { report.verdict().into() })
 }

@@ -178,7 +178,7 @@ fn publish(
     }
     if let Some((out, history)) = out.zip(counterexample.judged.history.as_ref()) {
         record.history = Some(out.save_history(history)?);
-        out.keep_timeline(&counterexample.case, &record, &counterexample.judged);
+        out.keep_timeline(&record, &history.case.scenario, Some(history));
     }
     Ok(record)
 }
@@ -234,14 +234,13 @@ fn save_reports(
     let document =
         json!({"format": FORMAT, "seed": args.seed, "totals": totals, "reached": coverage});
     write_json(&out.path().join("exploration.json"), &document)?;
-    let mut report =
-        Report::new(&runner.client.profile(), counterexamples.into_iter().chain(listed).collect());
+    let mut report = Report::new(
+        &runner.client.profile(),
+        runner.fail_on,
+        counterexamples.into_iter().chain(listed).collect(),
+    );
     report.interrupted = interrupt::is_requested();
     out.save_report(&report)?;
-    Console::line(status(
-        GOOD,
-        "Report",
-        printable(&out.path().join("report.html").to_string_lossy()),
-    ));
+    Console::line(terminal::saved(&report, out));
     Ok(())
 }

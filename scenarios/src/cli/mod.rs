@@ -10,6 +10,7 @@ mod console;
 mod explain;
 mod explore;
 mod mutants;
+mod reports;
 mod run;
 mod serve;
 mod signals;
@@ -47,6 +48,10 @@ enum Command {
     Explore(explore::Args),
     /// Explain a rule of the checks, or list them
     Explain(explain::Args),
+    /// Set the problems of several versions or clients side by side
+    Compare(reports::CompareArgs),
+    /// Join the outputs of several shards into one report
+    Merge(reports::MergeArgs),
     /// List the scenarios
     List(browse::ListArgs),
     /// Print a scenario's file
@@ -139,6 +144,8 @@ fn execute(command: Command) -> CommandResult {
         Command::Run(args) => run::run(&args),
         Command::Explore(args) => explore::run(&args),
         Command::Explain(args) => explain::run(&args),
+        Command::Compare(args) => reports::compare(&args),
+        Command::Merge(args) => reports::merge(&args),
         Command::List(args) => browse::list(&args),
         Command::Show(args) => browse::show(&args),
         Command::Serve(args) => serve::run(&args),

@@ -1,6 +1,9 @@
 //! `mcp-chaos run`.
 
-use std::{path::PathBuf, time::Instant};
+use std::{
+    path::{Path, PathBuf},
+    time::Instant,
+};
 
 use mcp_fault_servers::{Revision, Transport};
 
@@ -15,10 +18,11 @@ use crate::{
     load::corpus,
     model::scenario::{Matrix, NO_VARIANT},
     report::{
+        Report,
         baseline::Baseline,
         files::OutDir,
         github,
-        terminal::{self, GOOD},
+        terminal::{self, DOUBTFUL, GOOD},
     },
     run::{
         pipeline::{Finished, Histories, KnownFailures, OnFailure, Pipeline},
@@ -66,7 +70,7 @@ pub(super) struct Args {
     /// Stop at the first run that fails, unless the baseline lists it
     #[arg(long)]
     fail_fast: bool,
-    /// Write report.json, junit.xml, report.html and histories/ here
+    /// Write report.json, junit.xml, report.html, problems/ and histories/ here
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Which runs' histories to write
@@ -106,21 +110,16 @@ pub(super) fn run(args: &Args) -> CommandResult {
         on_failure: if args.fail_fast { OnFailure::Stop } else { OnFailure::Continue },
         replay: &|run| args.replay(run),
     };
-    let Finished { report, write_error } = pipeline.execute(&plan, &ScenarioLines::new(&plan));
-    Console::line(terminal::details(&report.runs));
-    Console::line(terminal::summary(&report, started.elapsed()));
+    let Finished { mut report, write_error } = pipeline.execute(&plan, &ScenarioLines::new(&plan));
+    report.shards = args.shard.and_then(Shard::recorded);
+    Console::line(terminal::conclusion(&report, Some(started.elapsed())));
 
     if let Some(out) = &out {
         out.save_report(&report)?;
-        Console::line(terminal::status(GOOD, "Report", printable(&out.page().to_string_lossy())));
+        Console::line(terminal::saved(&report, out));
     }
-    if let Some(path) = &args.write_baseline
-        && !report.interrupted
-    {
-        let baseline = Baseline::of(&report.runs, runner.fail_on);
-        baseline.write(path)?;
-        let wrote = format!("{} in {}", plural(baseline.len(), "known failure"), path.display());
-        Console::line(terminal::status(GOOD, "Baseline", printable(&wrote)));
+    if let Some(path) = &args.write_baseline {
+        write_baseline(&report, path)?;
     }
     if let Some(step) = github::Step::detect() {
         let file_of = |name: &str| files.iter().find(|file| file.name == name)?.path.as_deref();
@@ -128,6 +127,23 @@ pub(super) fn run(args: &Args) -> CommandResult {
         step.summarise(&report).unwrap_or_else(|error| Console::note(printable(&error)));
     }
     write_error.map_or(Ok(Exit::from(report.verdict())), |error| Err(error.into()))
+}
+
+fn write_baseline(report: &Report, path: &Path) -> Result<(), String> {
+    let file = printable(&path.to_string_lossy());
+    if report.interrupted {
+        let unwritten = format!("{file} was not written, because the runs were interrupted");
+        Console::line(terminal::status(DOUBTFUL, "Baseline", unwritten));
+        return Ok(());
+    }
+    let baseline = Baseline::of(&report.runs, report.fail_on);
+    baseline.write(path)?;
+    let wrote = format!("{} in {file}", plural(baseline.len(), "known failure"));
+    Console::line(terminal::status(GOOD, "Baseline", wrote));
+    for line in baseline.outline() {
+        Console::line(terminal::status(GOOD, "", printable(&line)));
+    }
+    Ok(())
 }
 
 fn announce(plan: &[PlannedRun<'_>], runner: &Runner) {

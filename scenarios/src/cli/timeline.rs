@@ -5,14 +5,13 @@ use std::path::PathBuf;
 use super::{CommandResult, client::FailOn, console::Console};
 use crate::{
     judge::{self, Judged, Judgement},
-    model::history::History,
+    model::{check::Level, history::History},
     report::{
         Report, RunRecord,
         files::OutDir,
-        terminal::{self, GOOD},
+        terminal,
         transcript::{self, Repeats},
     },
-    support::text::printable,
 };
 
 const EXAMPLES: &str = "\
@@ -31,7 +30,7 @@ pub(super) struct Args {
     /// The least serious level of finding that fails the run
     #[arg(long, value_enum, value_name = "LEVEL", default_value_t)]
     fail_on: FailOn,
-    /// Write report.json, junit.xml and report.html for this run here
+    /// Write report.json, junit.xml, report.html and problems/ for this run here
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }
@@ -42,7 +41,7 @@ pub(super) fn run(args: &Args) -> CommandResult {
     let judgement = judge::judge(&history, args.fail_on.into());
     let repeats = if args.all { Repeats::Shown } else { Repeats::Folded };
     transcript::print(&history, &judgement.findings, repeats, Console::line);
-    conclude(history, judgement, None, out.as_ref())
+    conclude(history, judgement, args.fail_on.into(), None, out.as_ref())
 }
 
 /// Prints the verdict on a single run, and writes its report. `file` is where `out` has its
@@ -50,6 +49,7 @@ pub(super) fn run(args: &Args) -> CommandResult {
 pub(super) fn conclude(
     history: History,
     judgement: Judgement,
+    fail_on: Level,
     file: Option<String>,
     out: Option<&OutDir>,
 ) -> CommandResult {
@@ -58,9 +58,10 @@ pub(super) fn conclude(
     let run = RunRecord { history: file, ..RunRecord::new(&case, &judged, String::new()) };
     Console::line(format_args!("\n{}", terminal::run_detail(&run, 0).trim_end()));
     if let Some(out) = out {
-        out.keep_timeline(&case, &run, &judged);
-        out.save_report(&Report::new(&client, vec![run]))?;
-        Console::line(terminal::status(GOOD, "Report", printable(&out.page().to_string_lossy())));
+        out.keep_timeline(&run, &case.scenario, judged.history.as_ref());
+        let report = Report::new(&client, fail_on, vec![run]);
+        out.save_report_with(&report, |_| judged.history.clone())?;
+        Console::line(terminal::saved(&report, out));
     }
     Ok(judged.judgement.verdict.into())
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use super::facts::Facts;
+use super::facts::{Facts, Provocation};
 use crate::model::{
     check::{Check, Level},
     rule::{self, Reason, Rule, Unscripted},
@@ -34,6 +34,14 @@ pub(crate) struct Finding {
     pub evidence: Vec<usize>,
     /// How many more times the same rule was broken.
     pub repeats: usize,
+    /// The fault that most likely led to it.
+    pub provocation: Option<Provocation>,
+}
+
+impl Finding {
+    pub fn new(rule: &'static Rule, level: Level, message: String, evidence: Vec<usize>) -> Self {
+        Self { rule, level, message, page: None, evidence, repeats: 0, provocation: None }
+    }
 }
 
 /// How one rule's obligations ended.
@@ -131,8 +139,8 @@ impl<'f> Ledger<'f> {
         let server = self.facts.server_at(at);
         let (level, page) =
             rule.standing(server.plan.transport, self.facts.revision_at(server, at));
-        let message = message.to_string();
-        self.findings.push(Finding { rule, level, message, page, evidence, repeats: 0 });
+        self.findings
+            .push(Finding { page, ..Finding::new(rule, level, message.to_string(), evidence) });
     }
 
     /// The latest finding was broken once more, in the same way.

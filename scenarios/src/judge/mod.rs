@@ -8,6 +8,7 @@ mod checks;
 mod early_stop;
 mod facts;
 mod ledger;
+mod measure;
 #[cfg(test)]
 mod tests;
 mod unscripted;

@@ -10,6 +10,7 @@ use mcp_fault_servers::{
 use super::{
     Finding, Tally, checks,
     facts::{Facts, Operation},
+    measure::measure,
     unscripted,
 };
 use crate::model::{
@@ -17,6 +18,7 @@ use crate::model::{
     bounds::GRACE,
     check::{Check, Level, Verdict},
     history::{History, Stage, summarize},
+    measured::Measured,
     rule::{self, Rule},
     scenario::{Ending, Target},
 };
@@ -36,6 +38,7 @@ pub(crate) struct Judgement {
     pub recovery: Option<Duration>,
     /// How many attempts to connect the client made.
     pub attempts: usize,
+    pub measured: Measured,
 }
 
 impl Judgement {
@@ -49,6 +52,7 @@ impl Judgement {
             survived: None,
             recovery: None,
             attempts: 0,
+            measured: Measured::default(),
         }
     }
 }
@@ -68,7 +72,15 @@ impl Judged {
 
 /// Judges a history. A finding of level `fail_on` or above fails it.
 pub(crate) fn judge(history: &History, fail_on: Level) -> Judgement {
-    judge_facts(&Facts::new(&history.case, &history.client, &history.entries), fail_on)
+    let facts = Facts::new(&history.case, &history.client, &history.entries);
+    let mut judgement = Judgement { measured: measure(&facts), ..judge_facts(&facts, fail_on) };
+    if !judgement.findings.is_empty() {
+        let provocations = facts.provocations();
+        for finding in &mut judgement.findings {
+            finding.provocation = facts.provocation_of(&provocations, &finding.evidence);
+        }
+    }
+    judgement
 }
 
 /// Whether the run came to its end with a client that works, so that the checks' silence means
@@ -103,7 +115,8 @@ pub(super) fn judge_facts(facts: &Facts<'_>, fail_on: Level) -> Judgement {
     });
     let scripted = |starts: &[usize]| starts.partition_point(|&at| at < facts.scripted_end());
     let attempts = facts.servers().iter().map(|it| scripted(&it.attempts.starts)).sum();
-    Judgement { verdict, reason, findings, rules, survived, recovery: recovery.max(), attempts }
+    let (recovery, measured) = (recovery.max(), Measured::default());
+    Judgement { verdict, reason, findings, rules, survived, recovery, attempts, measured }
 }
 
 /// Whether a fault fires only if the client does something that it is free not to do: ping, probe

@@ -3,6 +3,8 @@
 pub(crate) mod adapter;
 pub(crate) mod bounds;
 pub(crate) mod check;
+pub(crate) mod fault_kind;
 pub(crate) mod history;
+pub(crate) mod measured;
 pub(crate) mod rule;
 pub(crate) mod scenario;

@@ -36,6 +36,14 @@ pub(crate) struct Rule {
     pub name: String,
     /// What is wrong when it is broken.
     pub title: String,
+    /// Set if unrelated bugs can break it, so that each kind of fault makes a problem of its own.
+    /// It begins that problem's title.
+    pub title_by_fault: Option<String>,
+    /// Whether any hang or lost connection can break it too. It then joins that problem.
+    #[serde(default)]
+    pub symptom: bool,
+    /// A rule whose breach leads to this one's, which then joins that problem.
+    pub follows: Option<String>,
     pub harm: Harm,
     pub expected: String,
     /// How clients usually mend it.
@@ -68,7 +76,7 @@ pub(crate) struct Source {
 }
 
 /// What a broken rule does to users, from the worst to the least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Harm {
     Effect,
@@ -142,6 +150,10 @@ pub(crate) fn all() -> &'static [Rule] {
     &RULES
 }
 
+pub(crate) fn find(id: &str) -> Option<&'static Rule> {
+    all().iter().find(|rule| rule.id == id)
+}
+
 pub(crate) fn of(check: Check) -> impl Iterator<Item = &'static Rule> {
     all().iter().filter(move |rule| rule.check == check)
 }
@@ -203,6 +215,7 @@ mod tests {
         let ids: BTreeSet<_> = all().iter().map(|rule| &rule.id).collect();
         assert_eq!(ids.len(), all().len());
         let used: BTreeSet<_> = all().iter().flat_map(|rule| &rule.excuses).collect();
+        assert!(all().iter().flat_map(|rule| &rule.follows).all(|id| ids.contains(id)));
         assert!(used.into_iter().eq(excuses().keys()));
     }
 
@@ -218,7 +231,7 @@ mod tests {
             ("truthful/empty-cursor", Http, V2026_07_28, Must, Some("server/utilities/pagination")),
             ("paced/extra-connections", Http, V2025_11_25, Warning, None),
         ] {
-            let rule = all().iter().find(|rule| rule.id == id).unwrap();
+            let rule = find(id).unwrap();
             let page = page.map(|page| format!("{revision}/{page}"));
             assert_eq!(rule.standing(transport, revision), (level, page), "{id}");
         }

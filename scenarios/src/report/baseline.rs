@@ -37,8 +37,7 @@ pub(crate) struct Known {
 
 impl Known {
     fn is_about(&self, run: &RunRecord) -> bool {
-        (&self.scenario, &self.variant, self.transport, self.revision)
-            == (&run.scenario, &run.variant, run.transport, run.revision)
+        (&*self.scenario, self.variant.as_deref(), self.transport, self.revision) == run.case_key()
     }
 }
 
@@ -67,7 +66,11 @@ fn failures(run: &RunRecord, level: Level) -> impl Iterator<Item = Known> {
 
 impl Baseline {
     pub fn of(runs: &[RunRecord], fail_on: Level) -> Self {
-        Self { format: FORMAT, known: runs.iter().flat_map(|run| failures(run, fail_on)).collect() }
+        Self::listing(runs.iter().flat_map(|run| failures(run, fail_on)))
+    }
+
+    pub(super) fn listing(known: impl IntoIterator<Item = Known>) -> Self {
+        Self { format: FORMAT, known: known.into_iter().collect() }
     }
 
     /// The error names the file, the place and the cause.
@@ -100,6 +103,22 @@ impl Baseline {
         self.known.len()
     }
 
+    /// A line for each scenario: `slow: paced, settles on stdio, http`.
+    pub fn outline(&self) -> Vec<String> {
+        fn listed<T: Ord + ToString>(items: impl Iterator<Item = T>) -> String {
+            Vec::from_iter(BTreeSet::from_iter(items).iter().map(T::to_string)).join(", ")
+        }
+        let line = |own: &[&Known]| {
+            let checks = listed(own.iter().map(|it| it.check));
+            format!(
+                "{}: {checks} on {}",
+                own[0].scenario,
+                listed(own.iter().map(|it| it.transport))
+            )
+        };
+        Vec::from_iter(&self.known).chunk_by(|a, b| a.scenario == b.scenario).map(line).collect()
+    }
+
     /// Whether `run` failed, and only in ways that are listed.
     pub fn excuses(&self, run: &RunRecord, fail_on: Level) -> bool {
         run.verdict == Verdict::Fail && failures(run, fail_on).all(|failure| self.covers(failure))
@@ -115,9 +134,8 @@ impl Baseline {
     /// The entries whose run was made and judged, and no longer fails in that way.
     pub fn stale(&self, runs: &[RunRecord]) -> Vec<Known> {
         let found = Self::of(runs, Level::Practice).known;
-        // A run that was skipped before it began shows nothing either.
-        let tells = |run: &RunRecord| run.verdict != Verdict::Inconclusive && run.virtual_ms > 0;
-        let was_judged = |known: &&Known| runs.iter().any(|run| known.is_about(run) && tells(run));
+        let was_judged =
+            |known: &&Known| runs.iter().any(|run| known.is_about(run) && run.is_telling());
         self.known.difference(&found).filter(was_judged).cloned().collect()
     }
 }

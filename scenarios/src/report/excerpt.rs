@@ -2,7 +2,7 @@
 //! repeat.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     mem::{Discriminant, discriminant},
     ops::Range,
     time::Duration,
@@ -11,7 +11,6 @@ use std::{
 use mcp_fault_servers::{Event as ServerEvent, event::Message};
 
 use crate::{
-    judge::Finding,
     model::{
         history::{Entry, Event, Stage},
         scenario::{Target, Verb},
@@ -35,9 +34,9 @@ pub(super) struct Stretch {
 }
 
 /// Divides the whole history into shown and folded stretches, with at most `limit` entries shown.
-pub(super) fn stretches(entries: &[Entry], findings: &[Finding], limit: usize) -> Vec<Stretch> {
+pub(super) fn stretches(entries: &[Entry], evidence: &[Vec<usize>], limit: usize) -> Vec<Stretch> {
     let mut bursts = bursts(entries);
-    let mut wanted: Vec<_> = priorities(entries, &bursts, findings).into_iter().zip(0..).collect();
+    let mut wanted: Vec<_> = priorities(entries, &bursts, evidence).into_iter().zip(0..).collect();
     wanted.sort_unstable();
     let mut room = limit;
     let mut show = |stretch: &mut Stretch| {
@@ -57,12 +56,11 @@ pub(super) fn stretches(entries: &[Entry], findings: &[Finding], limit: usize) -
 /// cites.
 pub(super) fn notable(
     entries: &[Entry],
-    findings: &[Finding],
+    evidence: &[Vec<usize>],
     range: Range<usize>,
 ) -> impl Iterator<Item = usize> {
     range.filter(|index| {
-        !is_sample(&entries[*index])
-            || findings.iter().any(|finding| finding.evidence.contains(index))
+        !is_sample(&entries[*index]) || evidence.iter().any(|cited| cited.contains(index))
     })
 }
 
@@ -125,14 +123,17 @@ enum Priority {
     Evidence,
     /// It is next to the evidence, or begins a stage.
     Context,
+    /// The client enters a state for the first time.
+    Milestone,
     /// Something in it has been seen only this many times before.
     Novel(u32),
     Repeat,
 }
 
-fn priorities(entries: &[Entry], bursts: &[Stretch], findings: &[Finding]) -> Vec<Priority> {
+fn priorities(entries: &[Entry], bursts: &[Stretch], evidence: &[Vec<usize>]) -> Vec<Priority> {
     // These are only looked up, so their order does not matter.
     let (mut seen, mut seen_after_pause) = (HashMap::new(), HashMap::new());
+    let mut states = HashSet::new();
     let (mut priorities, mut previous_ms) = (Vec::with_capacity(bursts.len()), 0);
     for Stretch { entries: range, .. } in bursts {
         let mut priority = Priority::Repeat;
@@ -151,6 +152,11 @@ fn priorities(entries: &[Entry], bursts: &[Stretch], findings: &[Finding]) -> Ve
                 note(seen_after_pause.entry((pause.ilog2(), shape(entry))).or_default());
             }
         }
+        for entry in burst {
+            if matches!(&entry.event, Event::State(state) if states.insert(state)) {
+                priority = Priority::Milestone;
+            }
+        }
         if burst.iter().any(|entry| matches!(entry.event, Event::Stage(_) | Event::Stopped(_))) {
             priority = Priority::Context;
         }
@@ -160,11 +166,7 @@ fn priorities(entries: &[Entry], bursts: &[Stretch], findings: &[Finding]) -> Ve
         }
         priorities.push(priority);
     }
-    for &index in findings
-        .iter()
-        .flat_map(|finding| &finding.evidence)
-        .filter(|&&index| index < entries.len())
-    {
+    for &index in evidence.iter().flatten().filter(|&&index| index < entries.len()) {
         let cited = bursts.partition_point(|burst| burst.entries.end <= index);
         for near in priorities.iter_mut().take(cited + 2).skip(cited.saturating_sub(1)) {
             *near = (*near).min(Priority::Context);
@@ -211,7 +213,6 @@ fn shape(entry: &Entry) -> Shape<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{check::Level, rule};
 
     /// One state a minute.
     fn states(names: impl IntoIterator<Item = impl ToString>) -> Vec<Entry> {
@@ -221,11 +222,6 @@ mod tests {
             event: Event::State(name),
         };
         (0..).zip(names.into_iter().map(|name| name.to_string())).map(entry).collect()
-    }
-
-    fn blaming(index: usize) -> [Finding; 1] {
-        let (rule, level, message) = (&rule::all()[0], Level::Practice, String::new());
-        [Finding { rule, level, message, page: None, evidence: vec![index], repeats: 0 }]
     }
 
     fn shown(stretches: &[Stretch]) -> Vec<usize> {
@@ -240,7 +236,18 @@ mod tests {
     fn repeats_are_folded_but_news_and_evidence_among_them_are_not() {
         let entries =
             states((0..1_000).map(|index| if index == 400 { "parked" } else { "backoff" }));
-        assert_eq!(shown(&stretches(&entries, &blaming(700), 100)), [0, 1, 2, 400, 699, 700, 701]);
+        assert_eq!(shown(&stretches(&entries, &[vec![700]], 100)), [0, 1, 2, 400, 699, 700, 701]);
+    }
+
+    #[test]
+    fn the_first_parking_is_shown_however_much_is_new_before_it() {
+        let mut entries =
+            states((0..200).map(|index| if index == 150 { "parked" } else { "backoff" }));
+        for (index, entry) in entries.iter_mut().enumerate().take(100) {
+            let fired = serde_json::json!({"type": "fired", "fault": index});
+            entry.event = Event::Server(serde_json::from_value(fired).unwrap());
+        }
+        assert!(shown(&stretches(&entries, &[], 20)).contains(&150));
     }
 
     #[test]
@@ -253,7 +260,7 @@ mod tests {
 
     #[test]
     fn past_the_limit_the_evidence_stays_and_every_entry_is_accounted_for() {
-        let stretches = stretches(&states(0..1_000), &blaming(900), 5);
+        let stretches = stretches(&states(0..1_000), &[vec![900]], 5);
         assert_eq!(shown(&stretches), [0, 1, 899, 900, 901]);
         assert!(stretches.iter().flat_map(|stretch| stretch.entries.clone()).eq(0..1_000));
     }

@@ -1,17 +1,17 @@
-//! Writing output files. Each appears whole or not at all, and nothing else in the folder is
-//! touched.
+//! Writing output files. Each appears whole or not at all, and none that mcp-chaos did not write
+//! is touched.
 
 use std::{
     fs,
-    io::{self, BufWriter, Write},
-    path::{Path, PathBuf},
+    io::{self, BufReader, BufWriter, Write},
+    path::{self, Path, PathBuf},
+    sync::Arc,
 };
 
-use super::{Report, RunRecord, html::TimelineStore, junit};
-use crate::{
-    judge::Judged,
-    model::{history::History, scenario::Case},
-};
+use serde::Deserialize;
+
+use super::{Report, RunRecord, bug_report, html::TimelineStore, junit};
+use crate::model::{history::History, scenario::Scenario};
 
 /// Writes `path` by way of a temporary file beside it. The error names the path.
 pub(crate) fn write_atomically(
@@ -61,31 +61,78 @@ impl OutDir {
         Ok(Self { path: path.to_owned(), timelines: TimelineStore::default() })
     }
 
+    #[cfg(feature = "cli")]
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The file to send a reader to.
-    pub fn page(&self) -> PathBuf {
-        self.path.join("report.html")
-    }
-
     /// Takes what the page needs from a run, whose record must be final.
-    pub fn keep_timeline(&self, case: &Case, run: &RunRecord, judged: &Judged) {
-        self.timelines.offer(case, run, judged);
+    pub fn keep_timeline(
+        &self,
+        run: &RunRecord,
+        scenario: &Arc<Scenario>,
+        history: Option<&History>,
+    ) {
+        self.timelines.offer(run, scenario, history);
     }
 
     /// Returns the file's path within the folder.
     pub fn save_history(&self, history: &History) -> Result<String, String> {
-        let name = format!("histories/{}.jsonl", history.case.file_stem());
+        // The names in a history that was read from a file can be anything.
+        let name = format!(
+            "histories/{}.jsonl",
+            history.case.file_stem().replace(path::is_separator, "-")
+        );
         write_atomically(&self.path.join(&name), |out| history.write(out))?;
         Ok(name)
     }
 
     pub fn save_report(&self, report: &Report) -> Result<(), String> {
+        let read = |run: &RunRecord| History::read(&self.path.join(run.history.as_ref()?)).ok();
+        self.save_report_with(report, read)
+    }
+
+    /// The same for runs whose histories are not in the folder.
+    pub fn save_report_with(
+        &self,
+        report: &Report,
+        history_of: impl Fn(&RunRecord) -> Option<History>,
+    ) -> Result<(), String> {
+        self.remove_outdated_bug_reports(report);
         write_json(&self.path.join("report.json"), report)?;
+        for problem in &report.problems {
+            let history = history_of(problem.example(&report.runs).0);
+            let text = bug_report::render(report, problem, history.as_ref());
+            write_atomically(&self.path.join(&problem.report), |out| {
+                out.write_all(text.as_bytes())
+            })?;
+        }
         write_atomically(&self.path.join("junit.xml"), |out| junit::write(report, out))?;
-        write_atomically(&self.page(), |out| self.timelines.write(report, out))
+        write_atomically(&self.path.join("report.html"), |out| self.timelines.write(report, out))
+    }
+
+    /// Those that the folder's last report listed would pass for problems of this one.
+    fn remove_outdated_bug_reports(&self, report: &Report) -> Option<()> {
+        #[derive(Deserialize)]
+        struct Last {
+            problems: Vec<Listed>,
+        }
+        #[derive(Deserialize)]
+        struct Listed {
+            report: String,
+        }
+        let files = fs::read_dir(self.path.join("problems")).ok()?;
+        let last = self.path.join("report.json");
+        let last = BufReader::new(last.is_file().then(|| fs::File::open(last).ok())??);
+        let Last { problems } = serde_json::from_reader(last).ok()?;
+        for file in files.flatten() {
+            let name = format!("problems/{}", file.file_name().to_string_lossy());
+            let is_current = report.problems.iter().any(|it| it.report == name);
+            if !is_current && problems.iter().any(|it| it.report == name) {
+                let _ = fs::remove_file(file.path());
+            }
+        }
+        Some(())
     }
 }
 

@@ -41,16 +41,22 @@ impl Step {
         report: &Report,
         file_of: impl Fn(&str) -> Option<&'a Path>,
     ) -> String {
-        let mut commands = String::new();
-        for (run, alike) in needing_attention(report).into_iter().take(MAX_ANNOTATIONS) {
+        let new = (1..).zip(&report.problems).filter(|(_, it)| !it.known);
+        let problems = new.map(|(number, it)| {
+            let detail = terminal::plain_problem(report, number, it);
+            (it.example(&report.runs).0, it.title.clone(), detail)
+        });
+        let doubts = terminal::by_reason(&report.runs, Verdict::Inconclusive).into_iter();
+        let doubts = doubts.map(|(_, runs)| {
+            (runs[0], runs[0].title(), terminal::plain_detail(runs[0], runs.len() - 1))
+        });
+        let command = |(run, title, detail): (&RunRecord, String, String)| {
             let file =
                 file_of(&run.scenario).map(|path| property(&printable(&path.to_string_lossy())));
             let file = file.map(|file| format!("file={file},")).unwrap_or_default();
-            let (title, detail) =
-                (property(&run.title()), data(&terminal::plain_detail(run, alike)));
-            let _ = writeln!(commands, "::error {file}title={title}::{detail}");
-        }
-        commands
+            format!("::error {file}title={}::{}\n", property(&title), data(&detail))
+        };
+        problems.chain(doubts).take(MAX_ANNOTATIONS).map(command).collect()
     }
 
     /// Adds to the step's summary. The error names the file.
@@ -62,53 +68,32 @@ impl Step {
     }
 }
 
-/// For each scenario that needs looking into, its worst run and how many more there are. Failures
-/// come first.
-fn needing_attention(report: &Report) -> Vec<(&RunRecord, usize)> {
-    let worst = |runs| {
-        let of_concern = || <[RunRecord]>::iter(runs).filter(|run| run.needs_attention());
-        let run = of_concern().min_by_key(|run| run.verdict)?;
-        Some((run, of_concern().filter(|other| other.verdict == run.verdict).count() - 1))
-    };
-    let mut needing_attention: Vec<_> =
-        report.runs.chunk_by(|a, b| a.scenario == b.scenario).filter_map(worst).collect();
-    needing_attention.sort_by_key(|(run, _)| run.verdict);
-    needing_attention
-}
-
 fn summary(report: &Report) -> String {
     let outcome = match report.verdict() {
         Verdict::Pass => "passed",
         Verdict::Fail => "failed",
         _ => "inconclusive",
     };
-    let mut text = format!(
-        "### mcp-chaos: {outcome}\n\n{} against {}: {}.\n\n",
-        plural(report.runs.len(), "run"),
-        code(&report.client.to_string()),
-        Tally::of(&report.runs),
-    );
-    let needing_attention = needing_attention(report);
-    if !needing_attention.is_empty() {
-        text += "| Verdict | Scenario | Runs | What happened | Replay |\n|---|---|--:|---|---|\n";
-        for (run, alike) in needing_attention.iter().take(MAX_ROWS) {
-            let [scenario, what, replay] =
-                [&run.scenario, &run.headline(), &run.replay].map(|text| code(text));
-            let _ = writeln!(
-                text,
-                "| {} | {scenario} | {} | {what} | {replay} |",
-                run.verdict,
-                alike + 1
-            );
-        }
-        text += "\n";
-    }
-    if needing_attention.len() > MAX_ROWS {
-        let _ = writeln!(
-            text,
-            "The report has {} more.\n",
-            plural(needing_attention.len() - MAX_ROWS, "scenario")
-        );
+    let mut text = format!("### mcp-chaos: {outcome}\n\n");
+    let problems = report.problems.iter().map(|it| {
+        let (run, finding) = it.example(&report.runs);
+        let known = if it.known { " (known)" } else { "" };
+        let runs = format!("{} on {}", it.runs.len(), it.transport_names());
+        let (title, harm) = (format!("**{}**{known}", it.title), it.harm.to_string());
+        vec![title, harm, it.level.to_string(), runs, code(&finding.message), code(&run.replay)]
+    });
+    text += &table(["Problem", "Harm", "Level", "Runs", "Example", "Replay"], problems);
+    let doubts = terminal::by_reason(&report.runs, Verdict::Inconclusive).into_iter();
+    let doubts = doubts.map(|(_, runs)| {
+        vec![code(&runs[0].headline()), runs.len().to_string(), code(&runs[0].replay)]
+    });
+    text += &table(["Inconclusive", "Runs", "Replay"], doubts);
+    let (runs, client) = (plural(report.runs.len(), "run"), code(&report.client.to_string()));
+    let _ = writeln!(text, "{runs} against {client}: {}.\n", Tally::of(&report.runs));
+    report.gaps().iter().for_each(|gap| _ = writeln!(text, "{gap}\n"));
+    if report.profile.has_times() {
+        let profile = report.profile.table();
+        text += &table(profile.head.iter().map(String::as_str), profile.rows.into_iter());
     }
     for stale in report.stale.iter().take(MAX_ROWS) {
         let _ = writeln!(
@@ -118,6 +103,23 @@ fn summary(report: &Report) -> String {
         );
     }
     text
+}
+
+/// Nothing, if there are no rows.
+fn table<'a>(
+    head: impl IntoIterator<Item = &'a str>,
+    rows: impl ExactSizeIterator<Item = Vec<String>>,
+) -> String {
+    let (head, count) = (Vec::from_iter(head), rows.len());
+    if count == 0 {
+        return String::new();
+    }
+    let mut text = format!("| {} |\n|{}\n", head.join(" | "), "---|".repeat(head.len()));
+    text.extend(rows.take(MAX_ROWS).map(|row| format!("| {} |\n", row.join(" | "))));
+    if count > MAX_ROWS {
+        let _ = writeln!(text, "\nThe report has {} more.", count - MAX_ROWS);
+    }
+    text + "\n"
 }
 
 /// `text` as code in a table's cell, where it can make no markup, link or mention.

@@ -1,137 +1,99 @@
 //! The outcome of a set of runs, and the writers that show it.
 
 pub(crate) mod baseline;
+mod bug_report;
+#[cfg(feature = "cli")]
+pub(crate) mod compare;
 mod excerpt;
 pub(crate) mod files;
 #[cfg(feature = "cli")]
 pub(crate) mod github;
 mod html;
 mod junit;
+mod markdown;
+#[cfg(feature = "cli")]
+pub(crate) mod merge;
+mod problem;
+mod profile;
+mod record;
+#[cfg(feature = "cli")]
+pub(crate) mod stored;
 pub(crate) mod terminal;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
 #[cfg(feature = "cli")]
 pub(crate) mod transcript;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::record::RunRecord;
+use self::{
+    problem::Problem,
+    profile::ClientProfile,
+    record::{FindingRecord, GroupKey},
 };
-
-use mcp_fault_servers::{Revision, Transport};
-use serde::Serialize;
-
 use crate::{
-    judge::{self, Finding, Judged},
     model::{
         adapter::Profile,
-        check::{Check, Level, Verdict},
-        history::History,
-        rule::Reason,
-        scenario::{Case, is_default},
+        check::{Level, Verdict},
+        scenario::is_default,
     },
-    support::text::printable,
+    support::text::{plural, printable},
 };
 
 const FORMAT: u32 = 1;
-const STAYED_DEAD: &str = "the client stayed dead: no call succeeded after the faults";
+const INTERRUPTED: &str = "The command was interrupted, so some runs were not made.";
 pub(crate) const SPECIFICATION: &str = "https://modelcontextprotocol.io/specification";
 
-/// The content of `report.json`.
-#[derive(Debug, Serialize)]
+/// The content of `report.json`. The problems and the profile follow from the runs, so they are
+/// worked out anew when one is read.
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Report {
     format: u32,
     pub client: ClientRecord,
+    /// The least serious level of finding that failed a run.
+    #[serde(default = "lowest_failing_level")]
+    pub fail_on: Level,
     /// Whether Ctrl-C left some runs unmade.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub interrupted: bool,
     /// How many runs `--fail-fast` left out.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub not_run: usize,
+    /// The shards that it holds, unless it holds every run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shards: Option<Shards>,
+    #[serde(skip_deserializing)]
+    problems: Vec<Problem>,
+    #[serde(skip_deserializing)]
+    profile: ClientProfile,
     pub runs: Vec<RunRecord>,
     /// Entries of the baseline that no longer fail.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stale: Vec<baseline::Known>,
 }
 
-#[derive(Debug, Serialize)]
+fn lowest_failing_level() -> Level {
+    Level::Practice
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ClientRecord {
     pub name: String,
     pub version: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct RunRecord {
-    /// Unique within a report, and the same in every report.
-    pub id: String,
-    pub scenario: String,
-    pub variant: Option<String>,
-    pub transport: Transport,
-    pub revision: Revision,
-    pub seed: u64,
-    pub verdict: Verdict,
-    pub reason: Option<String>,
-    pub virtual_ms: u64,
-    /// Whether a call succeeded after the faults without a fresh client, if one was tried.
-    pub survived: Option<bool>,
-    /// From the first such try until one succeeded.
-    pub recovery_ms: Option<u64>,
-    /// Attempts to connect.
-    pub attempts: usize,
-    pub rules: Vec<RuleRecord>,
-    pub findings: Vec<FindingRecord>,
-    /// Whether it failed only in ways that the baseline lists.
-    #[serde(skip_serializing_if = "is_default")]
-    pub known: bool,
-    /// The command that makes this run again.
-    pub replay: String,
-    /// Its history's file, relative to the report.
-    #[serde(skip_serializing_if = "is_default")]
-    pub history: Option<String>,
-}
-
-/// How the obligations of one rule ended.
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct RuleRecord {
-    pub rule_id: &'static str,
-    pub met: usize,
-    pub broken: usize,
-    pub excused: Vec<ExcuseRecord>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct ExcuseRecord {
-    pub reason: Reason,
-    pub count: usize,
-    /// The event that excused the first.
-    pub event: Option<EventRecord>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct FindingRecord {
-    pub rule_id: &'static str,
-    pub check: Check,
-    pub level: Level,
-    pub message: String,
-    /// The specification's page for a `must` or a `should`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub rule: Option<String>,
-    /// How many more times it happened.
-    #[serde(skip_serializing_if = "is_default")]
-    pub repeats: usize,
-    /// The events that led to it.
-    pub events: Vec<EventRecord>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct EventRecord {
-    pub virtual_ms: u64,
-    pub actor: &'static str,
-    pub text: String,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Shards {
+    /// Numbered from 1.
+    pub held: Vec<u64>,
+    pub count: u64,
 }
 
 /// How many runs came to each verdict. Known failures are counted apart from the others.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct Tally {
     pub passed: usize,
     pub failed: usize,
@@ -139,23 +101,46 @@ pub(crate) struct Tally {
     pub inconclusive: usize,
     pub skipped: usize,
     /// Whatever their verdict: the runs in which the client stayed dead.
+    #[serde(rename = "stayed_dead")]
     pub dead: usize,
 }
 
-/// What runs have in common that differ only in their seed and ended in the same way.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct GroupKey {
-    verdict: Verdict,
-    known: bool,
-    stayed_dead: bool,
-    case: (String, Option<String>, Transport, Revision),
-    checks: BTreeSet<Check>,
-}
-
 impl Report {
-    pub fn new(client: &Profile, runs: Vec<RunRecord>) -> Self {
+    pub fn new(client: &Profile, fail_on: Level, runs: Vec<RunRecord>) -> Self {
         let client = ClientRecord { name: client.name.clone(), version: client.version.clone() };
-        Self { format: FORMAT, client, interrupted: false, not_run: 0, runs, stale: Vec::new() }
+        Self::of(client, fail_on, runs)
+    }
+
+    fn of(client: ClientRecord, fail_on: Level, runs: Vec<RunRecord>) -> Self {
+        Self {
+            format: FORMAT,
+            client,
+            fail_on,
+            interrupted: false,
+            not_run: 0,
+            shards: None,
+            problems: problem::find(&runs, fail_on),
+            profile: ClientProfile::of(&runs),
+            runs,
+            stale: Vec::new(),
+        }
+    }
+
+    /// Why some runs are missing, in sentences.
+    fn gaps(&self) -> Vec<String> {
+        let stopped = || {
+            format!(
+                "It stopped at the first failure, and left out {}.",
+                plural(self.not_run, "run")
+            )
+        };
+        let shards = self.shards.as_ref().map(|shards| format!("It holds {shards}."));
+        let gaps = [
+            self.interrupted.then(|| INTERRUPTED.into()),
+            (self.not_run > 0).then(stopped),
+            shards,
+        ];
+        gaps.into_iter().flatten().collect()
     }
 
     /// What the runs come to as a whole. Nothing is shown by a set in which nothing passed.
@@ -183,6 +168,14 @@ impl Report {
 impl fmt::Display for ClientRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&printable(format!("{} {}", self.name, self.version).trim_end()))
+    }
+}
+
+impl fmt::Display for Shards {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let numbers: Vec<_> = self.held.iter().map(u64::to_string).collect();
+        let noun = if numbers.len() == 1 { "shard" } else { "shards" };
+        write!(f, "only {noun} {} of {}", numbers.join(", "), self.count)
     }
 }
 
@@ -218,116 +211,5 @@ impl Tally {
             tally.dead += usize::from(run.stayed_dead());
         }
         tally
-    }
-}
-
-impl RunRecord {
-    pub fn new(case: &Case, judged: &Judged, replay: String) -> Self {
-        let Judged { judgement, history } = judged;
-        let findings = history.iter().flat_map(|history| {
-            judgement.findings.iter().map(|finding| FindingRecord::new(finding, history))
-        });
-        let rules = history.iter().flat_map(|history| {
-            judgement.rules.iter().map(|tally| RuleRecord::new(tally, history))
-        });
-        Self {
-            id: case.file_stem(),
-            scenario: case.name.clone(),
-            variant: case.variant.clone(),
-            transport: case.transport,
-            revision: case.revision,
-            seed: case.seed,
-            verdict: judgement.verdict,
-            reason: judgement.reason.clone(),
-            virtual_ms: history
-                .as_ref()
-                .and_then(|history| history.entries.last())
-                .map_or(0, |entry| entry.ms),
-            survived: judgement.survived,
-            recovery_ms: judgement.recovery.map(|time| time.as_millis() as u64),
-            attempts: judgement.attempts,
-            rules: rules.collect(),
-            findings: findings.collect(),
-            known: false,
-            replay,
-            history: None,
-        }
-    }
-
-    /// Whether every call failed once the faults were over.
-    fn stayed_dead(&self) -> bool {
-        self.survived == Some(false)
-    }
-
-    /// Whether somebody should look into it.
-    fn needs_attention(&self) -> bool {
-        matches!(self.verdict, Verdict::Fail | Verdict::Inconclusive) && !self.known
-    }
-
-    fn group_key(&self) -> GroupKey {
-        GroupKey {
-            verdict: self.verdict,
-            known: self.known,
-            stayed_dead: self.stayed_dead(),
-            case: (self.scenario.clone(), self.variant.clone(), self.transport, self.revision),
-            checks: self.findings.iter().map(|finding| finding.check).collect(),
-        }
-    }
-
-    /// The reason for its verdict, or else its most serious finding, safe to print.
-    fn headline(&self) -> String {
-        let finding = || {
-            self.findings.first().map(|finding| format!("{}: {}", finding.rule_id, finding.message))
-        };
-        let dead = || self.stayed_dead().then(|| STAYED_DEAD.to_owned());
-        printable(&self.reason.clone().or_else(finding).or_else(dead).unwrap_or_default())
-    }
-
-    /// `rapid-drop-parking/busy [http 2025-11-25 seed 1]`, safe to print.
-    pub fn title(&self) -> String {
-        let variant =
-            self.variant.as_ref().map(|variant| format!("/{variant}")).unwrap_or_default();
-        printable(&format!(
-            "{}{variant} [{} {} seed {}]",
-            self.scenario, self.transport, self.revision, self.seed
-        ))
-    }
-}
-
-impl EventRecord {
-    fn new(index: usize, history: &History) -> Option<Self> {
-        let entry = history.entries.get(index)?;
-        Some(Self {
-            virtual_ms: entry.ms,
-            actor: entry.actor(),
-            text: entry.describe(&history.case),
-        })
-    }
-}
-
-impl RuleRecord {
-    fn new(tally: &judge::Tally, history: &History) -> Self {
-        let excuse = |(&reason, &(count, first))| ExcuseRecord {
-            reason,
-            count,
-            event: EventRecord::new(first, history),
-        };
-        let excused = tally.excused.iter().map(excuse).collect();
-        Self { rule_id: &tally.rule.id, met: tally.met, broken: tally.broken, excused }
-    }
-}
-
-impl FindingRecord {
-    fn new(finding: &Finding, history: &History) -> Self {
-        let event = |&index: &usize| EventRecord::new(index, history);
-        Self {
-            rule_id: &finding.rule.id,
-            check: finding.rule.check,
-            level: finding.level,
-            message: finding.message.clone(),
-            rule: finding.page.as_ref().map(|page| format!("{SPECIFICATION}/{page}")),
-            repeats: finding.repeats,
-            events: finding.evidence.iter().filter_map(event).collect(),
-        }
     }
 }

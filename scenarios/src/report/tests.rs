@@ -1,7 +1,7 @@
 //! Whatever somebody does to a history's file, it is refused, or else judged and shown without a
 //! panic.
 
-use super::{Report, RunRecord, html::TimelineStore, junit, transcript};
+use super::{Report, RunRecord, bug_report, html::TimelineStore, junit, terminal, transcript};
 use crate::{
     judge::{self, Judged},
     load::corpus,
@@ -58,8 +58,12 @@ fn judge_and_show(history: History) {
         (history.case.clone(), history.client.clone(), TimelineStore::default());
     let judged = Judged { judgement, history: Some(history) };
     let run = RunRecord::new(&case, &judged, String::new());
-    timelines.offer(&case, &run, &judged);
-    let report = Report::new(&client, vec![run]);
+    timelines.offer(&run, &case.scenario, judged.history.as_ref());
+    let report = Report::new(&client, Level::Practice, vec![run]);
+    for problem in &report.problems {
+        bug_report::render(&report, problem, judged.history.as_ref());
+    }
+    terminal::conclusion(&report, None);
     timelines.write(&report, &mut std::io::sink()).unwrap();
     junit::write(&report, &mut std::io::sink()).unwrap();
 }

@@ -51,13 +51,14 @@ pub(crate) fn print(
     }
     let aside = |text: String| format!("{FAINT}{:>14}  {text}{FAINT:#}", "...");
     let mut previous = Duration::ZERO;
-    for Stretch { entries: range, shown } in excerpt::stretches(entries, findings, MAX_EVENTS) {
+    let evidence: Vec<_> = findings.iter().map(|finding| finding.evidence.clone()).collect();
+    for Stretch { entries: range, shown } in excerpt::stretches(entries, &evidence, MAX_EVENTS) {
         if !shown {
             previous = entries[range.end - 1].time();
             emit(aside(format!("left out, {}", excerpt::summary(&entries[range]))));
             continue;
         }
-        for index in excerpt::notable(entries, findings, range) {
+        for index in excerpt::notable(entries, &evidence, range) {
             let pause =
                 entries[index].time() - std::mem::replace(&mut previous, entries[index].time());
             if pause >= LONG_PAUSE {

@@ -38,12 +38,8 @@ pub(super) fn confirmed(mut run: impl FnMut(Attempt) -> Judged) -> Judged {
     let message = format!("in one run of three, {}", once.message);
     match other {
         Some(mut judged) if failures.len() == 1 => {
-            judged.judgement.findings.push(Finding {
-                level: Level::Warning,
-                message,
-                evidence: Vec::new(),
-                ..once.clone()
-            });
+            let warning = Finding::new(once.rule, Level::Warning, message, Vec::new());
+            judged.judgement.findings.push(Finding { page: once.page.clone(), ..warning });
             judged
         }
         _ => Judged::not_run(Verdict::Inconclusive, format!("three runs disagreed: {message}")),
@@ -66,13 +62,13 @@ mod tests {
     fn outcome(runs: &[&[Check]]) -> (Verdict, Vec<(Check, Level)>, usize) {
         let mut made = 0;
         let Judged { judgement, .. } = confirmed(|_| {
-            let finding = |&check| Finding {
-                rule: rule::of(check).next().unwrap(),
-                level: Level::Practice,
-                message: String::new(),
-                page: None,
-                evidence: Vec::new(),
-                repeats: 0,
+            let finding = |&check| {
+                Finding::new(
+                    rule::of(check).next().unwrap(),
+                    Level::Practice,
+                    String::new(),
+                    Vec::new(),
+                )
             };
             let findings: Vec<_> = runs[made].iter().map(finding).collect();
             made += 1;

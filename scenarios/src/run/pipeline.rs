@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     num::NonZeroUsize,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Instant,
 };
 
 use super::{parallel::in_parallel, plan::PlannedRun, runner::Runner};
@@ -123,7 +124,7 @@ impl<'a> Pipeline<'a> {
             progress.scenario_ended(scenario);
         }
 
-        let mut report = Report::new(&self.runner.client.profile(), runs);
+        let mut report = Report::new(&self.runner.client.profile(), self.runner.fail_on, runs);
         report.interrupted = report.runs.len() < wanted.load(Relaxed);
         report.not_run = plan.len() - wanted.load(Relaxed);
         if let KnownFailures::ListedIn(baseline) = self.known {
@@ -134,15 +135,17 @@ impl<'a> Pipeline<'a> {
 
     /// Returns the run, and why its history could not be written.
     fn make(&self, planned: &PlannedRun<'_>) -> (RunRecord, Option<String>) {
+        let started = Instant::now();
         let judged = self.runner.run(&planned.case);
         let mut run = RunRecord::new(&planned.case, &judged, (self.replay)(planned));
+        run.elapsed = Some(started.elapsed());
         run.known = match self.known {
             KnownFailures::None => false,
             KnownFailures::ListedIn(baseline) => baseline.excuses(&run, self.runner.fail_on),
             KnownFailures::All => run.verdict == Verdict::Fail,
         };
         let Some(out) = self.out else { return (run, None) };
-        out.keep_timeline(&planned.case, &run, &judged);
+        out.keep_timeline(&run, &planned.case.scenario, judged.history.as_ref());
         let is_wanted = self.histories == Histories::All
             || matches!(run.verdict, Verdict::Fail | Verdict::Inconclusive);
         if is_wanted

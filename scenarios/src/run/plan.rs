@@ -5,6 +5,7 @@ use std::{iter::StepBy, ops::Range, str::FromStr};
 use crate::{
     load::ScenarioFile,
     model::scenario::{Case, Matrix},
+    report::Shards,
 };
 
 /// Which runs to make of a set of scenarios. By default all, each with its scenario's own seed.
@@ -102,6 +103,11 @@ pub(crate) struct Shard {
 
 impl Shard {
     pub const ALL: Self = Self { index: 1, count: 1 };
+
+    /// As a report holds it.
+    pub fn recorded(self) -> Option<Shards> {
+        (self.count > 1).then(|| Shards { held: vec![self.index], count: self.count })
+    }
 
     /// Those that it holds of `total` items, which are numbered from 0.
     pub fn items(self, total: u64) -> StepBy<Range<usize>> {

@@ -129,7 +129,7 @@ impl Narrator<'_> {
         let (history, out) = (service.history(), self.out.map(OutDir::create).transpose()?);
         let file = out.as_ref().map(|out| out.save_history(&history)).transpose()?;
         let judgement = judge::judge(&history, self.fail_on);
-        timeline::conclude(history, judgement, file, out.as_ref())
+        timeline::conclude(history, judgement, self.fail_on, file, out.as_ref())
     }
 }
 

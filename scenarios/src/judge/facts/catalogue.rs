@@ -167,7 +167,12 @@ impl Facts<'_> {
         let began = server.attempts.fresh_starts.last().copied().unwrap_or(0);
         let since = if server.notice_streams().any(|it| it.at > began) { began } else { 0 };
         let mut streams = server.notice_streams().filter(|it| it.at >= since);
-        let is_withdrawn = streams.clone().next_back().is_some_and(|it| it.status() == Some(405));
+        // Until one has opened, these say as well as a 405 does that there is no such stream.
+        let has_opened = streams.clone().any(|it| matches!(it.status(), Some(200..300)));
+        let is_withdrawn = match streams.clone().next_back().and_then(Exchange::status) {
+            Some(400 | 404 | 406 | 501) => !has_opened,
+            status => status == Some(405),
+        };
         let was_granted = |it: &Exchange<'_>| {
             it.fate() == Fate::MayHaveRun && it.status() != Some(503) && it.error_code().is_none()
         };

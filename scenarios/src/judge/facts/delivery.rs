@@ -38,7 +38,9 @@ impl Facts<'_> {
                 .filter(|it| !startup.is_zero() && it.until >= lately)
         };
         let deaf = server.obstacles.deaf.get(&conn).and_then(|it| it.touching(lately, read));
-        let delays = [server.obstacles.network.touching(lately, read), deaf, starting()];
+        // The network may have held it up before the server stopped reading.
+        let since = deaf.map_or(lately, |it| it.from.saturating_sub(DIAL_AND_SEND).min(lately));
+        let delays = [server.obstacles.network.touching(since, read), deaf, starting()];
         delays.into_iter().flatten().min_by_key(|delay| delay.from)
     }
 

@@ -61,7 +61,14 @@ impl Facts<'_> {
                 Effect::Stalls { scope: Scope::Session, length, .. }
                     if firing.hit.session.is_some() =>
                 {
-                    silent.extend(firing.hit.session.zip(Some(self.lasting(firing, length))));
+                    let stall = self.lasting(firing, length);
+                    silent.extend(firing.hit.session.zip(Some(stall)));
+                    // A session without an id is its sockets. They stay held when the next begins.
+                    let is_sockets = !server.has_sessions(self.case.revision)
+                        && !matches!(length, Length::For(_));
+                    let session = server.session(firing.hit.session).filter(|_| is_sockets);
+                    let requests = session.into_iter().flat_map(|it| server.requests_of(it));
+                    held.extend(requests.map(|request| (request.received.conn, stall)));
                 }
                 Effect::Stalls { length, deaf: is_deaf, .. } => {
                     let stall = self.lasting(firing, length);

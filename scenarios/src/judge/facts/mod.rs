@@ -11,6 +11,7 @@ mod exchange;
 mod intent;
 mod operation;
 mod periods;
+mod provocation;
 mod server;
 mod tokens;
 
@@ -19,6 +20,7 @@ use std::time::Duration;
 use mcp_fault_servers::{Event as ServerEvent, Revision};
 
 use self::intent::Intent;
+pub(crate) use self::provocation::Provocation;
 pub(super) use self::{
     catalogue::Listing,
     delivery::LATENCY,

@@ -177,6 +177,12 @@ impl Story {
         self
     }
 
+    /// Turns to an earlier connection, and stays in the session.
+    pub fn on_conn(mut self, number: u64) -> Self {
+        self.conn.current = number;
+        self
+    }
+
     pub fn push(mut self, event: Event) -> Self {
         self.history.entries.push(Entry { ms: self.ms, server: self.target, event });
         self

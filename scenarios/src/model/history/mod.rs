@@ -1,6 +1,7 @@
 //! The ordered record of all that the application, the client and the servers did in one run.
 
 mod describe;
+mod faults;
 mod file;
 
 use std::{
@@ -15,7 +16,7 @@ use mcp_fault_servers::{Clock, Event as ServerEvent};
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::describe::summarize;
+pub(crate) use self::{describe::summarize, faults::name_of};
 use crate::model::{
     adapter::{ErrorKind, OpId, Profile},
     scenario::{Case, ConfigEntry, NetworkKind, Target, Verb, is_default},

@@ -1,7 +1,7 @@
 // Draws a timeline.
 
 import { html, instant, roughly, svg } from "./dom.js";
-import { FOLD_WIDTH, HEAD, LETTER, TRACK, lay } from "./layout.js";
+import { FOLD_WIDTH, HEAD, LETTER, TRACK, lay, rowAt } from "./layout.js";
 /** @import { Finding, Timeline } from "./data.js" */
 /** @import { Layout } from "./layout.js" */
 
@@ -20,50 +20,67 @@ const IDLE_MS = 10_000;
 const BAR = TRACK - 6;
 
 /**
+ * It is drawn by `fit`, once it is in the page, and again whenever its width has changed.
  * @param {Timeline} timeline
- * @param {number} room
  * @param {(row: number) => void} choose Called when the reader clicks on an event.
  */
-export function chart(timeline, room, choose) {
-  const layout = lay(timeline, room);
-  const { xs, ys, width, height } = layout;
+export function chart(timeline, choose) {
   const [rules, pins, cursor] = [svg("g"), svg("g"), svg("g", { class: "cursor" })];
   const tip = html("div", { class: "tip", hidden: true });
+  const lanes = html("div", { class: "lanes", style: `padding-top: ${HEAD}px` });
+  let [room, layout, scrolled] = [0, lay(timeline, 0), 0];
+  let drawPins = () => {};
 
   const point = (/** @type {number} */ row) => {
-    cursor.replaceChildren(upright(layout, xs[row], HEAD), svg("circle", { cx: xs[row], cy: ys[row], r: 9 }));
+    const [x, y] = [layout.xs[row], layout.ys[row]];
+    cursor.replaceChildren(upright(layout, x, HEAD), svg("circle", { cx: x, cy: y, r: 9 }));
   };
-  const nearest = (/** @type {MouseEvent} */ event) => {
-    const x = event.clientX - picture.getBoundingClientRect().left;
-    return xs.reduce((best, each, row) => (Math.abs(each - x) < Math.abs(xs[best] - x) ? row : best), 0);
+  const pointed = (/** @type {MouseEvent} */ event) => {
+    const { left, top } = picture.getBoundingClientRect();
+    return rowAt(timeline, layout, event.clientX - left, event.clientY - top);
   };
   const mousemove = (/** @type {MouseEvent} */ event) => {
-    point(nearest(event));
-    explain(tip, timeline, nearest(event), event);
+    point(pointed(event));
+    explain(tip, timeline, pointed(event), event);
   };
   const mouseleave = () => {
     tip.hidden = true;
     cursor.replaceChildren();
   };
-  const click = (/** @type {MouseEvent} */ event) => choose(nearest(event));
-  const picture = svg(
-    "svg",
-    { width, height, role: "img", "aria-label": "Timeline of the events listed below", mousemove, mouseleave, click },
-    [hatching(), folds(timeline, layout), backdrop(layout), axis(timeline, layout), bars(timeline, layout)].flat(),
-    [rules, marks(timeline, layout), stages(timeline, layout), pins, cursor].flat(),
-  );
-  const scroller = html("div", { class: "scroller", tabindex: 0 }, picture);
-  const titles = [...layout.lanes.values()].map((lane) => {
-    return html("div", { style: `height: ${lane.height}px` }, lane.title);
-  });
-  const lanes = html("div", { class: "lanes", style: `padding-top: ${HEAD}px` }, titles);
+  const click = (/** @type {MouseEvent} */ event) => choose(pointed(event));
+  const picture = svg("svg", { role: "img", "aria-label": "Timeline of the events listed below", mousemove, mouseleave, click });
+  const scroll = () => {
+    scrolled = scroller.scrollLeft;
+  };
+  const scroller = html("div", { class: "scroller", tabindex: 0, scroll }, picture);
+
+  function draw() {
+    const firstInView = layout.xs.findIndex((x) => x >= scrolled);
+    const offset = layout.xs[firstInView] - scrolled;
+    layout = lay(timeline, room);
+    if (scrolled > 0 && firstInView >= 0) scrolled = layout.xs[firstInView] - offset;
+    picture.setAttribute("width", String(layout.width));
+    picture.setAttribute("height", String(layout.height));
+    const behind = [hatching(), folds(timeline, layout), backdrop(layout), axis(timeline, layout), bars(timeline, layout)];
+    picture.replaceChildren(...[...behind, rules, marks(timeline, layout), stages(timeline, layout), pins, cursor].flat());
+    lanes.replaceChildren(...[...layout.lanes.values()].map((it) => html("div", { style: `height: ${it.height}px` }, it.title)));
+    cursor.replaceChildren();
+    drawPins();
+  }
 
   return {
     element: html("div", { class: "chart" }, lanes, scroller, tip),
+    fit() {
+      if (scroller.clientWidth !== room) {
+        room = scroller.clientWidth;
+        draw();
+      }
+      scroller.scrollLeft = scrolled;
+    },
     /** @param {number} row */
     reveal(row) {
       point(row);
-      scroller.scrollLeft = xs[row] - room / 2;
+      scroller.scrollLeft = layout.xs[row] - room / 2;
     },
     /**
      * Numbers the rows that show a finding, and brings as many as fit into view.
@@ -73,9 +90,12 @@ export function chart(timeline, room, choose) {
     blame(finding, rows) {
       const tone = finding.level === "warning" ? "doubtful" : "bad";
       for (const group of [rules, pins]) group.setAttribute("class", `blame ${tone}`);
-      rules.replaceChildren(...rows.map((row) => upright(layout, xs[row], HEAD)));
-      pins.replaceChildren(...flags(layout, finding.check, rows));
-      const [first, last] = [xs[rows[0]] ?? 0, xs[rows.at(-1) ?? 0]];
+      drawPins = () => {
+        rules.replaceChildren(...rows.map((row) => upright(layout, layout.xs[row], HEAD)));
+        pins.replaceChildren(...flags(layout, finding.check, rows));
+      };
+      drawPins();
+      const [first, last] = [layout.xs[rows[0]] ?? 0, layout.xs[rows.at(-1) ?? 0]];
       scroller.scrollLeft = Math.max((first + last - room) / 2, last + 160 - room);
     },
   };

@@ -49,6 +49,25 @@ export function webLink(url, text = url) {
 }
 
 /**
+ * A sentence in which backticks enclose code.
+ * @param {string} text
+ */
+export const prose = (text) => text.split("`").map((part, place) => (place % 2 ? html("code", {}, part) : part));
+
+/** @param {string} command */
+export function replayLine(command) {
+  const code = html("code", {}, command);
+  const click = async () => {
+    getSelection()?.selectAllChildren(code);
+    // A page that is served without TLS has no clipboard.
+    const copied = await navigator.clipboard?.writeText(command).then(() => true, () => false);
+    button.textContent = copied ? "Copied" : "Selected";
+  };
+  const button = html("button", { click }, "Copy");
+  return html("p", { class: "replay" }, html("b", {}, "Replay"), code, button);
+}
+
+/**
  * @template T
  * @param {T[]} items
  * @param {(item: T) => string} keyOf

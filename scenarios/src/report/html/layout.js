@@ -81,6 +81,30 @@ export function lay({ rows, bars: spans }, room) {
   return { xs, ys, pauses, lanes, bars, captions, width: Math.max(width, room), height: top + FOOT };
 }
 
+/**
+ * The row that a point means: the nearest of the bar, the caption or else the lane that it lies on.
+ * @param {Timeline} timeline
+ * @param {Layout} layout
+ * @param {number} x
+ * @param {number} y
+ */
+export function rowAt({ rows, bars: spans }, { xs, ys, bars, captions, lanes }, x, y) {
+  const all = [...rows.keys()];
+  const covers = (/** @type {Item} */ item, /** @type {number} */ middle) => {
+    return item.left - 3 <= x && x <= extent(item) + 3 && Math.abs(middle - y) <= TRACK / 2;
+  };
+  const bar = spans.find(({ id }) => bars.has(id) && covers(/** @type {Item} */ (bars.get(id)), bars.get(id)?.y ?? 0));
+  const lane = [...lanes.values()].find(({ top, height }) => top <= y && y < top + height);
+  const choices = [
+    all.filter((row) => rows[row].actor === "fold" && Math.abs(xs[row] - x) < FOLD_WIDTH / 2 && !bar),
+    [...captions].filter(([row, item]) => covers(item, ys[row])).map(([row]) => row),
+    bar ? all.filter((row) => rows[row].bar === bar.id || row === bar.from) : [],
+    lane ? all.filter((row) => rows[row].actor !== "fold" && lane.top <= ys[row] && ys[row] < lane.top + lane.height) : [],
+  ];
+  const candidates = choices.find((some) => some.length > 0) ?? all;
+  return candidates.reduce((best, row) => (Math.abs(xs[row] - x) < Math.abs(xs[best] - x) ? row : best));
+}
+
 /** @param {Row} row */
 const inset = (row) => (row.actor === "fold" ? FOLD_WIDTH / 2 - COLUMN : 0);
 

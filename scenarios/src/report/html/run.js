@@ -2,49 +2,69 @@
 
 import { chart, legend } from "./chart.js";
 import { STATUSES, nameOf, readTimeline } from "./data.js";
-import { html, instant, plural, roughly, webLink } from "./dom.js";
+import { html, plural, replayLine, roughly, webLink } from "./dom.js";
+import { eventList, evidenceTable } from "./events.js";
 import { badge } from "./matrix.js";
-/** @import { Finding, Outcome, Report, Row, Timeline } from "./data.js" */
-
-/** The width of the lanes' titles and of the chart's frame. */
-const BESIDE_CHART = 110;
+import { problemLink } from "./problems.js";
+import { glossary, levelTag, ruleName } from "./terms.js";
+/** @import { Finding, Outcome, Report, Run, Timeline } from "./data.js" */
 
 /**
- * Fills `main`, whose width the timeline needs.
- * @param {HTMLElement} main
  * @param {Report} report
  * @param {Outcome} outcome
+ * @param {string} id That of the run that was asked for, which may have another seed.
+ * @returns {{element: HTMLElement, fit?: () => void}}
  */
-export function showRun(main, report, outcome) {
-  const { run } = outcome;
-  const cards = run.findings.map(card);
-  main.replaceChildren(heading(report, outcome), ...cards);
-  if (run.reason) main.append(html("p", { class: `card ${outcome.status}` }, run.reason));
-  if (run.rules.length > 0) main.append(obligations(run.rules));
-  if (run.replay) main.append(replay(run.replay));
-
+export function runView(report, outcome, id) {
+  const { run, problems } = outcome;
+  const cards = run.findings.map((finding) => card(report, finding));
   const timeline = readTimeline(outcome);
-  if (!timeline) {
-    const note = "This page has no room for the timeline. Replay the run with --out to see it.";
-    if (run.virtual_ms > 0) main.append(html("p", { class: "faint" }, note));
-    return;
-  }
-  const events = eventList(timeline, run.history, (row) => picture.reveal(row));
-  const picture = chart(timeline, main.clientWidth - BESIDE_CHART, events.reveal);
-  main.append(html("section", { class: "timeline" }, picture.element, legend()), events.element);
+  const picture = timeline && explorer(run, timeline, cards);
+  const alike = `The run ${id} ended as seed ${outcome.seeds[0]} did, which is shown here.`;
+  const noTimeline = "This page does not have the timeline. Replay the run with --out to see it.";
+  const element = html(
+    "div",
+    {},
+    heading(report, outcome),
+    id !== run.id && html("p", { class: "card warning" }, alike),
+    problems.map((problem) => html("p", {}, `Problem ${problem.number}: `, problemLink(problem))),
+    cards,
+    run.reason && html("p", { class: `card ${outcome.status}` }, run.reason),
+    run.rules.length > 0 && obligations(report, run),
+    run.replay !== "" && replayLine(run.replay),
+    picture?.elements ?? (run.virtual_ms > 0 && html("p", { class: "faint" }, noTimeline)),
+    glossary(report),
+  );
+  return { element, fit: picture?.fit };
+}
 
+/**
+ * The chart and the list of events, which follow each other and the finding that is selected.
+ * @param {Run} run
+ * @param {Timeline} timeline
+ * @param {HTMLElement[]} cards
+ */
+function explorer(run, timeline, cards) {
+  const events = eventList(timeline, run.history, (row) => picture.reveal(row));
+  const picture = chart(timeline, events.reveal);
   const select = (/** @type {number} */ index) => {
     for (const [place, each] of cards.entries()) each.classList.toggle("selected", place === index);
     picture.blame(run.findings[index], timeline.evidence[index]);
     events.blame(timeline.evidence[index]);
   };
   for (const [index, each] of cards.entries()) {
-    each.addEventListener("focusin", () => select(index));
+    each.addEventListener("focusin", () => each.classList.contains("selected") || select(index));
     for (const [place, line] of each.querySelectorAll("tr").entries()) {
       line.addEventListener("click", () => picture.reveal(timeline.evidence[index][place]));
     }
   }
-  if (cards.length > 0) select(0);
+  return {
+    elements: [html("section", { class: "timeline" }, picture.element, legend()), events.element],
+    fit() {
+      picture.fit();
+      if (cards.length > 0 && !cards.some((each) => each.classList.contains("selected"))) select(0);
+    },
+  };
 }
 
 /**
@@ -73,11 +93,10 @@ function heading(report, outcome) {
   return html(
     "header",
     {},
-    html("a", { href: "#" }, "← All scenarios"),
-    html("h1", {}, nameOf(run), html("span", { class: `verdict ${status}` }, STATUSES[status][1])),
+    html("h1", { tabindex: -1 }, nameOf(run), html("span", { class: `verdict ${status}` }, STATUSES[status][1])),
     html("p", { class: "faint" }, facts.filter(Boolean).join(" · ")),
     scenario && html("p", { class: "about" }, scenario.about, " ", html("span", { class: "sources" }, sources ?? [])),
-    html("nav", {}, tabs),
+    html("nav", { "aria-label": "The scenario's runs" }, tabs),
   );
 }
 
@@ -87,93 +106,34 @@ function heading(report, outcome) {
  */
 const citation = (url) => url.replace(/^https:\/\/github\.com\/[^/]+\/([^/]+)\/(?:issues|pull)\/(\d+)$/, "$1#$2");
 
-/** @param {import("./data.js").Obligations[]} rules */
-function obligations(rules) {
+/**
+ * @param {Report} report
+ * @param {Run} run
+ */
+function obligations(report, { rules }) {
   const rows = rules.map(({ rule_id: id, met, broken, excused }) => {
-    const excuses = excused.map(({ reason, count }) => `${count} ${reason}`).join(", ");
-    return html("tr", {}, [id, String(met), String(broken), excuses].map((cell) => html("td", {}, cell)));
+    const excuses = excused.flatMap(({ reason, count }, place) => {
+      return [`${place > 0 ? ", " : ""}${count} `, html("abbr", { title: report.terms.excuses[reason] }, reason)];
+    });
+    return html("tr", {}, [ruleName(report, id), String(met), String(broken), excuses].map((it) => html("td", {}, it)));
   });
   const head = html("tr", {}, ["Rule", "Met", "Broken", "Excused"].map((title) => html("th", {}, title)));
   const summary = html("summary", {}, `What was judged: ${plural(rules.length, "rule")}`);
   return html("details", { class: "obligations" }, summary, html("table", {}, head, rows));
 }
 
-/** @param {Finding} finding */
-function card({ rule_id: id, level, message, rule, repeats, events }) {
-  const rows = events.map(({ virtual_ms: ms, actor, text }, place) => {
-    return eventRow({ ms, actor, text }, html("span", { class: "number" }, String(place + 1)));
-  });
+/**
+ * @param {Report} report
+ * @param {Finding} finding
+ */
+function card(report, finding) {
+  const { rule_id: id, level, message, rule, repeats } = finding;
   const more = repeats !== undefined && html("span", { class: "faint" }, ` (and ${repeats} more)`);
   return html(
     "section",
     { class: `card finding ${level === "warning" ? "warning" : "fail"}`, tabindex: 0 },
-    html("h2", {}, html("b", {}, id), html("span", { class: "level" }, level), message, more),
-    html("table", { class: "events" }, rows),
+    html("h2", {}, html("b", {}, ruleName(report, id)), levelTag(level), message, more),
+    evidenceTable(finding),
     rule !== undefined && html("p", {}, "The rule: ", webLink(rule)),
   );
-}
-
-/**
- * @param {Pick<Row, "ms" | "actor" | "text">} event
- * @param {HTMLElement} [number]
- */
-function eventRow({ ms, actor, text }, number) {
-  const cells = [number, instant(ms), actor === "fold" ? "left out" : actor, text];
-  return html("tr", { "data-actor": actor }, cells.map((cell) => html("td", {}, cell)));
-}
-
-/** @param {string} command */
-function replay(command) {
-  const code = html("code", {}, command);
-  const click = async () => {
-    getSelection()?.selectAllChildren(code);
-    // A page that is served without TLS has no clipboard.
-    const copied = await navigator.clipboard?.writeText(command).then(() => true, () => false);
-    button.textContent = copied ? "Copied" : "Selected";
-  };
-  const button = html("button", { click }, "Copy");
-  return html("p", { class: "replay" }, html("b", {}, "Replay"), code, button);
-}
-
-/**
- * @param {Timeline} timeline
- * @param {string | undefined} file
- * @param {(row: number) => void} choose Called when the reader clicks on an event.
- */
-function eventList({ rows, events }, file, choose) {
-  const lines = rows.map((row) => eventRow(row));
-  const highlight = (/** @type {number} */ row) => {
-    for (const [index, line] of lines.entries()) line.classList.toggle("chosen", index === row);
-  };
-  for (const [index, line] of lines.entries()) {
-    line.addEventListener("click", () => {
-      highlight(index);
-      choose(index);
-    });
-  }
-  const shown = rows.filter((row) => row.actor !== "fold").length;
-  const title = shown < events ? `${shown} of ${events.toLocaleString("en")}` : shown;
-  const link = file && html("a", { href: file.split("/").map(encodeURIComponent).join("/") }, file);
-  const whole = link && html("p", { class: "faint" }, html("code", {}, "mcp-chaos timeline --all"), " prints all of ", link);
-  const list = html("div", { class: "list" }, html("table", { class: "events" }, lines));
-  const element = html("details", { open: true }, html("summary", {}, `Messages and events (${title})`), list, whole);
-  const scrollTo = (/** @type {number} */ row) => {
-    list.scrollTop = lines[row].offsetTop - list.clientHeight / 2;
-  };
-  return {
-    element,
-    reveal(/** @type {number} */ row) {
-      element.open = true;
-      highlight(row);
-      scrollTo(row);
-      list.scrollIntoView({ block: "nearest" });
-    },
-    blame(/** @type {number[]} */ blamed) {
-      for (const [index, line] of lines.entries()) {
-        const place = blamed.indexOf(index);
-        line.cells[0].replaceChildren(place < 0 ? "" : html("span", { class: "number" }, String(place + 1)));
-      }
-      scrollTo(blamed.at(-1) ?? 0);
-    },
-  };
 }

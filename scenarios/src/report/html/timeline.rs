@@ -2,7 +2,7 @@
 //!
 //! A page holds hundreds of these, so rows and bars are arrays. `data.js` names their members.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use mcp_fault_servers::{
     Event as ServerEvent, Transport,
@@ -11,7 +11,6 @@ use mcp_fault_servers::{
 use serde::Serialize;
 
 use crate::{
-    judge::Finding,
     model::{
         adapter::OpId,
         history::{Entry, Event, History},
@@ -20,6 +19,13 @@ use crate::{
     report::excerpt::{self, Stretch},
     support::text::{clip, format_duration, printable},
 };
+
+/// The folds of one timeline share so many events, but each holds its first few.
+const MAX_FOLDED_EVENTS: usize = 400;
+const MIN_EVENTS_OF_A_FOLD: usize = 40;
+
+/// For each row that is a fold: the time, actor and text of its first events.
+pub(super) type Folded = BTreeMap<usize, Vec<(u64, &'static str, String)>>;
 
 #[derive(Default, Serialize)]
 pub(super) struct Timeline {
@@ -57,8 +63,8 @@ struct Place {
 }
 
 impl Timeline {
-    /// Shows at most `limit` events.
-    pub fn new(history: &History, findings: &[Finding], limit: usize) -> Self {
+    /// Shows at most `limit` events. `evidence` has the entries of each finding.
+    pub fn new(history: &History, evidence: &[Vec<usize>], limit: usize) -> (Self, Folded) {
         let timeline = Self { events: history.entries.len(), ..Self::default() };
         let mut builder = TimelineBuilder {
             history,
@@ -66,14 +72,15 @@ impl Timeline {
             open: BTreeMap::new(),
             connections: BTreeMap::new(),
         };
-        let mut first_entries = Vec::new();
-        for Stretch { entries, shown } in excerpt::stretches(&history.entries, findings, limit) {
+        let (mut first_entries, mut folds) = (Vec::new(), Vec::new());
+        for Stretch { entries, shown } in excerpt::stretches(&history.entries, evidence, limit) {
             if shown {
-                for index in excerpt::notable(&history.entries, findings, entries) {
+                for index in excerpt::notable(&history.entries, evidence, entries) {
                     first_entries.push(index);
                     builder.show(index);
                 }
             } else {
+                folds.push((first_entries.len(), entries.clone()));
                 first_entries.push(entries.start);
                 builder.fold(entries);
             }
@@ -81,9 +88,13 @@ impl Timeline {
         let row_of = |&index: &usize| {
             first_entries.partition_point(|&first| first <= index).saturating_sub(1)
         };
-        let evidence =
-            findings.iter().map(|finding| finding.evidence.iter().map(row_of).collect()).collect();
-        Self { evidence, ..builder.finish() }
+        let evidence = evidence.iter().map(|cited| cited.iter().map(row_of).collect()).collect();
+        let share = (MAX_FOLDED_EVENTS / folds.len().max(1)).max(MIN_EVENTS_OF_A_FOLD);
+        let start_of = |(row, range): (usize, Range<usize>)| {
+            let entries = history.entries[range].iter().take(share);
+            (row, entries.map(|it| (it.ms, it.actor(), it.describe(&history.case))).collect())
+        };
+        (Self { evidence, ..builder.finish() }, folds.into_iter().map(start_of).collect())
     }
 }
 
@@ -109,7 +120,7 @@ impl TimelineBuilder<'_> {
         self.timeline.rows.push(row);
     }
 
-    fn fold(&mut self, range: std::ops::Range<usize>) {
+    fn fold(&mut self, range: Range<usize>) {
         let entries = &self.history.entries[range.clone()];
         range.for_each(|index| _ = self.follow(index));
         self.timeline.rows.push(Row(entries[0].ms, "fold", excerpt::summary(entries), "", None));
@@ -126,10 +137,22 @@ impl TimelineBuilder<'_> {
         if let Some(from) = ended.filter(|from| from.row != here.row) {
             self.draw(from, here.row, Some(entry));
         }
-        if begins(&entry.event) {
+        if begins(&entry.event) || self.leaves_descendants(index) {
             self.open.insert(key, here);
         }
-        self.open.get(&key).or(ended.as_ref()).map(|from| from.entry)
+        let has_exited = matches!(entry.event, Event::Server(ServerEvent::Exited { .. }));
+        let own = ended.as_ref().filter(|_| has_exited).or(self.open.get(&key));
+        own.or(ended.as_ref()).map(|from| from.entry)
+    }
+
+    /// Whether a process exits at this entry, and the rest of its group does not go with it.
+    fn leaves_descendants(&self, index: usize) -> bool {
+        let exit = &self.history.entries[index];
+        let Event::Server(ServerEvent::Exited { conn, .. }) = exit.event else { return false };
+        let mut at_once = self.history.entries[index..].iter().take_while(|it| it.ms == exit.ms);
+        !at_once.any(|it| {
+            matches!(it.event, Event::Server(ServerEvent::Closed { conn: own, .. }) if own == conn)
+        })
     }
 
     fn interval(&mut self, entry: &Entry) -> Option<Interval> {
@@ -190,6 +213,9 @@ impl TimelineBuilder<'_> {
                 let noun = if self.is_stdio(start) { "process" } else { "socket" };
                 ("wire", format!("{noun} {conn}"), "busy")
             }
+            Event::Server(ServerEvent::Exited { conn, .. }) => {
+                ("wire", format!("what process {conn} left running"), "doubtful")
+            }
             Event::Server(ServerEvent::SessionStarted { session, .. }) => {
                 ("server", format!("session {session}"), "quiet")
             }
@@ -230,7 +256,11 @@ fn ends(event: &Event) -> bool {
         Event::Answered { .. }
             | Event::State(_)
             | Event::Network { active: false, .. }
-            | Event::Server(ServerEvent::Closed { .. } | ServerEvent::SessionEnded { .. })
+            | Event::Server(
+                ServerEvent::Closed { .. }
+                    | ServerEvent::Exited { .. }
+                    | ServerEvent::SessionEnded { .. }
+            )
     )
 }
 
@@ -238,7 +268,8 @@ fn tone_of(state: &str) -> &'static str {
     match state {
         "serving" => "good",
         "connecting" => "busy",
-        "backoff" | "parked" => "doubtful",
+        "backoff" => "doubtful",
+        "parked" => "parked",
         _ => "quiet",
     }
 }

@@ -111,6 +111,12 @@ fn sockets(table: &mut Table) {
         let lasting = deaf.when(!over, |it| it.hit("do.stall = { what = 'session' }"));
         lasting.wait(10_000).close().linger()
     });
+    table.excused(WayBlocked, "so did one in an earlier session without an id", |over| {
+        let story = Story::http().with(&format!("server.sessions = {over}")).working();
+        let hung = story.fault("do.stall = { what = 'session', permanent = true }");
+        let reused = hung.spawn().on_conn(1).get().stream();
+        reused.hit("do.stall = { what = 'reading', for = '1s' }").wait(10_000).close().linger()
+    });
     table.excused(WayBlocked, "an earlier partition left the socket dead", |over| {
         let kind = if over { NetworkKind::Hold } else { NetworkKind::Partition };
         listening().network(kind, 1_000).wait(60_000).close().linger()
@@ -170,6 +176,10 @@ fn traffic(table: &mut Table) {
     });
     table.excused(ReadLate, "the network held it", |over| {
         http().wait(at_most(5_300, over)).hold(10_000).get()
+    });
+    table.excused(ReadLate, "the network held it, and then the server did not read", |over| {
+        let held = http().hold(10_000).wait(at_most(300, over));
+        held.fault("do.stall = { what = 'reading', for = '10s' }").wait(10_000).get()
     });
     table.excused(ReadLate, "the network held a dial", |over| {
         http().wait(at_most(5_000, over)).hold(20_000).refuse()

@@ -136,6 +136,10 @@ fn stale_tools(table: &mut Table) {
     table.excused(ChangeUnannounced, "it was refused one", |over| {
         changes(Story::http().connected().get().status(if over { 200 } else { 405 }))
     });
+    table.excused(ChangeUnannounced, "it was refused one after a try that broke", |over| {
+        let broken = Story::http().connected().get().when(over, Story::stream).cut();
+        changes(broken.get().status(400))
+    });
     table.excused(ChangeUnannounced, "to resume a call's stream is not to ask for one", |over| {
         let cut = Story::http().connected().request("ping").stream().event("e1").cut();
         changes((if over { cut.get() } else { cut.resume("e1") }).stream())

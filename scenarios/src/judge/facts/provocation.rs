@@ -1,0 +1,169 @@
+//! Which fault provoked a finding. No verdict depends on this: it only sorts findings into
+//! problems.
+
+use mcp_fault_servers::{
+    Action, Transport,
+    event::{Auth, Side},
+    fault::{How, Inject, Mutate, Override},
+    unstable::{Effect, effect},
+};
+
+use super::{Exchange, Facts, Operation, Server, server::Firing, within_by};
+use crate::model::{
+    fault_kind::FaultKind,
+    scenario::{NetworkKind, Verb},
+};
+
+/// Arguments of more bytes than this do not fit in a pipe's buffer.
+const LARGE_ARGUMENTS: u32 = 64 << 10;
+
+/// Something that a client can find hard, whether or not the scenario lists it as a fault.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Provocation {
+    /// The history's entry.
+    pub at: usize,
+    pub kind: FaultKind,
+}
+
+impl Facts<'_> {
+    /// All of them, in order.
+    pub fn provocations(&self) -> Vec<Provocation> {
+        let is_large =
+            |op: &&Operation<'_>| op.step.and_then(|it| it.bytes) > Some(LARGE_ARGUMENTS);
+        let large = self.calls().filter(is_large).map(|op| (op.asked, FaultKind::LargeMessage));
+        let all = self.servers().iter().flat_map(at_server).chain(large);
+        let mut all: Vec<_> = all.map(|(at, kind)| Provocation { at, kind }).collect();
+        all.sort_by_key(|it| it.at);
+        all
+    }
+
+    /// The one of `all` that most likely led to the entries of `evidence`.
+    pub fn provocation_of(&self, all: &[Provocation], evidence: &[usize]) -> Option<Provocation> {
+        let end = *evidence.last()?;
+        let between = |from, until| within_by(all, from..until, |it| it.at);
+        let op =
+            evidence.iter().find_map(|&at| within_by(&self.ops, at..at + 1, |op| op.asked).first());
+        let on_its_request = || {
+            let request = self.arrivals(op?).next_back()?;
+            let failure = self.visible_failure(request).filter(|at| evidence.contains(at));
+            let hits = || request.faults.iter().map(|(at, _)| *at).chain(failure);
+            // Of faults that hit it together, the stall only keeps the reply back for the other.
+            let found = hits().filter(|&at| at <= end).filter_map(|at| between(at, at + 1).first());
+            found.max_by_key(|it| (self.time(it.at), it.kind != FaultKind::Silence))
+        };
+        let while_it_waited = || {
+            let op = op.filter(|op| op.verb() != Verb::Call || self.arrivals(op).count() > 0)?;
+            between(op.asked, end + 1).first()
+        };
+        // What happens to a client that has already fallen silent is not what broke it.
+        let before_it_fell_silent = || between(0, self.first_unsent_call(end)?).last();
+        let latest = || {
+            let last = between(0, end + 1).last()?;
+            let together = between(self.first_from(self.time(last.at)), end + 1).iter();
+            together.rev().find(|it| it.kind != FaultKind::Silence).or(Some(last))
+        };
+        on_its_request()
+            .or_else(while_it_waited)
+            .or_else(before_it_fell_silent)
+            .or_else(latest)
+            .copied()
+    }
+
+    /// Where the application first asked for a call after the last request that reached the server
+    /// by entry `end`.
+    fn first_unsent_call(&self, end: usize) -> Option<usize> {
+        let server = self.server_at(end);
+        let last = server.exchanges_in(0..end + 1).iter().rfind(|it| it.is_request())?;
+        let mut since = within_by(&self.ops, last.at..end + 1, |op| op.asked).iter();
+        let is_unsent = |op: &&Operation<'_>| {
+            op.verb() == Verb::Call && op.target == server.target && self.arrivals(op).count() == 0
+        };
+        Some(since.find(is_unsent)?.asked)
+    }
+}
+
+fn at_server(server: &Server<'_>) -> Vec<(usize, FaultKind)> {
+    let mut found = Vec::new();
+    found.extend(server.fired.iter().filter_map(|it| Some((it.at, of_fault(server, it)?))));
+    for request in &server.exchanges {
+        let refusal = request.responded.filter(|_| !is_routine_refusal(request));
+        found.extend(
+            refusal.and_then(|(at, it)| Some((at, of_status(server, request, it.status)?))),
+        );
+        // No fault fires when a stalled connection is dropped at the end of the faults.
+        let drop = request.ended.filter(|it| it.by == Side::Server && !it.complete);
+        let drop = drop.filter(|_| request.is_request() && request.cancelled.is_none());
+        found.extend(drop.map(|end| (end.at, FaultKind::ConnectionLost)));
+    }
+    if server.is_stdio() && server.plan.settings.startup.as_millis() > 0 {
+        found.extend(server.connections.values().map(|it| (it.opened, FaultKind::SlowStart)));
+    }
+    found.extend(server.network.iter().filter(|(.., begins)| *begins).map(|&(at, kind, _)| {
+        match kind {
+            NetworkKind::Partition | NetworkKind::Crash => (at, FaultKind::ConnectionLost),
+            NetworkKind::Hold | NetworkKind::Latency => (at, FaultKind::Silence),
+        }
+    }));
+    found
+}
+
+/// Whether a healthy server refuses this on the way to a working connection.
+fn is_routine_refusal(request: &Exchange<'_>) -> bool {
+    let is_optional = request.status() == Some(405) || request.is_oauth();
+    request.fault().is_none()
+        && (is_optional || request.asks_for_fallback() || request.auth() == Some(Auth::Missing))
+}
+
+fn of_status(server: &Server<'_>, request: &Exchange<'_>, status: u16) -> Option<FaultKind> {
+    let has_session =
+        server.plan.transport == Transport::Http && request.received.session.is_some();
+    Some(match status {
+        ..300 => return None,
+        _ if request.is_oauth() => FaultKind::Credentials,
+        401 | 403 if server.plan.uses_oauth() => FaultKind::Credentials,
+        404 if has_session => FaultKind::SessionLost,
+        _ => FaultKind::ErrorStatus,
+    })
+}
+
+fn of_fault(server: &Server<'_>, firing: &Firing<'_>) -> Option<FaultKind> {
+    let request = firing.hit.exchange.and_then(|number| server.exchange(number));
+    let child = firing.hit.conn.and_then(|it| server.connections.get(&it));
+    let child = child.filter(|_| server.is_stdio());
+    Some(match &firing.fault.action {
+        _ if request.is_some_and(Exchange::is_oauth) => FaultKind::Credentials,
+        Action::Cut(cut) if child.is_some() && matches!(cut.how, How::End | How::Close) => {
+            FaultKind::HalfExit
+        }
+        Action::Cut(_) if child.is_some_and(|it| it.has_family) => FaultKind::HalfExit,
+        Action::Cut(_) | Action::Outage(_) | Action::Refuse => FaultKind::ConnectionLost,
+        Action::Stall(_) => match request.and_then(Exchange::method) {
+            Some("initialize" | "notifications/initialized") => FaultKind::SilentHandshake,
+            _ if request.is_some_and(|it| !has_served_before(server, it)) => {
+                FaultKind::SilentHandshake
+            }
+            Some("tools/list") => FaultKind::SilentListing,
+            _ => FaultKind::Silence,
+        },
+        Action::Override(Override { status: Some(status @ 300..), .. }) if !server.is_stdio() => {
+            of_status(server, request?, *status)?
+        }
+        Action::Override(Override { error: Some(_), .. }) => FaultKind::ErrorReply,
+        Action::Override(_) | Action::Corrupt(_) => FaultKind::DamagedReply,
+        action @ Action::Reshape(_) if effect(action) == Effect::Spoils => FaultKind::LargeMessage,
+        Action::Reshape(_) => FaultKind::OddFraming,
+        Action::Inject(Inject { fill: Some(_), .. }) => FaultKind::LargeMessage,
+        Action::Inject(Inject { line: None, raw: None, .. }) => FaultKind::ServerMessage,
+        Action::Inject(_) => FaultKind::Junk,
+        Action::Mutate(Mutate::Tools(_)) => FaultKind::ToolsChanged,
+        Action::Mutate(Mutate::ForgetSessions | Mutate::LoseEvents) => FaultKind::SessionLost,
+        Action::Mutate(_) => FaultKind::Credentials,
+        // Habits only shape how a process ends later.
+        _ => return None,
+    })
+}
+
+/// Whether a request is work, or follows one that was served.
+fn has_served_before(server: &Server<'_>, request: &Exchange<'_>) -> bool {
+    request.is_work() || server.exchanges_in(0..request.at).iter().any(|it| it.served().is_some())
+}

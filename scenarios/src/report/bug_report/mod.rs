@@ -1,0 +1,140 @@
+//! A problem as Markdown for the client's tracker. It must make sense without mcp-chaos.
+
+mod steps;
+mod wire;
+
+use std::fmt::{self, Write};
+
+use mcp_fault_servers::Transport;
+
+use super::{
+    FindingRecord, Report, RunRecord, SPECIFICATION,
+    markdown::{block, code, sentence},
+    problem::Problem,
+    record::STAYED_DEAD,
+};
+use crate::{
+    model::{
+        check::{Check, Level},
+        history::History,
+    },
+    support::text::plural,
+};
+
+const MAX_SCENARIOS: usize = 20;
+const MAX_OTHER_FAULTS: usize = 6;
+
+struct BugReport<'a> {
+    report: &'a Report,
+    problem: &'a Problem,
+    run: &'a RunRecord,
+    finding: &'a FindingRecord,
+    history: Option<&'a History>,
+}
+
+/// Without the `history` of the problem's example, it has only the finding's own events.
+pub(super) fn render(report: &Report, problem: &Problem, history: Option<&History>) -> String {
+    let (run, finding) = problem.example(&report.runs);
+    BugReport { report, problem, run, finding, history }.to_string()
+}
+
+impl fmt::Display for BugReport<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { report, problem, run, finding, history } = self;
+        writeln!(f, "# {}\n", problem.title)?;
+        writeln!(f, "- Client: {}", code(&report.client.to_string()))?;
+        let transports: Vec<_> = problem.transports.iter().map(|&it| full_name(it)).collect();
+        writeln!(f, "- Seen on: {}", transports.join(", "))?;
+        writeln!(f, "- Harm: {}", problem.harm)?;
+        writeln!(f, "- {}\n", self.standing())?;
+        if let Some(history) = history {
+            writeln!(f, "## Steps to reproduce\n\n{}", steps::render(history, finding))?;
+        }
+        writeln!(f, "## Expected\n\n{}\n", self.expected())?;
+        writeln!(f, "## Actual\n\n{}", self.actual())?;
+        writeln!(f, "## Messages on the wire\n\n{}", wire::render(*history, finding))?;
+        if !problem.mend.is_empty() && finding.check != Check::Expect {
+            writeln!(f, "## The usual fix\n\n{}\n", problem.mend)?;
+        }
+        if problem.runs.len() > 1 {
+            writeln!(f, "## Where else it shows\n\n{}", self.elsewhere())?;
+        }
+        let version = env!("CARGO_PKG_VERSION");
+        write!(
+            f,
+            "## Replay\n\nFound by mcp-chaos {version}, a resilience test for MCP clients, "
+        )?;
+        writeln!(f, "under its rule {}.", code(&problem.rule_id))?;
+        if !run.replay.is_empty() {
+            let language = if run.replay.starts_with("mcp-chaos") { "sh" } else { "rust" };
+            write!(f, "\n{}", block(language, [run.replay.clone()]))?;
+        }
+        Ok(())
+    }
+}
+
+impl BugReport<'_> {
+    fn standing(&self) -> String {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || ":/.-_#".contains(c);
+        let page = self.finding.rule.as_ref();
+        match page.filter(|url| url.starts_with(SPECIFICATION) && url.chars().all(is_plain)) {
+            Some(url) => {
+                let word = if self.finding.level == Level::Must { "MUST" } else { "SHOULD" };
+                format!("It breaks a {word} of the specification: <{url}>")
+            }
+            None => "The specification does not forbid it, but it harms applications".to_owned(),
+        }
+    }
+
+    fn expected(&self) -> String {
+        match self.history.filter(|_| self.finding.check == Check::Expect) {
+            Some(history) => {
+                sentence(&Vec::from_iter(history.case.scenario.about.split_whitespace()).join(" "))
+            }
+            None => self.problem.expected.clone(),
+        }
+    }
+
+    fn actual(&self) -> String {
+        let Self { problem, run, finding, .. } = self;
+        let follows =
+            |it: &&FindingRecord| problem.also.contains(&it.rule_id) && it.check != Check::Expect;
+        let findings: Vec<_> =
+            [*finding].into_iter().chain(run.findings.iter().filter(follows)).collect();
+        let says_dead = findings.iter().any(|it| it.check == Check::Recovers);
+        let dead = (run.stayed_dead() && !says_dead).then(|| STAYED_DEAD.to_owned());
+        block("text", findings.iter().map(|it| it.message.clone()).chain(dead))
+    }
+
+    fn elsewhere(&self) -> String {
+        let Self { report, problem, finding, .. } = self;
+        let scenarios = problem.scenarios(&report.runs);
+        let names: Vec<_> = scenarios.iter().take(MAX_SCENARIOS).map(|it| code(it)).collect();
+        let mut text = format!(
+            "It shows in {} of {}: {}{}.\n",
+            plural(problem.runs.len(), "test run"),
+            plural(scenarios.len(), "scenario"),
+            names.join(", "),
+            if scenarios.len() > MAX_SCENARIOS { " and more" } else { "" },
+        );
+        // Only where the fault is part of the problem does another one say anything of it.
+        let mut faults = Vec::from_iter(finding.fault.iter().map(|it| &it.text));
+        for (_, other) in problem.breaches(&report.runs).filter(|_| problem.fault_kind.is_some()) {
+            let new = other.fault.as_ref().map(|it| &it.text).filter(|it| !faults.contains(it));
+            faults.extend(new.filter(|_| faults.len() <= MAX_OTHER_FAULTS));
+        }
+        if faults.len() > 1 {
+            text += "\nThe same happens if:\n\n";
+            faults[1..].iter().for_each(|fault| _ = writeln!(text, "- {}", sentence(fault)));
+        }
+        text
+    }
+}
+
+fn full_name(transport: Transport) -> &'static str {
+    match transport {
+        Transport::Stdio => "stdio",
+        Transport::Sse => "HTTP+SSE",
+        _ => "Streamable HTTP",
+    }
+}

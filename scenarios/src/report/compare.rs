@@ -1,0 +1,246 @@
+//! Reports side by side: a row for each problem, and a column for each client or version.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use mcp_fault_servers::Transport;
+use serde::Serialize;
+
+use super::{
+    ClientRecord, FindingRecord, Report, RunRecord, Tally,
+    problem::{self, Cause, Problem},
+    profile::Table,
+    record::CaseKey,
+    terminal::{self, BAD, FAINT, GOOD, STRONG, status},
+};
+use crate::{
+    model::{
+        check::{Level, Verdict},
+        fault_kind::FaultKind,
+        rule,
+    },
+    support::text::plural,
+};
+
+/// The content of `compare --json`.
+#[derive(Serialize)]
+pub(crate) struct Comparison<'a> {
+    format: u32,
+    reports: Vec<Column<'a>>,
+    problems: Vec<Row<'a>>,
+}
+
+#[derive(Serialize)]
+struct Column<'a> {
+    client: &'a ClientRecord,
+    runs: Tally,
+    problems: usize,
+    /// Why some runs are missing.
+    gaps: Vec<String>,
+    profile: Table,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    rule_id: &'a str,
+    fault_kind: Option<FaultKind>,
+    title: String,
+    harm: String,
+    level: Level,
+    /// Only between two reports.
+    change: Option<Change>,
+    /// One for each report.
+    cells: Vec<Cell<'a>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Change {
+    New,
+    Fixed,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "state", rename_all = "kebab-case")]
+enum Cell<'a> {
+    Fails {
+        runs: usize,
+        transports: BTreeSet<Transport>,
+        problems: Vec<&'a str>,
+    },
+    /// It breaks the rule, but only as a consequence of another problem.
+    Consequence,
+    /// It made some of the runs in which another report has the problem, and does not have it.
+    Passes,
+    NotJudged,
+}
+
+/// What one report says, ready to be looked up.
+struct Index<'a> {
+    report: &'a Report,
+    judged: BTreeSet<CaseKey<'a>>,
+    causes: BTreeSet<(Cause<'a>, Transport)>,
+    breaches: BTreeMap<CaseKey<'a>, Vec<&'a FindingRecord>>,
+}
+
+impl<'a> Index<'a> {
+    fn new(report: &'a Report) -> Self {
+        let (mut causes, mut breaches) = (BTreeSet::new(), BTreeMap::<_, Vec<_>>::new());
+        for run in &report.runs {
+            for finding in run.findings.iter().filter(|it| it.level > Level::Warning) {
+                causes.insert((problem::cause(finding), run.transport));
+                breaches.entry(run.case_key()).or_default().push(finding);
+            }
+        }
+        let judged =
+            report.runs.iter().filter(|it| matches!(it.verdict, Verdict::Pass | Verdict::Fail));
+        Self { report, judged: judged.map(RunRecord::case_key).collect(), causes, breaches }
+    }
+
+    /// Whether it has this breach of another report: for the same cause on the same transport, or
+    /// in the same run. The first reports name only the check.
+    fn has(&self, (run, finding): (&RunRecord, &FindingRecord)) -> bool {
+        let is_same = |own: &&FindingRecord| {
+            let names_no_rule = |it: &FindingRecord| !it.rule_id.contains('/');
+            own.rule_id == finding.rule_id
+                || (own.check == finding.check && (names_no_rule(own) || names_no_rule(finding)))
+        };
+        self.causes.contains(&(problem::cause(finding), run.transport))
+            || self.breaches.get(&run.case_key()).is_some_and(|all| all.iter().any(is_same))
+    }
+
+    fn problems(&self, cause: Cause<'_>) -> impl Iterator<Item = &'a Problem> + Clone {
+        self.report.problems.iter().filter(move |it| (&*it.rule_id, it.fault_kind) == cause)
+    }
+
+    fn breaches(
+        &self,
+        cause: Cause<'_>,
+    ) -> impl Iterator<Item = (&'a RunRecord, &'a FindingRecord)> + Clone {
+        let runs = &self.report.runs;
+        self.problems(cause).flat_map(|problem| problem.breaches(runs))
+    }
+
+    fn cell(&self, cause: Cause<'_>, all: &[Self]) -> Cell<'a> {
+        let own = self.problems(cause);
+        let mut elsewhere = all.iter().flat_map(|other| other.breaches(cause));
+        if own.clone().next().is_some() {
+            Cell::Fails {
+                runs: own.clone().map(|it| it.runs.len()).sum(),
+                transports: own.clone().flat_map(|it| it.transports.clone()).collect(),
+                problems: own.map(|it| &*it.id).collect(),
+            }
+        } else if elsewhere.clone().any(|breach| self.has(breach)) {
+            Cell::Consequence
+        } else if elsewhere.any(|(run, _)| self.judged.contains(&run.case_key())) {
+            Cell::Passes
+        } else {
+            Cell::NotJudged
+        }
+    }
+}
+
+impl<'a> Comparison<'a> {
+    pub fn of(reports: &[&'a Report]) -> Self {
+        let indices: Vec<_> = reports.iter().map(|report| Index::new(report)).collect();
+        let mut all: Vec<_> = reports
+            .iter()
+            .flat_map(|it| it.problems.iter().zip([it].into_iter().cycle()))
+            .collect();
+        all.sort_by_key(|(it, _)| (it.harm, Reverse(it.level), &it.id));
+        let mut seen = BTreeSet::new();
+        all.retain(|(it, _)| seen.insert((&it.rule_id, it.fault_kind)));
+        let row = |(worst, report): (&'a Problem, &&'a Report)| {
+            let cause = (&*worst.rule_id, worst.fault_kind);
+            let cells: Vec<_> = indices.iter().map(|it| it.cell(cause, &indices)).collect();
+            let change = match (&indices[..], &cells[..]) {
+                ([old, new], _) if !new.breaches(cause).all(|it| old.has(it)) => Some(Change::New),
+                (_, [_, Cell::Passes]) => Some(Change::Fixed),
+                _ => None,
+            };
+            let check = worst.example(&report.runs).1.check;
+            Row {
+                rule_id: cause.0,
+                fault_kind: cause.1,
+                title: problem::title(rule::find(cause.0), check, cause.1),
+                harm: worst.harm.to_string(),
+                level: worst.level,
+                change,
+                cells,
+            }
+        };
+        let column = |report: &&'a Report| Column {
+            client: &report.client,
+            runs: Tally::of(&report.runs),
+            problems: report.problems.len(),
+            gaps: report.gaps(),
+            profile: report.profile.table(),
+        };
+        let problems = all.into_iter().map(row).collect();
+        Self { format: 1, reports: reports.iter().map(column).collect(), problems }
+    }
+
+    fn count(&self, change: Change) -> usize {
+        self.problems.iter().filter(|row| row.change == Some(change)).count()
+    }
+
+    pub fn has_new_problem(&self) -> bool {
+        self.count(Change::New) > 0
+    }
+
+    /// `names` says where each report came from.
+    pub fn text(&self, names: &[String]) -> String {
+        let mut lines = Vec::new();
+        for ((number, column), name) in (1..).zip(&self.reports).zip(names) {
+            let Column { client, runs, problems, gaps, .. } = column;
+            let about = format!(
+                "{client} {FAINT}({name}){FAINT:#}: {}; {runs}",
+                plural(*problems, "problem")
+            );
+            lines.push(status(STRONG, &format!("Report {number}"), about));
+            lines.extend(gaps.iter().map(|gap| status(STRONG, "", gap)));
+        }
+        let numbers = (1..=self.reports.len()).map(|number| format!("Report {number}"));
+        let head = ["Problem", "Level"].map(str::to_owned).into_iter().chain(numbers).collect();
+        let rows = self.problems.iter().map(|row| {
+            let cells = row.cells.iter().map(Cell::words);
+            [row.title.clone(), row.level.to_string()].into_iter().chain(cells).collect()
+        });
+        let mut table = terminal::aligned(&Table { head, rows: rows.collect() }).into_iter();
+        if !self.problems.is_empty() {
+            lines.push(String::new());
+            lines.extend(table.next().map(|head| status(STRONG, "", head)));
+        }
+        lines.extend(self.problems.iter().zip(table).map(|(row, line)| match row.change {
+            Some(Change::New) => status(BAD, "NEW", line),
+            Some(Change::Fixed) => status(GOOD, "FIXED", line),
+            None => status(GOOD, "", line),
+        }));
+        if self.reports.len() == 2 {
+            let (new, fixed) = (self.count(Change::New), self.count(Change::Fixed));
+            let summary =
+                format!("the second report has {}; {fixed} fixed", plural(new, "new problem"));
+            lines.push(format!(
+                "\n{}",
+                status(if new > 0 { BAD } else { GOOD }, "Summary", summary)
+            ));
+        }
+        lines.join("\n")
+    }
+}
+
+impl Cell<'_> {
+    fn words(&self) -> String {
+        match self {
+            Self::Fails { runs, transports, .. } => {
+                let names: Vec<_> = transports.iter().map(|it| it.as_str()).collect();
+                format!("{} on {}", plural(*runs, "run"), names.join(", "))
+            }
+            Self::Consequence => "within another".to_owned(),
+            Self::Passes => "no".to_owned(),
+            Self::NotJudged => "not judged".to_owned(),
+        }
+    }
+}
