@@ -13,7 +13,10 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use crate::shell;
+use crate::{
+    json::{items, text},
+    shell,
+};
 
 /// Rules that only the reference client is held to: the rule, a mutant and a scenario.
 const MUTANT_PROOFS: &[(&str, &str, &str)] = &[
@@ -270,12 +273,4 @@ fn json(command: &mut Command) -> Result<Value> {
     let output = output(command)?;
     ensure!(output.status.success(), "{command:?}: {}", printed(&output));
     serde_json::from_slice(&output.stdout).with_context(|| format!("{command:?} printed no JSON"))
-}
-
-fn items(array: &Value) -> impl Iterator<Item = &Value> {
-    array.as_array().into_iter().flatten()
-}
-
-fn text(string: &Value) -> &str {
-    string.as_str().unwrap_or_default()
 }

@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, fmt::Write};
 use anyhow::Result;
 use serde_json::Value;
 
+use crate::json::{items, text};
+
 const INTRODUCTION: &str = include_str!("checks-introduction.md");
 
 pub fn render(rules: &[Value]) -> Result<String> {
@@ -39,12 +41,4 @@ fn row(rule: &Value) -> String {
     let excuses: Vec<_> =
         items(&rule["excuses"]).map(|it| format!("`{}`", text(&it["reason"]))).collect();
     format!("| `{name}` | {} | {level} | {} |", text(&rule["expected"]), excuses.join(", "))
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }

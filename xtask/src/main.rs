@@ -6,6 +6,7 @@ mod calibrate;
 mod catalogue;
 mod checks;
 mod install;
+mod json;
 mod lint;
 mod mutants;
 mod peers;

@@ -24,8 +24,7 @@ const WATCHED: Duration = Duration::from_secs(300);
 const NEARBY: usize = 16;
 
 pub(super) fn measure(facts: &Facts<'_>) -> Measured {
-    // A scenario's own settings for the client would hide its defaults.
-    if !facts.case.scenario.client.is_empty() || facts.case.scenario.second.is_some() {
+    if is_tuned(facts) || facts.case.scenario.second.is_some() {
         return Measured::default();
     }
     let first_wait = |verb| {
@@ -39,6 +38,12 @@ pub(super) fn measure(facts: &Facts<'_>) -> Measured {
         read_only: resends(facts, facts.calls().filter(|op| !op.has_side_effects())),
         side_effects: resends(facts, facts.calls().filter(|op| op.has_side_effects())),
     }
+}
+
+/// Whether the scenario has settings that reach the client, and hide its defaults.
+fn is_tuned(facts: &Facts<'_>) -> bool {
+    let reaches = |key: &String| facts.client.honours.contains(&format!("{key}_ms"));
+    facts.case.scenario.client.keys().any(|key| facts.bounds.has_policy || reaches(key))
 }
 
 fn millis(time: Duration) -> u64 {

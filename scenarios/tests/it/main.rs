@@ -2,6 +2,7 @@
 
 mod authoring;
 mod baseline;
+mod compare;
 mod corpus;
 mod determinism;
 mod explore;
@@ -9,6 +10,8 @@ mod layers;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod live;
 mod manual;
+mod merge;
+mod problems;
 mod reports;
 mod run;
 mod serve;

@@ -92,15 +92,18 @@ fn on_github_a_failure_is_one_annotation_and_one_row_whatever_its_text() {
     assert_eq!(commands.len(), 1, "{stdout}");
     assert_says(
         commands[0],
-        &["::error file=a%2Cb%3A100%25.toml,title=a%2Cb%3A100%25 [", "%250A", "%0Areplay: "],
+        &["::error file=a%2Cb%3A100%25.toml,title=An operation does not", "%250A", "%0Areplay: "],
     );
 
     let summary = scratch.read("summary.md");
-    assert!(summary.starts_with("An earlier step.\n### mcp-chaos: failed\n"), "{summary}");
-    let row = summary.lines().find(|line| line.starts_with("| fail")).unwrap();
+    assert!(
+        summary.starts_with("An earlier step.\n### mcp-chaos: failed\n\n| Problem |"),
+        "{summary}"
+    );
+    let row = summary.lines().find(|line| line.starts_with("| **")).unwrap();
     assert_eq!(
         (row.matches('|').count(), row.matches('<').count(), row.matches('`').count()),
-        (6, 6, 0)
+        (7, 4, 0)
     );
 }
 

@@ -181,7 +181,9 @@ fn an_interrupted_run_reports_what_finished() {
     use nix::{sys::signal, unistd::Pid};
 
     let scratch = Scratch::new();
-    let args = "run child-exit-mid-call rapid-drop-parking --no-skip --jobs 1 --out out".split(' ');
+    let args = "run child-exit-mid-call rapid-drop-parking --no-skip --jobs 1 --out out \
+                --write-baseline known.json"
+        .split(' ');
     let mut child = Command::new(crate::support::BINARY)
         .args(args)
         .current_dir(scratch.path(""))
@@ -192,7 +194,10 @@ fn an_interrupted_run_reports_what_finished() {
     assert!(lines.any(|line| line.contains("PASS child-exit-mid-call")));
     signal::kill(Pid::from_raw(child.id() as i32), signal::SIGINT).unwrap();
     assert!(lines.any(|line| line.contains("Interrupted")));
+    assert!(lines.any(|line| line.contains("known.json was not written")));
     assert_eq!(child.wait().unwrap().code(), Some(3));
+    assert!(!scratch.path("known.json").exists());
+    assert_says(&scratch.read("out/junit.xml"), &["errors=\"1\"", "type=\"interrupted\""]);
 
     let report = scratch.json("out/report.json");
     assert_eq!(

@@ -90,7 +90,7 @@ fn a_mutant_killed_and_a_list() {
 
 #[test]
 fn help() {
-    let texts = ["--help", "run -h", "explore -h", "serve -h"];
+    let texts = ["--help", "run -h", "explore -h", "serve -h", "compare -h", "merge -h"];
     assert_snapshot!(texts.map(|args| transcript(&Scratch::new(), args, 0)).join("\n"));
 }
 

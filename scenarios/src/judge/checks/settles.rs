@@ -65,7 +65,12 @@ impl Wait<'_, '_> {
         let excuse =
             (facts.lost_on_the_way(server, carrier.unwrap_or(request).received.conn, failure))
                 .or_else(|| self.may_be_resending(request, failure, pause));
-        let message = self.extent(failure, "a failure that the client could see");
+        let sign = match request.responded.filter(|(at, _)| *at == failure) {
+            Some((_, responded)) => format!("the server answered HTTP {}", responded.status),
+            None if server.is_stdio() => "the server exited or closed its stdout".to_owned(),
+            None => "the stream for its reply ended".to_owned(),
+        };
+        let message = self.extent(failure, &sign);
         ledger.unmet("missed-failure", excuse, message, self.trail().chain([failure]));
         excuse.is_none()
     }

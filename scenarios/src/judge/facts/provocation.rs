@@ -43,30 +43,25 @@ impl Facts<'_> {
         let between = |from, until| within_by(all, from..until, |it| it.at);
         let op =
             evidence.iter().find_map(|&at| within_by(&self.ops, at..at + 1, |op| op.asked).first());
+        let latest = between(0, end + 1).last();
         let on_its_request = || {
             let request = self.arrivals(op?).next_back()?;
             let failure = self.visible_failure(request).filter(|at| evidence.contains(at));
-            let hits = || request.faults.iter().map(|(at, _)| *at).chain(failure);
-            // Of faults that hit it together, the stall only keeps the reply back for the other.
-            let found = hits().filter(|&at| at <= end).filter_map(|at| between(at, at + 1).first());
-            found.max_by_key(|it| (self.time(it.at), it.kind != FaultKind::Silence))
+            let hits = request.faults.iter().map(|(at, _)| *at).chain(failure);
+            hits.filter(|&at| at <= end).filter_map(|at| between(at, at + 1).first()).next_back()
         };
         let while_it_waited = || {
             let op = op.filter(|op| op.verb() != Verb::Call || self.arrivals(op).count() > 0)?;
             between(op.asked, end + 1).first()
         };
         // What happens to a client that has already fallen silent is not what broke it.
-        let before_it_fell_silent = || between(0, self.first_unsent_call(end)?).last();
-        let latest = || {
-            let last = between(0, end + 1).last()?;
-            let together = between(self.first_from(self.time(last.at)), end + 1).iter();
-            together.rev().find(|it| it.kind != FaultKind::Silence).or(Some(last))
+        let before_it_fell_silent = || {
+            let unsent = self.first_unsent_call(end)?;
+            between(0, unsent)
+                .last()
+                .filter(|_| latest.is_some_and(|it| self.arrived_after(it.at, unsent)))
         };
-        on_its_request()
-            .or_else(while_it_waited)
-            .or_else(before_it_fell_silent)
-            .or_else(latest)
-            .copied()
+        on_its_request().or_else(while_it_waited).or_else(before_it_fell_silent).or(latest).copied()
     }
 
     /// Where the application first asked for a call after the last request that reached the server
@@ -86,14 +81,14 @@ fn at_server(server: &Server<'_>) -> Vec<(usize, FaultKind)> {
     let mut found = Vec::new();
     found.extend(server.fired.iter().filter_map(|it| Some((it.at, of_fault(server, it)?))));
     for request in &server.exchanges {
-        let refusal = request.responded.filter(|_| !is_routine_refusal(request));
-        found.extend(
-            refusal.and_then(|(at, it)| Some((at, of_status(server, request, it.status)?))),
-        );
+        found.extend(unscripted_refusal(server, request));
         // No fault fires when a stalled connection is dropped at the end of the faults.
-        let drop = request.ended.filter(|it| it.by == Side::Server && !it.complete);
-        let drop = drop.filter(|_| request.is_request() && request.cancelled.is_none());
-        found.extend(drop.map(|end| (end.at, FaultKind::ConnectionLost)));
+        let closed = server.connections.get(&request.received.conn).and_then(|it| it.closed);
+        let is_dropped = closed.is_some_and(|(_, by)| by == Side::Server)
+            && request.verb() == Some("POST")
+            && request.hit_by(|effect| matches!(effect, Effect::Ends(_))).is_none();
+        let end = request.ended.filter(|it| is_dropped && it.by == Side::Server && !it.complete);
+        found.extend(end.map(|end| (end.at, FaultKind::ConnectionLost)));
     }
     if server.is_stdio() && server.plan.settings.startup.as_millis() > 0 {
         found.extend(server.connections.values().map(|it| (it.opened, FaultKind::SlowStart)));
@@ -107,11 +102,19 @@ fn at_server(server: &Server<'_>) -> Vec<(usize, FaultKind)> {
     found
 }
 
-/// Whether a healthy server refuses this on the way to a working connection.
-fn is_routine_refusal(request: &Exchange<'_>) -> bool {
-    let is_optional = request.status() == Some(405) || request.is_oauth();
-    request.fault().is_none()
-        && (is_optional || request.asks_for_fallback() || request.auth() == Some(Auth::Missing))
+/// An error status that follows from the server's state, such as a 404 for a forgotten session.
+fn unscripted_refusal(server: &Server<'_>, request: &Exchange<'_>) -> Option<(usize, FaultKind)> {
+    let (at, responded) = request.responded?;
+    // A sound client meets these on its way to a connection, or as it leaves one.
+    let is_routine = responded.status == 405
+        || request.is_oauth()
+        || request.asks_for_fallback()
+        || request.auth() == Some(Auth::Missing)
+        || request.verb() == Some("DELETE");
+    if is_routine || request.hit_by(|effect| effect == Effect::Spoils).is_some() {
+        return None;
+    }
+    Some((at, of_status(server, request, responded.status)?))
 }
 
 fn of_status(server: &Server<'_>, request: &Exchange<'_>, status: u16) -> Option<FaultKind> {
@@ -130,6 +133,11 @@ fn of_fault(server: &Server<'_>, firing: &Firing<'_>) -> Option<FaultKind> {
     let request = firing.hit.exchange.and_then(|number| server.exchange(number));
     let child = firing.hit.conn.and_then(|it| server.connections.get(&it));
     let child = child.filter(|_| server.is_stdio());
+    let gets_injection = |request: &Exchange<'_>| {
+        let is_extra = |it: &Firing<'_>| matches!(it.fault.action, Action::Inject(_));
+        let mut others = request.faults.iter().flat_map(|(at, _)| server.fired_in(*at..at + 1));
+        others.any(is_extra)
+    };
     Some(match &firing.fault.action {
         _ if request.is_some_and(Exchange::is_oauth) => FaultKind::Credentials,
         Action::Cut(cut) if child.is_some() && matches!(cut.how, How::End | How::Close) => {
@@ -137,6 +145,8 @@ fn of_fault(server: &Server<'_>, firing: &Firing<'_>) -> Option<FaultKind> {
         }
         Action::Cut(_) if child.is_some_and(|it| it.has_family) => FaultKind::HalfExit,
         Action::Cut(_) | Action::Outage(_) | Action::Refuse => FaultKind::ConnectionLost,
+        // It only keeps the reply back for what is sent in its place.
+        Action::Stall(_) if request.is_some_and(gets_injection) => return None,
         Action::Stall(_) => match request.and_then(Exchange::method) {
             Some("initialize" | "notifications/initialized") => FaultKind::SilentHandshake,
             _ if request.is_some_and(|it| !has_served_before(server, it)) => {
@@ -156,7 +166,8 @@ fn of_fault(server: &Server<'_>, firing: &Firing<'_>) -> Option<FaultKind> {
         Action::Inject(Inject { line: None, raw: None, .. }) => FaultKind::ServerMessage,
         Action::Inject(_) => FaultKind::Junk,
         Action::Mutate(Mutate::Tools(_)) => FaultKind::ToolsChanged,
-        Action::Mutate(Mutate::ForgetSessions | Mutate::LoseEvents) => FaultKind::SessionLost,
+        // The client learns of these only from a later refusal.
+        Action::Mutate(Mutate::ForgetSessions | Mutate::LoseEvents) => return None,
         Action::Mutate(_) => FaultKind::Credentials,
         // Habits only shape how a process ends later.
         _ => return None,

@@ -6,6 +6,8 @@ mod early_stop;
 mod edges;
 mod facts;
 mod findings;
+mod measure;
+mod provocation;
 mod story;
 mod unscripted;
 mod verdict;

@@ -37,7 +37,12 @@ impl History {
         let text = match &entry.event {
             Event::Server(ServerEvent::Fired(fired)) => {
                 let fault = plan.faults.get(fired.fault)?;
-                let what = action(&fault.action, plan.transport == Transport::Stdio);
+                let mut what = action(&fault.action, plan.transport == Transport::Stdio);
+                let starts_helper =
+                    |it: &Fault| matches!(it.action, Action::Habits(it) if it.helper);
+                if matches!(fault.action, Action::Cut(_)) && plan.faults.iter().any(starts_helper) {
+                    what += ", while its helper process keeps its stdout open";
+                }
                 match fired.exchange.and_then(name) {
                     Some(request) => format!("{}, {what}", moment(fault, &request)),
                     None => what,

@@ -20,6 +20,7 @@ struct Step {
     text: String,
     /// The history's entry at which it was first taken.
     entry: usize,
+    is_cited: bool,
     times: usize,
     last: Duration,
 }
@@ -32,10 +33,11 @@ pub(super) fn render(history: &History, finding: &FindingRecord) -> String {
         let Some(text) = step(history, index) else { continue };
         // A step that repeats is listed once, unless the finding is about this very time.
         let is_cited = evidence.contains(&index) && matches!(entry.event, Event::Asked(_));
-        let recent = steps.iter_mut().rev().take(MAX_STEPS).find(|it| it.text == text);
+        let recent =
+            steps.iter_mut().rev().take(MAX_STEPS).find(|it| it.text == text && !it.is_cited);
         match recent.filter(|_| !is_cited) {
             Some(step) => (step.times, step.last) = (step.times + 1, entry.time()),
-            None => steps.push(Step { text, entry: index, times: 1, last: entry.time() }),
+            None => steps.push(Step { text, entry: index, is_cited, times: 1, last: entry.time() }),
         }
     }
     let left_out = steps.len().saturating_sub(MAX_STEPS);
@@ -43,7 +45,7 @@ pub(super) fn render(history: &History, finding: &FindingRecord) -> String {
     lines.extend(
         (left_out > 0).then(|| format!("({} left out.)", plural(left_out, "earlier step"))),
     );
-    lines.extend(steps[left_out..].iter().map(|Step { text, entry, times, last }| {
+    lines.extend(steps[left_out..].iter().map(|Step { text, entry, times, last, .. }| {
         let entry = &history.entries[*entry];
         let at =
             if entry.ms < 100 { "the start".to_owned() } else { format_duration(entry.time()) };

@@ -34,7 +34,7 @@ pub(super) fn list(report: &Report) -> String {
 pub(super) fn in_full(report: &Report, number: usize, problem: &Problem) -> String {
     let (run, finding) = problem.example(&report.runs);
     let Problem { title, rule_id, level, .. } = problem;
-    let heading = format!("{STRONG}{title}{STRONG:#} {FAINT}({rule_id}, {level}){FAINT:#}\n");
+    let heading = format!("{STRONG}{title}{STRONG:#} {FAINT}- {rule_id} ({level}){FAINT:#}\n");
     let mut text = status(BAD, &format!("Problem {number}"), heading);
     let line = |label: &str, rest: &str| {
         if rest.is_empty() { String::new() } else { status(STRONG, label, printable(rest)) + "\n" }

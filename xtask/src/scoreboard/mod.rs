@@ -2,14 +2,13 @@
 //! `docs/scoreboard.md`.
 //!
 //! With client names it runs only those, and takes the others' last reports. With `--quick` it runs
-//! a few scenarios against two clients, and fails if a verdict differs from the page's. `MCP_CHAOS`
-//! names a binary to use in place of a fresh build.
+//! a few scenarios against two clients, and fails unless each has just its known problem.
+//! `MCP_CHAOS` names a binary to use in place of a fresh build.
+
+mod page;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    env,
-    fmt::Write,
-    fs,
+    env, fs,
     path::{Path, PathBuf},
     process::{Command, ExitCode, Stdio},
 };
@@ -17,9 +16,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::{install, shell};
+use crate::{install, json::items, shell};
 
 const PAGE: &str = "docs/scoreboard.md";
+const FINDINGS: &str = "docs/client-findings.md";
 
 struct Client {
     /// Names its column, its report and its installation.
@@ -28,6 +28,8 @@ struct Client {
     /// What `--client` is given.
     adapter: &'static str,
     pins: Pins,
+    /// Its section of `docs/client-findings.md`.
+    heading: &'static str,
     /// The only scenarios that it runs, if not all.
     only: &'static [&'static str],
 }
@@ -46,12 +48,14 @@ const CLIENTS: &[Client] = &[
         package: "mcp",
         adapter: "python",
         pins: Pins::Python("python/requirements.txt"),
+        heading: "Python SDK (`mcp`)",
         only: &[],
     },
     Client {
         name: "ts-sdk",
         package: "@modelcontextprotocol/sdk",
         adapter: "typescript-sdk",
+        heading: "TypeScript SDK 1.x (`@modelcontextprotocol/sdk`)",
         pins: Pins::Npm("typescript"),
         only: &[],
     },
@@ -59,15 +63,24 @@ const CLIENTS: &[Client] = &[
         name: "ts-client",
         package: "@modelcontextprotocol/client",
         adapter: "typescript-client",
+        heading: "TypeScript SDK 2.x (`@modelcontextprotocol/client`)",
         pins: Pins::Npm("typescript"),
         only: &[],
     },
-    Client { name: "rmcp", package: "rmcp", adapter: "rmcp", pins: Pins::Cargo, only: &[] },
+    Client {
+        name: "rmcp",
+        package: "rmcp",
+        adapter: "rmcp",
+        pins: Pins::Cargo,
+        heading: "Rust SDK (`rmcp`)",
+        only: &[],
+    },
     Client {
         name: "hermes-0.17",
         package: "hermes-agent",
         adapter: "hermes",
         pins: Pins::Python("hermes/0.17.0.txt"),
+        heading: "hermes-agent 0.17",
         only: SUPERVISOR_SCENARIOS,
     },
     Client {
@@ -75,6 +88,7 @@ const CLIENTS: &[Client] = &[
         package: "hermes-agent",
         adapter: "hermes",
         pins: Pins::Python("hermes/0.19.0.txt"),
+        heading: "hermes-agent 0.19",
         only: HERMES_SCENARIOS,
     },
 ];
@@ -124,10 +138,10 @@ const HERMES_SCENARIOS: &[&str] = &[
     "tools-return-on-revival",
 ];
 
-const QUICK_CLIENTS: &[&str] = &["python", "ts-client"];
+/// Each with the one problem that it has in those scenarios.
+const QUICK_CLIENTS: &[(&str, &str)] =
+    &[("python", "contained-crash.connection-lost"), ("ts-client", "clean-exit-descendant-left")];
 const QUICK_SCENARIOS: &[&str] = &["healthy-control", "launcher-hides-server", "json-reply-cut"];
-
-const INTRODUCTION: &str = include_str!("scoreboard-introduction.md");
 
 pub fn run(args: &[String]) -> Result<ExitCode> {
     let binary =
@@ -150,32 +164,33 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         {
             client.run(&binary, client.only, &out)?;
         }
-        reports.push(Report::read(&out)?);
+        reports.push(out);
     }
-    fs::write(shell::root().join(PAGE), page(&reports)?)?;
+    let findings = fs::read_to_string(shell::root().join(FINDINGS))?;
+    fs::write(shell::root().join(PAGE), page::render(&compare(&binary, &reports)?, &findings)?)?;
     println!("Wrote {PAGE}");
     Ok(ExitCode::SUCCESS)
 }
 
+fn compare(binary: &Path, reports: &[PathBuf]) -> Result<Value> {
+    let output = Command::new(binary).args(["compare", "--json"]).args(reports).output()?;
+    serde_json::from_slice(&output.stdout)
+        .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())
+}
+
 fn quick(binary: &Path) -> Result<ExitCode> {
-    let page = fs::read_to_string(shell::root().join(PAGE))?;
-    for (column, client) in
-        CLIENTS.iter().enumerate().filter(|(_, client)| QUICK_CLIENTS.contains(&client.name))
-    {
-        let out = shell::target_dir().join("scoreboard/quick").join(client.name);
+    let findings = fs::read_to_string(shell::root().join(FINDINGS))?;
+    for &(name, known) in QUICK_CLIENTS {
+        let client = CLIENTS.iter().find(|it| it.name == name).context("no such client")?;
+        let out = shell::target_dir().join("scoreboard/quick").join(name);
         client.run(binary, QUICK_SCENARIOS, &out)?;
-        let report = Report::read(&out)?;
-        for scenario in QUICK_SCENARIOS {
-            let row = page.lines().find_map(|line| line.strip_prefix(&format!("| `{scenario}` |")));
-            let listed = row.and_then(|row| row.split('|').nth(column)).unwrap_or("nothing").trim();
-            let found = report.cell(scenario);
-            ensure!(
-                found == listed,
-                "{} on {scenario}: found {found}, but {PAGE} says {listed}",
-                client.name
-            );
-            println!("{:<10} {scenario:<32} {found}", client.name);
-        }
+        let comparison = compare(binary, &[out])?;
+        let rows = items(&comparison["problems"]);
+        let found: Vec<_> = rows.flat_map(|row| items(&row["cells"][0]["problems"])).collect();
+        ensure!(found == [known], "{name} should have only {known}, and has {found:?}");
+        ensure!(comparison["reports"][0]["runs"]["inconclusive"] == 0, "{name} was inconclusive");
+        ensure!(!page::causes(&findings, client, known).is_empty(), "{FINDINGS} lacks {known}");
+        println!("{name:<10} {known}");
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -215,108 +230,4 @@ impl Client {
         );
         Ok(())
     }
-}
-
-struct Report {
-    version: String,
-    runs: Vec<Value>,
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-impl Report {
-    fn read(folder: &Path) -> Result<Self> {
-        let report: Value = serde_json::from_slice(&fs::read(folder.join("report.json"))?)?;
-        let runs = report["runs"].as_array().context("a report has no runs")?.clone();
-        Ok(Self { version: text(&report["client"]["version"]).into(), runs })
-    }
-
-    fn count(&self, keep: impl Fn(&Value) -> bool) -> usize {
-        self.runs.iter().filter(|run| keep(run)).count()
-    }
-
-    fn cell(&self, scenario: &str) -> String {
-        let runs: Vec<_> = self.runs.iter().filter(|run| run["scenario"] == scenario).collect();
-        let mut transports = BTreeMap::<_, BTreeSet<_>>::new();
-        for run in runs.iter().filter(|run| run["verdict"] == "fail") {
-            for (level, check) in findings(run) {
-                transports.entry((level, check)).or_default().insert(text(&run["transport"]));
-            }
-        }
-        let failures: Vec<_> = (transports.into_iter())
-            .map(|((level, check), on)| {
-                format!("{level} `{check}` ({})", Vec::from_iter(on).join(", "))
-            })
-            .collect();
-        let any = |verdict: &str| runs.iter().any(|run| run["verdict"] == verdict);
-        let dead = runs.iter().filter(|run| stayed_dead(run));
-        let dead: BTreeSet<_> = dead.map(|run| text(&run["transport"])).collect();
-        let dead = (!dead.is_empty())
-            .then(|| format!("stayed dead ({})", Vec::from_iter(dead).join(", ")));
-        let verdict = if !failures.is_empty() {
-            Some(failures.join("<br>"))
-        } else if any("inconclusive") {
-            Some("?".into())
-        } else if dead.is_some() {
-            None
-        } else if any("pass") {
-            Some("pass".into())
-        } else if any("skip") {
-            Some("-".into())
-        } else {
-            Some("not run".into())
-        };
-        Vec::from_iter(verdict.into_iter().chain(dead)).join("<br>")
-    }
-}
-
-fn stayed_dead(run: &Value) -> bool {
-    run["survived"] == false
-}
-
-/// Each finding's level, as the page writes it, and its check. Warnings are left out.
-fn findings(run: &Value) -> impl Iterator<Item = (&'static str, &str)> {
-    run["findings"].as_array().into_iter().flatten().filter_map(|finding| {
-        let level = match text(&finding["level"]) {
-            "must" => "**MUST**",
-            "should" => "**SHOULD**",
-            "practice" => "practice",
-            _ => return None,
-        };
-        Some((level, text(&finding["check"])))
-    })
-}
-
-fn page(reports: &[Report]) -> Result<String> {
-    let mut page = format!("{INTRODUCTION}\n## Runs\n\n");
-    page += "| Client | Package | Version | Pass | Breach the specification | Fail on practice \
-             alone | Inconclusive | Skipped | Stayed dead |\n";
-    page += "|---|---|---|--:|--:|--:|--:|--:|--:|\n";
-    for (client, report) in CLIENTS.iter().zip(reports) {
-        let [passed, failed, inconclusive, skipped] = ["pass", "fail", "inconclusive", "skip"]
-            .map(|verdict| report.count(|run| run["verdict"] == verdict));
-        let dead = report.count(stayed_dead);
-        let breaches = report.count(|run| findings(run).any(|(level, _)| level != "practice"));
-        let (name, package, version, practice) =
-            (client.name, client.package, &report.version, failed - breaches);
-        writeln!(
-            page,
-            "| {name} | `{package}` | {version} | {passed} | {breaches} | {practice} | \
-             {inconclusive} | {skipped} | {dead} |"
-        )?;
-    }
-    let names: Vec<_> = CLIENTS.iter().map(|client| client.name).collect();
-    writeln!(page, "\n## Scenarios\n\nThose that every client skips are left out.\n")?;
-    writeln!(page, "| Scenario | {} |\n|---|{}", names.join(" | "), "---|".repeat(names.len()))?;
-    let scenarios: BTreeSet<_> =
-        reports.iter().flat_map(|report| &report.runs).map(|run| text(&run["scenario"])).collect();
-    for scenario in scenarios {
-        let cells: Vec<_> = reports.iter().map(|report| report.cell(scenario)).collect();
-        if cells.iter().any(|cell| cell != "-" && cell != "not run") {
-            writeln!(page, "| `{scenario}` | {} |", cells.join(" | "))?;
-        }
-    }
-    Ok(page)
 }

@@ -146,7 +146,7 @@ fn breaches(run: &RunRecord, place: usize, fail_on: Level) -> Vec<Breach<'_>> {
 
 fn follows(finding: &FindingRecord, earlier: &FindingRecord) -> bool {
     // A scenario's expectations restate the rules for that one case.
-    if finding.check == Check::Expect {
+    if finding.check == Check::Expect || finding.rule_id == earlier.rule_id {
         return true;
     }
     let rules = rule::find(&finding.rule_id).zip(rule::find(&earlier.rule_id));
@@ -228,3 +228,6 @@ pub(super) fn title(rule: Option<&Rule>, check: Check, kind: Option<FaultKind>) 
         (None, _) => format!("The check `{check}` fails"),
     }
 }
+
+#[cfg(test)]
+mod tests;
