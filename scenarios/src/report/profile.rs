@@ -34,6 +34,8 @@ struct Behaviour {
     /// Runs in which a call succeeded after the faults, and runs in which none did.
     survived: usize,
     stayed_dead: usize,
+    /// Runs in which the client crashed before that could be tried.
+    crashed: usize,
     /// For each length of outage, the run with the median lag.
     outages: Vec<Outage>,
     timeouts: Vec<Timeout>,
@@ -71,17 +73,21 @@ impl ClientProfile {
         self.0.iter().any(|it| !it.outages.is_empty() || it.timeouts.len() > 1)
     }
 
-    /// Leaves out each row that nothing was measured for.
+    /// Leaves out each row that nothing was measured for, and each column with no time in it, unless
+    /// none has one.
     pub fn table(&self) -> Table {
+        let is_timed = |it: &Behaviour| !it.outages.is_empty() || !it.timeouts.is_empty();
+        let any_is_timed = self.0.iter().any(is_timed);
+        let columns: Vec<_> = self.0.iter().filter(|it| is_timed(it) || !any_is_timed).collect();
         let mut rows = Vec::new();
         let mut row = |label: &str, cell: &dyn Fn(&Behaviour) -> Option<String>| {
-            let cells: Vec<_> = self.0.iter().map(cell).collect();
+            let cells: Vec<_> = columns.iter().map(|it| cell(it)).collect();
             if cells.iter().any(Option::is_some) {
                 let cells = cells.into_iter().map(|cell| cell.unwrap_or("-".to_owned()));
                 rows.push([label.to_owned()].into_iter().chain(cells).collect());
             }
         };
-        row("Works again after the faults", &|it| share(it.survived, it.survived + it.stayed_dead));
+        row("Works again after the faults", &|it| share(it.survived, it.survived + it.stayed_dead + it.crashed));
         let outages = self.0.iter().flat_map(|it| &it.outages);
         for ms in outages.map(|it| it.outage_ms).collect::<BTreeSet<_>>() {
             row(&format!("First success after {} down", length(ms)), &|it| {
@@ -97,7 +103,7 @@ impl ClientProfile {
         row("Resends a lost call with effects", &|it| {
             share(it.side_effects.resent, it.side_effects.lost)
         });
-        let columns = self.0.iter().map(|it| format!("{} {}", it.transport, it.revision));
+        let columns = columns.iter().map(|it| format!("{} {}", it.transport, it.revision));
         Table { head: [String::new()].into_iter().chain(columns).collect(), rows }
     }
 }
@@ -118,6 +124,7 @@ fn share(count: usize, of: usize) -> Option<String> {
 impl Behaviour {
     fn of(runs: &[&RunRecord]) -> Self {
         let count = |survived| runs.iter().filter(|run| run.survived == Some(survived)).count();
+        let has_crashed = |run: &RunRecord| run.findings.iter().any(|it| it.rule_id == "contained/crash");
         let measured = || runs.iter().map(|run| &run.measured);
         let mut outages: Vec<_> = measured().filter_map(|it| it.outage).collect();
         outages.sort_by_key(|it| (it.outage_ms, it.lag_ms.unwrap_or(u64::MAX), it.attempts));
@@ -132,6 +139,7 @@ impl Behaviour {
             revision: runs[0].revision,
             survived: count(true),
             stayed_dead: count(false),
+            crashed: runs.iter().filter(|run| run.survived.is_none() && has_crashed(run)).count(),
             outages: alike.map(|alike| alike[alike.len() / 2]).collect(),
             timeouts: TIMEOUTS.iter().filter_map(|(op, _)| Timeout::of(*op, &waits)).collect(),
             read_only: measured().map(|it| it.read_only).fold(Resends::default(), add),
