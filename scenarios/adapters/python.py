@@ -102,7 +102,7 @@ class Adapter:
 async def main() -> None:
     adapter, lines = Adapter(), asyncio.StreamReader(limit=1 << 26)
     await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), sys.stdin)
-    say(event="ready", protocol=1, name="python", version=version("mcp"), revisions=REVISIONS,
+    say(event="ready", protocol=1, name="python", package="mcp", version=version("mcp"), revisions=REVISIONS,
         features=["stdio", "http", "sse", "cancel", "manual-paging", "manual-session"],
         honours=["timeout_ms"])  # fmt: skip
     async for line in lines:

@@ -76,6 +76,7 @@ say({
   event: "ready",
   protocol: 1,
   name: "typescript-client",
+  package: "@modelcontextprotocol/client",
   version: version(new URL(import.meta.resolve(PACKAGE))),
   features: ["stdio", "http", "sse", "cancel"],
   revisions: ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"],

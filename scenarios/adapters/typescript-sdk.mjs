@@ -87,6 +87,7 @@ say({
   event: "ready",
   protocol: 1,
   name: "typescript-sdk",
+  package: "@modelcontextprotocol/sdk",
   version: version(new URL(import.meta.resolve(`${PACKAGE}/client/index.js`))),
   features: ["stdio", "http", "sse", "cancel", "manual-paging"],
   revisions: ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"],

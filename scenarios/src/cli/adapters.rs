@@ -76,7 +76,7 @@ pub(super) fn check(args: &CheckArgs) -> CommandResult {
     for run in &mut plan {
         run.case.name = run.case.variant.take().unwrap_or_default();
     }
-    let runner = Runner::new(Client::Live(adapter));
+    let runner = Runner::new(Client::Live(Box::new(adapter)));
     let command = shlex::try_quote(&args.command).unwrap_or_default();
     let replay = |_: &PlannedRun<'_>| format!("mcp-chaos check-adapter {command}");
     let report = Pipeline::new(&runner, &replay).execute(&plan, &ScenarioLines::new(&plan)).report;

@@ -90,7 +90,7 @@ impl ClientArgs {
             if let Some(notice) = adapter.notice() {
                 Console::note(notice);
             }
-            Client::Live(if self.as_outsider { adapter.into_outsider() } else { adapter })
+            Client::Live(Box::new(if self.as_outsider { adapter.into_outsider() } else { adapter }))
         };
         if let Some(command) = &self.adapter {
             return Ok(live(Adapter::from_command(command, self.clock)?));

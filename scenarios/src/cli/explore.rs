@@ -240,6 +240,7 @@ fn save_reports(
         counterexamples.into_iter().chain(listed).collect(),
     );
     report.interrupted = interrupt::is_requested();
+    report.shards = args.shard.and_then(|shard| shard.recorded(&format!("explore {}", args.seed)));
     out.save_report(&report)?;
     Console::line(terminal::saved(&report, out));
     Ok(())

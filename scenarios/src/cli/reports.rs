@@ -5,7 +5,13 @@ use std::path::PathBuf;
 use super::{CommandResult, Exit, console::Console};
 use crate::{
     model::check::Verdict,
-    report::{Report, compare::Comparison, files::OutDir, github, merge, stored::Stored, terminal},
+    report::{
+        compare::{self, Comparison},
+        files::OutDir,
+        github, merge,
+        stored::Stored,
+        terminal,
+    },
     support::text::printable,
 };
 
@@ -44,6 +50,10 @@ fn read_all(paths: &[PathBuf]) -> Result<Vec<Stored>, String> {
 pub(super) fn compare(args: &CompareArgs) -> CommandResult {
     let stored = read_all(&args.reports)?;
     let reports: Vec<_> = stored.iter().map(|it| &it.report).collect();
+    if let Some(other) = reports.iter().position(|it| it.fail_on != reports[0].fail_on) {
+        let (one, other) = (args.reports[0].display(), args.reports[other].display());
+        return Err(format!("{one} and {other} were made with different `--fail-on`").into());
+    }
     let comparison = Comparison::of(&reports);
     if args.json {
         Console::verbatim(&format!("{:#}\n", serde_json::json!(comparison)));
@@ -51,20 +61,16 @@ pub(super) fn compare(args: &CompareArgs) -> CommandResult {
         let names = args.reports.iter().map(|path| printable(&path.to_string_lossy()));
         Console::line(comparison.text(&Vec::from_iter(names)));
     }
-    let shows_nothing = |report: &Report| {
-        let is_judged = |verdict| matches!(verdict, Verdict::Pass | Verdict::Fail);
-        report.interrupted || !report.runs.iter().any(|run| is_judged(run.verdict))
-    };
-    Ok(match reports[..] {
-        _ if comparison.has_new_problem() => Exit::Failed,
-        [_, second] if shows_nothing(second) => {
-            Console::note(
-                "the second report was interrupted or judged no run, so it clears nothing",
-            );
-            Exit::Inconclusive
-        }
-        _ => Exit::Passed,
-    })
+    if comparison.has_new_problem() {
+        return Ok(Exit::Failed);
+    }
+    if let [first, second] = reports[..]
+        && let Some(doubt) = compare::doubt(first, second)
+    {
+        Console::note(format_args!("{doubt}, so it may hide a new problem"));
+        return Ok(Exit::Inconclusive);
+    }
+    Ok(Exit::Passed)
 }
 
 pub(super) fn merge(args: &MergeArgs) -> CommandResult {

@@ -111,7 +111,11 @@ pub(super) fn run(args: &Args) -> CommandResult {
         replay: &|run| args.replay(run),
     };
     let Finished { mut report, write_error } = pipeline.execute(&plan, &ScenarioLines::new(&plan));
-    report.shards = args.shard.and_then(Shard::recorded);
+    report.shards = args.shard.and_then(|shard| {
+        let Selection { matrix, seeds, .. } = args.selection(&runner);
+        let names: Vec<_> = files.iter().map(|file| &file.name).collect();
+        shard.recorded(&format!("{names:?} {matrix:?} {seeds:?}"))
+    });
     Console::line(terminal::conclusion(&report, Some(started.elapsed())));
 
     if let Some(out) = &out {

@@ -168,7 +168,9 @@ impl<'a> Explorer<'a> {
     }
 
     fn run(&self, number: u64, generated: &GeneratedScenario) -> (RunSummary, Judged) {
-        let case = self.case("explored", &generated.scenario);
+        // Two runs can share a seed, and each needs an id of its own.
+        let variant = Some(number.to_string());
+        let case = Case { variant, ..self.case("explored", &generated.scenario) };
         let judged = self.runner.run(&case);
         let coverage = judged
             .history

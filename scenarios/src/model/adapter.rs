@@ -149,6 +149,9 @@ pub struct Profile {
     pub(crate) name: String,
     #[serde(default)]
     pub(crate) version: String,
+    /// The package that has this version, if `name` does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) package: Option<String>,
     // Names, not `Feature`s: an adapter may list ones that this build has never heard of.
     #[serde(default)]
     pub(crate) features: BTreeSet<String>,
@@ -170,6 +173,7 @@ impl Profile {
         Self {
             name: name.into(),
             version: version.into(),
+            package: None,
             features: BTreeSet::new(),
             revisions: default_revisions(),
             honours: BTreeSet::new(),

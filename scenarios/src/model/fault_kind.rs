@@ -26,6 +26,7 @@ pub(crate) enum FaultKind {
     OddFraming,
     LargeMessage,
     Junk,
+    Stderr,
     ServerMessage,
     ToolsChanged,
 }
@@ -48,6 +49,7 @@ impl FaultKind {
             Self::OddFraming => "when a reply comes in pieces or is oddly framed",
             Self::LargeMessage => "when a message is very large",
             Self::Junk => "after output that is no message",
+            Self::Stderr => "when the server writes much to stderr",
             Self::ServerMessage => "after a request or a notification from the server",
             Self::ToolsChanged => "after the server's tools change",
         }

@@ -77,6 +77,25 @@ enum Cell<'a> {
     NotJudged,
 }
 
+/// Why `second` cannot be said to have no new problem, although it shows none.
+pub(crate) fn doubt(first: &Report, second: &Report) -> Option<&'static str> {
+    let (before, now) = (Index::new(first).judged, Index::new(second).judged);
+    let is_lost =
+        |run: &RunRecord| run.verdict == Verdict::Inconclusive && before.contains(&run.case_key());
+    let lacks_shards = second.shards.is_some() && second.shards != first.shards;
+    if second.interrupted || second.not_run > 0 || lacks_shards {
+        Some("the second report lacks some of its runs")
+    } else if now.is_empty() {
+        Some("the second report judged no run")
+    } else {
+        second
+            .runs
+            .iter()
+            .any(is_lost)
+            .then_some("a run that the first report judged is now inconclusive")
+    }
+}
+
 /// What one report says, ready to be looked up.
 struct Index<'a> {
     report: &'a Report,
@@ -87,10 +106,11 @@ struct Index<'a> {
 
 impl<'a> Index<'a> {
     fn new(report: &'a Report) -> Self {
-        let (mut causes, mut breaches) = (BTreeSet::new(), BTreeMap::<_, Vec<_>>::new());
+        let own = report.problems.iter().flat_map(|problem| problem.breaches(&report.runs));
+        let causes = own.map(|(run, finding)| (problem::cause(finding), run.transport)).collect();
+        let mut breaches = BTreeMap::<_, Vec<_>>::new();
         for run in &report.runs {
-            for finding in run.findings.iter().filter(|it| it.level > Level::Warning) {
-                causes.insert((problem::cause(finding), run.transport));
+            for finding in run.findings.iter().filter(|it| it.level >= report.fail_on) {
                 breaches.entry(run.case_key()).or_default().push(finding);
             }
         }
@@ -99,15 +119,17 @@ impl<'a> Index<'a> {
         Self { report, judged: judged.map(RunRecord::case_key).collect(), causes, breaches }
     }
 
-    /// Whether it has this breach of another report: for the same cause on the same transport, or
-    /// in the same run. The first reports name only the check.
+    /// Whether it has this breach of another report: as a problem on the same transport, or in any
+    /// way in the same run. The first reports name only the check.
     fn has(&self, (run, finding): (&RunRecord, &FindingRecord)) -> bool {
         let is_same = |own: &&FindingRecord| {
             let names_no_rule = |it: &FindingRecord| !it.rule_id.contains('/');
             own.rule_id == finding.rule_id
                 || (own.check == finding.check && (names_no_rule(own) || names_no_rule(finding)))
         };
-        self.causes.contains(&(problem::cause(finding), run.transport))
+        let check = finding.check.to_string();
+        let causes = [problem::cause(finding), (&check, None)];
+        causes.into_iter().any(|cause| self.causes.contains(&(cause, run.transport)))
             || self.breaches.get(&run.case_key()).is_some_and(|all| all.iter().any(is_same))
     }
 

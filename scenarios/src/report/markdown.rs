@@ -33,7 +33,11 @@ pub(super) fn sentence(text: &str) -> String {
             '\\' | '*' | '_' | '[' | ']' | '<' | '>' | '&' | '~' | '|' | '$' => format!("\\{c}"),
             _ => c.to_string(),
         };
-        printable(part).chars().map(escape).collect()
+        let word = |word: &str| match word.contains("://") || word.contains("www.") {
+            true => code(word),
+            false => word.chars().map(escape).collect(),
+        };
+        Vec::from_iter(printable(part).split(' ').map(word)).join(" ")
     };
     parts.iter().enumerate().map(part).collect()
 }
@@ -51,5 +55,6 @@ mod tests {
     #[test]
     fn a_sentence_keeps_its_code_and_nothing_else() {
         assert_eq!(sentence("`<b>` or <b> @x `"), r"`<b>` or \<b\> `@`x ");
+        assert_eq!(sentence("see http://a.example"), "see `http://a.example`");
     }
 }

@@ -36,6 +36,8 @@ pub(crate) fn merge(
         }
     }
     placed.sort_by_key(|(place, _)| *place);
+    let mut seen = BTreeSet::new();
+    placed.retain(|(_, run)| seen.insert(run.id.clone()));
     let runs = by_scenario(placed.into_iter().map(|(_, run)| run).collect());
 
     let reports = || parts.iter().map(|part| &part.report);
@@ -64,12 +66,13 @@ fn ensure_they_fit(parts: &[Stored]) -> Result<(), String> {
             return Err(format!("{one} and {other} were made with different `--fail-on`"));
         }
         for run in &report.runs {
-            if let Some(earlier) = seen.insert(&run.id, folder) {
-                return Err(format!(
-                    "the run {} is in both {} and {other}",
-                    run.id,
-                    earlier.display()
-                ));
+            // Two shards of an exploration can come to the same counterexample.
+            let held = report.shards.as_ref().map(|it| &it.held);
+            if let Some((earlier, theirs)) = seen.insert(&run.id, (folder, held))
+                && (held.is_none() || theirs.is_none() || held == theirs)
+            {
+                let earlier = earlier.display();
+                return Err(format!("the run {} is in both {earlier} and {other}", run.id));
             }
         }
     }
@@ -80,12 +83,20 @@ fn ensure_they_fit(parts: &[Stored]) -> Result<(), String> {
 fn shards(parts: &[Stored]) -> Result<Option<Shards>, String> {
     let mut sharded = parts.iter().filter_map(|it| Some((&it.folder, it.report.shards.as_ref()?)));
     let held: BTreeSet<_> = sharded.clone().flat_map(|(_, it)| it.held.clone()).collect();
-    let Some((first, &Shards { count, .. })) = sharded.next() else { return Ok(None) };
-    if let Some((other, shards)) = sharded.find(|(_, it)| it.count != count) {
-        let (first, other, theirs) = (first.display(), other.display(), shards.count);
-        return Err(format!("{first} is one of {count} shards, and {other} one of {theirs}"));
+    let Some((first, whole)) = sharded.next() else { return Ok(None) };
+    let (first, count) = (first.display(), whole.count);
+    for (other, shards) in sharded.map(|(folder, shards)| (folder.display(), shards)) {
+        if shards.count != count {
+            return Err(format!(
+                "{first} is one of {count} shards, and {other} one of {}",
+                shards.count
+            ));
+        } else if shards.of != whole.of {
+            return Err(format!("{first} and {other} are shards of different scenarios or seeds"));
+        }
     }
-    Ok(((held.len() as u64) < count).then(|| Shards { held: held.into_iter().collect(), count }))
+    let held: Vec<_> = held.into_iter().filter(|it| (1..=count).contains(it)).collect();
+    Ok(((held.len() as u64) < count).then(|| Shards { held, ..whole.clone() }))
 }
 
 /// Brings the runs of each scenario together, where its first one is.

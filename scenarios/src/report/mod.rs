@@ -83,6 +83,8 @@ fn lowest_failing_level() -> Level {
 pub(crate) struct ClientRecord {
     pub name: String,
     pub version: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub package: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +92,8 @@ pub(crate) struct Shards {
     /// Numbered from 1.
     pub held: Vec<u64>,
     pub count: u64,
+    /// A hash of what was divided.
+    pub of: String,
 }
 
 /// How many runs came to each verdict. Known failures are counted apart from the others.
@@ -107,8 +111,8 @@ pub(crate) struct Tally {
 
 impl Report {
     pub fn new(client: &Profile, fail_on: Level, runs: Vec<RunRecord>) -> Self {
-        let client = ClientRecord { name: client.name.clone(), version: client.version.clone() };
-        Self::of(client, fail_on, runs)
+        let Profile { name, version, package, .. } = client.clone();
+        Self::of(ClientRecord { name, version, package }, fail_on, runs)
     }
 
     fn of(client: ClientRecord, fail_on: Level, runs: Vec<RunRecord>) -> Self {

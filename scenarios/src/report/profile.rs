@@ -87,7 +87,9 @@ impl ClientProfile {
                 rows.push([label.to_owned()].into_iter().chain(cells).collect());
             }
         };
-        row("Works again after the faults", &|it| share(it.survived, it.survived + it.stayed_dead + it.crashed));
+        row("Works again after the faults", &|it| {
+            share(it.survived, it.survived + it.stayed_dead + it.crashed)
+        });
         let outages = self.0.iter().flat_map(|it| &it.outages);
         for ms in outages.map(|it| it.outage_ms).collect::<BTreeSet<_>>() {
             row(&format!("First success after {} down", length(ms)), &|it| {
@@ -124,7 +126,8 @@ fn share(count: usize, of: usize) -> Option<String> {
 impl Behaviour {
     fn of(runs: &[&RunRecord]) -> Self {
         let count = |survived| runs.iter().filter(|run| run.survived == Some(survived)).count();
-        let has_crashed = |run: &RunRecord| run.findings.iter().any(|it| it.rule_id == "contained/crash");
+        let has_crashed =
+            |run: &RunRecord| run.findings.iter().any(|it| it.rule_id == "contained/crash");
         let measured = || runs.iter().map(|run| &run.measured);
         let mut outages: Vec<_> = measured().filter_map(|it| it.outage).collect();
         outages.sort_by_key(|it| (it.outage_ms, it.lag_ms.unwrap_or(u64::MAX), it.attempts));

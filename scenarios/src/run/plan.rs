@@ -1,6 +1,11 @@
 //! Which runs to make: one for each selected scenario, variant, transport, revision and seed.
 
-use std::{iter::StepBy, ops::Range, str::FromStr};
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    iter::StepBy,
+    ops::Range,
+    str::FromStr,
+};
 
 use crate::{
     load::ScenarioFile,
@@ -104,9 +109,10 @@ pub(crate) struct Shard {
 impl Shard {
     pub const ALL: Self = Self { index: 1, count: 1 };
 
-    /// As a report holds it.
-    pub fn recorded(self) -> Option<Shards> {
-        (self.count > 1).then(|| Shards { held: vec![self.index], count: self.count })
+    /// As a report holds it. `whole` is any text that tells what was divided.
+    pub fn recorded(self, whole: &str) -> Option<Shards> {
+        let of = || format!("{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(whole));
+        (self.count > 1).then(|| Shards { held: vec![self.index], count: self.count, of: of() })
     }
 
     /// Those that it holds of `total` items, which are numbered from 0.

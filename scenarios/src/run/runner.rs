@@ -24,7 +24,7 @@ use crate::{
 pub(crate) enum Client {
     Simulated(Arc<dyn SimClient>),
     #[cfg(feature = "cli")]
-    Live(Adapter),
+    Live(Box<Adapter>),
 }
 
 impl Client {

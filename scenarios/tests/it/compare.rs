@@ -41,6 +41,16 @@ fn a_report_that_judged_nothing_clears_nothing() {
         r#"{"format": 1, "client": {"name": "c", "version": ""}, "runs": []}"#,
     );
     assert_says(&scratch.chaos("compare good empty.json", 3).stderr, &["judged no run"]);
+    scratch.chaos("run healthy-control --shard 1/2 --out half", 0);
+    assert_says(&scratch.chaos("compare good half", 3).stderr, &["lacks some of its runs"]);
+    scratch.chaos("compare half half", 0);
+    scratch.write(
+        "unsure.json",
+        scratch.read("good/report.json").replacen("\"pass\"", "\"inconclusive\"", 1),
+    );
+    assert_says(&scratch.chaos("compare good unsure.json", 3).stderr, &["now inconclusive"]);
+    scratch.chaos("run healthy-control --fail-on must --out lax", 0);
+    assert_says(&scratch.chaos("compare good lax", 2).stderr, &["different `--fail-on`"]);
 }
 
 #[test]

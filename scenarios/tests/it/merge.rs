@@ -51,7 +51,9 @@ fn outputs_that_do_not_belong_together_are_refused() {
     shard(&scratch, "--client mutant:resends-every-call", 2);
     shard(&scratch, "--fail-on must", 3);
     scratch.chaos("run ping-dropped --shard 2/2 --out half", 0);
+    scratch.chaos("run ping-dropped --shard 2/3 --out other", 0);
     for (parts, phrase) in [
+        ("1 other", "shards of different scenarios or seeds"),
         ("1 1", "is in both 1 and 1"),
         ("1 2", "2 about mutant:resends-every-call"),
         ("1 3", "different `--fail-on`"),
@@ -61,4 +63,14 @@ fn outputs_that_do_not_belong_together_are_refused() {
         assert_says(&scratch.chaos(&format!("merge {parts} --out out"), 2).stderr, &[phrase]);
     }
     assert!(!scratch.path("out/report.json").exists());
+}
+
+#[test]
+fn the_shards_of_an_exploration_merge() {
+    let scratch = Scratch::new();
+    for number in [1, 2] {
+        scratch.chaos(&format!("explore --runs 20 --shard {number}/2 --out {number}"), 0);
+    }
+    scratch.chaos("merge 1 --out out", 3);
+    assert_says(&scratch.chaos("merge 1 2 --out out", 0).stdout, &["Summary 20 runs"]);
 }

@@ -171,7 +171,7 @@ impl Wait<'_, '_> {
             self.logging_in(took - limit).filter(|_| matches!(rule, "no-timeout" | "too-slow"));
         let allowed = match op.deadline.filter(|_| rule == "missed-deadline") {
             Some(deadline) => format!("its deadline was {}", format_duration(deadline)),
-            None => format!("it may take {}", format_duration(limit)),
+            None => format!("the limit is {}", format_duration(limit)),
         };
         let took = format_duration(took);
         let message = match (op.answer, self.was_closed()) {
@@ -195,7 +195,11 @@ impl Wait<'_, '_> {
     }
 
     fn was_closed(&self) -> bool {
-        self.facts.transitions_in(self.op.target, self.op.asked + 1..self.end).next().is_some()
+        self.was_closed_after(self.op.asked)
+    }
+
+    fn was_closed_after(&self, since: usize) -> bool {
+        self.facts.transitions_in(self.op.target, since + 1..self.end).next().is_some()
     }
 
     /// Whether it sent a request that got no reply, and nothing but a close ever ended the wait.
@@ -226,6 +230,9 @@ impl Wait<'_, '_> {
     fn extent(&self, since: usize, what: &str) -> String {
         let (op, waited) = (self.op, format_duration(self.facts.between(since, self.end)));
         match op.answer {
+            Some(_) if self.was_closed_after(since) => {
+                format!("{op} was still waiting {waited} after {what}, and ended only at the close")
+            }
             Some(_) => format!("{op} returned only {waited} after {what}"),
             None => format!("{op} never returned, in the {waited} after {what}"),
         }

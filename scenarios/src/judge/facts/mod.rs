@@ -236,7 +236,9 @@ impl<'a> Facts<'a> {
 
     /// Whether a call succeeded after the faults without a fresh client, if one was tried.
     pub fn survived(&self, target: Target) -> Option<bool> {
-        let mut calls = self.unaided_calls(target).peekable();
+        // A call that was open when the harness stopped the run shows nothing.
+        let is_telling = |op: &&Operation<'_>| op.answer.is_some() || self.stopped.is_none();
+        let mut calls = self.unaided_calls(target).filter(is_telling).peekable();
         calls.peek()?;
         Some(calls.any(Operation::succeeded))
     }

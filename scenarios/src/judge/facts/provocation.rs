@@ -31,7 +31,7 @@ impl Facts<'_> {
         let is_large =
             |op: &&Operation<'_>| op.step.and_then(|it| it.bytes) > Some(LARGE_ARGUMENTS);
         let large = self.calls().filter(is_large).map(|op| (op.asked, FaultKind::LargeMessage));
-        let all = self.servers().iter().flat_map(at_server).chain(large);
+        let all = self.servers().iter().flat_map(|it| at_server(self, it)).chain(large);
         let mut all: Vec<_> = all.map(|(at, kind)| Provocation { at, kind }).collect();
         all.sort_by_key(|it| it.at);
         all
@@ -57,9 +57,10 @@ impl Facts<'_> {
         // What happens to a client that has already fallen silent is not what broke it.
         let before_it_fell_silent = || {
             let unsent = self.first_unsent_call(end)?;
-            between(0, unsent)
-                .last()
-                .filter(|_| latest.is_some_and(|it| self.arrived_after(it.at, unsent)))
+            // A fault that comes just after the call may be what kept it from arriving.
+            let crossed =
+                latest.is_some_and(|it| it.at > unsent && !self.arrived_after(it.at, unsent));
+            between(0, unsent).last().filter(|_| !crossed)
         };
         on_its_request().or_else(while_it_waited).or_else(before_it_fell_silent).or(latest).copied()
     }
@@ -77,17 +78,21 @@ impl Facts<'_> {
     }
 }
 
-fn at_server(server: &Server<'_>) -> Vec<(usize, FaultKind)> {
+fn at_server(facts: &Facts<'_>, server: &Server<'_>) -> Vec<(usize, FaultKind)> {
     let mut found = Vec::new();
     found.extend(server.fired.iter().filter_map(|it| Some((it.at, of_fault(server, it)?))));
     for request in &server.exchanges {
         found.extend(unscripted_refusal(server, request));
         // No fault fires when a stalled connection is dropped at the end of the faults.
         let closed = server.connections.get(&request.received.conn).and_then(|it| it.closed);
-        let is_dropped = closed.is_some_and(|(_, by)| by == Side::Server)
-            && request.verb() == Some("POST")
-            && request.hit_by(|effect| matches!(effect, Effect::Ends(_))).is_none();
+        let is_dropped =
+            closed.is_some_and(|(_, by)| by == Side::Server) && request.verb() == Some("POST");
+        let is_scripted = |at| {
+            let mut fired = server.fired_in(facts.around(at)).iter();
+            fired.any(|it| matches!(it.effect, Effect::Ends(_) | Effect::Down(_)))
+        };
         let end = request.ended.filter(|it| is_dropped && it.by == Side::Server && !it.complete);
+        let end = end.filter(|it| !is_scripted(it.at));
         found.extend(end.map(|end| (end.at, FaultKind::ConnectionLost)));
     }
     if server.is_stdio() && server.plan.settings.startup.as_millis() > 0 {
@@ -162,6 +167,7 @@ fn of_fault(server: &Server<'_>, firing: &Firing<'_>) -> Option<FaultKind> {
         Action::Override(_) | Action::Corrupt(_) => FaultKind::DamagedReply,
         action @ Action::Reshape(_) if effect(action) == Effect::Spoils => FaultKind::LargeMessage,
         Action::Reshape(_) => FaultKind::OddFraming,
+        Action::Inject(Inject { stderr: true, .. }) => FaultKind::Stderr,
         Action::Inject(Inject { fill: Some(_), .. }) => FaultKind::LargeMessage,
         Action::Inject(Inject { line: None, raw: None, .. }) => FaultKind::ServerMessage,
         Action::Inject(_) => FaultKind::Junk,

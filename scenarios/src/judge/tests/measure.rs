@@ -2,6 +2,7 @@
 
 use super::story::Story;
 use crate::model::{
+    history::Event,
     measured::{Outage, Resends, Wait},
     scenario::Verb,
 };
@@ -47,4 +48,11 @@ fn resends_are_counted_apart_for_calls_with_side_effects() {
     let measured = story.judged().measured;
     assert_eq!(measured.read_only, Resends { lost: 1, resent: 1 });
     assert_eq!(measured.side_effects, Resends { lost: 1, resent: 0 });
+}
+
+#[test]
+fn a_call_that_the_harness_cut_short_does_not_show_a_dead_client() {
+    let waiting = || Story::stdio().working().recovery().probe();
+    assert_eq!(waiting().push(Event::Stopped("enough".into())).judged().survived, None);
+    assert_eq!(waiting().linger().judged().survived, Some(false));
 }

@@ -37,6 +37,7 @@ fn each_fault_is_taken_as_the_client_meets_it() {
         ("stdio", "do.reshape.split = 3", OddFraming),
         ("stdio", "do.reshape.pad = 2000000", LargeMessage),
         ("stdio", "do.inject.line = 'hello'", Junk),
+        ("stdio", "do.inject = { fill = 9, stderr = true }", Stderr),
         ("stdio", "do.inject.notify = 'ping'", ServerMessage),
         ("stdio", "do.mutate.tools.add = ['new']", ToolsChanged),
         ("http", "do.mutate = 'expire-tokens'", Credentials),
@@ -84,4 +85,10 @@ fn a_client_that_has_fallen_silent_was_broken_before_the_latest_fault() {
     let later = |story: Story| of_crash(story.wait(5_000).fault("do.inject.notify = 'ping'"));
     assert_eq!(later(refused().fail()), Some(ErrorStatus));
     assert_eq!(later(refused().succeed().perform(Verb::Tools)), Some(ServerMessage));
+}
+
+#[test]
+fn a_large_call_that_never_arrives_is_put_down_to_what_blocked_it() {
+    let deaf = Story::stdio().working().fault("do.stall.what = 'reading'").wait(5_000);
+    assert_eq!(of_crash(deaf.step("do = 'call', bytes = 100000")), Some(Silence));
 }

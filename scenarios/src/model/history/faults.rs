@@ -16,6 +16,7 @@ use crate::{
 };
 
 const MAX_QUOTED_CHARS: usize = 80;
+const NO_REPLY: &str = "sends no reply";
 
 impl History {
     /// The latest request that began this exchange by entry `at`.
@@ -38,12 +39,17 @@ impl History {
             Event::Server(ServerEvent::Fired(fired)) => {
                 let fault = plan.faults.get(fired.fault)?;
                 let mut what = action(&fault.action, plan.transport == Transport::Stdio);
+                let request = fired.exchange.and_then(|exchange| self.request(at, exchange));
+                if request.is_some_and(|it| it.http.as_ref().is_some_and(|it| it.verb == "GET")) {
+                    what =
+                        what.replace(NO_REPLY, "opens the event stream, and sends nothing on it");
+                }
                 let starts_helper =
                     |it: &Fault| matches!(it.action, Action::Habits(it) if it.helper);
                 if matches!(fault.action, Action::Cut(_)) && plan.faults.iter().any(starts_helper) {
                     what += ", while its helper process keeps its stdout open";
                 }
-                match fired.exchange.and_then(name) {
+                match request.map(name_of) {
                     Some(request) => format!("{}, {what}", moment(fault, &request)),
                     None => what,
                 }
@@ -163,9 +169,9 @@ fn stall(Stall { what, lasting: span, .. }: &Stall, is_stdio: bool) -> String {
         Stalled::Reading => "stops reading its input",
         Stalled::Connection | Stalled::Session if is_stdio => "stops answering anything",
         Stalled::Connection => "stops answering on that socket",
-        Stalled::Session => "stops answering anything in that session",
+        Stalled::Session => "leaves every request of that session without a response",
         Stalled::Headers if !is_stdio => "sends no response, not even its headers",
-        _ => "sends no reply",
+        _ => NO_REPLY,
     };
     format!("{what}{}", lasting(*span))
 }
@@ -175,7 +181,10 @@ fn replacement(it: &Override, is_stdio: bool) -> String {
     parts.extend(it.status.filter(|_| !is_stdio).map(|status| format!("HTTP {status}")));
     parts.extend(it.headers.iter().filter(|_| !is_stdio).map(|(name, value)| match &value[..] {
         "" => format!("no {} header", quoted(name)),
-        _ => quoted(&format!("{name}: {value}")),
+        _ => match value.strip_prefix("{in ").and_then(|it| it.strip_suffix('}')) {
+            Some(wait) => format!("a {} that is a date {} ahead", quoted(name), clip(wait, 20)),
+            None => quoted(&format!("{name}: {value}")),
+        },
     }));
     parts.extend(it.body.as_ref().map(|body| format!("the body {}", quoted(body))));
     parts.extend(it.error.as_ref().map(|error| format!("the JSON-RPC error {}", error.code)));

@@ -8,7 +8,7 @@ use std::fmt::{self, Write};
 use mcp_fault_servers::Transport;
 
 use super::{
-    FindingRecord, Report, RunRecord, SPECIFICATION,
+    ClientRecord, FindingRecord, Report, RunRecord, SPECIFICATION,
     markdown::{block, code, sentence},
     problem::Problem,
     record::STAYED_DEAD,
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     model::{
         check::{Check, Level},
-        history::History,
+        history::{Event, History, Stage},
     },
     support::text::plural,
 };
@@ -42,18 +42,25 @@ impl fmt::Display for BugReport<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { report, problem, run, finding, history } = self;
         writeln!(f, "# {}\n", problem.title)?;
-        writeln!(f, "- Client: {}", code(&report.client.to_string()))?;
+        let ClientRecord { name, version, package } = &report.client;
+        let client = format!("{} {version}", package.as_ref().unwrap_or(name));
+        writeln!(f, "- Client: {}", code(client.trim_end()))?;
         let transports: Vec<_> = problem.transports.iter().map(|&it| full_name(it)).collect();
         writeln!(f, "- Seen on: {}", transports.join(", "))?;
-        writeln!(f, "- Harm: {}", problem.harm)?;
+        writeln!(f, "- Kind of harm: {}", problem.harm)?;
         writeln!(f, "- {}\n", self.standing())?;
         if let Some(history) = history {
+            let about = Vec::from_iter(history.case.scenario.about.split_whitespace()).join(" ");
+            writeln!(f, "## The test\n\n{}\n", sentence(&about))?;
             writeln!(f, "## Steps to reproduce\n\n{}", steps::render(history, finding))?;
         }
-        writeln!(f, "## Expected\n\n{}\n", self.expected())?;
+        // A scenario's own expectation is part of the finding's message.
+        let is_own = finding.check == Check::Expect;
+        let expected = if is_own { "What the test above describes." } else { &problem.expected };
+        writeln!(f, "## Expected\n\n{expected}\n")?;
         writeln!(f, "## Actual\n\n{}", self.actual())?;
         writeln!(f, "## Messages on the wire\n\n{}", wire::render(*history, finding))?;
-        if !problem.mend.is_empty() && finding.check != Check::Expect {
+        if !problem.mend.is_empty() && !is_own {
             writeln!(f, "## The usual fix\n\n{}\n", problem.mend)?;
         }
         if problem.runs.len() > 1 {
@@ -64,7 +71,8 @@ impl fmt::Display for BugReport<'_> {
             f,
             "## Replay\n\nFound by mcp-chaos {version}, a resilience test for MCP clients, "
         )?;
-        writeln!(f, "under its rule {}.", code(&problem.rule_id))?;
+        write!(f, "under its rule {}. ", code(&problem.rule_id))?;
+        writeln!(f, "Times are on the test's own clock, which skips idle time.")?;
         if !run.replay.is_empty() {
             let language = if run.replay.starts_with("mcp-chaos") { "sh" } else { "rust" };
             write!(f, "\n{}", block(language, [run.replay.clone()]))?;
@@ -80,18 +88,12 @@ impl BugReport<'_> {
         match page.filter(|url| url.starts_with(SPECIFICATION) && url.chars().all(is_plain)) {
             Some(url) => {
                 let word = if self.finding.level == Level::Must { "MUST" } else { "SHOULD" };
-                format!("It breaks a {word} of the specification: <{url}>")
+                let (transport, revision) = (full_name(self.run.transport), self.run.revision);
+                format!(
+                    "On {transport} in {revision} it breaks a {word} of the specification: <{url}>"
+                )
             }
             None => "The specification does not forbid it, but it harms applications".to_owned(),
-        }
-    }
-
-    fn expected(&self) -> String {
-        match self.history.filter(|_| self.finding.check == Check::Expect) {
-            Some(history) => {
-                sentence(&Vec::from_iter(history.case.scenario.about.split_whitespace()).join(" "))
-            }
-            None => self.problem.expected.clone(),
         }
     }
 
@@ -129,6 +131,15 @@ impl BugReport<'_> {
         }
         text
     }
+}
+
+/// How many of the history's entries lead up to the finding.
+fn extent(history: &History, finding: &FindingRecord) -> usize {
+    let (entries, last) = (&history.entries, finding.evidence().last().copied());
+    let shutdown = entries.iter().position(|it| it.event == Event::Stage(Stage::Shutdown));
+    // Something that did not happen is known only at the end.
+    let end = last.filter(|_| finding.rule_id != "expect/count").or(last.max(shutdown));
+    end.map_or(entries.len(), |last| last.saturating_add(1).min(entries.len()))
 }
 
 fn full_name(transport: Transport) -> &'static str {

@@ -8,10 +8,11 @@ use mcp_fault_servers::{
 };
 use serde_json::{Map, Value, json};
 
-use super::steps;
+use super::{extent, steps};
 use crate::{
     model::{
-        history::{Event, History, name_of},
+        check::Check,
+        history::{Event, History, Outcome, name_of},
         scenario::Target,
     },
     report::{
@@ -22,6 +23,7 @@ use crate::{
     support::text::{clip, format_instant},
 };
 
+const META_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 const MAX_EVENTS: usize = 120;
 const MAX_LINE_CHARS: usize = 240;
 
@@ -34,8 +36,7 @@ pub(super) fn render(history: Option<&History>, finding: &FindingRecord) -> Stri
         return markdown::block("text", events);
     };
     let evidence = [finding.evidence()];
-    let end = evidence[0].last().map_or(0, |last| last + 1).min(history.entries.len());
-    let (entries, mut lines) = (&history.entries[..end], Vec::new());
+    let (entries, mut lines) = (&history.entries[..extent(history, finding)], Vec::new());
     for Stretch { entries: range, shown } in excerpt::stretches(entries, &evidence, MAX_EVENTS) {
         if !shown {
             lines.push(format!("{:>11}  left out: {}", "...", excerpt::summary(&entries[range])));
@@ -44,7 +45,9 @@ pub(super) fn render(history: Option<&History>, finding: &FindingRecord) -> Stri
         for index in excerpt::notable(entries, &evidence, range) {
             let is_cited = evidence[0].contains(&index);
             let plain = || (entries[index].actor(), entries[index].describe(&history.case));
-            if let Some((who, text)) = event(history, index).or_else(|| is_cited.then(plain)) {
+            if let Some((who, text)) =
+                event(history, index, finding).or_else(|| is_cited.then(plain))
+            {
                 let server = if entries[index].server == Target::Second { "[second] " } else { "" };
                 let text = format!("{server}{}", clip(&text, MAX_LINE_CHARS));
                 let mark = if is_cited { '*' } else { ' ' };
@@ -52,15 +55,25 @@ pub(super) fn render(history: Option<&History>, finding: &FindingRecord) -> Stri
             }
         }
     }
+    let has_probed = lines.iter().any(|line| line.contains("server/discover"));
+    let probe = match has_probed && !history.case.revision.is_stateless() {
+        true => " In this revision an error is the normal answer to `server/discover`.",
+        false => "",
+    };
     format!(
-        "`->` is from the client, and `<-` from the server. `app` is the application that uses the \
-         client. Messages are abridged, and `*` marks the evidence.\n\n{}",
+        "`->` is from the client, and `<-` from the server. `app` is the application, and `#3` its \
+         third operation, which is no JSON-RPC id. Messages are abridged, `*` marks the evidence, \
+         and the trace ends where the problem first shows.{probe}\n\n{}",
         markdown::block("text", lines)
     )
 }
 
 /// Who did it and what, unless it is a detail that the messages around it imply.
-fn event(history: &History, index: usize) -> Option<(&'static str, String)> {
+fn event(
+    history: &History,
+    index: usize,
+    finding: &FindingRecord,
+) -> Option<(&'static str, String)> {
     let entry = &history.entries[index];
     let plain = || Some((entry.actor(), entry.describe(&history.case)));
     let is_stdio = history.case.server(entry.server).transport == Transport::Stdio;
@@ -70,6 +83,10 @@ fn event(history: &History, index: usize) -> Option<(&'static str, String)> {
         Event::Asked(asked) => {
             return Some(("app", format!("#{} {}", asked.id, steps::operation(history, asked))));
         }
+        Event::Answered { id, outcome: Outcome::Result(_) } if finding.check != Check::Truthful => {
+            return Some(("app", format!("#{id} succeeds")));
+        }
+        Event::State(state) => return Some(("client", format!("enters the state `{state}`"))),
         Event::Stage(_) | Event::Usage(_) => return None,
         _ => return plain(),
     };
@@ -86,14 +103,14 @@ fn event(history: &History, index: usize) -> Option<(&'static str, String)> {
                 sent.event_id.as_ref().map(|id| format!("id: {id}")),
                 sent.retry_ms.map(|ms| format!("retry: {ms}")),
                 sent.message.as_deref().map(message),
-                sent.damaged.then(|| "(as the fault left it)".to_owned()),
+                sent.damaged.then(|| "(changed by the fault)".to_owned()),
             ];
             Some(("<-", Vec::from_iter(parts.into_iter().flatten()).join("  ")))
         }
         ServerEvent::Fired(_) => Some(("fault", history.describe_fault(index)?)),
         ServerEvent::StreamEnded { exchange, by, complete: false, .. } => {
             let who = if *by == Side::Client { "client" } else { "server" };
-            Some((who, format!("ends the response to {}", name(*exchange))))
+            Some((who, format!("ends the HTTP exchange of {}", name(*exchange))))
         }
         ServerEvent::Opened { .. } | ServerEvent::Closed { .. } if !is_stdio => None,
         ServerEvent::SessionStarted { .. } | ServerEvent::SessionEnded { .. } if is_stdio => None,
@@ -121,6 +138,7 @@ fn message(it: &Message) -> String {
         Some(Map::from_iter(present)).filter(|members| !members.is_empty()).map(Value::Object)
     }
     let text = |text: &Option<String>| text.clone().map(Value::String);
+    let is_handshake = it.method.as_deref() == Some("initialize");
     let rest = match (&it.method, it.error) {
         (None, None) if it.id.is_none() => {
             return it.text.clone().unwrap_or("(not JSON-RPC)".into());
@@ -130,7 +148,8 @@ fn message(it: &Message) -> String {
             ("arguments", object([("token", text(&it.token))])),
             ("cursor", text(&it.cursor)),
             ("requestId", it.cancels.clone()),
-            ("protocolVersion", text(&it.version)),
+            ("protocolVersion", text(&it.version).filter(|_| is_handshake)),
+            ("_meta", object([(META_VERSION, text(&it.version).filter(|_| !is_handshake))])),
         ])
         .map(|params| ("params", params)),
         (None, Some(code)) => Some(("error", json!({"code": code, "message": it.text}))),
@@ -142,11 +161,12 @@ fn message(it: &Message) -> String {
                 ("isError", it.is_error.then_some(Value::Bool(true))),
                 ("resultType", text(&it.result_type)),
             ]);
-            Some(("result", result.unwrap_or(json!("…"))))
+            Some(("result", result.unwrap_or(json!({}))))
         }
     };
     let members =
         [it.id.clone().map(|id| ("id", id)), text(&it.method).map(|it| ("method", it)), rest];
     let members = members.into_iter().flatten().map(|(key, value)| format!("\"{key}\":{value}"));
     format!("{{{}}}", Vec::from_iter(members).join(","))
+        .replace(r#""result":{}"#, r#""result":{…}"#)
 }

@@ -13,11 +13,16 @@ use mcp_fault_servers::{Revision, Transport};
 use serde::{Serialize, Serializer};
 
 use super::{FindingRecord, RunRecord, record::CaseKey};
-use crate::model::{
-    check::{Check, Level, Verdict},
-    fault_kind::FaultKind,
-    rule::{self, Harm, Rule},
+use crate::{
+    model::{
+        check::{Check, Level, Verdict},
+        fault_kind::FaultKind,
+        rule::{self, Harm, Rule},
+    },
+    support::text::clip,
 };
+
+const MAX_ID_CHARS: usize = 80;
 
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Problem {
@@ -123,9 +128,16 @@ fn breaches(run: &RunRecord, place: usize, fail_on: Level) -> Vec<Breach<'_>> {
     let mut findings: Vec<_> =
         run.findings.iter().enumerate().filter(|(_, it)| it.level >= fail_on).collect();
     // Whatever can follow from a finding comes after it.
+    let rules: Vec<_> = findings.iter().filter_map(|(_, it)| rule::find(&it.rule_id)).collect();
+    let leads = |cause: &Rule, effect: &Rule| effect.follows.as_ref() == Some(&cause.id);
+    let stage = |rule: &Rule| match rule.symptom {
+        _ if rules.iter().any(|other| leads(other, rule)) => 2,
+        false => 0,
+        true if rules.iter().any(|other| leads(rule, other)) => 1,
+        true => 3,
+    };
     findings.sort_by_key(|(_, it)| {
-        let rule = rule::find(&it.rule_id);
-        let order = rule.map(|it| (it.symptom, it.follows.is_some(), it.harm, it.check));
+        let order = rule::find(&it.rule_id).map(|rule| (stage(rule), rule.harm, rule.check));
         (it.check == Check::Expect, order)
     });
     let mut breaches: Vec<Breach<'_>> = Vec::new();
@@ -193,7 +205,8 @@ fn problem((rule_id, kind): Cause<'_>, mut breaches: Vec<Breach<'_>>, is_split: 
     let rule = rule::find(rule_id);
     let of_check = rule::of(example.check).next().expect("each check has a rule");
     let transports = breaches.iter().map(|it| it.run.transport).collect();
-    let mut id = rule.map_or(example.check.to_string(), |rule| rule.id.replace('/', "-"));
+    // It names a file, and a report that was read can have any rule.
+    let mut id = clip(rule_id, MAX_ID_CHARS).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
     let mut title = title(rule, example.check, kind);
     id.extend(kind.map(|kind| format!(".{kind}")));
     if is_split {

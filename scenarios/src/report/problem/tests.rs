@@ -73,6 +73,9 @@ fn a_consequence_joins_its_cause_and_an_unrelated_finding_does_not() {
     let found = find(&[run("a http contained/call-failed contained/crash")], Level::Practice);
     assert_eq!(found[0].rule_id, "contained/crash");
     assert!(found[0].also.contains("contained/call-failed"));
+    let dropped =
+        "a http contained/session-replaced protocol/ping-unanswered contained/call-failed";
+    assert_eq!(problems(&[dropped]), ["protocol-ping-unanswered a.http"]);
 }
 
 #[test]
