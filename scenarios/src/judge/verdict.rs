@@ -17,6 +17,7 @@ use crate::model::{
     adapter::Feature,
     bounds::GRACE,
     check::{Check, Level, Verdict},
+    fault_kind::FaultKind,
     history::{History, Stage, summarize},
     measured::Measured,
     rule::{self, Rule},
@@ -75,9 +76,14 @@ pub(crate) fn judge(history: &History, fail_on: Level) -> Judgement {
     let facts = Facts::new(&history.case, &history.client, &history.entries);
     let mut judgement = Judgement { measured: measure(&facts), ..judge_facts(&facts, fail_on) };
     if !judgement.findings.is_empty() {
-        let provocations = facts.provocations();
+        let all = facts.provocations();
+        // New tools are no reason for a call to hang, or for a client to stay dead.
+        let breaking =
+            Vec::from_iter(all.iter().copied().filter(|it| it.kind != FaultKind::ToolsChanged));
         for finding in &mut judgement.findings {
-            finding.provocation = facts.provocation_of(&provocations, &finding.evidence);
+            let is_stuck = matches!(finding.rule.check, Check::Settles | Check::Recovers);
+            let suspects = if is_stuck { &breaking } else { &all };
+            finding.provocation = facts.provocation_of(suspects, &finding.evidence);
         }
     }
     judgement

@@ -21,6 +21,7 @@ pub(crate) enum FaultKind {
     SessionLost,
     /// Tokens expire or are revoked, or the OAuth server fails.
     Credentials,
+    /// A JSON-RPC error, or a result with `isError`.
     ErrorReply,
     DamagedReply,
     OddFraming,
@@ -44,7 +45,7 @@ impl FaultKind {
             Self::ErrorStatus => "after an HTTP error status",
             Self::SessionLost => "after the server forgets its session",
             Self::Credentials => "when a token expires or cannot be renewed",
-            Self::ErrorReply => "after a JSON-RPC error",
+            Self::ErrorReply => "after an error reply",
             Self::DamagedReply => "after a damaged or unusual reply",
             Self::OddFraming => "when a reply comes in pieces or is oddly framed",
             Self::LargeMessage => "when a message is very large",

@@ -72,7 +72,7 @@ enum Cell<'a> {
     },
     /// It breaks the rule, but only as a consequence of another problem.
     Consequence,
-    /// It made some of the runs in which another report has the problem, and does not have it.
+    /// It kept the rule in a run in which another report has the problem.
     Passes,
     NotJudged,
 }
@@ -80,8 +80,9 @@ enum Cell<'a> {
 /// Why `second` cannot be said to have no new problem, although it shows none.
 pub(crate) fn doubt(first: &Report, second: &Report) -> Option<&'static str> {
     let (before, now) = (Index::new(first).judged, Index::new(second).judged);
-    let is_lost =
-        |run: &RunRecord| run.verdict == Verdict::Inconclusive && before.contains(&run.case_key());
+    let is_lost = |run: &RunRecord| {
+        run.verdict == Verdict::Inconclusive && before.contains_key(&run.case_key())
+    };
     let lacks_shards = second.shards.is_some() && second.shards != first.shards;
     if second.interrupted || second.not_run > 0 || lacks_shards {
         Some("the second report lacks some of its runs")
@@ -99,7 +100,7 @@ pub(crate) fn doubt(first: &Report, second: &Report) -> Option<&'static str> {
 /// What one report says, ready to be looked up.
 struct Index<'a> {
     report: &'a Report,
-    judged: BTreeSet<CaseKey<'a>>,
+    judged: BTreeMap<CaseKey<'a>, &'a RunRecord>,
     causes: BTreeSet<(Cause<'a>, Transport)>,
     breaches: BTreeMap<CaseKey<'a>, Vec<&'a FindingRecord>>,
 }
@@ -116,21 +117,38 @@ impl<'a> Index<'a> {
         }
         let judged =
             report.runs.iter().filter(|it| matches!(it.verdict, Verdict::Pass | Verdict::Fail));
-        Self { report, judged: judged.map(RunRecord::case_key).collect(), causes, breaches }
+        Self { report, judged: judged.map(|run| (run.case_key(), run)).collect(), causes, breaches }
     }
 
     /// Whether it has this breach of another report: as a problem on the same transport, or in any
-    /// way in the same run. The first reports name only the check.
-    fn has(&self, (run, finding): (&RunRecord, &FindingRecord)) -> bool {
-        let is_same = |own: &&FindingRecord| {
-            let names_no_rule = |it: &FindingRecord| !it.rule_id.contains('/');
-            own.rule_id == finding.rule_id
-                || (own.check == finding.check && (names_no_rule(own) || names_no_rule(finding)))
-        };
+    /// way in the same run.
+    fn has(&self, (run, finding): (&'a RunRecord, &'a FindingRecord)) -> bool {
         let check = finding.check.to_string();
         let causes = [problem::cause(finding), (&check, None)];
         causes.into_iter().any(|cause| self.causes.contains(&(cause, run.transport)))
-            || self.breaches.get(&run.case_key()).is_some_and(|all| all.iter().any(is_same))
+            || self.in_same_run((run, finding)).next().is_some()
+    }
+
+    /// Its own breaches of that rule. The first reports name only the check.
+    fn in_same_run(
+        &self,
+        (run, finding): (&'a RunRecord, &'a FindingRecord),
+    ) -> impl Iterator<Item = &'a FindingRecord> {
+        let is_same = |own: &&FindingRecord| {
+            own.rule_id == finding.rule_id
+                || (own.check == finding.check && !(names_rule(own) && names_rule(finding)))
+        };
+        self.breaches.get(&run.case_key()).into_iter().flatten().copied().filter(is_same)
+    }
+
+    /// Whether it made the same run, and kept that rule in it. To be excused is not to keep it.
+    fn keeps(&self, (run, finding): (&RunRecord, &FindingRecord)) -> bool {
+        self.judged.get(&run.case_key()).is_some_and(|own| {
+            match own.rules.iter().find(|it| it.rule_id == finding.rule_id) {
+                Some(tally) => tally.met > 0 && tally.broken == 0,
+                None => own.verdict == Verdict::Pass,
+            }
+        })
     }
 
     fn problems(&self, cause: Cause<'_>) -> impl Iterator<Item = &'a Problem> + Clone {
@@ -148,15 +166,16 @@ impl<'a> Index<'a> {
     fn cell(&self, cause: Cause<'_>, all: &[Self]) -> Cell<'a> {
         let own = self.problems(cause);
         let mut elsewhere = all.iter().flat_map(|other| other.breaches(cause));
+        let is_alike = |own: &FindingRecord| problem::cause(own) == cause || own.rule_id != cause.0;
         if own.clone().next().is_some() {
             Cell::Fails {
                 runs: own.clone().map(|it| it.runs.len()).sum(),
                 transports: own.clone().flat_map(|it| it.transports.clone()).collect(),
                 problems: own.map(|it| &*it.id).collect(),
             }
-        } else if elsewhere.clone().any(|breach| self.has(breach)) {
+        } else if elsewhere.clone().flat_map(|breach| self.in_same_run(breach)).any(is_alike) {
             Cell::Consequence
-        } else if elsewhere.any(|(run, _)| self.judged.contains(&run.case_key())) {
+        } else if elsewhere.any(|breach| self.keeps(breach)) {
             Cell::Passes
         } else {
             Cell::NotJudged
@@ -164,17 +183,19 @@ impl<'a> Index<'a> {
     }
 }
 
+fn names_rule(finding: &FindingRecord) -> bool {
+    finding.rule_id.contains('/')
+}
+
 impl<'a> Comparison<'a> {
     pub fn of(reports: &[&'a Report]) -> Self {
         let indices: Vec<_> = reports.iter().map(|report| Index::new(report)).collect();
-        let mut all: Vec<_> = reports
-            .iter()
-            .flat_map(|it| it.problems.iter().zip([it].into_iter().cycle()))
-            .collect();
+        let of_report = |&report: &&'a Report| report.problems.iter().map(move |it| (it, report));
+        let mut all: Vec<_> = reports.iter().flat_map(of_report).collect();
         all.sort_by_key(|(it, _)| (it.harm, Reverse(it.level), &it.id));
         let mut seen = BTreeSet::new();
         all.retain(|(it, _)| seen.insert((&it.rule_id, it.fault_kind)));
-        let row = |(worst, report): (&'a Problem, &&'a Report)| {
+        let row = |(worst, report): (&'a Problem, &'a Report)| {
             let cause = (&*worst.rule_id, worst.fault_kind);
             let cells: Vec<_> = indices.iter().map(|it| it.cell(cause, &indices)).collect();
             let change = match (&indices[..], &cells[..]) {

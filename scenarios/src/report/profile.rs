@@ -73,8 +73,8 @@ impl ClientProfile {
         self.0.iter().any(|it| !it.outages.is_empty() || it.timeouts.len() > 1)
     }
 
-    /// Leaves out each row that nothing was measured for, and each column with no time in it, unless
-    /// none has one.
+    /// Leaves out each row that nothing was measured for, and each column with no time in it,
+    /// unless none has one.
     pub fn table(&self) -> Table {
         let is_timed = |it: &Behaviour| !it.outages.is_empty() || !it.timeouts.is_empty();
         let any_is_timed = self.0.iter().any(is_timed);
@@ -87,6 +87,9 @@ impl ClientProfile {
                 rows.push([label.to_owned()].into_iter().chain(cells).collect());
             }
         };
+        row("Reconnects after an outage", &|it| {
+            share(it.outages.iter().filter(|it| it.lag_ms.is_some()).count(), it.outages.len())
+        });
         row("Works again after the faults", &|it| {
             share(it.survived, it.survived + it.stayed_dead + it.crashed)
         });

@@ -88,3 +88,19 @@ fn a_bad_report_is_refused_with_its_place_and_cause() {
     scratch.write("windows.json", format!("\u{feff}{}", old.replace('\n', "\r\n")));
     scratch.chaos("compare windows.json", 0);
 }
+
+#[test]
+fn a_client_that_is_excused_is_not_said_to_have_fixed_anything() {
+    let scratch = Scratch::new();
+    scratch.chaos("run recovery-time --variant 1h --client mutant:parks-for-ever --out dead", 1);
+    let mut report = scratch.json("dead/report.json");
+    for run in report["runs"].as_array_mut().unwrap() {
+        let excused = json!([{"reason": "no-reconnect", "count": 1}]);
+        let tally =
+            json!({"rule_id": "recovers/stayed-dead", "met": 0, "broken": 0, "excused": excused});
+        (run["verdict"], run["findings"], run["rules"]) =
+            (json!("pass"), json!([]), json!([tally]));
+    }
+    scratch.write("excused.json", report.to_string());
+    assert_says(&scratch.chaos("compare dead excused.json", 0).stdout, &["not judged", "0 fixed"]);
+}

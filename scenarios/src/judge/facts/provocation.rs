@@ -164,6 +164,7 @@ fn of_fault(server: &Server<'_>, firing: &Firing<'_>) -> Option<FaultKind> {
             of_status(server, request?, *status)?
         }
         Action::Override(Override { error: Some(_), .. }) => FaultKind::ErrorReply,
+        Action::Override(it) if it.set.contains_key("/result/isError") => FaultKind::ErrorReply,
         Action::Override(_) | Action::Corrupt(_) => FaultKind::DamagedReply,
         action @ Action::Reshape(_) if effect(action) == Effect::Spoils => FaultKind::LargeMessage,
         Action::Reshape(_) => FaultKind::OddFraming,

@@ -33,6 +33,7 @@ fn each_fault_is_taken_as_the_client_meets_it() {
         ("http", "do.override.status = 404", SessionLost),
         ("sse", "do.override.status = 404", ErrorStatus),
         ("stdio", "do.override = { status = 500, error.code = -32603 }", ErrorReply),
+        ("stdio", "do.override.set.'/result/isError' = true", ErrorReply),
         ("stdio", "do.corrupt = 'truncated'", DamagedReply),
         ("stdio", "do.reshape.split = 3", OddFraming),
         ("stdio", "do.reshape.pad = 2000000", LargeMessage),
@@ -91,4 +92,11 @@ fn a_client_that_has_fallen_silent_was_broken_before_the_latest_fault() {
 fn a_large_call_that_never_arrives_is_put_down_to_what_blocked_it() {
     let deaf = Story::stdio().working().fault("do.stall.what = 'reading'").wait(5_000);
     assert_eq!(of_crash(deaf.step("do = 'call', bytes = 100000")), Some(Silence));
+}
+
+#[test]
+fn a_change_of_tools_during_an_outage_is_not_why_a_client_stays_dead() {
+    let down = Story::stdio().working().fault("do.outage = {}").wait(5_000);
+    let story = down.fault("do.mutate.tools.add = ['new']").wait(5_000).stays_dead();
+    assert_eq!(kind(story, "recovers/stayed-dead"), Some(ConnectionLost));
 }

@@ -119,6 +119,11 @@ fn other_requests(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_
     let refused: Vec<_> = server.exchanges.iter().filter(counts).collect();
     let mut rest = &refused[..];
     while let Some((told, wait)) = rest.first().and_then(|first| first.retry_after()) {
+        // A client that never read the refusal knows of no pause.
+        if facts.not_read(rest[0], told).is_some() {
+            rest = &rest[1..];
+            continue;
+        }
         let over = facts.time(told).saturating_add(wait).saturating_sub(LATENCY);
         let (during, later) =
             rest.split_at(rest.partition_point(|it| facts.time(it.at) < over).max(1));

@@ -295,6 +295,11 @@ fn pauses(table: &mut Table) {
     let told = || Story::http().connected().call("echo").arrives().busy().fail();
     let straggle = |it: Story| it.wait(1_000).call("echo").arrives().busy().fail();
     table.unbound("five stragglers", |over| told().times(at_most(5, over), straggle));
+    table.unbound("each call had timed out as its refusal came", |over| {
+        let end = if over { ErrorKind::Refused } else { ErrorKind::Timeout };
+        let refused = |it: Story| it.wait(1_000).call("echo").arrives().busy().fail_as(end);
+        Story::http().connected().times(7, refused)
+    });
     table.met("the client keeps the calls back", |over| {
         told().times(5, straggle).call("echo").when(over, |it| it.arrives().busy())
     });
