@@ -277,6 +277,8 @@ test("the page follows the reader's colour scheme, and fits a phone", () =>
     assert.equal(await overflow(), 0);
     const isClipped = (/** @type {Element[]} */ all) => all.some((it) => it.scrollWidth > it.clientWidth);
     assert.equal(await page.locator(".matrix thead small").evaluateAll(isClipped), false);
+    const [title, cell] = await Promise.all([".matrix thead small", ".matrix td"].map((it) => page.locator(it).first().boundingBox()));
+    assert(title && cell && Math.abs(title.x - cell.x) < 2, "a cell stands under its title");
     await page.click(".problems a");
     await texts(page, ".facts");
     assert.equal(await overflow(), 0);
