@@ -28,8 +28,9 @@ function viewOf(report, address) {
   const outcome = runId === null ? undefined : findRun(report, runId);
   if (outcome) return { ...runView(report, outcome, runId ?? ""), title: nameOf(outcome.run) };
   const title = runId === null ? "No such problem" : "No such run";
-  const why = runId === null ? "It may have been fixed." : "The link may come from a report with other scenarios or seeds.";
-  const text = html("p", {}, "This report does not have ", html("code", {}, runId ?? problemId), `. ${why}`);
+  const otherRuns = "The link may come from a report with other runs, or name a seed past the first 20 that ended alike.";
+  const why = runId === null ? "It may have been fixed." : otherRuns;
+  const text = html("p", {}, "This page does not have ", html("code", {}, runId ?? problemId), `. ${why}`);
   return { element: html("div", {}, html("h1", { tabindex: -1 }, title), text), title };
 }
 
