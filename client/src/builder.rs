@@ -10,7 +10,7 @@ use crate::{
     auth::OAuth,
     client::Client,
     config::Source,
-    context::Context,
+    context::{Context, Variables},
     driver::{Driver, Observer, View},
     env::Environment,
     error::Error,
@@ -33,6 +33,7 @@ pub struct Builder {
     handlers: Handlers,
     oauth: Option<OAuth>,
     http: HttpOptions,
+    variables: Option<Variables>,
     observers: Vec<Observer>,
     seams: Seams,
 }
@@ -46,6 +47,7 @@ impl Default for Builder {
             handlers: Handlers::default(),
             oauth: None,
             http: HttpOptions::default(),
+            variables: None,
             observers: Vec::new(),
             seams: Seams::default(),
         }
@@ -90,6 +92,17 @@ impl Builder {
         Self { http, ..self }
     }
 
+    /// Supplies values for the `${NAME}` references in entries, ahead of the environment's
+    /// variables. VS Code's `${input:api-key}` is asked for as `input:api-key`.
+    ///
+    /// It runs on the client's task before each attempt, so it must be quick.
+    pub fn variables(
+        self,
+        value_of: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        Self { variables: Some(Arc::new(value_of)), ..self }
+    }
+
     /// Adds a function that is given the server's name and each event, in order and without loss.
     ///
     /// It runs on the client's task, so it must be quick. [`Client::events`] suits slower readers.
@@ -113,11 +126,24 @@ impl Builder {
 
     /// Not generic, so that the driver's task is compiled once, in this crate.
     pub(crate) fn spawn(&self, name: String, source: Box<dyn Source>) -> Client {
-        let Self { policy, env, identity, handlers, oauth, http, observers, seams } = self.clone();
+        let Self { policy, env, identity, handlers, oauth, http, variables, observers, seams } =
+            self.clone();
         let (name, policy) = (Arc::<str>::from(name), policy.clamped());
         let view = Arc::new(View::new(name.clone(), observers));
         let (log, handlers) = (ServerLog::new(name.clone(), &policy), handlers.allowed_by(&policy));
-        let context = Context { name, policy, env, identity, handlers, http, seams, log };
+        let interests = view.interests.clone();
+        let context = Context {
+            name,
+            policy,
+            env,
+            identity,
+            handlers,
+            http,
+            seams,
+            log,
+            interests,
+            variables,
+        };
         let (commands, receiver) = mpsc::unbounded_channel();
         let driver = Driver::new(context, view.clone(), source, oauth, receiver);
         tokio::spawn(driver.run().in_current_span());

@@ -11,7 +11,7 @@ use crate::message::OnProgress;
 #[must_use]
 pub struct CallOptions {
     pub(crate) timeout: Option<Duration>,
-    pub(crate) extend_on_progress: bool,
+    pub(crate) extend_on_progress: Option<bool>,
     pub(crate) allow_resend: bool,
     pub(crate) on_progress: Option<OnProgress>,
 }
@@ -22,9 +22,10 @@ impl CallOptions {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// Lets each progress notification restart the timeout, up to the policy's `call_ceiling`.
+    /// Lets each progress notification restart the timeout, up to the policy's `call_ceiling`. By
+    /// default it does so unless the call has a [`timeout`](Self::timeout) of its own.
     pub fn extend_on_progress(self, extend_on_progress: bool) -> Self {
-        Self { extend_on_progress, ..self }
+        Self { extend_on_progress: Some(extend_on_progress), ..self }
     }
 
     /// Lets the call be sent again after its reply was lost, although it may have run.

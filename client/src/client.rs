@@ -8,8 +8,11 @@ use std::{
     },
 };
 
+#[expect(deprecated, reason = "2026-07-28 deprecates logging, but servers still log")]
+use rmcp::model::LoggingLevel;
 use rmcp::model::{
-    CallToolResult, GetPromptResult, Prompt, ReadResourceResult, Resource, ResourceTemplate, Tool,
+    CallToolResult, CompleteRequestParams, CompleteResult, GetPromptResult, Prompt,
+    ReadResourceResult, Resource, ResourceTemplate, Tool,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -69,6 +72,7 @@ impl Client {
 
     /// The server's tools. They stay during a reconnect, and are withdrawn while parked.
     pub fn tools(&self) -> Arc<[Tool]> {
+        self.0.view.interests.tools_used.notify_one();
         self.0.view.tools()
     }
 
@@ -92,7 +96,9 @@ impl Client {
         options: CallOptions,
     ) -> Result<CallToolResult, Error> {
         let params = name_and_arguments(name, arguments)?;
-        parse_result(self.request(Request::Call { method: "tools/call", params }, options).await?)
+        parse_result(
+            self.submit(Request::Call { method: "tools/call".into(), params }, options).await?,
+        )
     }
 
     /// Lists all resources. A server that offers none is not asked.
@@ -100,7 +106,7 @@ impl Client {
     /// # Errors
     /// If any page cannot be had.
     pub async fn resources(&self) -> Result<Vec<Resource>, Error> {
-        parse_result(self.request(Request::RESOURCES, CallOptions::default()).await?)
+        parse_result(self.submit(Request::RESOURCES, CallOptions::default()).await?)
     }
 
     /// Lists all resource templates. A server that offers no resources is not asked.
@@ -108,7 +114,7 @@ impl Client {
     /// # Errors
     /// If any page cannot be had.
     pub async fn resource_templates(&self) -> Result<Vec<ResourceTemplate>, Error> {
-        parse_result(self.request(Request::RESOURCE_TEMPLATES, CallOptions::default()).await?)
+        parse_result(self.submit(Request::RESOURCE_TEMPLATES, CallOptions::default()).await?)
     }
 
     /// Reads a resource.
@@ -116,8 +122,9 @@ impl Client {
     /// # Errors
     /// If the server has no such resource, or cannot be reached.
     pub async fn read_resource(&self, uri: &str) -> Result<ReadResourceResult, Error> {
-        let request = Request::Call { method: "resources/read", params: json!({ "uri": uri }) };
-        parse_result(self.request(request, CallOptions::default()).await?)
+        let request =
+            Request::Call { method: "resources/read".into(), params: json!({ "uri": uri }) };
+        parse_result(self.submit(request, CallOptions::default()).await?)
     }
 
     /// Lists all prompts. A server that offers none is not asked.
@@ -125,7 +132,7 @@ impl Client {
     /// # Errors
     /// If any page cannot be had.
     pub async fn prompts(&self) -> Result<Vec<Prompt>, Error> {
-        parse_result(self.request(Request::PROMPTS, CallOptions::default()).await?)
+        parse_result(self.submit(Request::PROMPTS, CallOptions::default()).await?)
     }
 
     /// Gets a prompt. `arguments` is an object, or null for none.
@@ -133,9 +140,82 @@ impl Client {
     /// # Errors
     /// If the server has no such prompt, or cannot be reached.
     pub async fn get_prompt(&self, name: &str, arguments: Value) -> Result<GetPromptResult, Error> {
-        let request =
-            Request::Call { method: "prompts/get", params: name_and_arguments(name, arguments)? };
-        parse_result(self.request(request, CallOptions::default()).await?)
+        let request = Request::Call {
+            method: "prompts/get".into(),
+            params: name_and_arguments(name, arguments)?,
+        };
+        parse_result(self.submit(request, CallOptions::default()).await?)
+    }
+
+    /// Asks for completions of an argument of a prompt or of a resource template.
+    ///
+    /// # Errors
+    /// If the server offers no completion, or cannot be reached.
+    pub async fn complete(&self, params: CompleteRequestParams) -> Result<CompleteResult, Error> {
+        parse_result(
+            self.request("completion/complete", json!(params), CallOptions::default()).await?,
+        )
+    }
+
+    /// Subscribes to a resource, on this connection and on every later one. Its changes come as
+    /// [`Event::ResourceUpdated`](crate::Event::ResourceUpdated).
+    ///
+    /// # Errors
+    /// If the server does not take the subscription, or cannot be reached. There is none then.
+    pub async fn subscribe(&self, uri: &str) -> Result<(), Error> {
+        self.submit(Request::Subscribe(uri.to_owned()), CallOptions::default()).await.map(drop)
+    }
+
+    /// Ends a subscription.
+    ///
+    /// # Errors
+    /// If the server cannot be told. The subscription ends all the same.
+    pub async fn unsubscribe(&self, uri: &str) -> Result<(), Error> {
+        self.0.view.interests.resources().remove(uri);
+        self.submit(Request::Unsubscribe(uri.to_owned()), CallOptions::default()).await.map(drop)
+    }
+
+    /// Asks the server for log messages of this level and above, on this connection and on every
+    /// later one. They go to `tracing`.
+    ///
+    /// # Errors
+    /// If the server does not log, or cannot be reached. The level stays as it was then.
+    #[expect(deprecated, reason = "2026-07-28 deprecates logging, but servers still log")]
+    pub async fn set_log_level(&self, level: LoggingLevel) -> Result<(), Error> {
+        self.submit(Request::SetLogLevel(json!(level)), CallOptions::default()).await.map(drop)
+    }
+
+    /// Sends any other request, such as one of an extension, and returns its result. `params` is
+    /// an object, or null for none.
+    ///
+    /// A method that the client does not know is taken to have side effects, like a tool.
+    ///
+    /// # Errors
+    /// As for [`call_tool`](Self::call_tool). The requests that open a session, or that set up what
+    /// the client must restore, are refused: they have methods of their own.
+    pub async fn request(
+        &self,
+        method: &str,
+        params: Value,
+        options: CallOptions,
+    ) -> Result<Value, Error> {
+        const MANAGED: [&str; 5] = [
+            "initialize",
+            "subscriptions/listen",
+            "resources/subscribe",
+            "resources/unsubscribe",
+            "logging/setLevel",
+        ];
+        if MANAGED.contains(&method) {
+            return Err(Error::new(
+                ErrorKind::NotSent,
+                format!("the client sends `{method}` itself"),
+            ));
+        }
+        if !params.is_object() && !params.is_null() {
+            return Err(Error::new(ErrorKind::NotSent, "the parameters must be a JSON object"));
+        }
+        self.submit(Request::Call { method: method.to_owned().into(), params }, options).await
     }
 
     /// Replaces the connection, or revives a parked server, with the entry as it is now.
@@ -174,7 +254,7 @@ impl Client {
         self.send(Command::Close);
     }
 
-    async fn request(&self, request: Request, options: CallOptions) -> Result<Value, Error> {
+    async fn submit(&self, request: Request, options: CallOptions) -> Result<Value, Error> {
         let id = CallId(self.0.next_call.fetch_add(1, Ordering::Relaxed));
         let (reply, result) = oneshot::channel();
         let call = Command::Call(id, Call { request: Arc::new(request), options, reply });

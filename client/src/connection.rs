@@ -89,7 +89,8 @@ impl Connection {
             };
             let retry_after =
                 self.retry_after.lock().for_next_attempt(Instant::now(), failure.retry_after);
-            notices.report(Report::Failed(Failure { retry_after, ..failure })).await;
+            let turned_away = failure.turned_away && retry_after.is_none();
+            notices.report(Report::Failed(Failure { retry_after, turned_away, ..failure })).await;
             std::future::pending().await
         };
         let mode = tokio::select! {
@@ -178,6 +179,7 @@ impl Connection {
         let (inbox, incoming) = Inbox::new(self.context.clone(), self.notices.clone());
         let transport = match &target.endpoint {
             Endpoint::Stdio(command) => {
+                self.notices.report(Report::Spawned).await;
                 Transport::Stdio(Stdio::open(command, inbox.clone()).await?.into())
             }
             Endpoint::Http(endpoint) => {

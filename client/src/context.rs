@@ -6,8 +6,8 @@ use rmcp::model::Implementation;
 use tokio::time::Instant;
 
 use crate::{
-    env::Environment, handlers::Handlers, log::ServerLog, net::HttpOptions, policy::Policy,
-    seams::Seams, timing::after,
+    env::Environment, handlers::Handlers, interests::Interests, log::ServerLog, net::HttpOptions,
+    policy::Policy, seams::Seams, timing::after,
 };
 
 pub(crate) struct Context {
@@ -20,9 +20,19 @@ pub(crate) struct Context {
     pub http: HttpOptions,
     pub seams: Seams,
     pub log: ServerLog,
+    pub interests: Arc<Interests>,
+    pub variables: Option<Variables>,
 }
 
+/// The application's own values for `${NAME}` references.
+pub(crate) type Variables = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
+
 impl Context {
+    /// The value of a `${NAME}` reference.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.variables.as_ref().and_then(|own| own(name)).or_else(|| self.env.var(name))
+    }
+
     pub async fn sleep(&self, wait: Duration) {
         if !wait.is_zero() {
             self.env.sleep_until(after(Instant::now(), wait)).await;

@@ -104,9 +104,16 @@ pub enum Event {
     },
     /// The server's list of resources changed.
     ResourcesChanged,
+    /// A resource that is subscribed to has changed, or may have while the connection was away.
+    #[non_exhaustive]
+    ResourceUpdated {
+        /// Its URI.
+        uri: String,
+    },
     /// The server's list of prompts changed.
     PromptsChanged,
-    /// The server refuses to send change notifications, so the tools are listed only on connecting.
+    /// The server refuses to send change notifications, so the tools are listed only on connecting,
+    /// and in 2026-07-28 when their `ttlMs` has passed.
     NotificationsUnavailable,
     /// The subscriber fell more than 1,024 events behind and missed this many.
     Lagged(u64),

@@ -60,6 +60,9 @@ pub struct Failure {
     pub status: Option<u16>,
     /// The JSON-RPC error, if there was one.
     pub rpc: Option<Arc<ErrorData>>,
+    /// Whether an attempt cost the server nothing: its host refused the connection, or a gateway
+    /// answered in its place, before any request had succeeded.
+    pub turned_away: bool,
 }
 
 impl Failure {
@@ -73,6 +76,7 @@ impl Failure {
             retry_after: None,
             status: None,
             rpc: None,
+            turned_away: false,
         }
     }
 
@@ -97,6 +101,17 @@ impl Failure {
     /// Whether it is one of the errors that only 2026-07-28 defines, and so shows the server's era.
     pub(crate) fn is_stateless_error(&self) -> bool {
         matches!(self.code(), Some(ErrorCode(-32022..=-32020)))
+    }
+
+    /// Whether a gateway says that it has no server behind it, and asks for no pause.
+    pub(crate) fn is_from_gateway(&self) -> bool {
+        matches!(self.status, Some(502..=504)) && self.retry_after.is_none()
+    }
+
+    /// Whether it is a JSON-RPC error that speaks of a lost session.
+    pub(crate) fn blames_session(&self) -> bool {
+        self.cause == Cause::Rejected
+            && self.rpc.as_ref().is_some_and(|error| says_session_is_gone(&error.message))
     }
 
     /// Whether no later request can succeed on the same connection.
@@ -124,29 +139,24 @@ impl From<Failure> for Error {
     }
 }
 
-/// An error from the server that may mean a lost session, although it is not the prescribed 404.
-#[derive(Clone, Copy)]
-pub(crate) enum ErrorText<'a> {
-    /// The body of an HTTP 400. Servers modelled on the SDKs' examples answer an unknown session
-    /// with one.
-    BadRequestBody(&'a [u8]),
-    /// The message of a JSON-RPC error in answer to a probe. A probe runs no tool, so a session
-    /// that the message names is ours.
-    ProbeError(&'a str),
-}
-
-/// Whether the error says that the server has forgotten our session.
-pub(crate) fn blames_session(error: ErrorText<'_>) -> bool {
-    const GONE: [&str; 6] =
-        ["expired", "not found", "unknown", "invalid", "terminated", "no valid"];
-    let text = match error {
-        ErrorText::BadRequestBody(body) => String::from_utf8_lossy(body).to_ascii_lowercase(),
-        ErrorText::ProbeError(message) => message.to_ascii_lowercase(),
-    };
-    // The status 400 says by itself that what the body names is not valid.
-    let says_gone = matches!(error, ErrorText::BadRequestBody(_))
-        || GONE.iter().any(|word| text.contains(word));
-    text.contains("session") && says_gone
+/// Whether an error's text says that the server has forgotten our session, or our handshake. Many
+/// servers say so in words, and not by the prescribed 404.
+pub(crate) fn says_session_is_gone(text: &str) -> bool {
+    const GONE: [&str; 9] = [
+        "expired",
+        "not found",
+        "unknown",
+        "invalid",
+        "terminated",
+        "no valid",
+        "closed",
+        "no such",
+        "not exist",
+    ];
+    const LACKING: [&str; 7] = ["not ", "n't", "uninitiali", "before", "expect", "must", "first"];
+    let text = text.to_lowercase();
+    let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    (has(&["session"]) && has(&GONE)) || (has(&["initiali", "handshake"]) && has(&LACKING))
 }
 
 #[cfg(test)]
@@ -154,14 +164,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_probe_error_must_say_that_the_session_is_gone_and_a_400_need_only_name_it() {
-        for (text, in_400, in_probe_error) in [
-            ("Session expired", true, true),
-            ("Missing session ID", true, false),
-            ("Unknown method", false, false),
+    fn a_lost_session_is_known_by_the_words_that_servers_use_for_it() {
+        for text in [
+            "Session expired",
+            "Server not initialized",
+            "Received request before initialization was complete",
+            "method \"tools/call\" is invalid during session initialization",
+            "Unexpected message, expect initialize request",
         ] {
-            assert_eq!(blames_session(ErrorText::BadRequestBody(text.as_bytes())), in_400);
-            assert_eq!(blames_session(ErrorText::ProbeError(text)), in_probe_error);
+            assert!(says_session_is_gone(text), "{text}");
+        }
+        for text in ["Unknown method", "Method not found", "Too many sessions", "Initializing"] {
+            assert!(!says_session_is_gone(text), "{text}");
         }
     }
 }

@@ -23,7 +23,8 @@ type Handler =
 /// Handlers for sampling, elicitation and roots. A server is offered only those that are set.
 ///
 /// Each is given the server's name. Its future is dropped if the server cancels or the connection
-/// ends. [`Policy`] can switch each off for one server.
+/// ends. While sampling or elicitation waits, the clocks of that server's calls in flight are
+/// stopped. [`Policy`] can switch each off for one server.
 #[derive(Clone, Default)]
 pub struct Handlers {
     sampling: Option<Handler>,
@@ -91,6 +92,15 @@ impl Handlers {
             capabilities.roots = Some(Default::default());
         }
         capabilities
+    }
+
+    /// Whether a person may have to answer this request, or to allow it.
+    pub(crate) fn needs_person(&self, request: &Value) -> bool {
+        match request["method"].as_str() {
+            Some("elicitation/create") => self.elicitation.is_some(),
+            Some("sampling/createMessage") => self.sampling.is_some(),
+            _ => false,
+        }
     }
 
     /// Answers a request, whether the server sent it as such or inside an `input_required` result.

@@ -37,6 +37,7 @@ mod event;
 mod exhaustive;
 mod failure;
 mod handlers;
+mod interests;
 mod lifecycle;
 mod log;
 mod message;

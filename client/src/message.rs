@@ -6,6 +6,7 @@ use std::sync::{
 };
 
 use http::HeaderMap;
+use parking_lot::Mutex;
 use rmcp::model::ProgressNotificationParam;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
@@ -13,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::lifecycle::CallId;
 
 /// The JSON-RPC id of one of our requests. rmcp always uses integers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RequestNumber(pub i64);
 
 /// The token under which the server reports the progress of one of our requests.
@@ -86,6 +87,8 @@ pub(crate) struct SendTracker {
     /// Extra headers, if the request goes over HTTP.
     pub headers: HeaderMap,
     state: AtomicU8,
+    /// The reply travels here and not through rmcp, whose log would show it unmasked.
+    reply: Mutex<Option<Value>>,
     replied: AtomicBool,
     abandoned: CancellationToken,
 }
@@ -113,8 +116,14 @@ impl SendTracker {
         written
     }
 
-    pub fn note_reply(&self) {
+    /// Keeps the first reply.
+    pub fn put_reply(&self, reply: Value) {
+        self.reply.lock().get_or_insert(reply);
+    }
+
+    pub fn take_reply(&self) -> Value {
         self.replied.store(true, SeqCst);
+        self.reply.lock().take().unwrap_or_default()
     }
 
     pub fn has_reply(&self) -> bool {

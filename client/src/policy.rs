@@ -85,6 +85,10 @@ settings! {
     attempt_burst: u32 = 10;
     /// The time between attempts once the burst is spent. Default 1 s; zero lifts the limit.
     attempt_interval: Duration = secs(1), as "duration_text";
+    /// While an HTTP server's host refuses connections, or its gateway answers 502, 503 or 504, a
+    /// call brings an attempt at once. This is the least time between two such attempts. Default 5
+    /// s.
+    outage_probe_interval: Duration = secs(5), as "duration_text";
     /// The longest `Retry-After` that is obeyed in full. Default 1 h.
     retry_after_max: Duration = secs(3600), as "duration_text";
 
@@ -103,6 +107,9 @@ settings! {
 
     /// The time to connect and list the tools, or to list them again. Default 60 s.
     connect_timeout: Duration = secs(60), as "duration_text";
+    /// The longest time to connect that a child gets. After each start that times out, the next has
+    /// three times as long, since a package runner begins its download afresh. Default 10 min.
+    startup_max: Duration = secs(600), as "duration_text";
     /// The time to connect when that includes a login by the user. Default 10 min.
     login_timeout: Duration = secs(600), as "duration_text";
     /// Which revisions to speak. Default: whichever the server does.
@@ -114,10 +121,11 @@ settings! {
     /// closes, and another fifth after SIGTERM. Default 10 s.
     shutdown_timeout: Duration = secs(10), as "duration_text";
 
-    /// The timeout of a call that sets none, time in the queue included. Default 300 s.
+    /// The timeout of a call for which neither the caller nor the server's entry sets one, time in
+    /// the queue included. Default 300 s.
     call_timeout: Duration = secs(300), as "duration_text";
-    /// The age up to which progress restarts a call's timeout, for calls that allow it. Default 1
-    /// h.
+    /// The age up to which a call's timeout is restarted by progress, or stopped while the server
+    /// waits for the user. Default 1 h.
     call_ceiling: Duration = secs(3600), as "duration_text";
     /// How often a call that reached the server is sent again, where that is safe. Default 2.
     resends: u32 = 2;
@@ -170,7 +178,7 @@ impl Policy {
 }
 
 /// Durations as people write them.
-mod duration_text {
+pub(crate) mod duration_text {
     use std::time::Duration;
 
     use serde::{Deserialize, Deserializer, Serializer, de::Error};

@@ -5,9 +5,10 @@
 use std::{io, sync::Arc};
 
 use bytes::Bytes;
-use futures::{future::BoxFuture, stream::BoxStream};
+use futures::{StreamExt, future::BoxFuture, stream::BoxStream};
 use http::{Request, Response};
 
+use crate::net::{Body, HttpClient};
 pub use crate::{
     failure::{Cause, Delivery, Failure},
     lifecycle::{
@@ -43,7 +44,7 @@ pub trait MessageLayer: Send + Sync {
     }
 }
 
-/// Wraps the HTTP exchanges of one connection, below OAuth and above redirects.
+/// Wraps the HTTP exchanges of one connection, below OAuth, redirects, cookies and decompression.
 pub trait HttpLayer: Send + Sync {
     /// Sends a request.
     fn send(
@@ -62,6 +63,7 @@ pub struct Seams {
     machine: Option<MachineWrapper>,
     messages: Factory<dyn MessageLayer>,
     http: Factory<dyn HttpLayer>,
+    oauth: Factory<dyn HttpLayer>,
 }
 
 impl Seams {
@@ -92,6 +94,19 @@ impl Seams {
         Self { http: Some(Arc::new(move || Arc::new(make()))), ..self }
     }
 
+    /// Gives the exchanges with an authorization server an HTTP layer.
+    #[must_use]
+    pub fn oauth<L: HttpLayer + 'static>(
+        self,
+        make: impl Fn() -> L + Send + Sync + 'static,
+    ) -> Self {
+        Self { oauth: Some(Arc::new(move || Arc::new(make()))), ..self }
+    }
+
+    pub(crate) fn oauth_layer(&self) -> Option<Arc<dyn HttpLayer>> {
+        self.oauth.as_ref().map(|make| make())
+    }
+
     pub(crate) fn wrap_machine(&self, machine: Lifecycle) -> Box<dyn Machine> {
         match &self.machine {
             Some(wrap) => wrap(machine),
@@ -106,4 +121,18 @@ impl Seams {
     pub(crate) fn http_layer(&self) -> Option<Arc<dyn HttpLayer>> {
         self.http.as_ref().map(|make| make())
     }
+}
+
+/// One request and its response, through `layer` if there is one.
+pub(crate) async fn exchange(
+    layer: Option<&dyn HttpLayer>,
+    client: HttpClient,
+    request: Request<Bytes>,
+) -> Result<Response<Body>, Failure> {
+    let Some(layer) = layer else { return Ok(client.send(request).await?) };
+    let next = move |request| -> Sending<HttpResponse> {
+        let client = client.clone();
+        Box::pin(async move { Ok(client.send(request).await?.map(StreamExt::boxed)) })
+    };
+    Ok(layer.send(request, Arc::new(next)).await?.map(Body::wrapping))
 }

@@ -158,7 +158,7 @@ mod tests {
 
     fn masked(entry: &ServerConfig, text: &str) -> String {
         let secrets = Secrets::default();
-        secrets.learn_entry(&entry.resolve(&System::default()).unwrap());
+        secrets.learn_entry(&entry.resolve(&|_| None).unwrap());
         secrets.mask(text).replace("[redacted]", "*")
     }
 

@@ -16,11 +16,14 @@ pub fn digest(text: &str) -> String {
 }
 
 /// A stand-in for all that an application gets from a tool's result, except `isError`. For one
-/// block of text it is that text's [`digest`]. Members that only describe a block are left out.
+/// block of text it is that text's [`digest`]. Members that only describe a block are left out, and
+/// so are blocks of a type that no revision has, which a client may pass on or drop.
 pub fn digest_result(result: &Value) -> String {
     let mut parts: Vec<_> = match &result["content"] {
         _ if !result.is_object() => return NO_RESULT.into(),
-        Value::Array(blocks) => blocks.iter().map(block).collect(),
+        Value::Array(blocks) => {
+            blocks.iter().filter(|it| !is_of_unknown_type(it)).map(block).collect()
+        }
         Value::Null => Vec::new(),
         other => vec![format!("[content {}]", digest(&other.to_string()))],
     };
@@ -42,6 +45,36 @@ pub(crate) fn unusual_type(result: &Value) -> Option<&str> {
     result["resultType"].as_str().filter(|name| *name != "complete")
 }
 
+/// Parses JSON as a lenient client does: a character that was cut in two becomes U+FFFD.
+pub fn parse_json(text: &str) -> serde_json::Result<Value> {
+    serde_json::from_str(text).or_else(|_| {
+        // Escaped backslashes are set aside, so that every `\u` that is left begins an escape.
+        let mended = text.split("\\\\").map(without_lone_surrogates);
+        serde_json::from_str(&Vec::from_iter(mended).join("\\\\"))
+    })
+}
+
+fn without_lone_surrogates(text: &str) -> String {
+    let mut escapes = text.split("\\u").peekable();
+    let mut mended = escapes.next().unwrap_or_default().to_owned();
+    let unit = |escape: &str| u16::from_str_radix(escape.get(..4)?, 16).ok();
+    let is_low = |escape: &&str| matches!(unit(escape), Some(0xDC00..0xE000));
+    while let Some(escape) = escapes.next() {
+        let is_high = matches!(unit(escape), Some(0xD800..0xDC00));
+        mended += &match escapes.next_if(|next| is_high && escape.len() == 4 && is_low(next)) {
+            Some(low) => format!("\\u{escape}\\u{low}"),
+            None if is_high || is_low(&escape) => format!("\u{fffd}{}", &escape[4..]),
+            None => format!("\\u{escape}"),
+        };
+    }
+    mended
+}
+
+fn is_of_unknown_type(block: &Value) -> bool {
+    const KNOWN: [&str; 5] = ["text", "image", "audio", "resource", "resource_link"];
+    block["type"].as_str().is_some_and(|kind| !KNOWN.contains(&kind))
+}
+
 fn block(block: &Value) -> String {
     if let Some(text) = block["text"].as_str() {
         return digest(text);
@@ -61,6 +94,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn half_of_a_surrogate_pair_is_read_as_the_replacement_character() {
+        let read = parse_json(r#""\ude00 \ud83d\ud83d\ude00 \\ud83d \ud83d""#).unwrap();
+        assert_eq!(read, "\u{fffd} \u{fffd}\u{1f600} \\ud83d \u{fffd}");
+    }
 
     #[test]
     fn any_change_to_what_a_result_holds_changes_its_digest() {

@@ -127,6 +127,23 @@ pub enum Event {
     },
     /// A fault fired.
     Fired(Fired),
+    /// A fault that had picked a request found nothing to change in its reply. It has not fired
+    /// after all.
+    #[non_exhaustive]
+    NoEffect {
+        /// Its index among the faults.
+        fault: usize,
+        /// The exchange.
+        exchange: u64,
+    },
+    /// A request for the endpoint's old address was redirected. It begins no exchange.
+    #[non_exhaustive]
+    Redirected {
+        /// The connection.
+        conn: u64,
+        /// The status.
+        status: u16,
+    },
 }
 
 /// One of the two parties.
@@ -180,6 +197,9 @@ pub struct Http {
     /// The state of the bearer token, if the server wants one.
     #[serde(skip_serializing_if = "is_default")]
     pub auth: Option<Auth>,
+    /// Whether it carried the load balancer's cookie, if that sets one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cookie: Option<bool>,
 }
 
 /// What the server made of a bearer token.
@@ -195,6 +215,9 @@ pub enum Auth {
     Expired,
     /// It was never issued, or was revoked.
     Invalid,
+    /// It is good, but lacks the scope that the tool needs.
+    #[serde(rename = "lacks-scope")]
+    LacksScope,
 }
 
 /// What matters in a JSON-RPC message. Long strings are clipped.
@@ -242,6 +265,12 @@ pub struct Message {
     /// The result's `resultType`, unless it is `complete`.
     #[serde(skip_serializing_if = "is_default")]
     pub result_type: Option<String>,
+    /// The resources that a request subscribes to, or unsubscribes from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resources: Vec<String>,
+    /// The log level that a request sets or states.
+    #[serde(skip_serializing_if = "is_default")]
+    pub log_level: Option<String>,
 }
 
 /// The head of an HTTP response.
@@ -259,6 +288,9 @@ pub struct Responded {
     /// The wait that `Retry-After` asks for.
     #[serde(skip_serializing_if = "is_default")]
     pub retry_after_ms: Option<u64>,
+    /// Whether its body is compressed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub compressed: bool,
 }
 
 /// A message or an SSE event for the client.
@@ -345,6 +377,9 @@ pub enum Outcome {
     Unknown,
     /// Refused: a parameter is missing or wrong.
     Malformed,
+    /// Refused: the client is not registered, or no longer.
+    #[serde(rename = "unknown-client")]
+    UnknownClient,
 }
 
 /// A fault that fired, and what it hit.

@@ -36,6 +36,7 @@ mod digest;
 mod engine;
 pub mod event;
 pub mod fault;
+mod front;
 mod invalid;
 mod oauth;
 mod protocol;
@@ -50,6 +51,7 @@ mod wire;
 pub use clock::{Clock, TokioClock};
 pub use event::Event;
 pub use fault::{Action, Fault, Trigger};
+pub use front::{Balancer, Compression, Destination, Moved};
 pub use invalid::Invalid;
 pub use oauth::Tokens;
 pub use protocol::{Revision, Transport};
@@ -63,7 +65,7 @@ pub use upstream::Upstream;
 #[doc(hidden)]
 pub mod unstable {
     pub use crate::{
-        digest::{NO_RESULT, digest_json, digest_result},
+        digest::{NO_RESULT, digest_json, digest_result, parse_json},
         fault::effect::{Effect, LARGEST_USUAL_REPLY, Length, Scope, effect},
     };
 }

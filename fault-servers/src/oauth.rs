@@ -45,16 +45,22 @@ pub(crate) struct AuthServer {
     pub bearer: Option<String>,
     oauth: Option<OAuthSettings>,
     issued: u64,
+    /// How often it has forgotten its clients. Until it has, it takes any client id.
+    prunings: u64,
     /// When each access token expires.
-    access: BTreeMap<String, Duration>,
+    access: BTreeMap<String, (Duration, Scopes)>,
     /// Whether each refresh token is spent.
-    refresh: BTreeMap<String, bool>,
+    refresh: BTreeMap<String, (bool, Scopes)>,
     codes: BTreeMap<String, Code>,
 }
+
+/// Names with spaces between them.
+type Scopes = String;
 
 struct Code {
     challenge: String,
     redirect_uri: String,
+    scopes: Scopes,
     spent: bool,
 }
 
@@ -67,14 +73,20 @@ impl AuthServer {
             bearer: settings.bearer.clone(),
             oauth: settings.oauth.clone(),
             issued: 0,
+            prunings: 0,
             access: BTreeMap::new(),
             refresh: BTreeMap::new(),
             codes: BTreeMap::new(),
         }
     }
 
-    /// The state of the request's token, if one is needed.
-    pub fn token_state(&self, request: &Request, now: Duration) -> Option<Auth> {
+    /// The state of the request's token, if one is needed. `tool` is the one that it calls.
+    pub fn token_state(
+        &self,
+        request: &Request,
+        tool: Option<&str>,
+        now: Duration,
+    ) -> Option<Auth> {
         if self.bearer.is_none() && self.oauth.is_none() {
             return None;
         }
@@ -86,17 +98,26 @@ impl AuthServer {
             return Some(Auth::Missing);
         };
         Some(match self.access.get(token) {
-            Some(&expiry) if now < expiry => Auth::Valid,
-            Some(_) => Auth::Expired,
+            Some((expiry, _)) if now >= *expiry => Auth::Expired,
+            Some((_, scopes)) => match self.scope_of(tool) {
+                Some(needed) if scopes.split(' ').all(|scope| scope != needed) => Auth::LacksScope,
+                _ => Auth::Valid,
+            },
             None if self.bearer.as_deref() == Some(token) => Auth::Valid,
             None => Auth::Invalid,
         })
     }
 
-    /// The `WWW-Authenticate` header of a 401.
-    pub fn challenge(&self, request: &Request) -> String {
+    pub fn scope_of(&self, tool: Option<&str>) -> Option<&str> {
+        self.oauth.as_ref()?.scopes.get(tool?).map(String::as_str)
+    }
+
+    /// The `WWW-Authenticate` header of a 401, or of a 403 for want of this scope.
+    pub fn challenge(&self, request: &Request, lacking: Option<&str>) -> String {
         let mut challenge = String::from("Bearer realm=\"mcp\"");
-        if request.headers.get("authorization").is_some() {
+        if let Some(scope) = lacking {
+            challenge += &format!(", error=\"insufficient_scope\", scope=\"{scope}\"");
+        } else if request.headers.get("authorization").is_some() {
             challenge += ", error=\"invalid_token\"";
         }
         if self.oauth.is_some() {
@@ -109,7 +130,7 @@ impl AuthServer {
     }
 
     pub fn expire(&mut self) {
-        for expiry in self.access.values_mut() {
+        for (expiry, _) in self.access.values_mut() {
             *expiry = Duration::ZERO;
         }
     }
@@ -119,17 +140,42 @@ impl AuthServer {
         self.refresh.clear();
     }
 
-    pub fn issue(&mut self, now: Duration) -> Option<Tokens> {
+    pub fn forget_clients(&mut self) {
+        self.prunings += 1;
+        self.revoke();
+    }
+
+    fn client_id(&self) -> String {
+        match self.prunings {
+            0 => CLIENT_ID.into(),
+            prunings => format!("{CLIENT_ID}-{}", prunings + 1),
+        }
+    }
+
+    fn check_client(&self, form: &[u8]) -> Result<(), Outcome> {
+        let is_known =
+            self.prunings == 0 || form_value(form, "client_id") == Some(self.client_id());
+        if is_known { Ok(()) } else { Err(Outcome::UnknownClient) }
+    }
+
+    /// Redeems the newest refresh token, as another process of the same user would.
+    pub fn refresh_elsewhere(&mut self, now: Duration) -> Option<Tokens> {
+        let scopes = self.spend(&format!("fake-refresh-{}", self.issued)).ok()?;
+        self.issue(scopes, now)
+    }
+
+    pub fn issue(&mut self, scopes: Scopes, now: Duration) -> Option<Tokens> {
         let settings = self.oauth.as_ref()?;
         self.issued += 1;
         let tokens = Tokens {
-            client_id: CLIENT_ID.into(),
+            client_id: self.client_id(),
             access_token: format!("fake-access-{}", self.issued),
             refresh_token: format!("fake-refresh-{}", self.issued),
             expires_in: settings.expires_in.then_some(settings.token_lifetime),
         };
-        self.access.insert(tokens.access_token.clone(), now + settings.token_lifetime.duration());
-        self.refresh.insert(tokens.refresh_token.clone(), false);
+        let expiry = now + settings.token_lifetime.duration();
+        self.access.insert(tokens.access_token.clone(), (expiry, scopes.clone()));
+        self.refresh.insert(tokens.refresh_token.clone(), (false, scopes));
         Some(tokens)
     }
 
@@ -149,26 +195,35 @@ impl AuthServer {
             (OAuthEndpoint::Metadata, "GET") => {
                 return (Reply::document(200, &metadata(request)), None);
             }
-            (OAuthEndpoint::Register, "POST") => (Grant::Register, register(request)),
+            (OAuthEndpoint::Register, "POST") => {
+                (Grant::Register, register(request, self.client_id()))
+            }
             (OAuthEndpoint::Authorize, "GET") => (Grant::Authorize, self.authorize(request)),
             (OAuthEndpoint::Token, "POST") => {
                 let (grant, redeemed) = self.redeem(&request.body);
-                (grant, redeemed.and_then(|()| self.token_reply(now)))
+                (grant, redeemed.and_then(|scopes| self.token_reply(scopes, now)))
             }
             _ => return (Reply::empty(405), None),
         };
         match decided {
             Ok(reply) => (reply, Some((grant, Outcome::Granted))),
             Err(outcome) => {
-                let error =
-                    if outcome == Outcome::Malformed { "invalid_request" } else { "invalid_grant" };
-                (Reply::document(400, &json!({"error": error})), Some((grant, outcome)))
+                let vague = self.oauth.as_ref().and_then(|it| it.dead_token_error.as_deref());
+                let (status, error) = match (outcome, grant) {
+                    (Outcome::Malformed, _) => (400, "invalid_request"),
+                    (Outcome::UnknownClient, Grant::Authorize) => (400, "invalid_client"),
+                    (Outcome::UnknownClient, _) => (401, "invalid_client"),
+                    (_, Grant::Refresh) => (400, vague.unwrap_or("invalid_grant")),
+                    _ => (400, "invalid_grant"),
+                };
+                (Reply::document(status, &json!({"error": error})), Some((grant, outcome)))
             }
         }
     }
 
     /// Consents at once, by redirecting with a code.
     fn authorize(&mut self, request: &Request) -> Result<Reply, Outcome> {
+        self.check_client(request.query.as_bytes())?;
         let required = |key| request.query_value(key).ok_or(Outcome::Malformed);
         if required("response_type")? != "code" || required("code_challenge_method")? != "S256" {
             return Err(Outcome::Malformed);
@@ -181,11 +236,12 @@ impl AuthServer {
             .append_pair("code", &code)
             .extend_pairs(request.query_value("state").map(|state| ("state", state)))
             .append_pair("iss", &request.origin());
-        self.codes.insert(code, Code { challenge, redirect_uri, spent: false });
+        let scopes = request.query_value("scope").unwrap_or_default();
+        self.codes.insert(code, Code { challenge, redirect_uri, scopes, spent: false });
         Ok(Reply::empty(302).header("location", location))
     }
 
-    fn redeem(&mut self, form: &[u8]) -> (Grant, Result<(), Outcome>) {
+    fn redeem(&mut self, form: &[u8]) -> (Grant, Result<Scopes, Outcome>) {
         match form_value(form, "grant_type").as_deref() {
             Some("refresh_token") => (Grant::Refresh, self.redeem_refresh_token(form)),
             Some("authorization_code") => (Grant::Code, self.redeem_code(form)),
@@ -193,14 +249,25 @@ impl AuthServer {
         }
     }
 
-    fn redeem_refresh_token(&mut self, form: &[u8]) -> Result<(), Outcome> {
-        let token = form_value(form, "refresh_token").ok_or(Outcome::Malformed)?;
-        let spent = self.refresh.get_mut(&token).ok_or(Outcome::Unknown)?;
-        let rotate = self.oauth.as_ref().is_some_and(|settings| settings.rotate);
-        if std::mem::replace(spent, rotate) { Err(Outcome::Reused) } else { Ok(()) }
+    fn redeem_refresh_token(&mut self, form: &[u8]) -> Result<Scopes, Outcome> {
+        self.check_client(form)?;
+        self.spend(&form_value(form, "refresh_token").ok_or(Outcome::Malformed)?)
     }
 
-    fn redeem_code(&mut self, form: &[u8]) -> Result<(), Outcome> {
+    fn spend(&mut self, refresh_token: &str) -> Result<Scopes, Outcome> {
+        let settings = self.oauth.as_ref().ok_or(Outcome::Unknown)?;
+        let (spent, scopes) = self.refresh.get_mut(refresh_token).ok_or(Outcome::Unknown)?;
+        if !std::mem::replace(spent, settings.rotate) {
+            return Ok(scopes.clone());
+        }
+        if settings.revoke_on_reuse {
+            self.revoke();
+        }
+        Err(Outcome::Reused)
+    }
+
+    fn redeem_code(&mut self, form: &[u8]) -> Result<Scopes, Outcome> {
+        self.check_client(form)?;
         let required = |key| form_value(form, key).ok_or(Outcome::Malformed);
         let code = self.codes.get_mut(&required("code")?).ok_or(Outcome::Unknown)?;
         let verified =
@@ -209,16 +276,23 @@ impl AuthServer {
         {
             return Err(Outcome::Malformed);
         }
-        if std::mem::replace(&mut code.spent, true) { Err(Outcome::Reused) } else { Ok(()) }
+        if std::mem::replace(&mut code.spent, true) {
+            Err(Outcome::Reused)
+        } else {
+            Ok(code.scopes.clone())
+        }
     }
 
-    fn token_reply(&mut self, now: Duration) -> Result<Reply, Outcome> {
-        let tokens = self.issue(now).ok_or(Outcome::Unknown)?;
+    fn token_reply(&mut self, scopes: Scopes, now: Duration) -> Result<Reply, Outcome> {
+        let tokens = self.issue(scopes.clone(), now).ok_or(Outcome::Unknown)?;
         let mut body = json!({
             "token_type": "Bearer",
             "access_token": tokens.access_token,
             "refresh_token": tokens.refresh_token,
         });
+        if !scopes.is_empty() {
+            body["scope"] = scopes.into();
+        }
         if let Some(lifetime) = tokens.expires_in {
             body["expires_in"] = lifetime.duration().as_secs().into();
         }
@@ -247,11 +321,11 @@ fn metadata(request: &Request) -> Value {
     })
 }
 
-fn register(request: &Request) -> Result<Reply, Outcome> {
+fn register(request: &Request, id: String) -> Result<Reply, Outcome> {
     let mut client: Value =
         serde_json::from_slice(&request.body).map_err(|_| Outcome::Malformed)?;
     client["redirect_uris"].as_array().ok_or(Outcome::Malformed)?;
-    client["client_id"] = CLIENT_ID.into();
+    client["client_id"] = id.into();
     client["token_endpoint_auth_method"] = "none".into();
     Ok(Reply::document(201, &client))
 }

@@ -1,12 +1,13 @@
 //! The choices that a correct server is free to make.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     fault::limits,
+    front::{Balancer, Compression, Destination, Moved},
     invalid::{Invalid, ensure},
     setters::{is_default, is_on, on},
     span::Span,
@@ -63,6 +64,33 @@ pub struct Settings {
     /// HTTP: every request must carry a token from the OAuth server on the same listener.
     #[serde(default, skip_serializing_if = "is_default")]
     pub oauth: Option<OAuthSettings>,
+    /// Whether the server announces changes to its tools (the default).
+    #[serde(default = "on", skip_serializing_if = "is_on")]
+    pub list_changed: bool,
+    /// 2026-07-28: the `ttlMs` of its lists. By default 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ttl: Span,
+    /// More tools, which are listed as running only as tasks. A plain call of one is refused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task_tools: Vec<String>,
+    /// Whether it has the resources `note://1` to `note://3`, to which a client can subscribe.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resources: bool,
+    /// HTTP: several nodes share the address, and each knows only its own sessions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub balancer: Option<Balancer>,
+    /// HTTP: responses are compressed, unless the request's `Accept-Encoding` rules that out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compression: Option<Compression>,
+    /// HTTP: the endpoint has moved, and every request for it is redirected.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub moved: Option<Moved>,
+    /// HTTP: a firewall answers 403 to a request that lacks one of these headers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub required_headers: Vec<String>,
+    /// HTTP: it speaks HTTPS, with certificates from an authority of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tls: bool,
 }
 
 impl Default for Settings {
@@ -82,6 +110,15 @@ impl Default for Settings {
             startup: Span::ZERO,
             bearer: None,
             oauth: None,
+            list_changed: true,
+            ttl: Span::ZERO,
+            task_tools: Vec::new(),
+            resources: false,
+            balancer: None,
+            compression: None,
+            moved: None,
+            required_headers: Vec::new(),
+            tls: false,
         }
     }
 }
@@ -101,9 +138,23 @@ setters!(Settings {
     startup: Span,
     bearer: &str as String,
     oauth: OAuthSettings,
+    list_changed: bool,
+    ttl: Span,
+    task_tools: Vec<String>,
+    resources: bool,
+    balancer: Balancer,
+    compression: Compression,
+    moved: Moved,
+    required_headers: Vec<String>,
+    tls: bool,
 });
 
 impl Settings {
+    /// The scheme of the server's URL.
+    pub fn scheme(&self) -> &'static str {
+        if self.tls { "https" } else { "http" }
+    }
+
     /// Refuses settings that contradict each other or pass a limit.
     pub fn validate(&self) -> Result<(), Invalid> {
         ensure(self.page_size != Some(0), "`page_size` must be at least 1")?;
@@ -112,11 +163,28 @@ impl Settings {
             "choose one of `bearer` and `oauth`",
         )?;
         ensure(self.sessions || !self.event_ids, "`event_ids` needs `sessions`")?;
+        ensure(!self.tls || self.oauth.is_none(), "choose one of `tls` and `oauth`")?;
+        ensure(
+            self.balancer.is_none_or(|balancer| balancer.nodes >= 2),
+            "a `balancer` needs at least 2 `nodes`",
+        )?;
+        if let Some(moved) = self.moved {
+            ensure(matches!(moved.status, 307 | 308), "the `status` of `moved` is 307 or 308")?;
+            ensure(
+                moved.to == Destination::Path || (self.bearer.is_none() && self.oauth.is_none()),
+                "credentials do not follow a redirect to another origin",
+            )?;
+        }
         limits::at_most(
             "extra_tools",
-            self.extra_tools.len(),
+            self.extra_tools.len() + self.task_tools.len(),
             limits::TOOLS - BUILT_IN_TOOLS.len(),
         )?;
+        for scope in self.oauth.iter().flat_map(|oauth| oauth.scopes.values()) {
+            let is_word = |c: char| c.is_ascii_graphic() && !matches!(c, '"' | '\\');
+            let is_valid = !scope.is_empty() && scope.chars().all(is_word);
+            ensure(is_valid, format_args!("the scope {scope:?} is not one word of ASCII"))?;
+        }
         limits::period("heartbeat", self.heartbeat)?;
         limits::period("ping_every", self.ping_every)?;
         limits::period("session_idle", self.session_idle)
@@ -158,12 +226,28 @@ pub struct OAuthSettings {
     /// expiry.
     #[serde(skip_serializing_if = "is_on")]
     pub expires_in: bool,
+    /// The scope that each of these tools needs. A login brings only the scopes that it asks for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub scopes: BTreeMap<String, String>,
+    /// Whether a refresh token that is sent a second time gets every token revoked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub revoke_on_reuse: bool,
+    /// The `error` for a refresh token that is no good, in place of `invalid_grant`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dead_token_error: Option<String>,
 }
 
 impl Default for OAuthSettings {
     fn default() -> Self {
-        Self { token_lifetime: Span::from_secs(3_600), rotate: true, expires_in: true }
+        Self {
+            token_lifetime: Span::from_secs(3_600),
+            rotate: true,
+            expires_in: true,
+            scopes: BTreeMap::new(),
+            revoke_on_reuse: false,
+            dead_token_error: None,
+        }
     }
 }
 
-setters!(OAuthSettings { token_lifetime: Span, rotate: bool, expires_in: bool });
+setters!(OAuthSettings { token_lifetime: Span, rotate: bool, expires_in: bool, scopes: BTreeMap<String, String>, revoke_on_reuse: bool, dead_token_error: &str as String });

@@ -15,6 +15,8 @@ const PIXEL: &str = "R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAkQBADs=";
 
 pub(crate) struct Tools {
     names: Vec<String>,
+    /// These are listed last, and cannot be called.
+    task_only: Vec<String>,
     page_size: usize,
     ledger: BTreeMap<String, u64>,
 }
@@ -28,7 +30,12 @@ pub(crate) struct ToolRun {
 impl Tools {
     pub fn new(settings: &Settings) -> Self {
         let page_size = settings.page_size.unwrap_or(limits::TOOLS);
-        let mut tools = Self { names: Vec::new(), page_size, ledger: BTreeMap::new() };
+        let mut tools = Self {
+            names: Vec::new(),
+            task_only: settings.task_tools.clone(),
+            page_size,
+            ledger: BTreeMap::new(),
+        };
         if settings.tools {
             let built_in = BUILT_IN_TOOLS.map(String::from);
             tools.change(&[], built_in.iter().chain(&settings.extra_tools).cloned());
@@ -59,12 +66,19 @@ impl Tools {
             Value::Null => 0,
             _ => cursor.as_str()?.strip_prefix("from-")?.parse().ok()?,
         };
-        let tools: Value =
-            self.names.iter().skip(start).take(self.page_size).map(|name| describe(name)).collect();
+        let describe_at = |(place, name): (usize, &String)| {
+            let mut tool = describe(name);
+            if place >= self.names.len() {
+                tool["execution"] = json!({"taskSupport": "required"});
+            }
+            tool
+        };
+        let all = self.names.iter().chain(&self.task_only).enumerate();
+        let tools: Value = all.skip(start).take(self.page_size).map(describe_at).collect();
         let mut page = json!({});
         page["tools"] = tools;
         let next = start.saturating_add(self.page_size);
-        if next < self.names.len() {
+        if next < self.names.len() + self.task_only.len() {
             page["nextCursor"] = format!("from-{next}").into();
         }
         Some(page)

@@ -17,6 +17,7 @@ from bugs import bug
 from connection import BY_APPLICATION, Json
 from designs import DESIGNS
 from failure import Failure
+from oauth import Tokens
 from on_demand import Client
 from supervised import Supervised
 
@@ -83,6 +84,12 @@ class Adapter:
                 await supervised.reconnect()
             case "reconfigure", Supervised() as supervised:
                 await supervised.reconfigure(request["server"])
+            case "subscribe" | "unsubscribe" as op, Supervised() as supervised:
+                await supervised.subscribe(request["uri"], is_wanted=op == "subscribe")
+            case "log-level", Supervised() as supervised:
+                await supervised.set_log_level(request["level"])
+            case "store-tokens", Supervised(tokens=Tokens() as tokens):
+                tokens.store(request["oauth"])
             case op, _:
                 raise Failure("not-sent", f"cannot {op} now")
         return None

@@ -19,9 +19,9 @@ Json = dict[str, Any]
 STATELESS = "2026-07-28"
 OFFERED = "2025-11-25"
 CLIENT_INFO = {"name": "calibration", "version": "1"}
-META = {
+CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+META: Json = {
     "io.modelcontextprotocol/protocolVersion": STATELESS,
-    "io.modelcontextprotocol/clientCapabilities": {},
     "io.modelcontextprotocol/clientInfo": CLIENT_INFO,
 }
 # The message with which the application cancels a task, as opposed to a deadline.
@@ -39,6 +39,11 @@ class Setup(NamedTuple):
     on_message: Callable[[], None]
     is_reconnect: bool
     resumes: bool
+    options: Json
+    # Answers a request of the server's, if the application does.
+    on_question: Callable[[str], Awaitable[Json]] | None
+    # The resources that the application has subscribed to.
+    resources: set[str]
 
 
 class Connection:
@@ -49,6 +54,7 @@ class Connection:
         self.last_id = 0
         self.pending: dict[int, asyncio.Future[Json]] = {}
         self.subscription: int | None = None
+        self.listening: asyncio.Task[None] | None = None
         # The last request from before the first probe that met the present silence.
         self.last_before_doubt: int | None = None
         self.ended = asyncio.Event()
@@ -71,14 +77,23 @@ class Connection:
     def is_alive(self) -> bool:
         return not self.ended.is_set()
 
+    @property
+    def capabilities(self) -> Json:
+        return {"roots": {}, "sampling": {}, "elicitation": {}} if self.setup.on_question else {}
+
     def listen(self) -> None:
         """Starts to hear of changes."""
         if self.revision == STATELESS and not (bug("subscribes-once") and self.setup.is_reconnect):
-            spawn(self.keep_open(self.subscribe), self.tasks)
+            if self.listening:
+                self.listening.cancel()
+            self.listening = spawn(self.keep_open(self.subscribe), self.tasks)
 
     async def subscribe(self) -> float | None:
         try:
-            await self.request("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
+            wanted: Json = {"toolsListChanged": True}
+            if self.setup.resources and not (bug("resubscribes-to-nothing") and self.setup.is_reconnect):
+                wanted["resourceSubscriptions"] = sorted(self.setup.resources)
+            await self.request("subscriptions/listen", {"notifications": wanted})
         except Failure as failure:
             return None if failure.code == -32601 or failure.status in (404, 405) else failure.retry_after or 0
         return 0
@@ -108,7 +123,7 @@ class Connection:
         number = self.last_id = len(self.pending) + 1 if bug("reuses-ids") else self.last_id + 1
         is_stateless = self.revision == STATELESS or method == "server/discover"
         if is_stateless and not (bug("no-meta-on-lists") and method == "tools/list"):
-            params = {**params, "_meta": META}
+            params = {**params, "_meta": META | {CAPABILITIES: self.capabilities} | params.get("_meta", {})}
         if method == "subscriptions/listen":
             self.subscription = number
         reply = self.pending[number] = asyncio.get_running_loop().create_future()
@@ -185,7 +200,7 @@ class Connection:
         if bug("logs-every-message"):
             print("received", data[:80], file=sys.stderr)
         try:
-            message = json.loads(data.decode())
+            message = json.loads(data.decode("utf-8-sig"))
         except (ValueError, RecursionError):
             message = None
         if not isinstance(message, dict):
@@ -198,6 +213,8 @@ class Connection:
         elif isinstance(error, dict):
             code = error.get("code")
             is_refusal = code in REFUSALS or bug("refused-on-5xx")
+            if "not initialized" in str(error.get("message")):
+                self.ended.set()
             self.fail(number, Failure("refused" if is_refusal else "unknown", str(error.get("message")), code=code))
         elif isinstance(result, dict):
             self.succeed(min(self.pending, default=None) if bug("fifo-replies") else number, result)
@@ -237,8 +254,14 @@ class Connection:
         if method == "ping" and not bug("ping-gets-error"):
             if not is_deaf:
                 self.tell({"id": number, "result": {}})
+        elif self.setup.on_question and method in ("roots/list", "sampling/createMessage", "elicitation/create"):
+            question = self.setup.on_question(str(method))
+            spawn(self.pass_on(number, question), self.notices if bug("close-waits-for-user") else self.tasks)
         elif not bug("ignores-unknown-requests"):
             self.tell({"id": number, "error": {"code": -32601, "message": "Method not found"}})
+
+    async def pass_on(self, number: object, answer: Awaitable[Json]) -> None:
+        self.tell({"id": number, "result": await answer})
 
     async def ping(self) -> None:
         await self.request("server/discover" if self.revision == STATELESS else "ping", {})
@@ -261,7 +284,8 @@ class Connection:
     async def shut_down(self) -> None:
         for task in self.tasks:
             task.cancel()
+        patience = None if bug("close-waits-for-user") else 1
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*self.notices, return_exceptions=True), 1)
+            await asyncio.wait_for(asyncio.gather(*self.notices, return_exceptions=True), patience)
         self.lose("the connection was closed")
         await self.stop()

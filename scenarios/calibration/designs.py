@@ -33,7 +33,10 @@ DESIGNS = {
     ),
     "supervised": Design(
         "reconnects in the background, and has a keepalive, resumption, HTTP+SSE, OAuth and 2026-07-28",
-        features=("stdio", "http", "sse", "cancel", "reconnect", "keepalive", "control", "oauth"),
+        features=(
+            *("stdio", "http", "sse", "cancel", "reconnect", "keepalive", "control", "oauth"),
+            *("tls", "answers", "subscribe", "log-level", "shared-store"),
+        ),
         honours=("timeout_ms", "connect_timeout_ms", "keepalive_ms"),
         revisions=("2024-11-05", "2025-06-18", "2025-11-25", "2026-07-28"),
     ),

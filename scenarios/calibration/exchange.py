@@ -1,8 +1,9 @@
-"""HTTP/1.1 without TLS: one exchange on a socket of its own."""
+"""HTTP/1.1: one exchange on a socket of its own."""
 
 import asyncio
 import contextlib
 import json
+import ssl
 import time
 from collections.abc import AsyncIterator
 from typing import Any
@@ -11,6 +12,9 @@ from urllib.parse import urlsplit
 from bugs import bug
 from failure import Failure
 from framing import check_size, chunks
+
+# Only a bug uses this.
+PINNED: dict[str, bytes] = {}
 
 
 class Response:
@@ -84,18 +88,41 @@ class Response:
         )
 
 
+def trusting(authority: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(cadata=authority)
+    context.check_hostname = not bug("trusts-any-name")
+    return context
+
+
+def check_pin(writer: asyncio.StreamWriter) -> None:
+    """Only a bug does this."""
+    certificate = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
+    if PINNED.setdefault("certificate", certificate) != certificate:
+        raise ValueError("the certificate has changed")
+
+
 @contextlib.asynccontextmanager
-async def exchange(verb: str, url: str, headers: dict[str, str], body: bytes = b"") -> AsyncIterator[Response]:
+async def exchange(
+    verb: str, url: str, headers: dict[str, str], body: bytes = b"", authority: str | None = None
+) -> AsyncIterator[Response]:
+    """`authority` is the root certificate to trust for https."""
     try:
         parts = urlsplit(url)
-        if parts.scheme != "http" or not parts.hostname:
+        if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError("the URL is not http://HOST")
-        reader, writer = await asyncio.open_connection(parts.hostname, parts.port or 80)
+        tls = trusting(authority) if parts.scheme == "https" else None
+        reader, writer = await asyncio.open_connection(parts.hostname, parts.port or 80, ssl=tls)
     except (OSError, ValueError) as error:
         raise Failure("not-sent", f"cannot connect: {error}") from None
     try:
+        if tls and bug("pins-first-certificate"):
+            check_pin(writer)
         target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         headers = {"Host": parts.netloc, "Connection": "close", "Content-Length": str(len(body)), **headers}
+        if not bug("names-no-coding"):
+            headers["Accept-Encoding"] = "identity"
+        if not bug("anonymous"):
+            headers["User-Agent"] = "calibration/1"
         fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         writer.write(f"{verb} {target} HTTP/1.1\r\n{fields}\r\n".encode() + body)
         yield Response(await reader.readuntil(b"\r\n\r\n"), reader)

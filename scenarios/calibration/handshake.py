@@ -23,7 +23,7 @@ async def initialize(connection: Connection, revisions: tuple[str, ...]) -> None
         return
     if bug("lists-during-handshake"):
         spawn(connection.request("tools/list", {}), connection.tasks)
-    hello = {"protocolVersion": OFFERED, "capabilities": {}, "clientInfo": CLIENT_INFO}
+    hello = {"protocolVersion": OFFERED, "capabilities": connection.capabilities, "clientInfo": CLIENT_INFO}
     result = await connection.request("initialize", hello)
     revision = str(result.get("protocolVersion"))
     if (revision not in revisions or revision == STATELESS) and not bug("accepts-any-revision"):

@@ -36,6 +36,7 @@ class Tokens:
         self.refresh: str | None = stored.get("refresh_token")
         self.renew_at = time.monotonic() + 0.9 * (stored.get("expires_in_ms") or math.inf) / 1000
         self.challenge = ""
+        self.scopes: set[str] = set()
         self.endpoints: dict[str, Any] = {}
         self.renewal: asyncio.Task[None] | None = None
         self.paused_until = self.unproven_until = 0.0
@@ -58,6 +59,21 @@ class Tokens:
         if refused == self.access and not is_useless:
             await self.renew()
         return refused != self.access
+
+    async def step_up(self, challenge: str) -> bool:
+        """After a 403: logs in for a scope that it names, unless a login has asked for that already."""
+        named = re.search(r'"insufficient_scope".*\bscope="([^"]+)"', challenge)
+        if not named or self.scopes >= set(named[1].split()) or not self.is_attended():
+            return False
+        self.challenge, self.refresh = challenge, None
+        self.scopes |= set(named[1].split())
+        await self.renew()
+        return True
+
+    def store(self, stored: dict[str, Any]) -> None:
+        """Takes the tokens that another process has got."""
+        if not bug("keeps-own-tokens"):
+            self.access, self.refresh = stored["access_token"], stored["refresh_token"]
 
     async def renew(self) -> None:
         if not self.renewal or self.renewal.done() or bug("refresh-per-call"):
@@ -95,12 +111,15 @@ class Tokens:
         return text(self.endpoints, name)
 
     async def redeem(self, grant: dict[str, str]) -> None:
-        """Stores the tokens that a grant brings. Only `invalid_grant` erases the refresh token."""
+        """Stores the tokens that a grant brings. Only a refusal erases the refresh token."""
         form = {**grant, "client_id": self.client_id}
         if not (bug("refresh-names-no-resource") and "refresh_token" in grant):
             form["resource"] = self.resource
         answer = await ask(await self.endpoint("token_endpoint"), urlencode(form), "x-www-form-urlencoded")
-        if answer.get("error") == "invalid_grant":
+        if answer.get("error") == "invalid_client" and not bug("keeps-client-id"):
+            self.client_id = None
+        refusals = ("invalid_grant", "invalid_client", "invalid_request")
+        if answer.get("error") in refusals[: 2 if bug("needs-invalid-grant") else None]:
             self.refresh = None
             return
         self.access = text(answer, "access_token")
@@ -120,6 +139,8 @@ class Tokens:
         verifier, state = url_safe(os.urandom(32)), url_safe(os.urandom(16))
         query = {"response_type": "code", "client_id": self.client_id, "redirect_uri": REDIRECT}
         query |= {"state": state, "resource": self.resource}
+        if self.scopes and not bug("logs-in-for-no-scope"):
+            query["scope"] = " ".join(sorted(self.scopes))
         if not bug("no-pkce"):
             query["code_challenge"] = url_safe(hashlib.sha256(verifier.encode()).digest())
             query["code_challenge_method"] = "S256"
@@ -140,7 +161,7 @@ async def ask(url: str, body: str = "", body_type: str = "json") -> dict[str, An
         asyncio.timeout(REQUEST_TIMEOUT),
         exchange("POST" if body else "GET", url, headers, body.encode()) as response,
     ):
-        if response.status >= 300 and response.status != 400:
+        if response.status >= 300 and response.status not in (400, 401):
             raise await response.failure()
         return await response.document()
 

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import handshake
 from background import shared, spawn
@@ -33,7 +34,10 @@ class Client:
     resumes = False
 
     def __init__(self, design: Design, entry: Json, options: Json) -> None:
-        self.design, self.entry = design, entry
+        self.design, self.entry, self.options = design, entry, options
+        self.resources: set[str] = set()
+        self.on_question: Callable[[str], Awaitable[Json]] | None = None
+        self.slow_starts = 0
         self.connect_timeout: float = design.fixed_timeout or options.get("connect_timeout_ms", 30_000) / 1000
         self.only_timeout: float | None = design.fixed_timeout
         if "server_timeout_ms" in design.honours:
@@ -267,11 +271,15 @@ class Client:
 
     async def dial(self) -> Connection:
         transport = Stdio if "url" not in self.entry else Sse if self.entry.get("type") == "sse" else Streamable
-        setup = Setup(self.entry, self.tokens, self.on_change, self.on_message, self.opened > 0, self.resumes)
-        connection = transport(setup)
+        hooks, extras = (self.on_change, self.on_message), (self.options, self.on_question, self.resources)
+        connection = transport(Setup(self.entry, self.tokens, *hooks, self.opened > 0, self.resumes, *extras))
+        # A child that was too slow gets longer, and then the usual time again.
+        patience = self.connect_timeout * (1, 2, 4)[self.slow_starts % 3]
+        if bug("spare-sockets") and "url" in self.entry:
+            await self.open_spare_sockets()
         self.unclosed.add(connection)
         try:
-            async with asyncio.timeout(2 if bug("short-connect-timeout") else self.connect_timeout):
+            async with asyncio.timeout(2 if bug("short-connect-timeout") else patience):
                 await connection.start()
                 await self.greet(connection)
         except asyncio.CancelledError:
@@ -279,6 +287,7 @@ class Client:
             raise
         except (Failure, TimeoutError) as error:
             self.failed_opens += 1
+            self.slow_starts += isinstance(error, TimeoutError) and transport is Stdio
             if isinstance(error, Failure):
                 self.note_pause(error)
             if bug("failed-handshake-leaks"):
@@ -295,6 +304,11 @@ class Client:
         closing = connection.close()
         closing.add_done_callback(lambda _: self.unclosed.discard(connection))
         return asyncio.shield(closing)
+
+    async def open_spare_sockets(self) -> None:
+        """Only a bug does this."""
+        address = urlsplit(self.entry["url"])
+        self.spare = [await asyncio.open_connection(address.hostname, address.port) for _ in range(550)]
 
     async def poll(self) -> None:
         """Only bugs start this."""

@@ -64,7 +64,8 @@ class Streamable(Remote):
         raise Failure("unknown", "the response ended with no reply")
 
     def note_lost_session(self, failure: Failure) -> None:
-        is_lost = failure.status == 404 or (failure.status == 400 and "session" in str(failure).lower())
+        says_so = any(words in str(failure).lower() for words in ("session", "not initialized"))
+        is_lost = failure.status == 404 or (failure.status == 400 and says_so)
         if is_lost and self.session and not bug("keeps-lost-session"):
             self.is_forgotten = True
             self.ended.set()

@@ -23,6 +23,11 @@ LISTING_LIFETIME = 300
 PAUSE_BETWEEN_LISTINGS = 5
 
 MOST_ROUNDS = 5
+ANSWERS: dict[str, Json] = {
+    "roots/list": {"roots": []},
+    "sampling/createMessage": {"role": "assistant", "model": "none", "content": {"type": "text", "text": "Yes."}},
+    "elicitation/create": {"action": "accept", "content": {}},
+}
 
 
 class Supervised(Client):
@@ -36,6 +41,9 @@ class Supervised(Client):
         self.era: Literal["handshake", "stateless"] | None = None
         self.backoff = 1.0
         self.served_at = 0.0
+        self.log_level: str | None = None
+        if "answer_after_ms" in options:
+            self.on_question = self.ask_user
 
     def use_oauth(self, stored: Json, on_login: Callable[[], None]) -> None:
         self.tokens = Tokens(self.entry["url"], stored, lambda: bool(self.deadlines), on_login)
@@ -67,6 +75,42 @@ class Supervised(Client):
         if self.opening and self.opening.cancel():
             await asyncio.wait([self.opening])
         await self.reconnect()
+
+    async def subscribe(self, uri: str, is_wanted: bool) -> None:
+        async def work(connection: Connection) -> None:
+            if connection.revision != STATELESS:
+                await connection.request("resources/subscribe" if is_wanted else "resources/unsubscribe", {"uri": uri})
+            (self.resources.add if is_wanted else self.resources.discard)(uri)
+            if connection.revision == STATELESS:
+                connection.listen()
+
+        async with self.deadline(LIST_TIMEOUT):
+            await self.perform(work)
+
+    async def set_log_level(self, level: str) -> None:
+        self.log_level = level
+        async with self.deadline(LIST_TIMEOUT):
+            await self.perform(self.send_log_level)
+
+    async def send_log_level(self, connection: Connection) -> None:
+        if self.log_level and connection.revision != STATELESS:
+            await connection.request("logging/setLevel", {"level": self.log_level})
+
+    async def restore(self, connection: Connection) -> None:
+        if not bug("log-level-only-once"):
+            await self.send_log_level(connection)
+        if connection.revision != STATELESS and not bug("resubscribes-to-nothing"):
+            for uri in sorted(self.resources):
+                await connection.request("resources/subscribe", {"uri": uri})
+
+    async def ask_user(self, method: str) -> Json:
+        """The application's answer. Its time is added to the deadlines of the operations under way."""
+        seconds = self.options["answer_after_ms"] / 1000
+        for deadline in self.deadlines:
+            if (when := deadline.when()) and not deadline.expired() and not bug("form-counts-as-waiting"):
+                deadline.reschedule(when + seconds)
+        await asyncio.sleep(seconds)
+        return ANSWERS[method]
 
     async def supervise(self) -> None:
         while True:
@@ -116,6 +160,7 @@ class Supervised(Client):
         if bug("handshake-resets-backoff"):
             self.backoff = 1
         self.changed.set()
+        spawn(self.restore(connection), connection.tasks)
         spawn(self.keep_alive(connection), connection.tasks)
         spawn(self.keep_listed(connection), connection.tasks)
 
@@ -169,14 +214,18 @@ class Supervised(Client):
             await asyncio.sleep(PAUSE_BETWEEN_LISTINGS)
 
     async def call_on(self, connection: Connection, params: Json) -> Json:
-        """Follows `input_required` for a few rounds. The client offers no input, so only the state goes back."""
+        """Follows `input_required` for a few rounds."""
         state: Json = {}
+        if self.log_level and connection.revision == STATELESS:
+            params = params | {"_meta": {"io.modelcontextprotocol/logLevel": self.log_level}}
         for _ in range(1_000 if bug("endless-rounds") else MOST_ROUNDS):
             result = await super().call_on(connection, params | state)
             self.note_served()
             if connection.revision != STATELESS or result.get("resultType") != "input_required":
                 return result
-            if result.get("inputRequests"):
-                break
             state = {"requestState": result["requestState"]} if "requestState" in result else {}
+            if questions := result.get("inputRequests"):
+                if not self.on_question:
+                    break
+                state["inputResponses"] = {key: await self.on_question(it["method"]) for key, it in questions.items()}
         raise Failure("unknown", "the server wants input that the client cannot give")

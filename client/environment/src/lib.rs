@@ -19,6 +19,13 @@ pub trait Environment: Send + Sync + 'static {
     /// Opens a TCP connection. TLS and proxies are layered on top by the client.
     fn dial(&self, host: &str, port: u16) -> BoxFuture<'static, io::Result<Box<dyn Socket>>>;
 
+    /// The addresses of `host`, each as [`dial`](Self::dial) takes it, in the order in which to try
+    /// them. The client dials the next when one fails or is slow. By default `dial` is given the
+    /// name itself.
+    fn resolve(&self, host: &str) -> BoxFuture<'static, io::Result<Vec<String>>> {
+        Box::pin(std::future::ready(Ok(vec![host.to_owned()])))
+    }
+
     /// Starts a child in a process group of its own. `NotFound` and `PermissionDenied` are
     /// permanent errors.
     fn spawn(&self, command: &Command) -> BoxFuture<'static, io::Result<Child>>;

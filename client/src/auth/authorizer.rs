@@ -65,6 +65,7 @@ impl Authorizer {
             oauth: oauth.clone(),
             env: context.env.clone(),
             http: context.http.clone(),
+            layer: context.seams.oauth_layer(),
             login_timeout: context.policy.login_timeout.max(context.policy.connect_timeout),
         };
         let tokens = Arc::new(Tokens::new(setup));

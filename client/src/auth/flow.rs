@@ -16,7 +16,9 @@ use tracing::{Dispatch, instrument::WithSubscriber};
 use url::Url;
 
 use super::{AuthError, Credentials, Login, OAuth, transport::Transport};
-use crate::{config::OAuthConfig, env::Environment, net::HttpOptions, timing::after};
+use crate::{
+    config::OAuthConfig, env::Environment, net::HttpOptions, seams::HttpLayer, timing::after,
+};
 
 const MAX_MESSAGE_CHARS: usize = 300;
 
@@ -27,12 +29,13 @@ pub(super) struct Setup {
     pub oauth: OAuth,
     pub env: Arc<dyn Environment>,
     pub http: HttpOptions,
+    pub layer: Option<Arc<dyn HttpLayer>>,
     pub login_timeout: Duration,
 }
 
 impl Setup {
     pub fn transport(&self) -> Arc<Transport> {
-        Arc::new(Transport::new(self.env.clone(), &self.http, &self.server))
+        Arc::new(Transport::new(self.env.clone(), &self.http, &self.server, self.layer.clone()))
     }
 }
 
@@ -56,6 +59,8 @@ pub(super) struct Flow<'a> {
     transport: Arc<Transport>,
     manager: AuthorizationManager,
     metadata: AuthorizationMetadata,
+    /// Whether the server published `metadata`. Before 2025-06-18 it need not.
+    has_metadata: bool,
 }
 
 impl<'a> Flow<'a> {
@@ -71,8 +76,14 @@ impl<'a> Flow<'a> {
         )
         .await
         .map_err(|_| AuthError::Denied("OAuth cannot use the server's URL".into()))?;
-        let mut flow =
-            Self { setup, current, transport, manager, metadata: AuthorizationMetadata::default() };
+        let mut flow = Self {
+            setup,
+            current,
+            transport,
+            manager,
+            metadata: AuthorizationMetadata::default(),
+            has_metadata: false,
+        };
         // rmcp would log the server's URL, which may hold a key.
         let found = flow
             .manager
@@ -82,7 +93,8 @@ impl<'a> Flow<'a> {
         let found = found.map_err(|error| flow.explain("OAuth discovery", &error))?;
         flow.manager.set_metadata(found.metadata.clone());
         flow.metadata = found.metadata;
-        if !found.source.is_discovered() && flow.issuer_changed() {
+        flow.has_metadata = found.source.is_discovered();
+        if !flow.has_metadata && flow.issuer_changed() {
             return Err(AuthError::Unavailable(
                 "the server's OAuth metadata has gone missing".into(),
             ));
@@ -123,6 +135,14 @@ impl<'a> Flow<'a> {
 
     /// Takes a person through a login.
     pub async fn login(&mut self, hook: &dyn Login, kind: LoginKind) -> Result<Grant, AuthError> {
+        let mut methods = self.metadata.code_challenge_methods_supported.iter().flatten();
+        if self.has_metadata && !methods.any(|method| method == "S256") {
+            return Err(AuthError::Denied(
+                "the authorization server does not say that it supports PKCE: its metadata lacks S256 \
+                 in `code_challenge_methods_supported`"
+                    .into(),
+            ));
+        }
         let scopes = self.scopes(kind).await;
         let scope_names: Vec<&str> = scopes.iter().map(String::as_str).collect();
         let client = self.client(&hook.redirect_uri(), &scope_names, kind).await?;
@@ -240,9 +260,26 @@ impl<'a> Flow<'a> {
         let redirect = redirect.map_err(|why| failed(&why))?;
         AuthorizationCallback::from_redirect_url(&redirect).map_err(|_| {
             let url = Url::parse(&redirect).ok();
-            let refusal =
-                url.as_ref().and_then(|url| url.query_pairs().find(|(key, _)| key == "error"));
-            failed(refusal.as_ref().map_or("no code came back", |(_, why)| why))
+            let value = |name| {
+                let mut pairs = url.as_ref()?.query_pairs();
+                pairs.find(|(key, _)| key == name).map(|(_, value)| value)
+            };
+            // An error from anyone but the authorization server is not shown (RFC 9207).
+            let fields = &self.metadata.additional_fields;
+            let is_genuine = match value("iss") {
+                Some(issuer) => self.metadata.issuer.as_deref() == Some(&*issuer),
+                None => {
+                    fields.get("authorization_response_iss_parameter_supported")
+                        != Some(&true.into())
+                }
+            };
+            match value("error") {
+                Some(_) if !is_genuine => {
+                    failed("the answer's `iss` does not name the authorization server")
+                }
+                Some(why) => failed(&why),
+                None => failed("no code came back"),
+            }
         })
     }
 

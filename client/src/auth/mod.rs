@@ -8,7 +8,9 @@
 //! them.
 
 mod authorizer;
+mod file_store;
 mod flow;
+mod quirks;
 mod state;
 mod store;
 mod tokens;
@@ -21,6 +23,7 @@ use std::{
 };
 
 pub(crate) use authorizer::Authorizer;
+pub use file_store::FileStore;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 pub use store::{Credentials, MemoryStore, TokenStore};

@@ -12,6 +12,8 @@ use crate::{message::Interaction, retry_after::RetryAfter};
 pub(super) const MAX_REFUSED_TOKENS: u32 = 3;
 /// After that, one more is fetched this often, in case the server has been fixed.
 const REFUSED_TOKENS_PAUSE: Duration = Duration::from_secs(600);
+/// Refusals of one refresh token, for whatever reason, after which it is not sent again.
+pub(super) const MAX_REFUSED_REFRESHES: u32 = 5;
 /// A token that was perhaps accepted counts as accepted if no 401 follows for this long.
 const ACCEPTED_AFTER: Duration = Duration::from_secs(20);
 /// The pause after a failed refresh doubles between these.
@@ -34,6 +36,8 @@ pub(super) struct TokenState {
     pub unaccepted_tokens: u32,
     /// Whether a login has happened since then.
     pub unaccepted_login: bool,
+    /// How often the authorization server has refused the present refresh token.
+    pub refused_refreshes: u32,
     pub fetched_at: Option<Instant>,
     /// When a handshake request with this token first got an error that was not about the token.
     perhaps_accepted_at: Option<Instant>,
@@ -90,7 +94,7 @@ impl TokenState {
         self.refresh_at = lifetime
             .and_then(|life| Instant::now().checked_add(life - (life / 10).min(EXPIRY_MARGIN_MAX)));
         self.current = Some(credentials);
-        self.backoff = None;
+        (self.backoff, self.refused_refreshes) = (None, 0);
         Ok(())
     }
 

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 
 /// Keeps each server's credentials, under the server's URL.
 ///
-/// The client loads again before it refreshes, so it picks up what another process has saved.
+/// The client takes the store's [lock](Self::lock) and loads again before it refreshes, so it picks
+/// up what another process has saved.
 pub trait TokenStore: Send + Sync + 'static {
     /// The credentials for `server`, if there are any.
     fn load<'a>(&'a self, server: &'a str) -> BoxFuture<'a, io::Result<Option<Credentials>>>;
@@ -25,6 +26,15 @@ pub trait TokenStore: Send + Sync + 'static {
         server: &'a str,
         credentials: &'a Credentials,
     ) -> BoxFuture<'a, io::Result<()>>;
+
+    /// Waits until nobody else holds the lock for `server`, and holds it until the value is dropped.
+    ///
+    /// A store that several processes share needs this: if two spend one refresh token, many
+    /// providers revoke the whole login. By default there is no lock.
+    fn lock<'a>(&'a self, server: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Send>>> {
+        let _ = server;
+        Box::pin(async { Ok(Box::new(()) as Box<dyn Send>) })
+    }
 }
 
 /// A client's identity and tokens for one server. `Debug` leaves out the secrets, and `Serialize`
@@ -100,6 +110,11 @@ impl fmt::Debug for Credentials {
     }
 }
 
+/// A server's URL as the client spells it when it asks a store.
+pub(super) fn normal_form(server: &str) -> String {
+    url::Url::parse(server).map_or_else(|_| server.to_owned(), String::from)
+}
+
 /// A store that lasts as long as the process. Clones share their contents.
 #[derive(Clone, Default)]
 pub struct MemoryStore(Arc<Mutex<BTreeMap<String, Credentials>>>);
@@ -111,9 +126,7 @@ impl RefUnwindSafe for MemoryStore {}
 impl MemoryStore {
     /// Sets the credentials for the server at this URL.
     pub fn insert(&self, server: &str, credentials: Credentials) {
-        // The client asks under the URL's normal form.
-        let server = url::Url::parse(server).map_or_else(|_| server.to_owned(), String::from);
-        self.0.lock().insert(server, credentials);
+        self.0.lock().insert(normal_form(server), credentials);
     }
 }
 

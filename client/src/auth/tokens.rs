@@ -1,6 +1,6 @@
 //! Renews one server's tokens: from the store, by a refresh, or by a login.
 
-use std::panic::AssertUnwindSafe;
+use std::{io, panic::AssertUnwindSafe, time::Duration};
 
 use futures::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
@@ -9,9 +9,12 @@ use tokio::{sync::watch, time::Instant};
 use super::{
     AuthError, Login,
     flow::{Flow, Grant, LoginKind, Setup},
-    state::{MAX_REFUSED_TOKENS, TokenState},
+    state::{MAX_REFUSED_REFRESHES, MAX_REFUSED_TOKENS, TokenState},
 };
 use crate::message::Interaction;
+
+/// Longer than another process's refresh can take.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Why a new token is wanted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,24 +45,36 @@ impl Tokens {
 
     /// Only one of these may run at a time.
     pub async fn renew(&self, reason: RenewalReason) -> Result<(), AuthError> {
+        let adopted = || match reason {
+            RenewalReason::Stale => Ok(()),
+            _ => self.state().may_try_adopted(),
+        };
         if self.adopt_stored().await? {
-            return if reason == RenewalReason::Stale {
-                Ok(())
-            } else {
-                self.state().may_try_adopted()
-            };
+            return adopted();
+        }
+        if reason == RenewalReason::Stale && !self.state().is_stale() {
+            return Ok(());
+        }
+        // It is held until the new tokens are saved, but not through a login.
+        let mut lock = None;
+        if reason != RenewalReason::MoreScope && self.state().may_refresh().is_ok() {
+            lock = Some(self.lock_store().await?);
+            if self.adopt_stored().await? {
+                return adopted();
+            }
         }
         let grant = match reason {
-            RenewalReason::Stale if !self.state().is_stale() => return Ok(()),
             RenewalReason::Stale => self.refresh().await?,
-            RenewalReason::Refused(interaction) => match self.replace_refused(interaction).await {
-                Ok(grant) => grant,
-                // Another process may have spent the refresh token first.
-                Err(_) if self.adopt_stored().await == Ok(true) => {
-                    return self.state().may_try_adopted();
+            RenewalReason::Refused(interaction) => {
+                match self.replace_refused(interaction, &mut lock).await {
+                    Ok(grant) => grant,
+                    // Another process may have spent the refresh token first.
+                    Err(_) if self.adopt_stored().await == Ok(true) => {
+                        return self.state().may_try_adopted();
+                    }
+                    Err(error) => return Err(error),
                 }
-                Err(error) => return Err(error),
-            },
+            }
             RenewalReason::MoreScope => {
                 self.state().may_fetch()?;
                 let hook = self.setup.oauth.login.as_deref();
@@ -77,19 +92,37 @@ impl Tokens {
         saved
     }
 
-    async fn replace_refused(&self, interaction: Interaction) -> Result<Grant, AuthError> {
+    async fn lock_store(&self) -> Result<Box<dyn Send>, AuthError> {
+        let locked = tokio::select! {
+            biased;
+            locked = self.setup.oauth.store.lock(self.setup.server.as_str()) => locked,
+            () = async { self.setup.env.sleep_until(Instant::now() + LOCK_TIMEOUT).await } => {
+                Err(io::Error::other("another process has held it for too long"))
+            }
+        };
+        locked.map_err(|error| {
+            AuthError::Unavailable(format!("the token store cannot be locked: {error}"))
+        })
+    }
+
+    async fn replace_refused(
+        &self,
+        interaction: Interaction,
+        lock: &mut Option<Box<dyn Send>>,
+    ) -> Result<Grant, AuthError> {
         self.state().may_fetch()?;
         let may_log_in = interaction == Interaction::Interactive && !self.state().unaccepted_login;
         let hook = if may_log_in { self.setup.oauth.login.as_deref() } else { None };
         let last_chance = self.state().unaccepted_tokens + 1 >= MAX_REFUSED_TOKENS;
-        match hook {
-            Some(hook) if last_chance => self.login(hook, LoginKind::Full).await,
-            Some(hook) => match self.refresh().await {
-                Err(error) if !error.is_transient() => self.login(hook, LoginKind::Full).await,
-                refreshed => refreshed,
-            },
-            None => self.refresh().await,
+        let Some(hook) = hook else { return self.refresh().await };
+        if !last_chance {
+            match self.refresh().await {
+                Err(error) if !error.is_transient() => {}
+                refreshed => return refreshed,
+            }
         }
+        *lock = None;
+        self.login(hook, LoginKind::Full).await
     }
 
     async fn refresh(&self) -> Result<Grant, AuthError> {
@@ -115,7 +148,11 @@ impl Tokens {
         let refreshed = refreshed.await;
         self.unsaved_refresh.send_replace(matches!(refreshed, Ok(Some(_))));
         let mut state = self.state();
-        match refreshed {
+        // Some providers have only a vague error for a token that will never work again.
+        let is_refused = matches!(refreshed, Err(AuthError::Denied(_)));
+        state.refused_refreshes += u32::from(is_refused);
+        let is_dead = is_refused && state.refused_refreshes >= MAX_REFUSED_REFRESHES;
+        match if is_dead { Ok(None) } else { refreshed } {
             Ok(Some(grant)) => Ok(grant),
             Ok(None) => {
                 if let Some(current) = &mut state.current {

@@ -9,17 +9,22 @@ use rmcp::transport::auth::{OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpReq
 use tokio::time::Instant;
 use url::Url;
 
+use super::quirks;
 use crate::{
     env::Environment,
-    net::{HttpClient, HttpOptions, parse_retry_after},
+    failure::{Cause, Failure},
+    net::{HttpClient, HttpOptions, Site, parse_retry_after},
+    seams::{self, HttpLayer},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BODY_BYTES: usize = 1024 * 1024;
 
-/// Serves one refresh or login, and follows no redirect: the bodies hold secrets.
+/// Serves one refresh or login.
 pub(super) struct Transport {
     http: HttpClient,
+    site: Site,
+    layer: Option<Arc<dyn HttpLayer>>,
     env: Arc<dyn Environment>,
     https_only: bool,
     last: Mutex<LastResponse>,
@@ -34,9 +39,16 @@ pub(super) struct LastResponse {
 }
 
 impl Transport {
-    pub fn new(env: Arc<dyn Environment>, options: &HttpOptions, server: &Url) -> Self {
+    pub fn new(
+        env: Arc<dyn Environment>,
+        options: &HttpOptions,
+        server: &Url,
+        layer: Option<Arc<dyn HttpLayer>>,
+    ) -> Self {
         Self {
+            layer,
             http: HttpClient::new(env.clone(), options),
+            site: Site::default(),
             env,
             https_only: server.scheme() == "https",
             last: Mutex::default(),
@@ -47,13 +59,38 @@ impl Transport {
         self.last.lock().clone()
     }
 
+    async fn fetch_tokens(&self, request: Request<Bytes>) -> Result<Response<Vec<u8>>, String> {
+        let mut response = self.fetch(request.clone()).await?;
+        quirks::normalize(&mut response);
+        if let Some(plainer) = quirks::without_resource(&request, &response) {
+            response = self.fetch(plainer).await?;
+            quirks::normalize(&mut response);
+        }
+        Ok(response)
+    }
+
     async fn fetch(&self, request: Request<Bytes>) -> Result<Response<Vec<u8>>, String> {
         if self.https_only && request.uri().scheme_str() != Some("https") {
             return Err("an https server names an authorization endpoint on plain http".into());
         }
+        // Metadata is believed for where it comes from, and a grant holds secrets. So only a
+        // registration may be redirected to another origin.
+        let may_leave = request.method() == Method::POST && !quirks::is_grant(&request);
+        let home = request.uri().clone();
+        let send = |hop: Request<Bytes>| async {
+            if !may_leave
+                && (hop.uri().scheme(), hop.uri().authority()) != (home.scheme(), home.authority())
+            {
+                return Err(Failure::new(
+                    Cause::Permanent,
+                    "the authorization server redirects to another origin",
+                ));
+            }
+            seams::exchange(self.layer.as_deref(), self.http.clone(), hop).await
+        };
         let exchange = async {
             let response =
-                self.http.send_direct(&request).await.map_err(|error| error.to_string())?;
+                self.site.send(request, send).await.map_err(|error| error.to_string())?;
             let (head, body) = response.into_parts();
             let body = crate::net::collect(body, MAX_BODY_BYTES)
                 .await
@@ -74,7 +111,11 @@ impl OAuthHttpClient for Transport {
     fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
         Box::pin(async move {
             let method = request.request.method().clone();
-            let outcome = self.fetch(request.request.map(Bytes::from)).await;
+            let request = request.request.map(Bytes::from);
+            let outcome = match quirks::is_grant(&request) {
+                true => self.fetch_tokens(request).await,
+                false => self.fetch(request).await,
+            };
             *self.last.lock() = match &outcome {
                 Ok(response) => LastResponse {
                     outage: outage(response, &method),

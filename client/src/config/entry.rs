@@ -1,8 +1,11 @@
 //! One server's entry, and its constructors.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
+
+use super::restrictions::matches;
+use crate::policy::duration_text;
 
 /// How to reach one server: an entry of the usual `mcpServers` map.
 ///
@@ -28,6 +31,8 @@ pub struct ServerConfig {
     pub(super) args: Vec<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) env: BTreeMap<String, String>,
+    #[serde(rename = "envFile", skip_serializing_if = "Option::is_none")]
+    pub(super) env_file: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) cwd: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,6 +43,24 @@ pub struct ServerConfig {
     pub(super) oauth: Option<OAuthConfig>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) disabled: bool,
+    #[serde(with = "duration_text::optional", skip_serializing_if = "Option::is_none")]
+    pub(crate) timeout: Option<Duration>,
+    #[serde(rename = "includeTools", skip_serializing_if = "Option::is_none")]
+    pub(super) include_tools: Option<Vec<String>>,
+    #[serde(rename = "excludeTools", skip_serializing_if = "Vec::is_empty")]
+    pub(super) exclude_tools: Vec<String>,
+    #[serde(skip)]
+    pub(super) notes: Notes,
+}
+
+/// What the user should be told about an entry. They make no difference to what it means.
+#[derive(Clone, Eq)]
+pub(super) struct Notes(pub Vec<String>);
+
+impl PartialEq for Notes {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// The entry's `type`.
@@ -55,11 +78,16 @@ impl ServerConfig {
         command: None,
         args: Vec::new(),
         env: BTreeMap::new(),
+        env_file: None,
         cwd: None,
         url: None,
         headers: BTreeMap::new(),
         oauth: None,
         disabled: false,
+        timeout: None,
+        include_tools: None,
+        exclude_tools: Vec::new(),
+        notes: Notes(Vec::new()),
     };
 
     /// A server that runs as a child process.
@@ -119,9 +147,26 @@ impl ServerConfig {
         self
     }
 
-    /// Whether the entry has a `command` that its `url` overrides.
-    pub(crate) fn has_url_and_command(&self) -> bool {
-        self.url.is_some() && self.command.is_some()
+    /// Sets the timeout of this server's calls, for those that set none themselves.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Whether the application may see this tool, and call it.
+    pub(crate) fn allows_tool(&self, tool: &str) -> bool {
+        // Gemini CLI lets a name be followed by a pattern for its arguments, in brackets.
+        let names = |listed: &String| listed.split('(').next().is_some_and(|it| matches(it, tool));
+        self.include_tools.as_ref().is_none_or(|included| included.iter().any(names))
+            && !self.exclude_tools.iter().any(names)
+    }
+
+    /// What the entry asks for and will not get.
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = &str> {
+        let both = (self.url.is_some() && self.command.is_some())
+            .then_some("the entry has both `url` and `command`; using the URL");
+        both.into_iter().chain(self.notes.0.iter().map(String::as_str))
     }
 }
 

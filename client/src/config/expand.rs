@@ -19,6 +19,11 @@ pub(super) fn expand(text: &str, var: &dyn Fn(&str) -> Option<String>) -> Result
     Ok(out)
 }
 
+/// `text` as an entry must spell it, so that none of it is taken for a reference.
+pub(super) fn escape(text: &str) -> String {
+    text.replace("${", "$${")
+}
+
 fn value_of(reference: &str, var: &dyn Fn(&str) -> Option<String>) -> Result<String, String> {
     let (name, default) = match reference.split_once(":-") {
         Some((name, default)) => (name, Some(default)),
@@ -31,6 +36,7 @@ fn value_of(reference: &str, var: &dyn Fn(&str) -> Option<String>) -> Result<Str
     let value = match name {
         "userHome" => var("HOME").or_else(|| var("USERPROFILE")),
         "pathSeparator" | "/" => Some(std::path::MAIN_SEPARATOR.into()),
+        "cwd" => std::env::current_dir().ok().map(|folder| folder.to_string_lossy().into_owned()),
         _ if is_name(name) => var(name),
         _ => {
             return Err(
@@ -46,8 +52,7 @@ fn value_of(reference: &str, var: &dyn Fn(&str) -> Option<String>) -> Result<Str
     }
 }
 
-/// Editors' own references, such as `input:api-key`, count: an application's `Environment` may know
-/// them.
+/// Editors' own references, such as `input:api-key`, count: the application may supply them.
 fn is_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:".contains(c))

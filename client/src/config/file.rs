@@ -1,76 +1,107 @@
 //! Files that list servers: where the list is in each program's format, and what is wrong with it.
 
 use std::{
-    collections::BTreeMap,
-    fmt,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
 };
 
 use jsonc_parser::ast::{Object, ObjectProp, Value};
+use serde_json::Value as Json;
 
-use super::{Entry, ServerConfig, Source, jsonc};
+use super::{
+    Entry, FileError, ServerConfig, Source, file_error::LineCounter, json::read_entry, jsonc,
+    product::Dialect, restrictions,
+};
 
 const MAX_BYTES: u64 = 16 * 1024 * 1024;
 const MAX_SERVERS: usize = 10_000;
 
-/// The servers in a config file of Claude Desktop, Claude Code, Cursor or VS Code.
+/// The servers in a config file of Claude Desktop, Claude Code, Cursor, VS Code, Gemini CLI or
+/// Cline.
 ///
-/// The list is under `mcpServers`, `servers` or `mcp.servers`. The file may have comments and
-/// trailing commas, and be in UTF-8 or UTF-16, of at most 16 MiB, 512 levels and 10,000 servers. A
-/// bad entry does not keep the others from loading.
+/// The list is under `mcpServers`, `servers` or `mcp.servers`. Of Claude Code's `projects`, the one
+/// that holds the current folder counts too. The file may have comments and trailing commas, and be
+/// in UTF-8 or UTF-16, of at most 16 MiB, 512 levels and 10,000 servers. A bad entry does not keep
+/// the others from loading. Keys that have no effect here are logged as warnings.
 #[derive(Clone, Debug)]
 pub struct ConfigFile {
     entries: BTreeMap<String, Result<ServerConfig, FileError>>,
+    /// What the user should be told about the file as a whole.
+    notes: Vec<String>,
 }
 
 impl ConfigFile {
-    /// Reads and parses a file.
+    /// Reads and parses a file, with the settings beside it that switch servers off.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, FileError> {
-        let path = path.as_ref();
-        let bytes = read_limited(path).map_err(|error| FileError::new(path, error.to_string()))?;
-        Self::from_bytes(path, &bytes)
+        Ok(Self::read_quietly(path.as_ref())?.with_warnings_logged())
     }
 
-    /// Parses a file's contents. `path` is for errors, and for `${workspaceFolder}`.
+    /// Parses a file's contents. `path` is for errors, and tells whose file it is and for which
+    /// `${workspaceFolder}`.
     pub fn parse(path: impl AsRef<Path>, bytes: &[u8]) -> Result<Self, FileError> {
-        Self::from_bytes(path.as_ref(), bytes)
+        Ok(Self::from_bytes(path.as_ref(), bytes, Vec::new())?.with_warnings_logged())
     }
 
-    fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self, FileError> {
-        if bytes.len() as u64 > MAX_BYTES {
-            return Err(FileError::new(
-                path,
-                format!("the file is larger than {} MiB", MAX_BYTES >> 20),
-            ));
+    /// For a file that is read again and again. A client logs its entry's warnings once.
+    pub(crate) fn read_quietly(path: &Path) -> Result<Self, FileError> {
+        let bytes = read_limited(path).map_err(|error| FileError::new(path, error.to_string()))?;
+        let neighbours = restrictions::neighbours(path).into_iter().filter(|it| it.exists());
+        let settings = neighbours.map(|path| read_settings(&path)).collect::<Result<_, _>>()?;
+        Self::from_bytes(path, &bytes, settings)
+    }
+
+    pub(crate) fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    fn with_warnings_logged(mut self) -> Self {
+        self.notes.iter().for_each(|note| tracing::warn!("{note}"));
+        for (server, config) in &mut self.entries {
+            for note in config.iter_mut().flat_map(|config| config.notes.0.drain(..)) {
+                tracing::warn!(server, "{note}");
+            }
         }
-        let text = jsonc::decode(bytes).map_err(|cause| FileError::new(path, cause))?;
-        let mut lines = LineCounter { text: &text, offset: 0, line: 1, column: 1 };
+        self
+    }
+
+    fn from_bytes(path: &Path, bytes: &[u8], mut settings: Vec<Json>) -> Result<Self, FileError> {
+        let text = decode(path, bytes)?;
+        let mut lines = LineCounter::new(&text);
         let mut error = |offset, cause| FileError {
             position: Some(lines.position(offset)),
             ..FileError::new(path, cause)
         };
-        let list = jsonc::parse(&text)
-            .and_then(server_list)
-            .map_err(|(offset, cause)| error(offset, cause))?;
+        let object = jsonc::parse(&text).map_err(|(offset, cause)| error(offset, cause))?;
+        let root = Json::from(Value::Object(object.clone()));
+        let project = current_project(&root);
+        let list = server_list(object, project).map_err(|(offset, cause)| error(offset, cause))?;
 
-        let workspace = workspace_folder(path);
+        let mut dialect = Dialect::of(path, &root);
+        dialect.workspace = dialect.workspace.or(project.map(PathBuf::from));
+        settings.extend(project.map(|project| root["projects"][project].clone()));
         let mut entries = BTreeMap::new();
         for ObjectProp { name, value, range } in list {
             let name = name.into_string();
             let entry = if entries.contains_key(&name) {
                 Err("the name is used twice".to_owned())
             } else {
-                entry(value, workspace.as_deref())
+                read_entry(value.into(), dialect.product).map_err(|error| error.to_string())
             };
-            let entry = entry.map_err(|cause| FileError {
+            let mut entry = entry.map_err(|cause| FileError {
                 server: Some(name.clone()),
                 ..error(range.start, cause)
             });
+            if let Ok(config) = &mut entry {
+                for settings in settings.iter().chain([&root]) {
+                    restrictions::apply(settings, &name, config);
+                }
+                dialect.translate(config);
+            }
             entries.insert(name, entry);
         }
-        Ok(Self { entries })
+        Ok(Self { entries, notes: notes(path, &root, project) })
     }
 
     /// The good entries, by name. Disabled ones are among them.
@@ -89,7 +120,7 @@ impl ConfigFile {
     }
 }
 
-fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
+pub(super) fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
     // Opening a named pipe would wait for a writer.
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("not a regular file"));
@@ -99,14 +130,68 @@ fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The entries of every list in the file, in the file's order.
-fn server_list(root: Object<'_>) -> Result<Vec<ObjectProp<'_>>, jsonc::Error> {
+fn decode(path: &Path, bytes: &[u8]) -> Result<String, FileError> {
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(FileError::new(
+            path,
+            format!("the file is larger than {} MiB", MAX_BYTES >> 20),
+        ));
+    }
+    jsonc::decode(bytes).map_err(|cause| FileError::new(path, cause))
+}
+
+/// A file of settings that cannot be read may hold a restriction, so that is an error.
+fn read_settings(path: &Path) -> Result<Json, FileError> {
+    let bytes = read_limited(path).map_err(|error| FileError::new(path, error.to_string()))?;
+    let text = decode(path, &bytes)?;
+    if text.trim().is_empty() {
+        return Ok(Json::Null);
+    }
+    let object = jsonc::parse(&text).map_err(|(offset, cause)| FileError {
+        position: Some(LineCounter::new(&text).position(offset)),
+        ..FileError::new(path, cause)
+    })?;
+    Ok(Value::Object(object).into())
+}
+
+/// The innermost of Claude Code's `projects` that holds the current folder.
+fn current_project(root: &Json) -> Option<&str> {
+    let (projects, here) = (root["projects"].as_object()?, std::env::current_dir().ok()?);
+    let around = projects.keys().filter(|folder| here.starts_with(folder));
+    around.max_by_key(|folder| folder.len()).map(String::as_str)
+}
+
+/// The servers that the file names in some other way than an entry, and which are not loaded.
+fn notes(path: &Path, root: &Json, project: Option<&str>) -> Vec<String> {
+    let has_servers = |it: &Json| it["mcpServers"].as_object().is_some_and(|list| !list.is_empty());
+    let mut projects = root["projects"].as_object().into_iter().flatten();
+    let notes = [
+        (
+            projects.any(|(folder, it)| Some(folder.as_str()) != project && has_servers(it)),
+            "`projects` has servers for other folders than the current one, which are not loaded",
+        ),
+        (!root["mcp"]["serverCommand"].is_null(), "`mcp.serverCommand` has no effect here"),
+    ];
+    let applying = notes.into_iter().filter(|(applies, _)| *applies);
+    applying.map(|(_, note)| format!("{}: {note}", path.display())).collect()
+}
+
+/// The entries of every list in the file, in the file's order. One of the project's takes the place
+/// of another of its name.
+fn server_list<'a>(
+    root: Object<'a>,
+    project: Option<&str>,
+) -> Result<Vec<ObjectProp<'a>>, jsonc::Error> {
+    let projects = root.get_object("projects");
+    let own =
+        projects.zip(project).and_then(|(all, it)| all.get_object(it)?.get_object("mcpServers"));
+    let own = own.map(|list| list.properties.clone()).unwrap_or_default();
+    let mut entries = projects.map(|_| Vec::new());
     let is_list = |name: &str| matches!(name, "mcpServers" | "servers" | "mcp.servers");
     let lists = root.properties.into_iter().flat_map(|property| match property.value {
         Value::Object(mcp) if property.name.as_str() == "mcp" => mcp.properties,
         _ => vec![property],
     });
-    let mut entries = None::<Vec<_>>;
     for list in lists.filter(|property| is_list(property.name.as_str())) {
         let Value::Object(object) = list.value else {
             return Err((
@@ -116,8 +201,12 @@ fn server_list(root: Object<'_>) -> Result<Vec<ObjectProp<'_>>, jsonc::Error> {
         };
         entries.get_or_insert_default().extend(object.properties);
     }
-    let entries = entries
+    let mut entries = entries
         .ok_or((root.range.start, "there is no `mcpServers` or `servers` object".to_owned()))?;
+    let taken = BTreeSet::from_iter(own.iter().map(|entry| entry.name.as_str()));
+    entries.retain(|entry| !taken.contains(entry.name.as_str()));
+    entries.extend(own);
+    entries.sort_by_key(|entry| entry.range.start);
     match entries.get(MAX_SERVERS) {
         Some(extra) => {
             Err((extra.range.start, format!("there are more than {MAX_SERVERS} servers")))
@@ -125,83 +214,6 @@ fn server_list(root: Object<'_>) -> Result<Vec<ObjectProp<'_>>, jsonc::Error> {
         None => Ok(entries),
     }
 }
-
-fn entry(value: Value<'_>, workspace: Option<&str>) -> Result<ServerConfig, String> {
-    let mut config = ServerConfig::try_from(serde_json::Value::from(value))
-        .map_err(|error| error.to_string())?;
-    if let Some(folder) = workspace {
-        let texts =
-            config.command.iter_mut().chain(&mut config.args).chain(config.env.values_mut());
-        for text in texts.chain(&mut config.cwd) {
-            *text = text.replace("${workspaceFolder}", folder);
-        }
-    }
-    Ok(config)
-}
-
-/// The folder that holds the file's `.vscode` or `.cursor` folder, escaped for an entry.
-fn workspace_folder(path: &Path) -> Option<String> {
-    let path = std::path::absolute(path).ok()?;
-    let settings = path
-        .parent()
-        .filter(|folder| folder.ends_with(".vscode") || folder.ends_with(".cursor"))?;
-    Some(settings.parent()?.to_str()?.replace("${", "$${"))
-}
-
-/// Turns rising byte offsets into lines and columns, in one pass however many there are.
-struct LineCounter<'a> {
-    text: &'a str,
-    offset: usize,
-    line: usize,
-    column: usize,
-}
-
-impl LineCounter<'_> {
-    fn position(&mut self, offset: usize) -> (usize, usize) {
-        let offset = self.text.floor_char_boundary(offset).max(self.offset);
-        for c in self.text[self.offset..offset].chars() {
-            (self.line, self.column) =
-                if c == '\n' { (self.line + 1, 1) } else { (self.line, self.column + 1) };
-        }
-        self.offset = offset;
-        (self.line, self.column)
-    }
-}
-
-/// What is wrong with a config file or with one of its entries, and where.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FileError {
-    path: PathBuf,
-    position: Option<(usize, usize)>,
-    server: Option<String>,
-    cause: String,
-}
-
-impl FileError {
-    fn new(path: &Path, cause: String) -> Self {
-        Self { path: path.to_owned(), position: None, server: None, cause }
-    }
-
-    /// The entry at fault, unless it is the whole file.
-    pub fn server(&self) -> Option<&str> {
-        self.server.as_deref()
-    }
-}
-
-impl fmt::Display for FileError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.path.display())?;
-        if let Some((line, column)) = self.position {
-            write!(f, ":{line}:{column}")?;
-        }
-        if let Some(server) = &self.server {
-            write!(f, ": server {server:?}")?;
-        }
-        write!(f, ": {}", self.cause)
-    }
-}
-
-impl std::error::Error for FileError {}
 
 /// One server's entry in a file, read again before every connection attempt.
 #[derive(Clone, Debug)]
@@ -219,7 +231,7 @@ impl FileEntry {
 
 impl Source for FileEntry {
     fn load(&self) -> Entry {
-        match ConfigFile::read(&self.path)
+        match ConfigFile::read_quietly(&self.path)
             .and_then(|mut file| file.entries.remove(&self.server).transpose())
         {
             Ok(Some(config)) => config.load(),

@@ -1,69 +1,130 @@
 //! Reading an entry from JSON, in the spellings that editors and agents use.
 //!
-//! This is not derived, because serde's messages quote the offending value. Unknown keys are
-//! ignored: the files belong to other programs, which keep settings of their own in them.
+//! This is not derived, because serde's messages quote the offending value. A key that has no
+//! effect here is no error, since the files belong to other programs, but it is named in a warning.
 
-use std::collections::BTreeMap;
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde_json::{Map, Value};
 
-use super::{ConfigError, OAuthConfig, ServerConfig, entry::Kind};
+use super::{
+    ConfigError, OAuthConfig, ServerConfig,
+    entry::{Kind, Notes},
+    product::Product,
+};
+use crate::text::printable;
+
+/// These only describe a server, so nothing is lost by passing over them.
+const DESCRIPTIVE: [&str; 6] =
+    ["description", "name", "version", "gallery", "metadata", "remoteConfigured"];
+/// Only Cline and its forks write these.
+const OF_CLINE: [&str; 4] = ["autoApprove", "alwaysAllow", "transportType", "oauthClient"];
+/// Cline's longest `timeout`, in seconds.
+const CLINE_MAX_TIMEOUT: f64 = 3_600.0;
 
 impl TryFrom<Value> for ServerConfig {
     type Error = ConfigError;
 
     fn try_from(value: Value) -> Result<Self, ConfigError> {
-        let Value::Object(map) = &value else {
-            return Err(ConfigError::new("an entry must be an object with a `command` or a `url`"));
-        };
-        let fields = Fields { map, prefix: "" };
-        let config = Self {
-            kind: fields.read(&["type", "transport"], kind)?,
-            command: fields.read(&["command"], text)?.filter(|command| !command.is_empty()),
-            args: fields.read(&["args"], list)?.unwrap_or_default(),
-            env: fields.read(&["env"], table)?.unwrap_or_default(),
-            cwd: fields.read(&["cwd"], text)?.filter(|cwd| !cwd.is_empty()),
-            url: fields.read(&["url", "serverUrl", "httpUrl"], text)?.filter(|url| !url.is_empty()),
-            headers: fields.read(&["headers"], table)?.unwrap_or_default(),
-            oauth: oauth(map)?,
-            disabled: fields.read(&["disabled"], flag)? == Some(true)
-                || fields.read(&["enabled"], flag)? == Some(false),
-        };
-        if config.disabled {
-            return Ok(config);
-        }
-        if map.get("envFile").is_some_and(|file| !file.is_null()) {
-            return Err(ConfigError::for_key(
-                "envFile",
-                "is not supported: name the variables in `env`",
-            ));
-        }
-        match (config.kind, &config.command, &config.url) {
-            (_, None, None) => Err(ConfigError::new("an entry needs a `command` or a `url`")),
-            (Some(Kind::Stdio), None, _) => {
-                Err(ConfigError::for_key("type", "is stdio, but there is no `command`"))
-            }
-            (Some(Kind::Http | Kind::Sse), _, None) => {
-                Err(ConfigError::for_key("type", "is for a remote server, but there is no `url`"))
-            }
-            _ => Ok(config),
-        }
+        read_entry(value, Product::Other)
     }
 }
 
-fn oauth(entry: &Map<String, Value>) -> Result<Option<OAuthConfig>, ConfigError> {
-    let map = match entry.get("oauth") {
-        None | Some(Value::Null) => return Ok(None),
-        Some(Value::Object(map)) => map,
-        Some(_) => return Err(ConfigError::for_key("oauth", "must be an object")),
+pub(super) fn read_entry(value: Value, product: Product) -> Result<ServerConfig, ConfigError> {
+    let Value::Object(mut map) = value else {
+        return Err(ConfigError::new("an entry must be an object with a `command` or a `url`"));
     };
-    let fields = Fields { map, prefix: "oauth." };
-    Ok(Some(OAuthConfig {
-        client_id: fields.read(&["clientId", "client_id"], text)?,
-        client_secret: fields.read(&["clientSecret", "client_secret"], text)?,
+    // Cline's command line keeps the way to the server in an object of its own.
+    let is_nested = map.get("transport").is_some_and(Value::is_object);
+    if is_nested && let Some(Value::Object(transport)) = map.remove("transport") {
+        map.extend(transport);
+    }
+    let is_cline =
+        product == Product::Cline || is_nested || OF_CLINE.iter().any(|key| map.contains_key(*key));
+    let fields = Fields::new(&map, String::new());
+    let mut unused = Vec::new();
+    let mut config = ServerConfig {
+        kind: fields.read(&["type", "transport", "transportType"], kind)?,
+        command: fields.read(&["command"], text)?.filter(|command| !command.is_empty()),
+        args: fields.read(&["args"], list)?.unwrap_or_default(),
+        env: fields.read(&["env"], table)?.unwrap_or_default(),
+        env_file: fields.read(&["envFile"], text)?.filter(|path| !path.is_empty()),
+        cwd: fields.read(&["cwd"], text)?.filter(|cwd| !cwd.is_empty()),
+        url: fields.read(&["httpUrl", "url", "serverUrl"], text)?.filter(|url| !url.is_empty()),
+        headers: fields.read(&["headers"], table)?.unwrap_or_default(),
+        oauth: oauth(&fields, &mut unused)?,
+        disabled: fields.read(&["disabled"], flag)? == Some(true)
+            || fields.read(&["enabled"], flag)? == Some(false),
+        timeout: fields
+            .read(&["timeout"], |value| timeout(value, is_cline))?
+            .filter(|it| !it.is_zero()),
+        include_tools: fields.read(&["includeTools"], list)?,
+        exclude_tools: fields.read(&["excludeTools"], list)?.unwrap_or_default(),
+        notes: Notes(Vec::new()),
+    };
+    config.exclude_tools.extend(fields.read(&["disabledTools"], list)?.into_iter().flatten());
+    if config.disabled {
+        return Ok(config);
+    }
+    if fields.read(&["sandboxEnabled"], flag)? == Some(true) {
+        let cause = "asks for a sandbox, which this client lacks, so the server is not started";
+        return Err(ConfigError::for_key("sandboxEnabled", cause));
+    }
+    unused.extend(fields.unused());
+    if !unused.is_empty() {
+        let note = format!("these keys of the entry have no effect here: {}", unused.join(", "));
+        config.notes.0.push(printable(&note));
+    }
+    match (config.kind, &config.command, &config.url) {
+        (_, None, None) => Err(ConfigError::new("an entry needs a `command` or a `url`")),
+        (Some(Kind::Stdio), None, _) => {
+            Err(ConfigError::for_key("type", "is stdio, but there is no `command`"))
+        }
+        (Some(Kind::Http | Kind::Sse), _, None) => {
+            Err(ConfigError::for_key("type", "is for a remote server, but there is no `url`"))
+        }
+        _ => Ok(config),
+    }
+}
+
+/// Cline's `oauth` holds its saved tokens, so its `oauthClient` comes first. Cursor's is `auth`.
+fn oauth(entry: &Fields<'_>, unused: &mut Vec<String>) -> Result<Option<OAuthConfig>, ConfigError> {
+    let (key, map) = match entry.take(&["oauthClient", "oauth", "auth"]) {
+        None => return Ok(None),
+        Some((key, Value::Object(map))) => (key, map),
+        Some((key, _)) if key == "auth" => {
+            unused.push("`auth`".to_owned());
+            return Ok(None);
+        }
+        Some((key, _)) => return Err(ConfigError::for_key(key, "must be an object")),
+    };
+    let fields = Fields::new(map, format!("{key}."));
+    let config = OAuthConfig {
+        client_id: fields.read(&["clientId", "client_id", "CLIENT_ID"], text)?,
+        client_secret: fields.read(&["clientSecret", "client_secret", "CLIENT_SECRET"], text)?,
         client_metadata_url: fields.read(&["clientMetadataUrl", "client_metadata_url"], text)?,
         scopes: fields.read(&["scopes", "scope"], words)?.unwrap_or_default(),
-    }))
+    };
+    if map.get("enabled") == Some(&Value::Bool(true)) {
+        fields.take(&["enabled"]);
+    }
+    unused.extend(fields.unused());
+    Ok(Some(config))
+}
+
+/// Cline counts seconds, and Claude Code and Gemini CLI milliseconds. Nobody means less than a
+/// second, so the number itself tells which, unless it could be either.
+fn timeout(value: &Value, is_cline: bool) -> Read<Duration> {
+    const WANTED: &str = "a number of seconds or milliseconds, or a text such as \"90s\"";
+    let Some(number) = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()) else {
+        return value.as_str().and_then(|text| humantime::parse_duration(text).ok()).ok_or(WANTED);
+    };
+    let is_seconds = number < 1_000.0 || (is_cline && number <= CLINE_MAX_TIMEOUT);
+    Duration::try_from_secs_f64(if is_seconds { number } else { number / 1_000.0 }).or(Err(WANTED))
 }
 
 /// A value, or what it should have been.
@@ -71,23 +132,43 @@ type Read<T> = Result<T, &'static str>;
 
 struct Fields<'a> {
     map: &'a Map<String, Value>,
-    prefix: &'static str,
+    prefix: String,
+    used: RefCell<BTreeSet<&'a String>>,
 }
 
-impl Fields<'_> {
-    /// Reads the first of a key's spellings that is present and not null.
+impl<'a> Fields<'a> {
+    fn new(map: &'a Map<String, Value>, prefix: String) -> Self {
+        Self { map, prefix, used: RefCell::default() }
+    }
+
+    /// The first of a key's spellings that is present and not null.
+    fn take(&self, spellings: &[&str]) -> Option<(&'a String, &'a Value)> {
+        let mut present = spellings.iter().filter_map(|key| self.map.get_key_value(*key));
+        let (key, value) = present.find(|(_, value)| !value.is_null())?;
+        self.used.borrow_mut().insert(key);
+        Some((key, value))
+    }
+
     fn read<T>(
         &self,
         spellings: &[&str],
-        read: fn(&Value) -> Read<T>,
+        read: impl Fn(&Value) -> Read<T>,
     ) -> Result<Option<T>, ConfigError> {
-        let present = |key| Some((key, self.map.get(key).filter(|value| !value.is_null())?));
-        let Some((key, value)) = spellings.iter().copied().find_map(present) else {
-            return Ok(None);
-        };
+        let Some((key, value)) = self.take(spellings) else { return Ok(None) };
         read(value).map(Some).map_err(|wanted| {
             ConfigError::for_key(&format!("{}{key}", self.prefix), format!("must be {wanted}"))
         })
+    }
+
+    /// The keys that were not read and that ask for something, in backticks.
+    fn unused(&self) -> Vec<String> {
+        let asks =
+            |value: &Value| !value.is_null() && value.as_array().is_none_or(|it| !it.is_empty());
+        let is_unused = |key: &String| {
+            !self.used.borrow().contains(key) && !DESCRIPTIVE.contains(&key.as_str())
+        };
+        let unused = self.map.iter().filter(|(key, value)| is_unused(key) && asks(value));
+        unused.map(|(key, _)| format!("`{}{key}`", self.prefix)).collect()
     }
 }
 
@@ -163,6 +244,36 @@ mod tests {
         );
     }
 
+    /// https://github.com/modelcontextprotocol/servers/issues/1332
+    #[test]
+    fn a_timeout_is_read_in_the_unit_of_the_program_that_wrote_it() {
+        for (mut entry, seconds) in [
+            (json!({"timeout": 600}), 600),
+            (json!({"timeout": 1800, "autoApprove": []}), 1_800),
+            (json!({"timeout": 2000, "trust": true}), 2),
+            (json!({"timeout": 600_000, "autoApprove": []}), 600),
+            (json!({"timeout": "30000"}), 30),
+            (json!({"timeout": "2m"}), 120),
+        ] {
+            entry["command"] = "a".into();
+            let read = ServerConfig::try_from(entry.clone()).unwrap().timeout;
+            assert_eq!(read, Some(Duration::from_secs(seconds)), "{entry}");
+        }
+        assert!(ServerConfig::try_from(json!({"command": "a", "timeout": -1})).is_err());
+    }
+
+    #[test]
+    fn a_key_without_effect_is_named_and_its_value_is_not() {
+        let entry = json!({
+            "url": "u", "headersHelper": "hunter2", "description": "d", "autoApprove": [],
+            "oauth": {"enabled": true, "callbackPort": 8080},
+        });
+        let config = ServerConfig::try_from(entry).unwrap();
+        let expected =
+            "these keys of the entry have no effect here: `oauth.callbackPort`, `headersHelper`";
+        assert_eq!(Vec::from_iter(config.warnings()), [expected]);
+    }
+
     #[test]
     fn an_entry_survives_a_round_trip() {
         let oauth = OAuthConfig::default()
@@ -170,7 +281,11 @@ mod tests {
             .client_secret("b")
             .client_metadata_url("c")
             .scopes(["d"]);
-        let remote = ServerConfig::sse("http://a").header("K", "v").oauth(oauth).disabled(true);
+        let remote = ServerConfig::sse("http://a")
+            .header("K", "v")
+            .oauth(oauth)
+            .disabled(true)
+            .timeout(Duration::from_millis(500));
         for config in [remote, ServerConfig::stdio("a", ["b"]).env("K", "v").cwd("/tmp")] {
             assert_eq!(ServerConfig::try_from(json!(config)), Ok(config));
         }

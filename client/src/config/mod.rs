@@ -3,16 +3,23 @@
 //! An entry keeps its `${VAR}` references. They are expanded afresh for every connection attempt.
 
 mod entry;
+mod env_file;
 mod expand;
 mod file;
+mod file_error;
 mod json;
 mod jsonc;
+mod product;
 mod resolve;
+mod restrictions;
+#[cfg(test)]
+mod tests;
 
 use std::{fmt, sync::Arc};
 
 pub use entry::{OAuthConfig, ServerConfig};
-pub use file::{ConfigFile, FileEntry, FileError};
+pub use file::{ConfigFile, FileEntry};
+pub use file_error::FileError;
 pub(crate) use resolve::{Endpoint, HttpEndpoint, HttpKind, redact};
 
 /// Where a client finds its server's entry. It asks before every connection attempt.

@@ -5,8 +5,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::{ConfigError, OAuthConfig, ServerConfig, entry::Kind, expand::expand};
-use crate::env::{Command, Environment};
+use super::{ConfigError, OAuthConfig, ServerConfig, entry::Kind, env_file, expand::expand};
+use crate::env::Command;
 
 /// An entry with its variables expanded. It holds secrets, so it has no `Debug`.
 #[derive(Clone, PartialEq)]
@@ -41,8 +41,11 @@ pub(crate) fn redact(url: &Url) -> String {
 
 impl ServerConfig {
     /// Expands and validates the entry. A `url` wins over a `command`.
-    pub(crate) fn resolve(&self, env: &dyn Environment) -> Result<Endpoint, ConfigError> {
-        Resolver { var: &|name| env.var(name) }.endpoint(self)
+    pub(crate) fn resolve(
+        &self,
+        var: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Endpoint, ConfigError> {
+        Resolver { var }.endpoint(self)
     }
 }
 
@@ -86,7 +89,12 @@ impl Resolver<'_> {
         let mut command = Command::default();
         command.program = self.text("command", program)?;
         command.args = self.list("args", &config.args)?;
-        command.env = config.env.iter().map(variable).collect::<Result<_, _>>()?;
+        if let Some(path) = self.optional("envFile", &config.env_file)? {
+            let unread =
+                |why| ConfigError::for_key("envFile", format!("{path:?} cannot be read: {why}"));
+            command.env = env_file::read(path.as_ref()).map_err(unread)?;
+        }
+        command.env.extend(config.env.iter().map(variable).collect::<Result<Vec<_>, _>>()?);
         command.cwd = self.optional("cwd", &config.cwd)?.map(Into::into);
         Ok(command)
     }
@@ -175,7 +183,7 @@ mod tests {
             ServerConfig::http("http://me:p%40ss@host/mcp#top").header("X-Key", "${KEY}");
         config.command = Some("${UNSET}".into());
         let Ok(Endpoint::Http(endpoint)) = resolve(&config) else { panic!("not an HTTP endpoint") };
-        assert!(config.has_url_and_command());
+        assert!(config.warnings().any(|warning| warning.contains("using the URL")));
         assert_eq!(endpoint.url.as_str(), "http://host/mcp");
         assert_eq!(endpoint.headers["authorization"], "Basic bWU6cEBzcw==");
         assert_eq!(endpoint.headers["x-key"], "hunter2");

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rmcp::model::Tool;
+
 use crate::{
     auth::{Authorizer, OAuth},
     config::{Endpoint, Entry, ServerConfig, Source},
@@ -11,6 +13,7 @@ use crate::{
 };
 
 pub(super) struct Entries {
+    name: Arc<str>,
     source: Box<dyn Source>,
     oauth: Option<OAuth>,
     /// The last entry that the source gave. It is used while the source is unreadable.
@@ -28,8 +31,8 @@ pub(super) enum IfDisabled {
 }
 
 impl Entries {
-    pub fn new(source: Box<dyn Source>, oauth: Option<OAuth>) -> Self {
-        Self { source, oauth, last: None, target: None }
+    pub fn new(name: Arc<str>, source: Box<dyn Source>, oauth: Option<OAuth>) -> Self {
+        Self { name, source, oauth, last: None, target: None }
     }
 
     pub fn replace_source(&mut self, source: Box<dyn Source>) {
@@ -66,6 +69,34 @@ impl Entries {
         Ok(self.target.insert(target).clone())
     }
 
+    /// The entry of the latest attempt. Before the first, the one that the source has now.
+    pub fn current(&mut self) -> Option<&ServerConfig> {
+        if self.last.is_none()
+            && let Entry::Enabled(config) = self.source.load()
+        {
+            self.adopt(config);
+        }
+        self.last.as_ref()
+    }
+
+    /// Those of `tools` that the entry allows.
+    pub fn allowed(&self, tools: &Arc<[Tool]>) -> Arc<[Tool]> {
+        let allows = |tool: &&Tool| self.last.as_ref().is_none_or(|it| it.allows_tool(&tool.name));
+        if tools.iter().all(|tool| allows(&tool)) {
+            return tools.clone();
+        }
+        tools.iter().filter(allows).cloned().collect()
+    }
+
+    fn adopt(&mut self, config: ServerConfig) -> &ServerConfig {
+        if self.last.as_ref() != Some(&config) {
+            for warning in config.warnings() {
+                tracing::warn!(server = &*self.name, "{warning}");
+            }
+        }
+        self.last.insert(config)
+    }
+
     pub fn authorizer(&self) -> Option<&Authorizer> {
         self.target.as_ref()?.authorizer.as_ref()
     }
@@ -76,15 +107,7 @@ impl Entries {
         if_disabled: IfDisabled,
     ) -> Result<Endpoint, Failure> {
         let config = match self.source.load() {
-            Entry::Enabled(config) => {
-                if config.has_url_and_command() && self.last.as_ref() != Some(&config) {
-                    tracing::warn!(
-                        server = &*context.name,
-                        "the entry has both `url` and `command`; using the URL"
-                    );
-                }
-                &*self.last.insert(config)
-            }
+            Entry::Enabled(config) => self.adopt(config),
             Entry::Unreadable(why) => self.last.as_ref().ok_or_else(|| {
                 Failure::new(
                     Cause::Disconnected,
@@ -102,6 +125,6 @@ impl Entries {
         let invalid = |error| {
             Failure::new(Cause::Permanent, format!("the server's entry is invalid: {error}"))
         };
-        config.resolve(&*context.env).map_err(invalid)
+        config.resolve(&|name| context.variable(name)).map_err(invalid)
     }
 }

@@ -27,6 +27,7 @@ pub(crate) use self::{
 };
 use crate::{
     auth::{Authorizer, OAuth},
+    call_options::CallOptions,
     config::Source,
     connection::{Connection, Established},
     context::Context,
@@ -110,9 +111,9 @@ impl Driver {
         let lifecycle = Lifecycle::new(context.policy.clone(), context.env.seed());
         Self {
             machine: context.seams.wrap_machine(lifecycle),
+            entries: Entries::new(context.name.clone(), source, oauth),
             context: Arc::new(context),
             view,
-            entries: Entries::new(source, oauth),
             state_log: StateLog::default(),
             commands,
             notices,
@@ -203,8 +204,20 @@ impl Driver {
                 }
             }
             Command::Call(id, call) => {
-                let timeout = call.options.timeout.unwrap_or(self.context.policy.call_timeout);
-                let extend = call.options.extend_on_progress;
+                let entry = self.entries.current();
+                if let Some(tool) = call.request.tool() {
+                    if entry.is_some_and(|entry| !entry.allows_tool(tool)) {
+                        let message =
+                            format!("the server's entry does not allow the tool {tool:?}");
+                        _ = call.reply.send(Err(Error::new(ErrorKind::NotSent, message)));
+                        return;
+                    }
+                    self.context.interests.tools_used.notify_one();
+                }
+                let CallOptions { timeout, extend_on_progress, .. } = call.options;
+                let extend = extend_on_progress.unwrap_or(timeout.is_none());
+                let timeout = timeout.or(entry.and_then(|entry| entry.timeout));
+                let timeout = timeout.unwrap_or(self.context.policy.call_timeout);
                 self.calls.insert(id, (call, None));
                 self.handle_input(Input::Call { call: id, timeout, extend });
             }
@@ -298,7 +311,7 @@ impl Driver {
                     _ = waiter.send(outcome.clone());
                 }
             }
-            Output::Publish => self.view.set_tools(self.listed.clone()),
+            Output::Publish => self.view.set_tools(self.entries.allowed(&self.listed)),
             Output::Withdraw => self.view.set_tools(Arc::default()),
             Output::Proven => self.state_log.proven(),
             Output::Transition { from, to, reason } => {

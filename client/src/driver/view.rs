@@ -7,6 +7,7 @@ use rmcp::model::{ServerPeerInfo, Tool};
 
 use crate::{
     event::{Event, Events, State, Status, Subscriber},
+    interests::Interests,
     text::printable,
 };
 
@@ -14,6 +15,7 @@ pub(crate) type Observer = Arc<dyn Fn(&str, &Event) + Send + Sync>;
 
 pub(crate) struct View {
     pub name: Arc<str>,
+    pub interests: Arc<Interests>,
     observers: Vec<Observer>,
     snapshot: Mutex<Snapshot>,
 }
@@ -28,7 +30,7 @@ struct Snapshot {
 
 impl View {
     pub fn new(name: Arc<str>, observers: Vec<Observer>) -> Self {
-        Self { name, observers, snapshot: Mutex::default() }
+        Self { name, interests: Arc::default(), observers, snapshot: Mutex::default() }
     }
 
     pub fn status(&self) -> Status {

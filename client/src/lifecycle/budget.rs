@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::TransportKind;
+use super::{TransportKind, startup::Startup};
 use crate::{
     failure::Cause,
     policy::Policy,
@@ -46,12 +46,26 @@ pub(super) struct Budget {
     /// No attempt has succeeded since parking, so one failure is enough to park again.
     parked: bool,
     parked_wait: Option<ParkedWait>,
+    /// The end of a backoff from which a call has brought an attempt forward.
+    interrupted_backoff: Option<Instant>,
+    /// When a call last did so, or is due to, in an outage.
+    last_outage_probe: Option<Instant>,
+    pub(super) startup: Startup,
 }
 
 impl Budget {
     pub(super) fn new(seed: u64) -> Self {
         let rng = fastrand::Rng::with_seed(seed);
-        Self { rng, failures: 0, ever_connected: false, parked: false, parked_wait: None }
+        Self {
+            rng,
+            failures: 0,
+            ever_connected: false,
+            parked: false,
+            parked_wait: None,
+            interrupted_backoff: None,
+            last_outage_probe: None,
+            startup: Startup::default(),
+        }
     }
 
     pub(super) fn failures(&self) -> u32 {
@@ -66,12 +80,14 @@ impl Budget {
     pub(super) fn connected(&mut self) {
         self.ever_connected = true;
         self.parked = false;
+        self.interrupted_backoff = None;
     }
 
     pub(super) fn clear(&mut self) {
         self.failures = 0;
         self.parked = false;
         self.parked_wait = None;
+        self.interrupted_backoff = None;
     }
 
     /// Decides what follows the end of a proven connection, which counts as a failure only if the
@@ -104,12 +120,18 @@ impl Budget {
             self.parked = true;
             return Next::Park(parked_wait.end);
         }
+        let is_permanent =
+            matches!(cause, Cause::Unauthorized | Cause::Forbidden | Cause::Permanent);
+        if let Some(end) = self.interrupted_backoff.take().filter(|&end| now < end && !is_permanent)
+        {
+            return Next::Retry(end);
+        }
         let doublings = self.failures;
         self.failures = self.failures.saturating_add(1);
         let retries = if self.ever_connected { policy.retries } else { policy.first_retries };
-        if matches!(cause, Cause::Unauthorized | Cause::Forbidden | Cause::Permanent) {
+        if is_permanent {
             self.park(now, policy.parked_max, policy)
-        } else if self.parked || self.failures > retries {
+        } else if self.parked || self.failures > retries || self.startup.outlasts(retries, policy) {
             self.park(now, doubled(policy.backoff, doublings, policy.parked_max), policy)
         } else {
             let wait = doubled(policy.backoff, doublings, policy.backoff_max);
@@ -121,6 +143,24 @@ impl Budget {
     pub(super) fn take_early_attempt(&mut self, now: Instant) -> bool {
         let early_from = self.parked_wait.as_mut().map(|parked_wait| &mut parked_wait.early_from);
         early_from.and_then(|from| from.take_if(|from| *from <= now)).is_some()
+    }
+
+    /// When a call that comes now may probe a server that is turning attempts away. `None` if the
+    /// attempt that is due at `scheduled` comes no later.
+    pub(super) fn outage_probe(
+        &mut self,
+        earliest: Instant,
+        scheduled: Instant,
+        policy: &Policy,
+    ) -> Option<Instant> {
+        let free = self.last_outage_probe.map(|last| after(last, policy.outage_probe_interval));
+        let at = free.map_or(earliest, |free| free.max(earliest));
+        if at >= scheduled {
+            return None;
+        }
+        self.last_outage_probe = Some(at);
+        self.interrupted_backoff = Some(scheduled).filter(|_| !self.parked);
+        Some(at)
     }
 
     fn park(&mut self, now: Instant, wait: Duration, policy: &Policy) -> Next {

@@ -16,6 +16,9 @@ pub(super) struct Call {
     pub(super) timeout: Duration,
     /// Progress cannot extend the deadline beyond this.
     ceiling: Instant,
+    began: Instant,
+    /// The time that is left, while its clock is stopped.
+    stopped_with: Option<Duration>,
     /// Whether the present send can safely be repeated.
     pub(super) repeatable: bool,
     pub(super) resends: u32,
@@ -26,7 +29,22 @@ pub(super) struct Call {
 impl Call {
     pub(super) fn new(now: Instant, timeout: Duration, ceiling: Duration) -> Self {
         let (deadline, ceiling) = (after(now, timeout), after(now, ceiling.max(timeout)));
-        Self { deadline, timeout, ceiling, repeatable: false, resends: 0, may_have_run: false }
+        Self {
+            deadline,
+            timeout,
+            ceiling,
+            began: now,
+            stopped_with: None,
+            repeatable: false,
+            resends: 0,
+            may_have_run: false,
+        }
+    }
+
+    pub(super) fn restart_clock(&mut self, now: Instant) {
+        if let Some(left) = self.stopped_with.take() {
+            self.deadline = self.deadline.min(after(now, left));
+        }
     }
 
     pub(super) fn deadline(&self) -> Instant {
@@ -78,9 +96,27 @@ impl CallTable {
     }
 
     pub(super) fn extend(&mut self, now: Instant, id: CallId) {
+        self.change_deadline(id, |call| {
+            call.deadline = call.deadline.max(after(now, call.timeout).min(call.ceiling));
+        });
+    }
+
+    /// Lets the call reach the age of `longest`, until its clock is restarted.
+    pub(super) fn stop_clock(&mut self, now: Instant, id: CallId, longest: Duration) {
+        self.change_deadline(id, |call| {
+            call.stopped_with.get_or_insert(call.deadline.saturating_duration_since(now));
+            call.deadline = call.deadline.max(after(call.began, longest));
+        });
+    }
+
+    pub(super) fn restart_clock(&mut self, now: Instant, id: CallId) {
+        self.change_deadline(id, |call| call.restart_clock(now));
+    }
+
+    fn change_deadline(&mut self, id: CallId, change: impl FnOnce(&mut Call)) {
         let Some(call) = self.calls.get_mut(&id) else { return };
         self.deadlines.remove(&(call.deadline, id));
-        call.deadline = after(now, call.timeout).min(call.ceiling);
+        change(call);
         self.deadlines.insert((call.deadline, id));
     }
 

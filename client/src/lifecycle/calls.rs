@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::{BackoffKind, CallId, Lifecycle, Next, Order, Output, Phase, call_table::Call};
+use super::{BackoffKind, CallId, Lifecycle, Next, Order, Output, Phase, Timer, call_table::Call};
 use crate::{
     error::{Error, ErrorKind},
     failure::{Cause, Delivery, Failure},
@@ -18,6 +18,9 @@ impl Lifecycle {
         match self.phase {
             Phase::Idle | Phase::Closing { next: Next::Idle, .. } => {
                 self.request_attempt(now, "a call")
+            }
+            Phase::Parked | Phase::Backoff(BackoffKind::Fixed) if self.is_turned_away() => {
+                self.probe_outage(now)
             }
             Phase::Dormant | Phase::Parked | Phase::Backoff(BackoffKind::UntilCall) => {
                 self.retry_now(now, "a call".into());
@@ -38,7 +41,10 @@ impl Lifecycle {
         if self.is_shut_down() {
             return Err(Error::closed());
         }
-        if matches!(self.phase, Phase::Parked) && !self.may_probe_early(now) {
+        if matches!(self.phase, Phase::Parked)
+            && !self.is_turned_away()
+            && !self.may_probe_early(now)
+        {
             return Err(self.parked_error(now));
         }
         if call.deadline() <= now {
@@ -50,6 +56,18 @@ impl Lifecycle {
             return Err(Error::new(ErrorKind::NotSent, message).with_retry_after(pause));
         }
         Ok(())
+    }
+
+    /// Whether the last attempt cost the server nothing, so that each call may bring another.
+    fn is_turned_away(&self) -> bool {
+        self.last_failure.as_ref().is_some_and(|failure| failure.turned_away)
+    }
+
+    /// Makes the call that was just queued wait for the next attempt, and brings that forward.
+    fn probe_outage(&mut self, now: Instant) {
+        let scheduled = self.timers.get(Timer::Attempt).unwrap_or(now);
+        let early = self.budget.outage_probe(self.earliest_attempt(now), scheduled, &self.policy);
+        self.retry(now, early.unwrap_or(scheduled), BackoffKind::Fixed, "a call".into());
     }
 
     fn may_probe_early(&mut self, now: Instant) -> bool {
@@ -104,6 +122,7 @@ impl Lifecycle {
                 let wait = doubled(self.policy.backoff, call.resends, self.policy.backoff_max);
                 failure.retry_after.get_or_insert(wait);
             }
+            Cause::Faulty if failure.is_from_gateway() => self.gateway_answered(),
             Cause::Faulty => self.count_failed_call(now, &call),
             _ => self.reply_lost(now, &call),
         }
@@ -123,6 +142,7 @@ impl Lifecycle {
     }
 
     fn resend_or_fail(&mut self, now: Instant, id: CallId, mut call: Call, failure: Failure) {
+        call.restart_clock(now);
         let might_help = failure.ends_connection()
             || matches!(failure.cause, Cause::Throttled | Cause::Interrupted);
         let safe = failure.delivery != Delivery::Unknown || call.repeatable;
@@ -171,7 +191,7 @@ impl Lifecycle {
     fn call_answered(&mut self, now: Instant) {
         self.server_responded(now);
         if let Phase::Serving(connection) = &mut self.phase {
-            connection.failed_calls = 0;
+            (connection.failed_calls, connection.gateway_errors) = (0, 0);
         }
     }
 
@@ -180,6 +200,30 @@ impl Lifecycle {
             connection.suspect = true;
         }
         self.count_failed_call(now, call);
+    }
+
+    /// A gateway's answer costs the server nothing and comes at once, so the breaker stays closed.
+    /// After as many as would open it, the connection is checked.
+    fn gateway_answered(&mut self) {
+        let Phase::Serving(connection) = &mut self.phase else { return };
+        connection.gateway_errors = connection.gateway_errors.saturating_add(1);
+        connection.suspect |= connection.gateway_errors >= self.policy.breaker_threshold;
+    }
+
+    /// Stops or restarts the clock of one call, or of all in flight, while the server waits for the
+    /// application.
+    pub(super) fn question_changed(&mut self, now: Instant, call: Option<CallId>, is_open: bool) {
+        let open = &mut self.connection_mut().open_questions;
+        *open = if is_open { *open + 1 } else { open.saturating_sub(1) };
+        let others_are_open = call.is_none() && *open > 0;
+        let in_flight = self.calls.in_flight().iter().copied();
+        for id in Vec::from_iter(in_flight.filter(|&id| call.is_none_or(|call| call == id))) {
+            if is_open || others_are_open {
+                self.calls.stop_clock(now, id, self.policy.call_ceiling);
+            } else {
+                self.calls.restart_clock(now, id);
+            }
+        }
     }
 
     /// Counts towards the breaker. The count outlasts the cooldown, so one more failure opens it

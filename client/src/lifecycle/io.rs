@@ -77,6 +77,8 @@ pub enum Input {
 pub enum Report {
     /// The attempt is waiting for the user to log in.
     LoggingIn,
+    /// The attempt is starting a child.
+    Spawned,
     /// The handshake is done and the tools are listed.
     Connected(TransportKind),
     /// The attempt failed, or the connection dropped.
@@ -85,6 +87,10 @@ pub enum Report {
     Doubt,
     /// The server reported progress on a call.
     Progress(CallId),
+    /// The server has asked something of the application, for this call or for any.
+    Asking(Option<CallId>),
+    /// The application has answered, or the server has withdrawn its question.
+    Answered(Option<CallId>),
     /// A call that was sent got its result, or failed.
     CallEnded(CallId, Result<(), Failure>),
     /// A probe got its result, or failed.

@@ -1,8 +1,8 @@
 //! The life of one server's connections, as a state machine without I/O.
 //!
-//! This file moves between states. [`budget`] says when to try again, and [`calls`] handles the
-//! application's calls. [`serving`] runs an open connection, with [`probes`] to check that it is
-//! alive and [`refresh`] to list its tools again.
+//! This file moves between states. [`budget`] says when to try again and [`startup`] for how long,
+//! and [`calls`] handles the application's calls. [`serving`] runs an open connection, with
+//! [`probes`] to check that it is alive and [`refresh`] to list its tools again.
 
 mod budget;
 mod call_table;
@@ -12,6 +12,7 @@ mod io;
 mod probes;
 mod refresh;
 mod serving;
+mod startup;
 #[cfg(test)]
 mod tests;
 mod timer;
@@ -24,6 +25,7 @@ use self::{
     budget::{Budget, Next},
     call_table::{Call, CallTable},
     serving::ConnectionState,
+    startup::Startup,
     timer::{Timer, Timers},
 };
 pub use self::{
@@ -85,7 +87,7 @@ pub struct Lifecycle {
 #[derive(Debug, Clone)]
 enum Phase {
     Idle,
-    Connecting { since: Instant, tools_changed: bool },
+    Connecting { since: Instant, tools_changed: bool, has_child: bool },
     Serving(ConnectionState),
     Closing { next: Next, reason: Arc<str> },
     Backoff(BackoffKind),
@@ -211,6 +213,7 @@ impl Lifecycle {
     fn entry_changed(&mut self, now: Instant) {
         self.retry_after.clear();
         self.budget.clear();
+        self.budget.startup = Startup::default();
         self.replace_connection(now, "the entry changed");
     }
 
@@ -260,7 +263,9 @@ impl Lifecycle {
             (Phase::Connecting { tools_changed, .. }, Report::ToolsChanged) => {
                 *tools_changed = true
             }
-            (&mut Phase::Connecting { tools_changed, .. }, Report::Connected(transport)) => {
+            (Phase::Connecting { has_child, .. }, Report::Spawned) => *has_child = true,
+            (&mut Phase::Connecting { since, tools_changed, .. }, Report::Connected(transport)) => {
+                self.budget.startup.connected(now - since, &self.policy);
                 let mut connection = ConnectionState::new(now, transport);
                 connection.suspect = mem::take(&mut self.suspect_next);
                 connection.refresh.wanted = tools_changed;
@@ -279,7 +284,10 @@ impl Lifecycle {
             match self.timers.pop_due(now) {
                 Some(Timer::Attempt) => self.attempt(now, "the wait is over".into()),
                 Some(Timer::Connect) => {
-                    let limit = humantime::format_duration(self.policy.connect_timeout);
+                    let limit = humantime::format_duration(self.budget.startup.limit(&self.policy));
+                    if matches!(self.phase, Phase::Connecting { has_child: true, .. }) {
+                        self.budget.startup.timed_out(&self.policy);
+                    }
                     let message = format!("no connection within {limit}");
                     self.fail(now, Failure::new(Cause::Disconnected, message));
                 }
@@ -298,8 +306,11 @@ impl Lifecycle {
         let admitted = self.attempts.admit(now);
         debug_assert!(admitted, "attempts are scheduled within the rate limit");
         self.epoch.0 += 1;
-        self.enter(Phase::Connecting { since: now, tools_changed: false }, reason);
-        self.timers.set(Timer::Connect, after(now, self.policy.connect_timeout));
+        self.enter(
+            Phase::Connecting { since: now, tools_changed: false, has_child: false },
+            reason,
+        );
+        self.timers.set(Timer::Connect, after(now, self.budget.startup.limit(&self.policy)));
         let requested =
             mem::take(&mut self.requested) || (self.starting && !self.budget.ever_connected());
         self.outputs.push_back(Output::Open { epoch: self.epoch, requested });
@@ -307,6 +318,9 @@ impl Lifecycle {
 
     fn connected(&mut self, now: Instant, connection: ConnectionState) {
         self.budget.connected();
+        if let Some(failure) = &mut self.last_failure {
+            failure.turned_away = false;
+        }
         self.requested = false;
         self.publish();
         self.enter(Phase::Serving(connection), "connected".into());
@@ -325,7 +339,12 @@ impl Lifecycle {
             }
             _ => self.budget.record_failure(now, failure.cause, &self.policy),
         };
-        let next = if self.requested { Next::Retry(now) } else { next };
+        // A server that was away behind its gateway, and has come back, has not flapped.
+        let is_back = self.connection().is_some_and(|connection| connection.gateway_errors > 0)
+            && failure.cause == Cause::SessionLost
+            && matches!(next, Next::Retry(_))
+            && self.budget.failures() == 1;
+        let next = if self.requested || is_back { Next::Retry(now) } else { next };
         let mode = if failure.ends_connection() { CloseMode::Abrupt } else { CloseMode::Graceful };
         self.close(now, next, failure.message.clone(), mode);
         self.last_failure = Some(failure);

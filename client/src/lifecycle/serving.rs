@@ -28,6 +28,10 @@ pub(super) struct ConnectionState {
     pub(super) suspect: bool,
     pub(super) failed_calls: u32,
     pub(super) breaker_until: Option<Instant>,
+    /// How many calls in a row a gateway has answered in the server's place.
+    pub(super) gateway_errors: u32,
+    /// How many questions of the server's wait for the application.
+    pub(super) open_questions: usize,
     /// Why the connection is ending, while its calls drain.
     dropped: Option<Failure>,
     /// The lifetime limit has passed.
@@ -51,6 +55,8 @@ impl ConnectionState {
             suspect: false,
             failed_calls: 0,
             breaker_until: None,
+            gateway_errors: 0,
+            open_questions: 0,
             dropped: None,
             expired: false,
             sockets_since: now,
@@ -130,11 +136,17 @@ impl Lifecycle {
                 self.calls.extend(now, call);
                 self.server_responded(now);
             }
+            Report::Asking(call) => self.question_changed(now, call, true),
+            Report::Answered(call) => self.question_changed(now, call, false),
             Report::CallEnded(call, outcome) => self.call_ended(now, call, outcome),
             Report::ProbeEnded(probe, outcome) => self.probe_ended(now, probe, outcome),
             Report::ToolsChanged => self.tools_changed(now),
             Report::Refreshed(outcome) => self.refreshed(now, outcome),
-            Report::Progress(_) | Report::LoggingIn | Report::Connected(_) | Report::Closed => {}
+            Report::Progress(_)
+            | Report::LoggingIn
+            | Report::Spawned
+            | Report::Connected(_)
+            | Report::Closed => {}
         }
     }
 

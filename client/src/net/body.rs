@@ -8,13 +8,21 @@ use std::{
 };
 
 use bytes::{Bytes, BytesMut};
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream::BoxStream};
 use hyper::body::{Body as _, Incoming};
 
 use super::{Connection, IdleSet, describe};
 
 /// The chunks of a response. Dropping it before its end closes the socket.
-pub(crate) struct Body {
+pub(crate) struct Body(Source);
+
+enum Source {
+    Socket(SocketBody),
+    /// A body that is being decompressed, or that a test harness's layer has had.
+    Wrapped(BoxStream<'static, io::Result<Bytes>>),
+}
+
+struct SocketBody {
     /// `None` once the body has ended or failed.
     open: Option<Transfer>,
     idle: Weak<IdleSet>,
@@ -43,15 +51,23 @@ impl Transfer {
 
 impl Body {
     pub(super) fn new(incoming: Incoming, connection: Connection, idle: Weak<IdleSet>) -> Self {
-        Self { open: Some(Transfer { incoming, connection }), idle }
+        Self(Source::Socket(SocketBody { open: Some(Transfer { incoming, connection }), idle }))
+    }
+
+    pub fn wrapping(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Self {
+        Self(Source::Wrapped(chunks.boxed()))
     }
 
     /// Gives up a body that is about to end. If it has by the next request, that request reuses the
     /// connection.
     pub fn release(mut self) {
-        self.hand_back();
+        if let Source::Socket(body) = &mut self.0 {
+            body.hand_back();
+        }
     }
+}
 
+impl SocketBody {
     fn hand_back(&mut self) {
         if let (Some(transfer), Some(idle)) = (self.open.take(), self.idle.upgrade()) {
             idle.put(transfer);
@@ -79,6 +95,17 @@ impl Stream for Body {
     type Item = io::Result<Bytes>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        match &mut self.0 {
+            Source::Socket(body) => body.poll_next_unpin(cx),
+            Source::Wrapped(body) => body.poll_next_unpin(cx),
+        }
+    }
+}
+
+impl Stream for SocketBody {
+    type Item = io::Result<Bytes>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let Some(transfer) = &mut self.open else { return Poll::Ready(None) };
         let next = ready!(transfer.poll_chunk(cx));
         match &next {
@@ -90,7 +117,7 @@ impl Stream for Body {
     }
 }
 
-impl Drop for Body {
+impl Drop for SocketBody {
     fn drop(&mut self) {
         if self.open.as_ref().is_some_and(|transfer| transfer.incoming.is_end_stream()) {
             self.hand_back();

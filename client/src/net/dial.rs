@@ -1,12 +1,17 @@
 //! Opening a connection: directly or through a proxy, plain or with TLS.
 
-use std::{fmt, net::IpAddr, sync::Arc};
+use std::{fmt, io, net::IpAddr, sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream::FuturesUnordered};
 use http::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use tokio::time::Instant;
 
 use super::{Connection, HttpOptions, SendError, connection::Peer, tunnel::tunnel};
 use crate::env::{Environment, Socket};
+
+/// How long one address of a name may take before the next is tried beside it (RFC 8305).
+const HEAD_START: Duration = Duration::from_millis(250);
 
 /// Scheme, host and port.
 #[derive(Clone, PartialEq, Eq)]
@@ -76,10 +81,29 @@ impl Dialer {
     }
 
     async fn open(&self, origin: &Origin) -> Result<Box<dyn Socket>, SendError> {
-        let dialled = self.env.dial(origin.bare_host(), origin.port).await;
-        let socket = dialled
+        let socket = (self.race(origin).await)
             .map_err(|error| SendError::unsent(format!("cannot connect to {origin}: {error}")))?;
         if origin.tls { self.options.secure(socket, origin).await } else { Ok(socket) }
+    }
+
+    /// The first socket that any of the origin's addresses gives.
+    async fn race(&self, origin: &Origin) -> io::Result<Box<dyn Socket>> {
+        let mut untried = self.env.resolve(origin.bare_host()).await?.into_iter();
+        let mut dialling = FuturesUnordered::new();
+        loop {
+            dialling.extend(untried.next().map(|address| self.env.dial(&address, origin.port)));
+            let has_more = untried.len() > 0;
+            let head_start = async { self.env.sleep_until(Instant::now() + HEAD_START).await };
+            tokio::select! {
+                biased;
+                dialled = dialling.next() => match dialled {
+                    None => return Err(io::Error::other("the name has no address")),
+                    Some(Err(_)) if has_more || !dialling.is_empty() => {}
+                    Some(outcome) => return outcome,
+                },
+                () = head_start, if has_more => {}
+            }
+        }
     }
 
     fn proxy_for(&self, origin: &Origin) -> Option<Intercept> {
@@ -93,7 +117,12 @@ impl Dialer {
         };
         let scheme = if origin.tls { "https" } else { "http" };
         let proxy = var(&format!("{scheme}_proxy")).or_else(|| var("all_proxy"))?;
-        let matcher = Matcher::builder().all(proxy).no(var("no_proxy").unwrap_or_default()).build();
+        let exempt = var("no_proxy").unwrap_or_default();
+        // The matcher takes `*` for every name, and for no address.
+        if exempt.split(',').any(|host| host.trim() == "*") {
+            return None;
+        }
+        let matcher = Matcher::builder().all(proxy).no(exempt).build();
         matcher.intercept(&format!("{scheme}://{origin}").parse().ok()?)
     }
 }

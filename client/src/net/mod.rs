@@ -1,14 +1,18 @@
-//! HTTP/1.1 over the [`Environment`]'s sockets: TLS, proxies, connection reuse and redirects.
+//! HTTP/1.1 over the [`Environment`]'s sockets: TLS, proxies, connection reuse, redirects, cookies
+//! and compression.
 //!
-//! Nothing here spawns a task or sets a timer. A connection is driven by the request or the body
-//! that holds it, so dropping that closes the socket, and deadlines are the caller's.
+//! Nothing here spawns a task. A connection is driven by the request or the body that holds it, so
+//! dropping that closes the socket, and deadlines are the caller's.
 
 mod body;
 mod connection;
+mod cookies;
+mod decode;
 mod dial;
 mod idle;
 mod redirect;
 mod retry_after;
+mod site;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -24,9 +28,13 @@ use dial::{Dialer, Origin};
 use http::{Request, Response};
 use idle::IdleSet;
 pub(crate) use retry_after::parse_retry_after;
+pub(crate) use site::{LAST_EVENT_ID, RedirectedTo, SESSION_ID, Site};
 pub use tls::{CertificateError, HttpOptions};
 
-use crate::env::Environment;
+use crate::{
+    env::Environment,
+    failure::{Cause, Delivery, Failure},
+};
 
 /// Sends requests. Clones share their idle connections, which close with the last clone.
 #[derive(Clone)]
@@ -40,24 +48,11 @@ impl HttpClient {
         Self { dialer: Arc::new(Dialer::new(env, options.clone())), idle: Arc::default() }
     }
 
-    /// Sends a request with an absolute URI, following redirects. Resolves when the response's head
-    /// is in.
-    pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Body>, SendError> {
-        for _ in 0..=redirect::MAX_HOPS {
-            let response = self.send_direct(&request).await?;
-            if !redirect::follow(&mut request, response.status(), response.headers())? {
-                return Ok(response);
-            }
-            response.into_body().release();
-        }
-        Err(SendError::unsent(format!("more than {} redirects", redirect::MAX_HOPS)))
-    }
-
-    /// Sends a request and returns whatever comes back, even a redirect.
-    pub async fn send_direct(&self, request: &Request<Bytes>) -> Result<Response<Body>, SendError> {
+    /// Sends a request with an absolute URI, and returns whatever comes back, even a redirect.
+    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, SendError> {
         let origin = Origin::of(request.uri())?;
         if let Some(connection) = self.idle.take(&origin) {
-            match self.exchange(connection, request).await {
+            match self.exchange(connection, &request).await {
                 // The server may have closed the connection just as we took it.
                 Err(error) if !error.may_have_been_sent() || request.method().is_idempotent() => {}
                 outcome => return outcome,
@@ -65,7 +60,7 @@ impl HttpClient {
         }
         // Boxed, because a TLS handshake's state would otherwise be part of every request's future.
         let connection = Box::pin(self.dialer.connect(origin)).await?;
-        self.exchange(connection, request).await
+        self.exchange(connection, &request).await
     }
 
     async fn exchange(
@@ -111,6 +106,16 @@ impl SendError {
     /// Whether the cause is in the set-up, such as an untrusted certificate.
     pub fn is_permanent(&self) -> bool {
         self.kind == SendErrorKind::Permanent
+    }
+}
+
+impl From<SendError> for Failure {
+    fn from(error: SendError) -> Self {
+        if error.may_have_been_sent() {
+            return Self::new(Cause::Interrupted, error);
+        }
+        let cause = if error.is_permanent() { Cause::Permanent } else { Cause::Disconnected };
+        Self::new(cause, error).delivery(Delivery::NotSent)
     }
 }
 

@@ -87,7 +87,8 @@ fn request(method: Method, url: &str) -> Request<Bytes> {
 }
 
 async fn fetch(client: &HttpClient, method: Method, url: &str) -> Result<Bytes, SendError> {
-    Ok(collect(client.send(request(method, url)).await?.into_body(), 100).await.unwrap())
+    let response = Site::default().send(request(method, url), |hop| client.send(hop)).await?;
+    Ok(collect(response.into_body(), 100).await.unwrap())
 }
 
 /// Reads a request, which has no body, and writes `reply`.

@@ -33,8 +33,11 @@ impl Pool {
     }
 
     fn load_path(&self, path: &Path) -> Result<Vec<FileError>, FileError> {
-        let file = ConfigFile::read(path)?;
+        let file = ConfigFile::read_quietly(path)?;
         let mut state = self.state();
+        for note in file.notes().iter().filter(|&note| state.notes.insert(note.clone())) {
+            tracing::warn!("{note}");
+        }
         let from_this_file =
             |member: &Member| member.from_file.as_ref().is_some_and(|(from, _)| from == path);
 

@@ -3,7 +3,12 @@
 mod catalogue;
 mod files;
 
-use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::PathBuf,
+    sync::Arc,
+};
 
 use catalogue::Catalogue;
 pub use catalogue::PoolTool;
@@ -42,6 +47,8 @@ struct State {
     /// `None` once the pool is closed.
     changed: Option<watch::Sender<()>>,
     watchers: JoinSet<()>,
+    /// The warnings about files that have been logged.
+    notes: BTreeSet<String>,
     /// The closing of servers that have left, which [`Pool::close`] waits for.
     closing: JoinSet<()>,
 }
@@ -61,6 +68,7 @@ impl Pool {
             catalogue: Catalogue::default(),
             changed: Some(watch::Sender::new(())),
             watchers: JoinSet::new(),
+            notes: BTreeSet::new(),
             closing: JoinSet::new(),
         };
         Self(Arc::new(Shared { builder, state: Mutex::new(state) }))

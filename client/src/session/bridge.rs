@@ -54,7 +54,11 @@ impl Bridge {
             (Some(_), _) => prune(&mut message, &["params", "_meta", "progressToken"]),
             (None, _) => {}
         }
-        Outgoing { message, tracker }
+        let outgoing = Outgoing { message, tracker };
+        if let Some(number) = outgoing.request_id() {
+            self.inbox.expect_reply(number, &outgoing.tracker);
+        }
+        outgoing
     }
 }
 
@@ -86,7 +90,11 @@ impl rmcp::transport::Transport<RoleClient> for Bridge {
                 // rmcp fails the open requests itself, after it has read the replies that came
                 // before the end.
                 () = inbox.ended() => Ok(()),
-                outcome = sending => outcome,
+                // rmcp logs the failure.
+                outcome = sending => outcome.map_err(|mut failure| {
+                    inbox.context.log.secrets.mask_failure(&mut failure);
+                    failure
+                }),
             }
         }
     }

@@ -2,9 +2,9 @@
 //!
 //! The [`Reopener`] decides whether and when the stream is opened again.
 
-use std::{pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{mem, pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use futures::FutureExt;
+use futures::{FutureExt, future::join};
 use rmcp::model::{
     ClientRequest, SubscriptionFilter, SubscriptionsListenRequest, SubscriptionsListenRequestParams,
 };
@@ -22,7 +22,37 @@ use crate::{
 
 impl Session {
     pub(super) async fn follow_changes(&self) {
-        let filter = self.advertised_changes();
+        if self.era() != Era::Stateless {
+            return self.follow(self.advertised_changes(), Vec::new()).await;
+        }
+        // What was subscribed to before this session may have changed unseen.
+        let mut unseen = Vec::from_iter(self.context.interests.resources().iter().cloned());
+        loop {
+            let mut filter = self.advertised_changes();
+            let resources = Vec::from_iter(self.context.interests.resources().iter().cloned());
+            filter.resource_subscriptions =
+                Some(resources).filter(|it| !it.is_empty() && self.takes_subscriptions());
+            let is_told = filter.tools_list_changed.is_some();
+            let stream = self.follow(filter, mem::take(&mut unseen));
+            let following = async {
+                if is_told {
+                    stream.await;
+                    self.keep_tools_fresh().await;
+                } else {
+                    join(stream, self.keep_tools_fresh()).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                () = self.resources_changed.notified() => {}
+                () = following => return,
+            }
+        }
+    }
+
+    /// Resolves if there is no stream to be had. `unseen` has the resources to report as updated
+    /// when it first opens.
+    async fn follow(&self, filter: SubscriptionFilter, mut unseen: Vec<String>) {
         let notifications = if filter == SubscriptionFilter::default() {
             Notifications::NotAdvertised
         } else {
@@ -38,7 +68,7 @@ impl Session {
         let seed = self.context.env.seed();
         let mut reopener = Reopener::new(&self.context.policy, seed, notifications);
         loop {
-            let result = self.follow_once(&filter, &mut reopener).await;
+            let result = self.follow_once(&filter, &mut reopener, &mut unseen).await;
             let decision = reopener.ended(Instant::now(), result);
             if let Some(report) = decision.report {
                 self.inbox.notices.report(report).await;
@@ -61,6 +91,7 @@ impl Session {
         &self,
         filter: &SubscriptionFilter,
         reopener: &mut Reopener,
+        unseen: &mut Vec<String>,
     ) -> Result<(), Failure> {
         let open_deadline = after(Instant::now(), self.context.policy.connect_timeout);
         let mut stream = pin!(async {
@@ -86,6 +117,12 @@ impl Session {
         let may_have_missed = reopener.follows_gap() || self.listed.load(Relaxed);
         if filter.tools_list_changed.is_some() && may_have_missed {
             self.inbox.notices.report(Report::ToolsChanged).await;
+        }
+        if reopener.follows_gap() {
+            *unseen = Vec::from_iter(self.context.interests.resources().iter().cloned());
+        }
+        for uri in mem::take(unseen) {
+            self.inbox.notices.emit(Event::ResourceUpdated { uri }).await;
         }
         match early_result {
             Some(result) => result,

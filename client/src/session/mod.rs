@@ -5,10 +5,13 @@
 
 mod bridge;
 mod changes;
+mod freshness;
 mod handshake;
+mod readable;
 mod reopen;
 mod requests;
 mod responder;
+mod subscriptions;
 
 use std::{
     convert::Infallible,
@@ -16,6 +19,7 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicIsize, Ordering::SeqCst},
     },
+    time::Duration,
 };
 
 use futures::{
@@ -28,22 +32,25 @@ use rmcp::{
     Peer, RoleClient, ServiceError,
     model::{
         CancelledNotification, CancelledNotificationParam, ClientNotification, ClientRequest,
-        CustomRequest, CustomResult, GetExtensions, NumberOrString, RequestId, RequestMetaObject,
-        ServerJsonRpcMessage, ServerPeerInfo, ServerResult, Tool,
+        CustomRequest, GetExtensions, NumberOrString, RequestId, RequestMetaObject,
+        ServerJsonRpcMessage, ServerPeerInfo, Tool,
     },
     service::{PeerRequestOptions, RunningService, serve_directly},
     transport::DynamicTransportError,
 };
 use serde_json::Value;
-use tokio::sync::{Notify, mpsc};
+use tokio::{
+    sync::{Notify, mpsc, watch},
+    time::Instant,
+};
 
 pub(crate) use self::requests::Request;
-use self::{bridge::Bridge, responder::Responder};
+use self::{bridge::Bridge, freshness::Listing, responder::Responder};
 use crate::{
     context::Context,
     failure::{Cause, Delivery, Failure},
     lifecycle::{CloseMode, Report, TransportKind},
-    message::{Initiator, ProgressToken, SendTracker},
+    message::{Initiator, ProgressToken, RequestNumber, SendTracker},
     policy::Era,
     retry_after::RetryAfter,
     transport::{Inbox, Transport},
@@ -64,6 +71,7 @@ pub(crate) struct Session {
     /// The `_meta` of every stateless request.
     stateless_meta: OnceLock<RequestMetaObject>,
     tools: Mutex<Arc<[Tool]>>,
+    last_listing: watch::Sender<Option<Listing>>,
     /// Whether a page of any list has come.
     listed: AtomicBool,
     /// For requests whose futures were dropped. `Drop` cannot wait, so [`Session::run`] sends
@@ -71,6 +79,8 @@ pub(crate) struct Session {
     cancel: UnboundedSender<ClientNotification>,
     cancellations: Mutex<Option<UnboundedReceiver<ClientNotification>>>,
     sockets_renewed: Notify,
+    /// Signalled when `subscriptions/listen` should name other resources.
+    resources_changed: Notify,
 }
 
 impl Session {
@@ -88,7 +98,7 @@ impl Session {
             incoming,
             queued: queued.clone(),
         };
-        let service = serve_directly(Responder(context.clone()), bridge, None);
+        let service = serve_directly(Responder(inbox.clone()), bridge, None);
         let (cancel, cancellations) = unbounded();
         Self {
             context,
@@ -101,10 +111,12 @@ impl Session {
             retry_after,
             stateless_meta: OnceLock::new(),
             tools: Mutex::default(),
+            last_listing: watch::Sender::default(),
             listed: AtomicBool::default(),
             cancel,
             cancellations: Some(cancellations).into(),
             sockets_renewed: Notify::new(),
+            resources_changed: Notify::new(),
         }
     }
 
@@ -117,13 +129,14 @@ impl Session {
         self.transport.kind()
     }
 
-    /// Follows the server's changes and sends cancellations.
+    /// Restores what the application had asked for, follows the server's changes and sends
+    /// cancellations.
     pub async fn run(&self) -> Infallible {
         let cancellations = self.cancellations.lock().take().expect("a session runs once");
         let cancel = cancellations
             .for_each_concurrent(None, |cancellation| self.send_cancellation(cancellation).boxed())
             .boxed();
-        futures::future::join(self.follow_changes(), cancel).await;
+        futures::future::join3(self.restore_interests(), self.follow_changes(), cancel).await;
         std::future::pending().await
     }
 
@@ -161,6 +174,11 @@ impl Session {
         self.transport.close(mode).await;
     }
 
+    /// What is left of the pause that the server has asked for.
+    fn remaining_pause(&self) -> Duration {
+        self.retry_after.lock().remaining(Instant::now()).unwrap_or_default()
+    }
+
     fn era(&self) -> Era {
         match self.server() {
             Some(server) if server.protocol_version.has_initialize() => Era::Handshake,
@@ -188,7 +206,11 @@ impl Session {
         let tracker = Arc::new(tracker);
         let mut options = PeerRequestOptions::no_options();
         if self.era() == Era::Stateless || request.method() == "server/discover" {
-            options = options.with_meta(self.stateless_meta().clone());
+            let mut meta = self.stateless_meta().clone();
+            if let Some(level) = self.context.interests.log_level.lock().clone() {
+                meta.insert("io.modelcontextprotocol/logLevel".to_owned(), level);
+            }
+            options = options.with_meta(meta);
         }
         request.extensions_mut().insert(tracker.clone());
         let Ok(handle) = self.peer.send_request_with_option(request, options).await else {
@@ -197,6 +219,11 @@ impl Session {
         self.queued.fetch_add(1, SeqCst);
         let mut pending = PendingRequest {
             session: self,
+            number: if let RequestId::Number(id) = handle.id {
+                Some(RequestNumber(id))
+            } else {
+                None
+            },
             id: Some(handle.id),
             token: handle.progress_token.0,
             tracker,
@@ -204,10 +231,7 @@ impl Session {
         let reply = handle.rx.await;
         pending.id = None;
         match reply {
-            Ok(Ok(ServerResult::CustomResult(CustomResult(envelope)))) => {
-                pending.tracker.note_reply();
-                reply_result(envelope)
-            }
+            Ok(Ok(_)) => reply_result(pending.tracker.take_reply()),
             Ok(Err(ServiceError::TransportSend(error))) => Err(unwrap_failure(error)),
             Ok(Err(ServiceError::Cancelled { .. })) => {
                 Err(Failure::new(Cause::Faulty, "the server cancelled the request"))
@@ -246,6 +270,7 @@ impl Session {
 /// A request that rmcp has numbered. If this is dropped before the reply, the request is cancelled.
 struct PendingRequest<'a> {
     session: &'a Session,
+    number: Option<RequestNumber>,
     /// `None` once it has ended.
     id: Option<RequestId>,
     token: NumberOrString,
@@ -255,6 +280,9 @@ struct PendingRequest<'a> {
 impl Drop for PendingRequest<'_> {
     fn drop(&mut self) {
         let written = self.tracker.abandon();
+        if let Some(number) = self.number {
+            self.session.inbox.forget_request(number);
+        }
         if let NumberOrString::Number(token) = self.token {
             self.session.inbox.forget_progress(ProgressToken(token));
         }

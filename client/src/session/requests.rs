@@ -1,7 +1,9 @@
 //! What the client asks of an open session: calls, lists and probes.
 
 use std::{
+    borrow::Cow,
     collections::BTreeSet,
+    future::pending,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -11,9 +13,9 @@ use rmcp::model::{ErrorCode, Tool};
 use serde_json::{Map, Value, json};
 use tracing::Level;
 
-use super::{Session, custom};
+use super::{Session, custom, freshness::Listing, readable, responder};
 use crate::{
-    failure::{Cause, Delivery, ErrorText, Failure, blames_session},
+    failure::{Cause, Delivery, Failure},
     lifecycle::Probe,
     message::{Initiator, SendTracker},
     policy::Era,
@@ -28,9 +30,15 @@ const POLL_PAUSE_MAX: Duration = Duration::from_secs(5);
 /// Something that the application asks for.
 pub(crate) enum Request {
     /// A method that may need more input before it has a result.
-    Call { method: &'static str, params: Value },
+    Call {
+        method: Cow<'static, str>,
+        params: Value,
+    },
     /// All pages of a list. The result is an array.
     List(&'static List),
+    Subscribe(String),
+    Unsubscribe(String),
+    SetLogLevel(Value),
 }
 
 /// A paginated method.
@@ -59,10 +67,22 @@ impl Request {
     pub const RESOURCES: Self = Self::List(&RESOURCES);
     pub const RESOURCE_TEMPLATES: Self = Self::List(&TEMPLATES);
 
+    /// The tool that it calls.
+    pub fn tool(&self) -> Option<&str> {
+        match self {
+            Self::Call { method, params } if method == "tools/call" => params["name"].as_str(),
+            _ => None,
+        }
+    }
+
     /// Whether running it twice does no harm, according to the protocol or to the tool's
     /// annotations.
     pub fn is_repeatable(&self, tools: &[Tool]) -> bool {
-        let Self::Call { method: "tools/call", params } = self else { return true };
+        const READING: [&str; 4] = ["ping", "resources/read", "prompts/get", "completion/complete"];
+        let Self::Call { method, params } = self else { return true };
+        if method != "tools/call" {
+            return READING.contains(&&**method) || method.ends_with("/list");
+        }
         let hints = called_tool(tools, params).and_then(|tool| tool.annotations.as_ref());
         hints.is_some_and(|hints| {
             hints.read_only_hint == Some(true) || hints.idempotent_hint == Some(true)
@@ -72,9 +92,39 @@ impl Request {
 
 impl Session {
     pub async fn perform(&self, request: &Request, initiator: Initiator) -> Result<Value, Failure> {
-        match request {
-            Request::Call { method, params } => self.call(method, params, &initiator).await,
-            Request::List(list) => self.list(list, &initiator).await.map(Value::Array),
+        let outcome = match request {
+            Request::Call { method, params } => {
+                let result = self.call(method, params, &initiator).await;
+                result.map(|result| readable::result(method, result, &self.context.log))
+            }
+            Request::List(list) => {
+                let items = self.list(list, &initiator).await;
+                items.map(|items| readable::items(list.method, items, &self.context.log))
+            }
+            Request::Subscribe(uri) => Box::pin(self.subscribe(uri, &initiator)).await,
+            Request::Unsubscribe(uri) => Box::pin(self.unsubscribe(uri, &initiator)).await,
+            Request::SetLogLevel(level) => Box::pin(self.set_log_level(level, &initiator)).await,
+        };
+        match outcome {
+            Err(failure) if failure.blames_session() => {
+                Err(Box::pin(self.confirm_loss(failure)).await)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// An error that speaks of a lost session may be a tool's, about a session of its own. It is
+    /// about ours if a list gets the same. A ping would not tell: it needs no handshake.
+    async fn confirm_loss(&self, failure: Failure) -> Failure {
+        match self.context.within(self.context.policy.check_timeout, self.probe(Probe::List)).await
+        {
+            Some(Err(check)) if check.cause == Cause::SessionLost => {
+                // Only the very same error shows that the request was stopped before it ran.
+                let is_same = check.message == failure.message;
+                let delivery = if is_same { Delivery::Refused } else { failure.delivery };
+                Failure { cause: Cause::SessionLost, delivery, ..failure }
+            }
+            _ => failure,
         }
     }
 
@@ -84,19 +134,11 @@ impl Session {
             .find(|list| probe == Probe::List && self.offers(list));
         let ping = if self.era() == Era::Stateless { "server/discover" } else { "ping" };
         let method = list.map_or(ping, |list| list.method);
-        let Err(mut failure) = self.send_request(method, Value::Null, &Initiator::Background).await
-        else {
-            return Ok(());
-        };
-        if let Some(error) = &failure.rpc
-            && blames_session(ErrorText::ProbeError(&error.message))
-        {
-            failure.cause = Cause::SessionLost;
-        }
-        Err(failure)
+        let outcome = self.send_request(method, Value::Null, &Initiator::Background).await;
+        outcome.map(drop).map_err(about_our_session)
     }
 
-    /// Lists the tools. A malformed one is left out with a warning.
+    /// Lists the tools. One that is malformed or cannot be called is left out with a warning.
     pub async fn list_tools(&self, initiator: &Initiator) -> Result<Arc<[Tool]>, Failure> {
         let usable = |listed: Value| {
             let name = listed["name"].to_string();
@@ -109,15 +151,19 @@ impl Session {
             };
             self.read_tool(listed).map_err(hide).ok()
         };
-        let tools: Arc<[Tool]> =
-            self.list(&TOOLS, initiator).await?.into_iter().filter_map(usable).collect();
-        *self.tools.lock() = tools.clone();
+        let (listed, lifetime) = self.pages(&TOOLS, initiator).await.map_err(about_our_session)?;
+        let tools: Arc<[Tool]> = listed.into_iter().filter_map(usable).collect();
+        let old = std::mem::replace(&mut *self.tools.lock(), tools.clone());
+        self.last_listing.send_replace(Some(Listing { lifetime, changed: old != tools }));
         Ok(tools)
     }
 
     fn read_tool(&self, mut listed: Value) -> Result<Tool, String> {
         if listed.is_object() && listed["inputSchema"].is_null() {
             listed["inputSchema"] = json!({ "type": "object" });
+        }
+        if listed["execution"]["taskSupport"] == "required" {
+            return Err("it runs only as a task, and this client has no tasks".into());
         }
         let tool: Tool = serde_json::from_value(listed).map_err(|error| error.to_string())?;
         if self.sends_arguments_in_headers() {
@@ -127,9 +173,19 @@ impl Session {
     }
 
     async fn list(&self, list: &List, initiator: &Initiator) -> Result<Vec<Value>, Failure> {
+        Ok(self.pages(list, initiator).await?.0)
+    }
+
+    /// The items of all pages, and for how long the server says that they stay fresh.
+    async fn pages(
+        &self,
+        list: &List,
+        initiator: &Initiator,
+    ) -> Result<(Vec<Value>, Duration), Failure> {
         let (mut items, mut seen, mut cursor) = (Vec::new(), BTreeSet::new(), Value::Null);
+        let mut lifetime = Duration::MAX;
         if !self.offers(list) {
-            return Ok(items);
+            return Ok((items, lifetime));
         }
         let limit = self.context.policy.max_pages;
         for _ in 0..limit {
@@ -142,12 +198,14 @@ impl Session {
                     format!("the result of {} has no list", list.method),
                 ));
             };
+            let millis = page["ttlMs"].as_f64().unwrap_or_default();
+            lifetime = lifetime.min(Duration::from_millis(millis as u64));
             let known = items.len();
             items.extend(listed.into_iter().filter(|item| seen.insert(item[list.key].to_string())));
             let next = page["nextCursor"].take();
             // Any cursor is followed, even an empty one, until the same one brings nothing new.
             if next.is_null() || (next == cursor && items.len() == known) {
-                return Ok(items);
+                return Ok((items, lifetime));
             }
             cursor = next;
         }
@@ -182,7 +240,8 @@ impl Session {
                     ));
                 }
             }
-            let params = Box::pin(self.supply_input(params.clone(), result, round)).await?;
+            let params =
+                Box::pin(self.supply_input(params.clone(), result, round, initiator)).await?;
             // An earlier round may have had its effects, even if this one is refused.
             result = self
                 .send_call(method, params, initiator)
@@ -197,10 +256,12 @@ impl Session {
         mut params: Value,
         mut wanted: Value,
         round: u32,
+        initiator: &Initiator,
     ) -> Result<Value, Failure> {
+        let call = if let Initiator::Call(call, _) = initiator { Some(*call) } else { None };
         let mut answers = Map::new();
         for (key, request) in wanted["inputRequests"].as_object().unwrap_or(&Map::new()) {
-            let answer = self.context.handlers.answer(&self.context.name, request).await.map_err(
+            let answer = responder::answer(&self.inbox, request, call, pending()).await.map_err(
                 |error| {
                     Failure::new(
                         Cause::Rejected,
@@ -266,6 +327,12 @@ impl Session {
             _ => server.capabilities.resources.is_some(),
         })
     }
+}
+
+/// For the failure of a request that runs no tool, so that a session of which it speaks is ours.
+fn about_our_session(failure: Failure) -> Failure {
+    let cause = if failure.blames_session() { Cause::SessionLost } else { failure.cause };
+    Failure { cause, ..failure }
 }
 
 fn called_tool<'a>(tools: &'a [Tool], params: &Value) -> Option<&'a Tool> {

@@ -9,29 +9,54 @@ use rmcp::{
     },
     service::{NotificationContext, RequestContext},
 };
-use serde_json::json;
+use serde_json::Value;
 
-use crate::context::Context;
+use crate::{
+    lifecycle::{CallId, Report},
+    transport::{Inbox, Question},
+};
 
 /// Answers the server's requests.
-pub(super) struct Responder(pub Arc<Context>);
+pub(super) struct Responder(pub Arc<Inbox>);
+
+/// The application's answer to a request of the server's, unless it is `withdrawn` first. While a
+/// person may be busy with it, the clock of `call` is stopped, or that of every call in flight.
+pub(super) async fn answer(
+    inbox: &Inbox,
+    request: &Value,
+    call: Option<CallId>,
+    withdrawn: impl Future<Output = ()>,
+) -> Result<Value, ErrorData> {
+    let context = &inbox.context;
+    let needs_person = context.handlers.needs_person(request);
+    if needs_person {
+        inbox.notices.report(Report::Asking(call)).await;
+    }
+    let answer = tokio::select! {
+        biased;
+        () = withdrawn => Err(ErrorData::internal_error("the request was cancelled", None)),
+        answer = context.handlers.answer(&context.name, request) => answer,
+    };
+    if needs_person {
+        inbox.notices.report(Report::Answered(call)).await;
+    }
+    // rmcp logs an error, which may quote the request.
+    answer.map_err(|error| ErrorData {
+        message: context.log.secrets.mask(&error.message).into(),
+        ..error
+    })
+}
 
 impl Service<RoleClient> for Responder {
     async fn handle_request(
         &self,
-        request: ServerRequest,
+        _: ServerRequest,
         context: RequestContext<RoleClient>,
     ) -> Result<ClientResult, ErrorData> {
-        // The inbox passes every request on as a custom one. Serializing only that variant keeps
-        // the serde code of the others out of the build.
-        let ServerRequest::CustomRequest(request) = request else {
+        let Some(Question(request)) = context.extensions.get() else {
             return Err(ErrorData::internal_error("the request was not expected", None));
         };
-        let request = json!(request);
-        let answer =
-            context.ct.run_until_cancelled(self.0.handlers.answer(&self.0.name, &request)).await;
-        let answer = answer
-            .unwrap_or_else(|| Err(ErrorData::internal_error("the request was cancelled", None)));
+        let answer = answer(&self.0, request, None, context.ct.cancelled()).await;
         answer.map(|result| ClientResult::CustomResult(CustomResult(result)))
     }
 
@@ -44,6 +69,6 @@ impl Service<RoleClient> for Responder {
     }
 
     fn get_info(&self) -> ClientConfig {
-        ClientConfig::new(self.0.handlers.capabilities(), self.0.identity.clone())
+        ClientConfig::new(self.0.context.handlers.capabilities(), self.0.context.identity.clone())
     }
 }

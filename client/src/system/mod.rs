@@ -2,11 +2,14 @@
 
 mod group;
 
-use std::{ffi::OsStr, io, process::Stdio, time::Duration};
+use std::{ffi::OsStr, io, net::SocketAddr, process::Stdio, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::{net::TcpStream, time::Instant};
+use tokio::{
+    net::{TcpStream, lookup_host},
+    time::Instant,
+};
 
 use crate::env::{Child, Command, Environment, Socket};
 
@@ -68,6 +71,25 @@ fn is_basic(name: &OsStr) -> bool {
     name.starts_with("LC_") || name.starts_with("XDG_") || INHERITED.contains(&name.as_str())
 }
 
+/// Takes IPv6 and IPv4 addresses in turn, as RFC 8305 does, so that a family that is broken as a
+/// whole costs only one wait.
+fn alternate_families(addresses: Vec<SocketAddr>) -> Vec<String> {
+    let mut seen = [0, 0];
+    let mut ranked = Vec::new();
+    for address in addresses {
+        let rank = &mut seen[usize::from(address.is_ipv6())];
+        *rank += 1;
+        ranked.push(match address {
+            SocketAddr::V6(it) if it.scope_id() != 0 => {
+                (*rank, format!("{}%{}", it.ip(), it.scope_id()))
+            }
+            _ => (*rank, address.ip().to_string()),
+        });
+    }
+    ranked.sort_by_key(|(rank, _)| *rank);
+    ranked.into_iter().map(|(_, address)| address).collect()
+}
+
 impl Environment for System {
     fn dial(&self, host: &str, port: u16) -> BoxFuture<'static, io::Result<Box<dyn Socket>>> {
         let address = (host.to_owned(), port);
@@ -78,6 +100,11 @@ impl Environment for System {
                 .set_tcp_keepalive(&TcpKeepalive::new().with_time(TCP_KEEPALIVE))?;
             Ok(Box::new(stream) as Box<dyn Socket>)
         })
+    }
+
+    fn resolve(&self, host: &str) -> BoxFuture<'static, io::Result<Vec<String>>> {
+        let name = (host.to_owned(), 0);
+        Box::pin(async move { Ok(alternate_families(lookup_host(name).await?.collect())) })
     }
 
     fn spawn(&self, command: &Command) -> BoxFuture<'static, io::Result<Child>> {
@@ -173,6 +200,13 @@ mod tests {
             child.stdout.read_to_string(&mut output).await.unwrap();
             assert_eq!(output, seen);
         }
+    }
+
+    #[test]
+    fn the_families_of_addresses_take_turns() {
+        let found = ["[::1]:0", "[::2]:0", "[::3]:0", "127.0.0.1:0", "127.0.0.2:0"];
+        let ordered = alternate_families(found.map(|it| it.parse().unwrap()).to_vec());
+        assert_eq!(ordered, ["::1", "127.0.0.1", "::2", "127.0.0.2", "::3"]);
     }
 
     #[tokio::test]

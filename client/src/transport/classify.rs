@@ -8,8 +8,7 @@ use serde_json::Value;
 
 use crate::{
     auth::AuthError,
-    failure::{Cause, Delivery, ErrorText, Failure, blames_session},
-    net::SendError,
+    failure::{Cause, Delivery, Failure, says_session_is_gone},
 };
 
 /// The content type in lower case, without its parameters.
@@ -33,25 +32,18 @@ pub(super) fn wrong_type<B>(response: &Response<B>) -> Failure {
     Failure { status: Some(status.as_u16()), ..Failure::new(cause, message) }
 }
 
-/// A body that broke off, or outgrew the limit.
+/// A body that broke off, outgrew the limit, or cannot be decompressed.
 pub(super) fn read_failure(error: &io::Error) -> Failure {
     match error.kind() {
         io::ErrorKind::FileTooLarge => {
             Failure::new(Cause::Faulty, format!("{error} (max_frame_bytes)"))
         }
+        io::ErrorKind::Unsupported => Failure::new(Cause::Faulty, error),
         _ => Failure::new(
             Cause::Interrupted,
             format!("the connection broke during the reply: {error}"),
         ),
     }
-}
-
-pub(super) fn send_failure(error: SendError) -> Failure {
-    if error.may_have_been_sent() {
-        return Failure::new(Cause::Interrupted, error);
-    }
-    let cause = if error.is_permanent() { Cause::Permanent } else { Cause::Disconnected };
-    Failure::new(cause, error).delivery(Delivery::NotSent)
 }
 
 pub(super) fn auth_failure(error: &AuthError, status: StatusCode) -> Failure {
@@ -76,13 +68,20 @@ pub(super) fn classify(status: StatusCode, body: &[u8], scope: Scope) -> Failure
     let error: Option<ErrorData> = serde_json::from_slice(body)
         .ok()
         .and_then(|mut body: Value| serde_json::from_value(body.get_mut("error")?.take()).ok());
-    let session_lost = || blames_session(ErrorText::BadRequestBody(body));
+    let text = || String::from_utf8_lossy(body).to_ascii_lowercase();
+    // Servers modelled on the SDKs' examples answer an unknown session with a 400, which says by
+    // itself that what its body names is not valid.
+    let is_lost =
+        |status| says_session_is_gone(&text()) || (status == 400 && text().contains("session"));
     let (cause, advice) = match status.as_u16() {
         401 => (Cause::Unauthorized, ": check the entry's credentials, or set up OAuth and log in"),
         403 => (Cause::Forbidden, ""),
         404 if in_session => (Cause::SessionLost, ": the session is lost"),
-        400 if in_session && session_lost() => (Cause::SessionLost, ": the session is lost"),
         429 => (Cause::Throttled, ""),
+        status @ 400..500 if in_session && is_lost(status) => {
+            (Cause::SessionLost, ": the session is lost")
+        }
+        300..400 => (Cause::Faulty, ": this redirect cannot be followed, so correct the URL"),
         400..500 if error.is_some() => (Cause::Rejected, ""),
         _ => (Cause::Faulty, ""),
     };
@@ -103,10 +102,14 @@ mod tests {
         };
         assert_eq!(cause(404, "", Scope::InSession), Cause::SessionLost);
         assert_eq!(cause(404, "", Scope::NoSession), Cause::Faulty);
-        assert_eq!(
-            cause(400, "No valid session ID provided", Scope::InSession),
-            Cause::SessionLost
-        );
+        for (status, body) in [
+            (400, "Missing session ID"),
+            (400, "Bad Request: Server not initialized"),
+            (410, "Session expired"),
+            (422, "Unexpected message, expect initialize request"),
+        ] {
+            assert_eq!(cause(status, body, Scope::InSession), Cause::SessionLost, "{body}");
+        }
         assert_eq!(
             cause(400, r#"{"error":{"code":-32602,"message":"bad"}}"#, Scope::InSession),
             Cause::Rejected

@@ -5,7 +5,7 @@ use std::{io, mem, time::Duration};
 use bytes::{Buf, Bytes};
 use futures::StreamExt;
 
-use super::body::Body;
+use crate::net::Body;
 
 pub(super) struct Event {
     /// The event's type, or nothing for a plain message.

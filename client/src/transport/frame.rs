@@ -13,11 +13,11 @@ pub(super) fn parse(frame: &[u8]) -> Vec<Value> {
         id: Value,
         method: Option<IgnoredAny>,
     }
-    match serde_json::from_slice(frame) {
+    let mended = |_| serde_json::from_str(&mend(frame));
+    match serde_json::from_slice(frame).or_else(mended) {
         Ok(Value::Array(batch)) => batch,
         Ok(message) => vec![message],
-        // A reply with invalid UTF-8, or nested too deeply, can still tell us which request has
-        // failed.
+        // A reply that is nested too deeply can still tell us which request has failed.
         Err(error) => match serde_json::from_str(&String::from_utf8_lossy(frame)) {
             Ok(Envelope { jsonrpc, id, method: None }) => {
                 vec![json!({ "jsonrpc": jsonrpc, "id": id, "unreadable": error.to_string() })]
@@ -25,6 +25,26 @@ pub(super) fn parse(frame: &[u8]) -> Vec<Value> {
             _ => vec![Value::Null],
         },
     }
+}
+
+/// Puts U+FFFD where a text was cut inside a character: for bytes that are not UTF-8, and for half
+/// of a surrogate pair, which JSON's grammar allows.
+fn mend(frame: &[u8]) -> String {
+    let text = String::from_utf8_lossy(frame);
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let (mut mended, mut rest) = (String::with_capacity(text.len()), &*text);
+    while let Some(start) = rest.find('\\') {
+        mended += &rest[..start];
+        rest = &rest[start..];
+        let (length, is_half) = match (unit(rest), rest.get(6..).and_then(unit)) {
+            (Some(0xD800..0xDC00), Some(0xDC00..0xE000)) => (12, false),
+            (Some(0xD800..0xE000), _) => (6, true),
+            _ => (rest.ceil_char_boundary(2), false),
+        };
+        mended += if is_half { "\u{fffd}" } else { &rest[..length] };
+        rest = &rest[length..];
+    }
+    mended + rest
 }
 
 /// The request that a message answers. A line of structured logging may have an `id` too, but it
@@ -61,8 +81,19 @@ mod tests {
     }
 
     #[test]
+    fn a_character_that_was_cut_in_two_becomes_the_replacement_character() {
+        for (frame, text) in [
+            (&br#""cut \ud83d""#[..], "cut \u{fffd}"),
+            (br#""\ude00 \ud83d\ud83d\ude00 \\ud83d""#, "\u{fffd} \u{fffd}\u{1f600} \\ud83d"),
+            (b"\"cut \xf0\x9f\"", "cut \u{fffd}"),
+        ] {
+            assert_eq!(parse(frame), [text]);
+        }
+        assert_eq!(parse(b"\"\\"), [Value::Null]);
+    }
+
+    #[test]
     fn an_unreadable_reply_still_names_its_request() {
-        assert_eq!(replies(b"{\"jsonrpc\":\"2.0\",\"id\":3,\"result\":\"\xff\"}"), [3]);
         let deep = format!(
             r#"{{"jsonrpc":"2.0","result":{}{},"id":4}}"#,
             "[".repeat(99_999),

@@ -9,15 +9,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::StreamExt;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use url::Url;
 
 use super::{
-    body::Body,
-    classify::{Scope, auth_failure, classify, is_web_page, media_type, send_failure, wrong_type},
+    classify::{Scope, auth_failure, classify, is_web_page, media_type, wrong_type},
     event_stream::EventStream,
 };
 use crate::{
@@ -26,9 +24,9 @@ use crate::{
     context::Context,
     failure::{Cause, Delivery, Failure},
     message::Interaction,
-    net::{self, HttpClient, parse_retry_after},
+    net::{self, Body, HttpClient, Site, parse_retry_after},
     retry_after::RetryAfter,
-    seams::{HttpLayer, HttpResponse, Sending},
+    seams::{self, HttpLayer},
 };
 
 pub(super) const JSON: &str = "application/json";
@@ -45,6 +43,7 @@ pub(crate) struct Http {
     authorizer: Option<Authorizer>,
     layer: Option<Arc<dyn HttpLayer>>,
     client: Mutex<HttpClient>,
+    site: Site,
     retry_after: Arc<Mutex<RetryAfter>>,
     /// Whether any request has succeeded. Until then, only the handshake has been sent.
     has_succeeded: AtomicBool,
@@ -75,6 +74,7 @@ impl Http {
             authorizer,
             layer,
             client,
+            site: Site::default(),
             retry_after,
             has_succeeded: false.into(),
         }
@@ -98,7 +98,9 @@ impl Http {
         let retry_after = self.record_pause(&head.headers);
         let body = self.context.within(ERROR_BODY_TIME, net::collect(body, ERROR_BODY_BYTES)).await;
         let body = body.and_then(Result::ok).unwrap_or_default();
-        Err(Failure { retry_after, ..classify(head.status, &body, exchange.scope) })
+        let failure = Failure { retry_after, ..classify(head.status, &body, exchange.scope) };
+        let turned_away = failure.is_from_gateway() && !self.has_succeeded.load(Relaxed);
+        Err(Failure { turned_away, ..failure })
     }
 
     /// Records the `Retry-After` of a refusal, and returns it.
@@ -111,18 +113,18 @@ impl Http {
         self.retry_after.lock().remaining(Instant::now()).unwrap_or_default()
     }
 
-    /// Opens a stream of events, once the server's pause is over.
+    /// Opens a stream of events, once the server's pause is over. Returns it in its response.
     pub(super) async fn get_events(
         &self,
         mut exchange: HttpRequest<'_>,
-    ) -> Result<EventStream, Failure> {
+    ) -> Result<Response<EventStream>, Failure> {
         self.context.sleep(self.remaining_pause()).await;
         exchange.headers.insert(header::ACCEPT, HeaderValue::from_static(EVENTS));
         let response = self.send(exchange).await?;
         if media_type(&response) != EVENTS {
             return Err(wrong_type(&response));
         }
-        Ok(EventStream::new(response.into_body(), self.context.policy.max_frame_bytes))
+        Ok(response.map(|body| EventStream::new(body, self.context.policy.max_frame_bytes)))
     }
 
     async fn send_authorized(
@@ -191,22 +193,22 @@ impl Http {
                 .delivery(Delivery::NotSent)
         })?;
         let headers = request.headers_mut();
-        headers.clone_from(&self.endpoint.headers);
+        // After a redirect, HTTP+SSE may post to an origin that the entry does not name.
+        let is_entrys = std::ptr::eq(exchange.url, &self.endpoint.url)
+            || exchange.url.origin() == self.endpoint.url.origin();
+        if is_entrys {
+            headers.clone_from(&self.endpoint.headers);
+        }
         headers.extend(exchange.headers.clone());
-        if let Some(bearer) = bearer {
+        if let Some(bearer) = bearer.filter(|_| is_entrys) {
             headers.insert(header::AUTHORIZATION, bearer);
         }
-
-        let client = self.client.lock().clone();
-        let Some(layer) = &self.layer else {
-            return Ok(client.send(request).await.map_err(send_failure)?.map(Body::Direct));
-        };
-        let next = move |request| -> Sending<HttpResponse> {
-            let client = client.clone();
-            Box::pin(async move {
-                Ok(client.send(request).await.map_err(send_failure)?.map(StreamExt::boxed))
-            })
-        };
-        Ok(layer.send(request, Arc::new(next)).await?.map(Body::Layered))
+        let send = |hop| seams::exchange(self.layer.as_deref(), self.client.lock().clone(), hop);
+        let sent = self.site.send(request, send).await;
+        sent.map_err(|failure| Failure {
+            // A port forwarder with nothing behind it accepts a connection, and then resets it.
+            turned_away: !self.has_succeeded.load(Relaxed) && failure.cause != Cause::Permanent,
+            ..failure
+        })
     }
 }

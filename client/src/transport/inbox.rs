@@ -1,8 +1,8 @@
 //! Dispatches a connection's incoming messages.
 //!
-//! Replies and the server's requests go on to rmcp. Notifications are dealt with here, in order,
-//! since rmcp would spawn a task for each. Every queue is bounded, so a flood slows the reader
-//! down.
+//! rmcp is told of replies and of the server's requests, but not what they hold, which it would log
+//! unmasked. Notifications are dealt with here, in order, since rmcp would spawn a task for each.
+//! Every queue is bounded, so a flood slows the reader down.
 
 use std::{
     collections::BTreeMap,
@@ -17,7 +17,7 @@ use rmcp::model::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::{Notify, Semaphore, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
 
@@ -37,15 +37,22 @@ use crate::{
 /// The most requests from a server that are handled at once. Further ones are dropped.
 const MAX_SERVER_REQUESTS: usize = 1024;
 
+/// In the extensions of a request that rmcp is told of: the whole request.
+#[derive(Clone)]
+pub(crate) struct Question(pub Arc<Value>);
+
 pub(crate) struct Inbox {
     pub context: Arc<Context>,
     pub notices: NoticeSender,
     pub layer: Option<Arc<dyn MessageLayer>>,
     /// Signalled when the server accepts a stream of change notifications.
     pub subscribed: Notify,
+    /// The resources that the server named when it last did so in 2026-07-28.
+    pub granted_resources: watch::Sender<Vec<String>>,
     /// One permit for each request of the server's that is being handled or answered.
     pub server_requests: Arc<Semaphore>,
     messages: mpsc::Sender<ServerJsonRpcMessage>,
+    by_number: Mutex<BTreeMap<RequestNumber, Arc<SendTracker>>>,
     by_progress_token: Mutex<BTreeMap<ProgressToken, Arc<SendTracker>>>,
     end_reason: OnceLock<Failure>,
     ended: CancellationToken,
@@ -64,6 +71,8 @@ impl Inbox {
             subscribed: Notify::new(),
             server_requests: Arc::new(Semaphore::new(MAX_SERVER_REQUESTS)),
             messages,
+            granted_resources: watch::Sender::default(),
+            by_number: Mutex::default(),
             by_progress_token: Mutex::default(),
             end_reason: OnceLock::new(),
             ended: CancellationToken::new(),
@@ -87,6 +96,17 @@ impl Inbox {
             .get()
             .cloned()
             .unwrap_or_else(|| Failure::new(Cause::Disconnected, "the connection closed"))
+    }
+
+    pub fn expect_reply(&self, number: RequestNumber, tracker: &Arc<SendTracker>) {
+        let mut trackers = self.by_number.lock();
+        if !tracker.is_abandoned() {
+            trackers.insert(number, tracker.clone());
+        }
+    }
+
+    pub fn forget_request(&self, number: RequestNumber) {
+        self.by_number.lock().remove(&number);
     }
 
     pub fn expect_progress(&self, token: ProgressToken, tracker: &Arc<SendTracker>) {
@@ -127,7 +147,9 @@ impl Inbox {
                 answered |= awaited == Some(id);
                 // The session reads the envelope itself, so that a malformed reply fails its
                 // request at once.
-                let reply = ServerResult::CustomResult(CustomResult(message));
+                let Some(tracker) = self.by_number.lock().get(&id).cloned() else { continue };
+                tracker.put_reply(message);
+                let reply = ServerResult::CustomResult(CustomResult(Value::Null));
                 self.forward(ServerJsonRpcMessage::response(reply, RequestId::Number(id.0))).await;
             } else if !frame.is_empty() {
                 let start = String::from_utf8_lossy(&frame[..frame.len().min(200)]);
@@ -138,9 +160,9 @@ impl Inbox {
     }
 
     async fn dispatch_method(&self, mut message: Value) {
-        let params = message["params"].take();
-        let method = message["method"].as_str().unwrap_or_default();
         let Ok(id) = RequestId::deserialize(&message["id"]) else {
+            let params = message["params"].take();
+            let method = message["method"].as_str().unwrap_or_default();
             return self.handle_notification(method, params).await;
         };
         let Ok(permit) = self.server_requests.clone().try_acquire_owned() else {
@@ -150,8 +172,8 @@ impl Inbox {
                 "dropped a request: too many are open",
             );
         };
-        let params = Some(params).filter(Value::is_object);
-        let mut request = ServerRequest::CustomRequest(CustomRequest::new(method, params));
+        let mut request = ServerRequest::CustomRequest(CustomRequest::new("request", None));
+        request.extensions_mut().insert(Question(Arc::new(message)));
         request.extensions_mut().insert(Arc::new(permit));
         self.forward(ServerJsonRpcMessage::request(request, id)).await;
     }
@@ -161,10 +183,16 @@ impl Inbox {
             "tools/list_changed" => self.notices.report(Report::ToolsChanged).await,
             "resources/list_changed" => self.notices.emit(Event::ResourcesChanged).await,
             "prompts/list_changed" => self.notices.emit(Event::PromptsChanged).await,
-            "subscriptions/acknowledged" => self.subscribed.notify_one(),
+            "resources/updated" => self.resource_updated(&params).await,
+            "subscriptions/acknowledged" => {
+                let granted = Vec::deserialize(&params["notifications"]["resourceSubscriptions"]);
+                self.granted_resources.send_replace(granted.unwrap_or_default());
+                self.subscribed.notify_one();
+            }
             "progress" => self.progress(params).await,
             "message" => self.log(&params),
             "cancelled" => {
+                let params = json!({ "requestId": params["requestId"] });
                 if let Ok(cancelled) =
                     serde_json::from_value(json!({ "method": method, "params": params }))
                 {
@@ -173,6 +201,13 @@ impl Inbox {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// The URI may be that of a part of what was subscribed to, so it is not compared.
+    async fn resource_updated(&self, params: &Value) {
+        if let Some(uri) = params["uri"].as_str() {
+            self.notices.emit(Event::ResourceUpdated { uri: uri.to_owned() }).await;
         }
     }
 

@@ -4,7 +4,6 @@
 //! failures. It never reconnects and never repeats a request that may have run: the lifecycle
 //! decides those.
 
-mod body;
 mod classify;
 mod event_stream;
 mod frame;
@@ -23,7 +22,7 @@ use futures::FutureExt;
 
 pub(crate) use self::{
     http::Http,
-    inbox::Inbox,
+    inbox::{Inbox, Question},
     notice::{Notice, NoticeSender},
     sse::Sse,
     stdio::Stdio,

@@ -21,6 +21,7 @@ use super::{
 use crate::{
     failure::{Cause, Failure},
     message::{Interaction, Outgoing},
+    net::RedirectedTo,
 };
 
 pub(crate) struct Sse {
@@ -45,8 +46,9 @@ impl Sse {
             interaction,
             scope: Scope::NoSession,
         };
-        let mut stream = http.get_events(get).await?;
-        let post_url = read_endpoint(&mut stream, url).await?;
+        let (head, mut stream) = http.get_events(get).await?.into_parts();
+        let moved = head.extensions.get().and_then(|RedirectedTo(to)| to.to_string().parse().ok());
+        let post_url = read_endpoint(&mut stream, moved.as_ref().unwrap_or(url)).await?;
         let mut reader = JoinSet::new();
         reader
             .spawn(async move { inbox.end(read_messages(stream, &inbox).await) }.in_current_span());

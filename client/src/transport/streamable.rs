@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use http::{HeaderMap, HeaderValue, Method, header};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -18,12 +18,9 @@ use super::{
 use crate::{
     failure::{Cause, Failure},
     message::{Interaction, Outgoing, RequestNumber},
-    net,
+    net::{self, LAST_EVENT_ID, SESSION_ID},
     policy::Era,
 };
-
-const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
-const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 
 pub(crate) struct Streamable {
     pub(super) http: Http,
@@ -146,7 +143,7 @@ impl Streamable {
         {
             get.headers.insert(LAST_EVENT_ID, id);
         }
-        self.http.get_events(get).await
+        Ok(self.http.get_events(get).await?.into_body())
     }
 
     async fn read(

@@ -75,7 +75,8 @@ impl Engine {
     /// Carries out a fault's action, if what it would hit is still there.
     pub(super) fn fire(&mut self, index: usize, context: &FaultContext) {
         let fault = self.script.fault(index).clone();
-        if self.script.is_calm() || !self.can_hit(&fault.action, context) {
+        if (self.script.is_calm() && !fault.is_permanent()) || !self.can_hit(&fault.action, context)
+        {
             return;
         }
         let FaultContext { conn, session, exchange, .. } = *context;
@@ -94,6 +95,12 @@ impl Engine {
             Action::Stall(stall) => self.stall(stall, context),
             Action::Inject(_) => self.start_injection(Injection::new(index, context)),
             Action::Mutate(mutation) => self.mutate(index, mutation),
+            Action::Ask(question) => exchange.into_iter().for_each(|id| self.ask(id, *question)),
+            Action::Certificate(certificate) => {
+                if let Some(conn) = conn.and_then(|id| self.conns.get_mut(&id)) {
+                    conn.certificate.get_or_insert(*certificate);
+                }
+            }
             Action::Habits(habits) => {
                 if let Some(group) = conn.and_then(|conn| self.group(conn)) {
                     group.add_habits(*habits);
@@ -126,6 +133,11 @@ impl Engine {
             }),
             Action::Cut(_) | Action::Stall(_) => conn.is_some(),
             Action::Inject(inject) => self.can_inject(inject, context),
+            Action::Ask(question) => {
+                let exchange = context.exchange.and_then(|id| self.exchanges.get(&id));
+                exchange.is_some_and(|exchange| self.can_ask(*question, exchange))
+            }
+            Action::Certificate(_) => conn.is_some_and(|conn| conn.certificate.is_none()),
             _ => true,
         }
     }
@@ -223,6 +235,11 @@ impl Engine {
         let Some(exchange) = context.exchange.and_then(|id| self.exchanges.get_mut(&id)) else {
             return;
         };
+        let changes_head =
+            |changes: &Override| exchange.http.is_some() && !changes.headers.is_empty();
+        if !matches!(action, Action::Override(it) if it.replaces() || changes_head(it)) {
+            exchange.tampering.idle.push(index);
+        }
         match action {
             Action::Override(changes) => {
                 let numbered =
@@ -233,6 +250,7 @@ impl Engine {
                     ..changes.clone()
                 };
                 exchange.tampering.overrides.push(changes);
+                exchange.tampering.overridden_by.push(index);
             }
             Action::Corrupt(how) => exchange.tampering.corrupt = Some(*how),
             Action::Reshape(shape) => exchange.tampering.shape = shape.clone(),
@@ -251,13 +269,14 @@ impl Engine {
             }
             Mutate::ExpireTokens => self.auth.expire(),
             Mutate::RevokeTokens => self.auth.revoke(),
+            Mutate::ForgetClients => self.auth.forget_clients(),
             Mutate::Bearer(token) => self.auth.bearer = Some(token.clone()),
             Mutate::Tools(change) => {
                 let n = self.script.count_use(index).to_string();
                 self.tools
                     .change(&change.remove, change.add.iter().map(|name| name.replace("{n}", &n)));
                 self.emit(Event::ToolsChanged { tools: self.tools.names().to_vec() });
-                if !change.silent {
+                if !change.silent && self.settings.list_changed {
                     let sessions: Vec<_> = self.sessions.keys().copied().collect();
                     for session in sessions {
                         self.announce_tools(session);

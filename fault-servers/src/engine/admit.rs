@@ -4,7 +4,7 @@ use base64::{Engine as _, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{
-    Engine,
+    Engine, ask,
     conn::{OutboxItem, Pipe},
     exchange::Exchange,
     ids::{ConnId, ExchangeId, SessionId},
@@ -55,7 +55,10 @@ impl Engine {
         };
         match http::parse(&mut conn.input) {
             Ok(None) => {}
-            Ok(Some(request)) => {
+            Ok(Some(mut request)) => {
+                if self.redirect(id, &mut request) {
+                    return;
+                }
                 let body = request.body.clone();
                 self.arrive(id, Some(request), &body);
             }
@@ -75,6 +78,7 @@ impl Engine {
             context.resumes =
                 request.verb == "GET" && request.headers.get("last-event-id").is_some();
             context.session = self.named_session(request);
+            context.route = self.route(request);
             let starts = match self.transport {
                 Transport::Sse => request.verb == "GET",
                 _ => context.method.as_deref() == Some("initialize"),
@@ -86,7 +90,7 @@ impl Engine {
             (context.conn.and_then(|id| self.conns.get_mut(&id)), context.exchange)
         {
             conn.session = context.session;
-            conn.response = Some(Response::new(exchange, request));
+            conn.response = Some(Response::new(exchange, request, self.settings.compression));
         }
     }
 
@@ -110,8 +114,9 @@ impl Engine {
             return Ok(());
         };
         if let Some(request) = &exchange.http {
+            self.check_firewall(request)?;
             self.check_route(request)?;
-            self.check_credentials(request)?;
+            self.check_credentials(request, exchange.context.tool.as_deref())?;
             self.check_media_types(request)?;
         }
         if matches!(exchange.verb(), "" | "POST") {
@@ -153,12 +158,17 @@ impl Engine {
         }
     }
 
-    fn check_credentials(&self, request: &Request) -> Result<(), Reply> {
+    fn check_credentials(&self, request: &Request, tool: Option<&str>) -> Result<(), Reply> {
         if request.headers.get("origin").is_some_and(|origin| !is_local(origin)) {
             return Err(http_refusal(403, "this origin is not allowed"));
         }
-        match self.auth.token_state(request, self.now) {
+        match self.auth.token_state(request, tool, self.now) {
             None | Some(Auth::Valid) => Ok(()),
+            Some(Auth::LacksScope) => {
+                let challenge = self.auth.challenge(request, self.auth.scope_of(tool));
+                let refusal = Reply::document(403, &json!({"error": "insufficient_scope"}));
+                Err(refusal.header("www-authenticate", challenge))
+            }
             Some(_) => Err(Reply::document(401, &json!({"error": "invalid_token"}))),
         }
     }
@@ -200,7 +210,9 @@ impl Engine {
 
     fn check_session(&self, exchange: &Exchange) -> Result<(), Reply> {
         let Some(request) = &exchange.http else { return Ok(()) };
-        if !exchange.context.session.is_some_and(|id| self.sessions.contains_key(&id)) {
+        let session = exchange.context.session.and_then(|id| self.sessions.get(&id));
+        let node = exchange.context.route.map(|route| route.node);
+        if session.is_none_or(|session| session.node.is_some() && session.node != node) {
             let named = request.headers.get(SESSION_HEADER).is_some()
                 || request.query_value("session").is_some();
             return Err(if named {
@@ -227,6 +239,8 @@ impl Engine {
             conn.session = Some(session);
         }
         if let Some(exchange) = self.exchanges.get_mut(&id) {
+            let node = exchange.context.route.map(|route| route.node);
+            self.sessions.entry(session).and_modify(|session| session.node = node);
             exchange.context.session = Some(session);
             exchange.issues_session = (self.transport == Transport::Http).then_some(session);
         }
@@ -258,6 +272,9 @@ impl Engine {
             let requested = requested.as_str().unwrap_or_default();
             error["error"]["data"] = json!({"supported": [self.revision], "requested": requested});
             return Err(Reply::new(400, Body::Message(error)));
+        }
+        if ask::lost_state(message) {
+            return Err(refusal(400, exchange, rpc::INVALID_PARAMS, "`requestState` is not ours"));
         }
         match header_mismatch(exchange) {
             Some(why) => Err(refusal(400, exchange, rpc::HEADER_MISMATCH, &why)),

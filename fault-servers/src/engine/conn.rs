@@ -14,11 +14,11 @@ use super::{
 };
 use crate::{
     event::{Event, Side},
-    fault::{Action, On, limits},
+    fault::{Action, Certificate, On, limits},
     protocol::Transport,
     span::Span,
     termination::{Exit, Hangup, Refused},
-    wire::{MAX_INPUT, frame::Framing, http},
+    wire::{MAX_INPUT, frame::Framing},
 };
 
 /// A process stops reading while this much of its output is unread. No one action queues as much.
@@ -32,6 +32,8 @@ pub(super) struct Conn {
     pub response: Option<Response>,
     /// On stdio, the processes.
     pub group: Option<ProcessGroup>,
+    /// The certificate that a fault has given it, in place of the usual one.
+    pub certificate: Option<Certificate>,
     pub input: BytesMut,
     /// Exchanges that arrived during a hold.
     pub parked: Vec<ExchangeId>,
@@ -100,9 +102,11 @@ impl Conn {
         if data.is_empty() {
             return;
         }
-        let chunked =
-            self.response.as_ref().is_some_and(|response| response.framing == Some(Framing::Event));
-        self.push(OutboxItem::Bytes(Pipe::Main, if chunked { http::chunk(&data) } else { data }));
+        let encoded = match &mut self.response {
+            Some(response) => response.encode(data),
+            None => data,
+        };
+        self.push(OutboxItem::Bytes(Pipe::Main, encoded));
     }
 
     /// How a message would be framed now, if one can be sent at all.
@@ -196,6 +200,10 @@ impl Engine {
             matched.push(index);
         }
         Some(matched)
+    }
+
+    pub fn certificate(&self, id: ConnId) -> Option<Certificate> {
+        self.conns.get(&id)?.certificate
     }
 
     /// Has `waker` woken when the connection has something new to do.

@@ -1,11 +1,14 @@
 //! Moves a request through its stages.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::{
     Engine, Step,
     admit::{VERSION_HEADER, is_for_mcp},
+    ask::Questions,
     hold::Input,
     ids::{ConnId, ExchangeId, SessionId},
     resume::StreamId,
@@ -25,7 +28,7 @@ use crate::{
 
 pub(super) struct Exchange {
     pub context: FaultContext,
-    pub http: Option<Request>,
+    pub http: Option<Arc<Request>>,
     /// The client's message. `Null` if there is none, or it is not JSON.
     pub message: Value,
     /// The connection on which the reply would go out.
@@ -38,6 +41,7 @@ pub(super) struct Exchange {
     /// Dropping it abandons the request at the upstream server.
     pub forwarded: Option<oneshot::Sender<()>>,
     pub tampering: Tampering,
+    pub questions: Questions,
     pub stage: Stage,
 }
 
@@ -67,8 +71,12 @@ pub(super) enum Answer {
 pub(super) struct Tampering {
     pub stall: Option<Stall>,
     pub overrides: Vec<Override>,
+    /// The fault behind each of `overrides`.
+    pub overridden_by: Vec<usize>,
     pub corrupt: Option<Corrupt>,
     pub shape: Reshape,
+    /// The faults that work on the reply's body, and have not yet changed it.
+    pub idle: Vec<usize>,
 }
 
 impl Exchange {
@@ -87,7 +95,10 @@ impl Exchange {
 
 /// Whether the fault needs a stream for the reply, which opens only once the request is admitted.
 fn needs_admission(fault: &Fault) -> bool {
-    matches!(fault.action, Action::Inject(_) | Action::Stall(Stall { what: Stalled::Reply, .. }))
+    matches!(
+        fault.action,
+        Action::Inject(_) | Action::Ask(_) | Action::Stall(Stall { what: Stalled::Reply, .. })
+    )
 }
 
 fn fires_before(fault: &Fault) -> bool {
@@ -97,7 +108,7 @@ fn fires_before(fault: &Fault) -> bool {
 impl Engine {
     /// Begins an exchange for a line of stdin or an HTTP request.
     pub(super) fn arrive(&mut self, conn: ConnId, http: Option<Request>, payload: &[u8]) {
-        let id = self.counters.next_exchange();
+        let (id, http) = (self.counters.next_exchange(), http.map(Arc::new));
         let oauth = http.as_ref().and_then(|request| self.auth.endpoint(&request.path));
         let payload = if oauth.is_some() { &[] } else { payload };
         let parsed = serde_json::from_slice::<Value>(payload).ok();
@@ -120,6 +131,7 @@ impl Engine {
             method: summary.method.clone(),
             tool: summary.tool.clone(),
             token: summary.token.clone(),
+            http: http.clone(),
             ..FaultContext::default()
         };
         match &http {
@@ -144,6 +156,7 @@ impl Engine {
             answer: None,
             forwarded: None,
             tampering: Tampering::default(),
+            questions: Questions::default(),
             stage: Stage::Before,
         };
         self.check_rules_on_arrival(&exchange);
@@ -161,10 +174,11 @@ impl Engine {
             version: header(VERSION_HEADER),
             last_event_id: header("last-event-id"),
             auth: if context.oauth.is_none() {
-                self.auth.token_state(request, self.now)
+                self.auth.token_state(request, context.tool.as_deref(), self.now)
             } else {
                 None
             },
+            cookie: context.route.and_then(|route| route.by_cookie),
         }
     }
 
@@ -204,6 +218,7 @@ impl Engine {
                     });
                 }
                 Stage::Admit => self.pass_admission(id),
+                Stage::Run if self.wait_for_answers(id) => return,
                 Stage::Run => {
                     self.set_stage(id, Stage::After);
                     if self.forward(id) {

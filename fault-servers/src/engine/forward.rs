@@ -35,6 +35,7 @@ impl Forwarding {
     /// equal.
     pub fn redact(&mut self, summary: &mut Message) {
         summary.text = None;
+        summary.resources.clear();
         summary.token = summary.token.take().map(|token| {
             let unused = self.tokens.len() + 1;
             format!("hidden-{}", self.tokens.entry(token).or_insert(unused))
@@ -71,6 +72,7 @@ impl Engine {
         if method.is_empty()
             || !rpc::is_request(&exchange.message)
             || OWN_METHODS.contains(&&*method)
+            || self.input_required(exchange).is_some()
         {
             return false;
         }

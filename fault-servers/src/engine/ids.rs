@@ -45,6 +45,9 @@ pub(super) struct Counters {
     exchange: u64,
     pub event: u64,
     pub ping: u64,
+    pub question: u64,
+    /// Requests that the load balancer has sent to the next node.
+    pub routed: u64,
     pub timer: u64,
 }
 

@@ -6,6 +6,7 @@ use super::{
     Engine, Step,
     admit::{MESSAGES_PATH, session_name},
     ids::{ConnId, ExchangeId, SessionId},
+    resources,
     resume::StreamId,
     send::Outgoing,
     stream::Streaming,
@@ -38,10 +39,15 @@ impl Engine {
             );
             self.conns.entry(conn).and_modify(|conn| conn.write(endpoint.into()));
         } else if self.revision.is_stateless() {
-            let wants_tools =
-                exchange.message["params"]["notifications"]["toolsListChanged"] == true;
-            let granted = wants_tools && self.settings.tools;
-            let filter = if granted { json!({"toolsListChanged": true}) } else { json!({}) };
+            let wanted = &exchange.message["params"]["notifications"];
+            let granted = wanted["toolsListChanged"] == true
+                && self.settings.tools
+                && self.settings.list_changed;
+            let mut filter = if granted { json!({"toolsListChanged": true}) } else { json!({}) };
+            let uris = resources::existing(&wanted["resourceSubscriptions"]);
+            if self.settings.resources && !uris.is_empty() {
+                filter["resourceSubscriptions"] = json!(uris);
+            }
             listener.subscription = Some(exchange.message["id"].clone());
             let ack = rpc::notification(
                 "notifications/subscriptions/acknowledged",

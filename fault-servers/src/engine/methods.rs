@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Engine, conn::Conn, exchange::Answer, ids::ExchangeId, stream::Streaming};
+use super::{Engine, conn::Conn, exchange::Answer, ids::ExchangeId, resources, stream::Streaming};
 use crate::{
     digest::{digest_json, digest_result},
     event::{Event, Side},
@@ -30,6 +30,7 @@ impl Engine {
                 }
                 (Answer::Reply(reply), Span::ZERO)
             }
+            _ if let Some(answer) = self.input_required(exchange) => (answer, Span::ZERO),
             (_, _, "GET") => (self.answer_get(exchange), Span::ZERO),
             (_, _, "DELETE") => (self.delete_session(id), Span::ZERO),
             _ if exchange.method() == "subscriptions/listen"
@@ -83,6 +84,8 @@ impl Engine {
         if !rpc::is_request(message) {
             if rpc::method(message) == Some("notifications/cancelled") {
                 self.cancel(id, &message["params"]["requestId"]);
+            } else if rpc::method(message).is_none() {
+                self.take_answer(id, message);
             }
             return (None, Span::ZERO);
         }
@@ -106,7 +109,7 @@ impl Engine {
             members.entry("resultType").or_insert("complete".into());
             members.entry("_meta").or_insert_with(|| json!({rpc::META_SERVER: server_info()}));
             if method.ends_with("/list") || matches!(method, "server/discover" | "resources/read") {
-                members.entry("ttlMs").or_insert(0.into());
+                members.entry("ttlMs").or_insert(self.settings.ttl.as_millis().into());
                 members.entry("cacheScope").or_insert("private".into());
             }
         }
@@ -131,7 +134,11 @@ impl Engine {
                 let cursor = self.real_cursor(id, &params["cursor"]);
                 self.tools.page(&cursor).ok_or_else(|| invalid("unknown cursor"))?
             }
+            "tools/call" if self.settings.task_tools.iter().any(|it| params["name"] == **it) => {
+                return Err(RpcError::new(rpc::METHOD_NOT_FOUND, "this tool runs only as a task"));
+            }
             "tools/call" if self.settings.tools => return self.call_tool(id, params),
+            _ if self.settings.resources => resources::serve(method, params, self.revision)?,
             _ => return Err(RpcError::new(rpc::METHOD_NOT_FOUND, "method not found")),
         };
         Ok((result, Span::ZERO))
@@ -161,7 +168,10 @@ impl Engine {
         }
         let mut capabilities = json!({"logging": {}});
         if self.settings.tools {
-            capabilities["tools"] = json!({"listChanged": true});
+            capabilities["tools"] = json!({"listChanged": self.settings.list_changed});
+        }
+        if self.settings.resources {
+            capabilities["resources"] = json!({"subscribe": true});
         }
         capabilities
     }

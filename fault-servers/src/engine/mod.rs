@@ -12,15 +12,18 @@
 
 mod act;
 mod admit;
+mod ask;
 mod conn;
 mod exchange;
 mod forward;
+mod front;
 mod hold;
 mod ids;
 mod inject;
 mod listen;
 mod methods;
 mod process;
+mod resources;
 mod resume;
 mod rules;
 mod script;
@@ -65,7 +68,7 @@ pub(crate) type Observer = Box<dyn FnMut(Event) + Send>;
 pub(crate) struct Engine {
     transport: Transport,
     revision: Revision,
-    settings: Settings,
+    pub settings: Settings,
     observer: Observer,
     /// Only for dates. The engine's own time is `now`.
     clock: Arc<dyn Clock>,
@@ -136,7 +139,7 @@ impl Engine {
             revision,
             observer,
             clock,
-            script: Script::new(faults, transport, revision, seed),
+            script: Script::new(faults, transport, revision, &settings, seed),
             tools: Tools::new(&settings),
             auth: AuthServer::new(&settings),
             settings,

@@ -10,6 +10,7 @@ use super::{
     ids::{ExchangeId, SessionId, increment},
     listen::Listener,
     send::Outgoing,
+    session::Session,
     stream::{Completion, Streaming},
 };
 use crate::wire::http::Reply;
@@ -120,10 +121,13 @@ impl Engine {
         stream: StreamId,
         outgoing: &Outgoing,
     ) -> Option<String> {
-        let log = &mut self.sessions.get_mut(&session)?.log;
+        let Session { log, forgotten_through, .. } = self.sessions.get_mut(&session)?;
         let number = increment(&mut self.counters.event);
-        if log.len() == LOG_LEN {
-            log.pop_front();
+        if log.len() == LOG_LEN
+            && let Some(oldest) = log.pop_front()
+        {
+            // A stream that resumed from an earlier event would skip this one in silence.
+            *forgotten_through = (*forgotten_through).max(oldest.number - 1);
         }
         log.push_back(LoggedEvent { stream, number, outgoing: outgoing.for_replay() });
         Some(event_id(stream, number))

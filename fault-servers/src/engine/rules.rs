@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::{
     Engine,
     admit::{self, SESSION_HEADER, VERSION_HEADER},
+    ask,
     exchange::{Exchange, Stage},
     ids::ExchangeId,
     script::FaultContext,
@@ -81,6 +82,7 @@ const OTHER_VERSION: Rule = rule("version-header-differs", Level::Should, TRANSP
 const NO_META: Rule = rule("meta-missing", Level::Must, "", "basic");
 const HEADER_MISMATCH: Rule = rule("header-mismatch", Level::Must, "", HTTP);
 const CLIENT_RESPONSE: Rule = rule("response-from-client", Level::Must, "", TRANSPORTS);
+const STATE_LOST: Rule = rule("request-state-lost", Level::Must, "", "basic/patterns/mrtr");
 const TOKEN_IN_QUERY: Rule = rule("token-in-query", Level::Must, AUTHORIZATION, AUTHORIZATION);
 const NO_PKCE: Rule = rule("pkce-missing", Level::Must, AUTHORIZATION, AUTHORIZATION);
 const NO_RESOURCE: Rule = rule("resource-missing", Level::Must, AUTHORIZATION, AUTHORIZATION);
@@ -206,6 +208,11 @@ impl Engine {
                 NO_META,
                 format!("{} lacks its version or capabilities in `_meta`", exchange.method()),
             ));
+        }
+        if ask::lost_state(message) {
+            let detail =
+                "the call was sent again with its answers, but not with the exact `requestState`";
+            return Some((STATE_LOST, detail.into()));
         }
         admit::header_mismatch(exchange).map(|why| (HEADER_MISMATCH, why))
     }
@@ -370,6 +377,6 @@ fn spares_handshake(action: &Action) -> bool {
     };
     !changes.replaces()
         && changes.id.is_none()
-        && changes.set.keys().chain(&changes.remove).all(is_extra)
+        && changes.pointers().all(is_extra)
         && !changes.headers.keys().any(is_needed)
 }

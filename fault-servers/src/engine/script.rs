@@ -1,12 +1,21 @@
 //! Decides which faults match, and keeps their counts.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use super::ids::{ConnId, ExchangeId, SessionId, increment};
+use super::{
+    front::Route,
+    ids::{ConnId, ExchangeId, SessionId, increment},
+};
 use crate::{
     fault::{Fault, OAuthEndpoint, On, Trigger},
     protocol::{Revision, Transport},
+    settings::Settings,
     span::Span,
+    wire::http::{Request, form_value},
 };
 
 /// The connection or request that a trigger is matched against, and that the action then applies
@@ -26,6 +35,8 @@ pub(super) struct FaultContext {
     pub method: Option<String>,
     pub tool: Option<String>,
     pub token: Option<String>,
+    pub route: Option<Route>,
+    pub http: Option<Arc<Request>>,
 }
 
 pub(super) struct Script {
@@ -40,6 +51,8 @@ struct Entry {
     /// Matches so far, by session if the trigger counts that way.
     matches: BTreeMap<Option<SessionId>, u64>,
     uses: u64,
+    /// The sessions that a permanent fault has hit.
+    stuck: BTreeSet<SessionId>,
     /// Each fault has its own, so that its random draws do not depend on how often the others
     /// match.
     rng: fastrand::Rng,
@@ -53,13 +66,21 @@ pub(super) struct Tick {
 }
 
 impl Script {
-    pub fn new(faults: Vec<Fault>, transport: Transport, revision: Revision, seed: u64) -> Self {
+    pub fn new(
+        faults: Vec<Fault>,
+        transport: Transport,
+        revision: Revision,
+        settings: &Settings,
+        seed: u64,
+    ) -> Self {
         let mut seeds = fastrand::Rng::with_seed(seed);
         let entry = |fault: Fault| Entry {
-            applies: fault.applies_to(transport, revision),
+            applies: fault.applies_to(transport, revision)
+                && fault.missing_setting(settings, transport).is_none(),
             fault: Arc::new(fault),
             matches: BTreeMap::new(),
             uses: 0,
+            stuck: BTreeSet::new(),
             rng: seeds.fork(),
         };
         Self { entries: faults.into_iter().map(entry).collect(), revision, calm: false }
@@ -120,13 +141,19 @@ impl Script {
         let when = &entry.fault.when;
         let session =
             if when.per_session { context.session.or(context.starts_session) } else { None };
-        !self.calm
+        if context.session.is_some_and(|session| entry.stuck.contains(&session)) {
+            return matches_request(when, context, self.revision);
+        }
+        let fires = !self.calm
             && entry.applies
             && !when.is_timed()
             && in_window(when, now)
             && matches_client(when, context)
             && matches_request(when, context, self.revision)
-            && entry.count(session)
+            && entry.count(session);
+        // A handshake that is refused starts no session, and its number goes to the next.
+        entry.stuck.extend(context.session.filter(|_| fires && entry.fault.is_permanent()));
+        fires
     }
 }
 
@@ -174,6 +201,19 @@ fn matches_request(when: &Trigger, context: &FaultContext, revision: Revision) -
         && unset_or_equal(when.method.as_deref(), method)
         && unset_or_equal(when.tool.as_deref(), context.tool.as_deref())
         && unset_or_equal(when.verb.map(|verb| verb.as_str()), verb)
+        && matches_contents(when, context.http.as_deref())
+}
+
+fn matches_contents(when: &Trigger, request: Option<&Request>) -> bool {
+    let fits = |wanted: &str, actual: Option<&str>| match (wanted, actual.unwrap_or_default()) {
+        ("", actual) => actual.is_empty(),
+        (_, "") => false,
+        (wanted, actual) => wanted == "*" || actual.to_lowercase().contains(&wanted.to_lowercase()),
+    };
+    let header = |name: &str| request?.headers.get(&name.to_ascii_lowercase());
+    let field = |name| form_value(&request?.body, name).or_else(|| request?.query_value(name));
+    when.header.iter().all(|(name, wanted)| fits(wanted, header(name)))
+        && when.form.iter().all(|(name, wanted)| fits(wanted, field(name).as_deref()))
 }
 
 fn unset_or_equal<T: PartialEq>(wanted: Option<T>, actual: Option<T>) -> bool {

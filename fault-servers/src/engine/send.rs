@@ -7,14 +7,14 @@ use super::{
     Engine, Step,
     admit::{SESSION_HEADER, session_name},
     conn::OutboxItem,
-    exchange::{Answer, Exchange, Stage},
+    exchange::{Answer, Exchange, Stage, Tampering},
     ids::{ConnId, ExchangeId, SessionId},
     resume::StreamId,
     script::FaultContext,
     stream::{Completion, Streaming},
 };
 use crate::{
-    digest::digest_result,
+    digest::{digest_result, parse_json},
     event::{Event, Message, Sent},
     fault::{Corrupt, Override, Phase, Reshape, limits},
     span::Span,
@@ -80,6 +80,7 @@ impl Outgoing {
 impl Exchange {
     /// The response's headers: `base`, then the exchange's own, then those of overrides.
     pub fn final_headers(&self, mut base: Headers) -> Headers {
+        self.context.route.into_iter().for_each(|route| route.pin(&mut base));
         if let Some(session) = self.issues_session {
             base.set(SESSION_HEADER, session_name(session));
         }
@@ -132,6 +133,9 @@ impl Engine {
             None => {}
         }
         let Some(exchange) = self.exchanges.remove(&id) else { return };
+        for &fault in &exchange.tampering.idle {
+            self.emit(Event::NoEffect { fault, exchange: id.into() });
+        }
         let has_sent_phase_fault =
             (0..self.script.len()).any(|fault| self.script.fault(fault).when.phase == Phase::Sent);
         if ran
@@ -183,7 +187,7 @@ impl Engine {
 
     fn send_whole(&mut self, id: ExchangeId, conn: ConnId, mut reply: Reply, outgoing: Outgoing) {
         let body = frame::frame(&outgoing.payload, Framing::Body, None, &outgoing.shape);
-        let content_type = match body.first() {
+        let content_type = match outgoing.payload.first() {
             None => "",
             Some(b'{' | b'[') => JSON,
             Some(b'<') => "text/html; charset=utf-8",
@@ -206,16 +210,22 @@ impl Engine {
             Body::Empty => return None,
             Body::Message(message) => self.edit(id, message)?,
             Body::Text(text) if self.exchanges.get(&id)?.method() == "tools/call" => {
-                let message = serde_json::from_str(&text).unwrap_or_default();
+                let message = parse_json(&text).unwrap_or_default();
                 Outgoing::junk(text).holding_result_of(&message)
             }
             Body::Text(text) if self.exchanges.get(&id)?.context.oauth.is_some() => {
+                let edited = serde_json::from_str(&text).ok().and_then(|it| self.edit(id, it));
+                let payload = edited.filter(|it| it.damaged).map_or(text.into(), |it| it.payload);
                 // It may hold tokens, so it is not recorded.
-                Outgoing { payload: text.into(), ..Outgoing::default() }
+                Outgoing { payload, ..Outgoing::default() }
             }
             Body::Text(text) => Outgoing::junk(text),
         };
-        let exchange = self.exchanges.get(&id)?;
+        let exchange = self.exchanges.get_mut(&id)?;
+        // Corrupting and reshaping change any body.
+        let Tampering { idle, overrides, overridden_by, .. } = &mut exchange.tampering;
+        idle.retain(|fault| overridden_by.contains(fault));
+        outgoing.damaged &= !overrides.iter().all(|it| it.valid) || overrides.is_empty();
         if let Some(how) = exchange.tampering.corrupt.filter(|how| *how != Corrupt::Duplicated) {
             outgoing.payload = frame::corrupt(outgoing.payload.into(), how).into();
             outgoing.damaged = true;
@@ -239,9 +249,11 @@ impl Engine {
     }
 
     fn edit(&mut self, id: ExchangeId, mut message: Value) -> Option<Outgoing> {
-        let exchange = self.exchanges.get(&id)?;
+        let exchange = self.exchanges.get_mut(&id)?;
         let mut damaged = false;
-        for edits in &exchange.tampering.overrides {
+        let Tampering { overrides, overridden_by, idle, .. } = &mut exchange.tampering;
+        for (edits, fault) in overrides.iter().zip(&*overridden_by).filter(|(it, _)| it.edits()) {
+            let before = message.clone();
             if let (Some(cursor), Some(Value::Object(page))) =
                 (&edits.cursor, message.get_mut("result"))
             {
@@ -253,8 +265,11 @@ impl Engine {
                     session.cursor_alias = Some((cursor.clone(), real_cursor));
                 }
             }
-            damaged |= edits.id.is_some() || !edits.set.is_empty() || !edits.remove.is_empty();
             frame::edit(&mut message, edits);
+            if message != before {
+                damaged |= edits.damages();
+                idle.retain(|other| other != fault);
+            }
         }
         let mut outgoing = Outgoing { damaged, ..Outgoing::message(&message) };
         // A real server's error may quote a key, a URL or a command.

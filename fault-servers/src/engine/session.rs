@@ -23,6 +23,8 @@ pub(super) struct Session {
     pub agreed: Option<Revision>,
     /// On stdio and HTTP+SSE, the connection that carries everything the server sends.
     pub channel: Option<ConnId>,
+    /// The node that has it, behind a load balancer.
+    pub node: Option<u64>,
     /// Where notifications go, oldest first.
     pub listeners: Vec<Listener>,
     /// A change of tools that nobody was listening for.

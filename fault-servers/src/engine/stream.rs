@@ -1,5 +1,7 @@
 //! Opens and ends HTTP responses and event streams.
 
+use bytes::Bytes;
+
 use super::{
     Engine,
     conn::{OutboxItem, Pipe},
@@ -9,11 +11,13 @@ use super::{
 };
 use crate::{
     event::{Event, Responded, Sent, Side},
+    front::Compression,
     protocol::{Revision, Transport},
     settings::Replies,
     span::Span,
     termination::Hangup,
     wire::{
+        compress::{self, Compressor},
         frame::Framing,
         http::{
             EVENT_STREAM, Headers, Reply, Request, {self},
@@ -35,6 +39,10 @@ pub(super) struct Response {
     /// The answer to HEAD has no body.
     pub is_head_request: bool,
     last_on_socket: bool,
+    /// The coding that its body is to have.
+    coding: Option<Compression>,
+    compressor: Option<Box<Compressor>>,
+    is_chunked: bool,
 }
 
 /// When a POST is answered with an event stream rather than with one JSON body.
@@ -53,7 +61,7 @@ pub(super) enum Completion {
 }
 
 impl Response {
-    pub fn new(exchange: ExchangeId, request: &Request) -> Self {
+    pub fn new(exchange: ExchangeId, request: &Request, coding: Option<Compression>) -> Self {
         Self {
             exchange,
             reply_to: exchange,
@@ -61,7 +69,38 @@ impl Response {
             end_queued: false,
             is_head_request: request.verb == "HEAD",
             last_on_socket: request.headers.has_item("connection", "close"),
+            coding: coding.filter(|&coding| compress::is_accepted(coding, &request.headers)),
+            compressor: None,
+            is_chunked: false,
         }
+    }
+
+    /// Settles how the body is sent, and says so in its headers.
+    fn begin(&mut self, framing: Framing, headers: &mut Headers) {
+        let has_body = headers.get("content-length") != Some("0") && !self.is_head_request;
+        if let Some(coding) = self.coding.filter(|_| has_body) {
+            headers.set("content-encoding", coding.as_str());
+            headers.set("content-length", "");
+            headers.set("transfer-encoding", "chunked");
+            self.compressor = Some(Box::new(Compressor::new(coding)));
+        }
+        self.framing = Some(framing);
+        self.is_chunked = framing == Framing::Event || self.compressor.is_some();
+    }
+
+    /// A part of the body, as it goes on the wire.
+    pub fn encode(&mut self, data: Bytes) -> Bytes {
+        match &mut self.compressor {
+            Some(compressor) => http::chunk(&compressor.piece(&data)),
+            None if self.is_chunked => http::chunk(&data),
+            None => data,
+        }
+    }
+
+    /// The bytes that end the body, if it needs any.
+    fn ending(&mut self) -> Option<Bytes> {
+        let trailer = self.compressor.take().map(|compressor| http::chunk(&compressor.finish()));
+        self.is_chunked.then(|| [&trailer.unwrap_or_default(), http::LAST_CHUNK].concat().into())
     }
 }
 
@@ -90,13 +129,14 @@ impl Engine {
     ) {
         let Some(conn) = self.conns.get_mut(&id) else { return };
         let Some(response) = &mut conn.response else { return };
-        response.framing = Some(framing);
+        response.begin(framing, &mut headers);
         let wait = retry_after::settle(&mut headers, || self.clock.calendar());
         let responded = Responded {
             exchange: response.exchange.into(),
             status,
             stream: framing == Framing::Event,
             retry_after_ms: wait.map(|wait| wait.as_millis().try_into().unwrap_or(u64::MAX)),
+            compressed: response.compressor.is_some(),
         };
         conn.push(OutboxItem::Bytes(Pipe::Main, http::head(status, &headers)));
         conn.push(OutboxItem::Emit(Box::new(Event::Responded(responded))));
@@ -143,7 +183,7 @@ impl Engine {
         let Some(exchange) = self.exchanges.get(&id) else { return };
         reply.headers.set("content-length", len.to_string());
         if let (401, Some(request)) = (reply.status, &exchange.http) {
-            reply.headers.set("www-authenticate", self.auth.challenge(request));
+            reply.headers.set("www-authenticate", self.auth.challenge(request, None));
         }
         self.write_head(conn, reply.status, exchange.final_headers(reply.headers), Framing::Body);
     }
@@ -207,8 +247,8 @@ impl Engine {
             return;
         };
         response.end_queued = true;
-        if response.framing == Some(Framing::Event) {
-            conn.push(OutboxItem::Bytes(Pipe::Main, http::LAST_CHUNK.into()));
+        if let Some(ending) = response.ending() {
+            conn.push(OutboxItem::Bytes(Pipe::Main, ending));
         }
         conn.push(OutboxItem::Finish(completion));
     }

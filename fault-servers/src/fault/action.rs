@@ -37,6 +37,11 @@ pub enum Action {
     Mutate(Mutate),
     /// A stdio process has bad habits. Needs `on = "connect"`.
     Habits(Habits),
+    /// The server asks the client something, and the call waits for the answer. Needs a trigger
+    /// that picks calls.
+    Ask(Question),
+    /// A socket gets another certificate. Needs `on = "connect"`, and the setting `tls`.
+    Certificate(Certificate),
 }
 
 macro_rules! into_action {
@@ -160,12 +165,23 @@ pub struct Override {
     /// first.
     #[serde(skip_serializing_if = "is_default")]
     pub cursor: Option<String>,
-    /// Members to set in the reply, by JSON pointer: `{ "/jsonrpc" = "1.0" }`.
+    /// Members to set in the reply, by JSON pointer: `{ "/jsonrpc" = "1.0" }`. A last step of `-`
+    /// adds to an array.
     #[serde(skip_serializing_if = "is_default")]
     pub set: BTreeMap<String, Value>,
     /// Members to remove from the reply, by JSON pointer.
     #[serde(skip_serializing_if = "is_default")]
     pub remove: Vec<String>,
+    /// Members to set to `null`, which TOML cannot spell, by JSON pointer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub null: Vec<String>,
+    /// Once it has fired in a session, it hits every such request there, even when the faults have
+    /// ended. Only a new session helps.
+    #[serde(skip_serializing_if = "is_default")]
+    pub permanent: bool,
+    /// The changed reply is only unusual, so every client must still make use of it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub valid: bool,
 }
 
 setters!(Override {
@@ -175,6 +191,9 @@ setters!(Override {
     id: WrongId,
     cursor: &str as String,
     remove: Vec<String>,
+    null: Vec<String>,
+    permanent: bool,
+    valid: bool,
 });
 
 impl Override {
@@ -199,10 +218,17 @@ impl Override {
 
     /// Whether the JSON of the reply is changed.
     pub(crate) fn edits(&self) -> bool {
-        self.id.is_some()
-            || self.cursor.is_some()
-            || !self.set.is_empty()
-            || !self.remove.is_empty()
+        self.cursor.is_some() || self.damages()
+    }
+
+    /// Whether a client may fail to understand the changed reply.
+    pub(crate) fn damages(&self) -> bool {
+        self.id.is_some() || self.pointers().next().is_some()
+    }
+
+    /// The places that `set`, `remove` and `null` name.
+    pub(crate) fn pointers(&self) -> impl Iterator<Item = &String> {
+        self.set.keys().chain(&self.remove).chain(&self.null)
     }
 }
 
@@ -278,9 +304,12 @@ pub struct Reshape {
     /// Spreads an event over several `data` lines, with a comment among them.
     #[serde(skip_serializing_if = "is_default")]
     pub multiline: bool,
+    /// Begins a line or a JSON body with a byte-order mark, as some programs on Windows do.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bom: bool,
 }
 
-setters!(Reshape { split: usize, gap: Span, pad: usize, crlf: bool, multiline: bool });
+setters!(Reshape { split: usize, gap: Span, pad: usize, crlf: bool, multiline: bool, bom: bool });
 
 /// Sends something extra: exactly one of `notify`, `message`, `line`, `raw` and `fill`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -361,6 +390,8 @@ pub enum Mutate {
     Bearer(String),
     /// The list of tools changes.
     Tools(ToolChange),
+    /// The OAuth server forgets its registered clients, and their tokens.
+    ForgetClients,
 }
 
 /// A change to the list of tools.
@@ -395,6 +426,36 @@ impl ToolChange {
         self.remove.push(name.into());
         self
     }
+}
+
+/// What a server can ask of a client.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Question {
+    /// `roots/list`.
+    Roots,
+    /// `sampling/createMessage`.
+    Sampling,
+    /// `elicitation/create`, with a form.
+    Elicitation,
+}
+
+/// The certificates that a server can present in place of its usual one.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Certificate {
+    /// A good one, with another key.
+    Renewed,
+    /// One that ran out years ago.
+    Expired,
+    /// One that no trusted authority has signed.
+    Untrusted,
+    /// One for another host.
+    WrongName,
 }
 
 /// How a stdio process makes itself hard to be rid of.

@@ -1,6 +1,6 @@
 //! What each action does to a client, in the few terms in which a judge thinks.
 
-use super::{Action, Corrupt, How, Inject, Mutate, Stall, Stalled};
+use super::{Action, Certificate, Corrupt, How, Inject, Mutate, Stall, Stalled};
 use crate::span::Span;
 
 /// A client may fairly refuse a message of more bytes than this.
@@ -66,7 +66,8 @@ pub enum Length {
 pub fn effect(action: &Action) -> Effect {
     let until_calm = |lasting: Option<Span>| lasting.map_or(Length::UntilCalm, Length::For);
     match action {
-        Action::Refuse => Effect::Down(Length::For(Span::ZERO)),
+        Action::Ask(_) | Action::Certificate(Certificate::Renewed) => Effect::Nothing,
+        Action::Refuse | Action::Certificate(_) => Effect::Down(Length::For(Span::ZERO)),
         Action::Outage(outage) => Effect::Down(until_calm(outage.lasting)),
         Action::Cut(cut) => Effect::Ends(match cut.how {
             How::Exit => Scope::Session,
@@ -81,6 +82,7 @@ pub fn effect(action: &Action) -> Effect {
             length: if *permanent { Length::Forever } else { until_calm(*lasting) },
             deaf: *what == Stalled::Reading,
         },
+        Action::Override(reply) if reply.valid => Effect::Nothing,
         Action::Override(_)
         | Action::Corrupt(Corrupt::Truncated | Corrupt::InvalidUtf8 | Corrupt::DeeplyNested) => {
             Effect::Spoils
@@ -94,7 +96,9 @@ pub fn effect(action: &Action) -> Effect {
         Action::Mutate(Mutate::Tools(_)) => Effect::Nothing,
         Action::Mutate(Mutate::ForgetSessions | Mutate::LoseEvents) => Effect::Forgets,
         Action::Mutate(Mutate::ExpireTokens) => Effect::ExpiresTokens,
-        Action::Mutate(Mutate::RevokeTokens | Mutate::Bearer(_)) => Effect::RevokesCredentials,
+        Action::Mutate(Mutate::RevokeTokens | Mutate::ForgetClients | Mutate::Bearer(_)) => {
+            Effect::RevokesCredentials
+        }
     }
 }
 

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     action::{
-        Action, Corrupt, Cut, Habits, How, Inject, Mutate, Notice, Outage, Override, Reshape,
-        RpcError, Stall, Stalled, ToolChange, WrongId,
+        Action, Certificate, Corrupt, Cut, Habits, How, Inject, Mutate, Notice, Outage, Override,
+        Question, Reshape, RpcError, Stall, Stalled, ToolChange, WrongId,
     },
     trigger::{OAuthEndpoint, On, Phase, Trigger, Verb},
 };
@@ -22,6 +22,7 @@ use crate::{
     invalid::ensure,
     protocol::{Revision, Transport},
     setters::is_default,
+    settings::{Replies, Settings},
 };
 
 /// One way in which a server misbehaves.
@@ -69,6 +70,36 @@ impl Fault {
             && trigger_applies(&self.when, transport, revision)
             && action_applies(&self.action, transport, revision)
     }
+
+    /// The setting without which it would change nothing on this server. It never fires then.
+    pub fn missing_setting(
+        &self,
+        settings: &Settings,
+        transport: Transport,
+    ) -> Option<&'static str> {
+        let has_events = transport == Transport::Sse
+            || (transport == Transport::Http && settings.replies == Replies::Sse);
+        let (is_there, setting) = match &self.action {
+            Action::Mutate(Mutate::ExpireTokens | Mutate::RevokeTokens | Mutate::ForgetClients) => {
+                (settings.oauth.is_some(), "oauth")
+            }
+            Action::Mutate(Mutate::LoseEvents) => (settings.event_ids, "event_ids"),
+            Action::Certificate(_) => (settings.tls, "tls"),
+            Action::Override(Override { permanent: true, .. }) => {
+                (settings.sessions || transport != Transport::Http, "sessions")
+            }
+            Action::Reshape(shape) if *shape == Reshape::default().bom(true) => {
+                (!has_events, "replies = \"json\"")
+            }
+            _ => (self.when.oauth.is_none() || settings.oauth.is_some(), "oauth"),
+        };
+        (!is_there).then_some(setting)
+    }
+
+    /// Whether it holds on to a session that it has once hit.
+    pub(crate) fn is_permanent(&self) -> bool {
+        matches!(self.action, Action::Override(Override { permanent: true, .. }))
+    }
 }
 
 fn trigger_applies(when: &Trigger, transport: Transport, revision: Revision) -> bool {
@@ -89,13 +120,16 @@ fn trigger_applies(when: &Trigger, transport: Transport, revision: Revision) -> 
         Some("subscriptions/listen") => stateless,
         _ => true,
     };
-    kind && verb && method && (http || when.oauth.is_none())
+    kind && verb && method && (http || (when.oauth.is_none() && when.header.is_empty()))
 }
 
 fn action_applies(action: &Action, transport: Transport, revision: Revision) -> bool {
     let (http, stateless) = (transport != Transport::Stdio, revision.is_stateless());
     match action {
         Action::Habits(_) => !http,
+        Action::Certificate(_) => http,
+        // A client of 2026-07-28 over HTTP has no session to leave.
+        Action::Override(reply) if reply.permanent && http && stateless => false,
         Action::Override(reply) => {
             http || reply.body.is_some() || reply.error.is_some() || reply.edits()
         }
@@ -103,7 +137,9 @@ fn action_applies(action: &Action, transport: Transport, revision: Revision) -> 
         Action::Inject(inject) => !stateless || inject.notify != Some(Notice::Ping),
         Action::Mutate(Mutate::ForgetSessions) => http && !stateless,
         Action::Mutate(Mutate::LoseEvents) => transport == Transport::Http && !stateless,
-        Action::Mutate(Mutate::ExpireTokens | Mutate::RevokeTokens | Mutate::Bearer(_)) => http,
+        Action::Mutate(
+            Mutate::ExpireTokens | Mutate::RevokeTokens | Mutate::ForgetClients | Mutate::Bearer(_),
+        ) => http,
         _ => true,
     }
 }

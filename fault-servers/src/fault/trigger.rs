@@ -1,5 +1,7 @@
 //! When a fault fires.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +31,13 @@ pub struct Trigger {
     /// A request to this endpoint of the OAuth server. No other trigger picks those.
     #[serde(skip_serializing_if = "is_default")]
     pub oauth: Option<OAuthEndpoint>,
+    /// HTTP headers that the request has. A value must be contained in the header's, in any case.
+    /// `"*"` stands for any value, and `""` for none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub header: BTreeMap<String, String>,
+    /// The same for the fields of the form or the query in a request to the OAuth server.
+    #[serde(skip_serializing_if = "is_default")]
+    pub form: BTreeMap<String, String>,
     /// Only on the nth socket or process, counting from 1.
     #[serde(skip_serializing_if = "is_default")]
     pub connection: Option<u64>,
@@ -102,6 +111,20 @@ setters!(Trigger {
 });
 
 impl Trigger {
+    /// Adds to `header`.
+    #[must_use]
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.header.insert(name.into(), value.into());
+        self
+    }
+
+    /// Adds to `form`.
+    #[must_use]
+    pub fn form(mut self, name: &str, value: &str) -> Self {
+        self.form.insert(name.into(), value.into());
+        self
+    }
+
     /// Whether the clock fires it, whatever the client does.
     pub fn is_timed(&self) -> bool {
         self.at.is_some() || self.every.is_some()

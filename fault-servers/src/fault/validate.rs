@@ -51,15 +51,21 @@ fn request_keys(when: &Trigger) -> Result<(), Invalid> {
         let describes_request = names_message
             || when.verb.is_some()
             || when.oauth.is_some()
+            || !when.header.is_empty()
             || when.bytes.is_some()
             || when.phase != Phase::Before;
         ensure(
             !describes_request,
-            "`method`, `tool`, `verb`, `oauth`, `phase` and `bytes` describe a request, \
+            "`method`, `tool`, `verb`, `oauth`, `header`, `phase` and `bytes` describe a request, \
              so they do not go with `at`, `every` or `on = \"connect\"`; \
              for a window use `from` and `until`",
         )?;
         ensure(!when.per_session, "`per_session` counts requests")?;
+    }
+    ensure(when.form.is_empty() || when.oauth.is_some(), "`form` needs `oauth`")?;
+    for name in when.header.keys() {
+        let is_valid = HeaderName::try_from(name).is_ok();
+        ensure(is_valid, format_args!("the header {name:?} has a character that HTTP forbids"))?;
     }
     ensure(when.paged.is_none() || when.method.is_some(), "`paged` needs `method`")?;
     ensure(!when.is_timed() || when.on == On::Request, "choose one of `on` and `at` or `every`")?;
@@ -107,7 +113,10 @@ pub(super) fn action(action: &Action) -> Result<(), Invalid> {
 }
 
 fn override_reply(reply: &Override) -> Result<(), Invalid> {
-    ensure(*reply != Override::default(), "`override` changes nothing")?;
+    ensure(
+        *reply != Override::default().permanent(reply.permanent).valid(reply.valid),
+        "`override` changes nothing",
+    )?;
     ensure(
         reply.status.is_none_or(|status| (200..600).contains(&status)),
         "`status` must be 200 to 599",
@@ -120,6 +129,10 @@ fn override_reply(reply: &Override) -> Result<(), Invalid> {
         reply.status.is_none() || reply.error.is_some() || !reply.edits(),
         "`status` leaves no JSON to edit",
     )?;
+    ensure(
+        !reply.valid || (reply.error.is_none() && reply.status.is_none_or(|status| status < 300)),
+        "`valid` does not go with an error",
+    )?;
     for (name, value) in &reply.headers {
         let valid = HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok();
         ensure(valid, format_args!("the header {name:?} has a character that HTTP forbids"))?;
@@ -129,7 +142,7 @@ fn override_reply(reply: &Override) -> Result<(), Invalid> {
             "write a date in `Retry-After` as \"{in 30s}\", at most a year ahead",
         )?;
     }
-    for pointer in reply.set.keys().chain(&reply.remove) {
+    for pointer in reply.pointers() {
         ensure(
             pointer.starts_with('/'),
             format_args!("{pointer:?} is not a JSON pointer, like \"/result\""),
@@ -179,11 +192,21 @@ fn inject(injection: &Inject) -> Result<(), Invalid> {
 pub(super) fn pairing(when: &Trigger, action: &Action) -> Result<(), Invalid> {
     let immediate = when.delay == Span::ZERO;
     let needs_reply = match action {
-        Action::Refuse | Action::Habits(_) => {
+        Action::Refuse | Action::Habits(_) | Action::Certificate(_) => {
             return ensure(
                 when.on == On::Connect && immediate,
                 "this action needs `on = \"connect\"` and no `delay`",
             );
+        }
+        Action::Ask(_) => {
+            let picks_calls = when.tool.is_some() || when.method.as_deref() == Some("tools/call");
+            return ensure(
+                picks_calls && when.phase == Phase::Before && when.bytes.is_none() && immediate,
+                "`ask` needs `tool` or the method \"tools/call\", and no `phase`, `bytes` or `delay`",
+            );
+        }
+        Action::Override(Override { permanent: true, .. }) if when.oauth.is_some() => {
+            return Err(Invalid::new("`permanent` needs a request in a session, so not `oauth`"));
         }
         Action::Override(_) | Action::Corrupt(_) | Action::Reshape(_) => true,
         Action::Stall(stall) => matches!(stall.what, Stalled::Reply | Stalled::Headers),

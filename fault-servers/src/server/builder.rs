@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::FaultServer;
+use super::{FaultServer, tls::Authority};
 use crate::{
     clock::{Clock, TokioClock},
     engine::{Engine, Observer},
@@ -102,6 +102,9 @@ impl Builder {
                 .validate()
                 .map_err(|why| Invalid::new(format_args!("fault {}: {why}", index + 1)))?;
         }
+        let authority = (settings.tls && transport != Transport::Stdio).then(Authority::new);
+        let authority =
+            authority.transpose().map_err(|why| Invalid::new(format_args!("`tls`: {why}")))?;
         let clock = clock.unwrap_or_else(|| Arc::new(TokioClock::default()));
         let mut engine =
             Engine::new(transport, revision, settings, faults, seed, observer, clock.clone());
@@ -112,6 +115,7 @@ impl Builder {
             engine: Arc::new(Mutex::new(engine)),
             forwarded: Arc::default(),
             clock,
+            authority: authority.map(Arc::new),
             timer_task: Arc::default(),
         })
     }

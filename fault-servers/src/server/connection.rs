@@ -7,7 +7,8 @@ use std::{
     task::{Context, Poll},
 };
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use futures::FutureExt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use super::{FaultServer, Process};
 use crate::{
@@ -53,9 +54,25 @@ impl Connection {
         self.process.clone()
     }
 
-    /// Serves HTTP/1.1 until either side ends the connection. Pass `&mut stream` to keep the
+    /// Serves HTTP/1.1, in TLS if the settings say so, until either side ends the connection.
+    /// Pass `&mut stream` to keep the
     /// socket, so that you can reset it if the result says so.
     pub async fn serve_http(self, stream: impl AsyncRead + AsyncWrite + Unpin) -> Hangup {
+        let Process { server, id, .. } = &self.process;
+        let Some(authority) = &server.authority else { return self.serve_plain(stream).await };
+        let fault = server.engine().certificate(*id);
+        let Some(mut secured) = Box::pin(authority.accept(stream, fault)).await else {
+            return Hangup::Close;
+        };
+        let hangup = self.serve_plain(&mut secured).await;
+        if hangup == Hangup::Close {
+            // It tells the client that nothing was cut off, if it can be written at once.
+            _ = secured.shutdown().now_or_never();
+        }
+        hangup
+    }
+
+    async fn serve_plain(&self, stream: impl AsyncRead + AsyncWrite + Unpin) -> Hangup {
         let (reader, writer) = tokio::io::split(stream);
         match self.pump(reader, writer, tokio::io::sink(), StreamKind::Socket).await {
             Ending::Socket(hangup) => hangup,

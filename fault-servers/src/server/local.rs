@@ -20,6 +20,7 @@ const PIPE_BYTES: usize = 64 << 10;
 /// A server on a loopback port. Dropping it stops the server.
 #[derive(Debug)]
 pub struct Listening {
+    scheme: &'static str,
     address: SocketAddr,
     _task: JoinSet<()>,
 }
@@ -27,7 +28,7 @@ pub struct Listening {
 impl Listening {
     /// The URL of the MCP endpoint.
     pub fn url(&self) -> String {
-        format!("http://{}{}", self.address, FaultServer::PATH)
+        format!("{}://{}{}", self.scheme, self.address, FaultServer::PATH)
     }
 
     /// The address that it listens on.
@@ -73,7 +74,7 @@ impl FaultServer {
                 sockets.spawn(serve_socket(server.accept(), socket));
             }
         });
-        Ok(Listening { address, _task: task })
+        Ok(Listening { scheme: self.engine().settings.scheme(), address, _task: task })
     }
 
     /// Starts a stdio process in memory, in a task of the current tokio runtime.

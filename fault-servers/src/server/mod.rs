@@ -4,6 +4,8 @@ mod builder;
 mod connection;
 mod local;
 mod process;
+#[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
+mod tls;
 
 use std::{
     collections::BTreeMap,
@@ -41,6 +43,7 @@ pub struct FaultServer {
     engine: Arc<Mutex<Engine>>,
     clock: Arc<dyn Clock>,
     forwarded: Arc<Mutex<FuturesUnordered<Forwarded>>>,
+    authority: Option<Arc<tls::Authority>>,
     /// Started by `listen` and `spawn`.
     timer_task: Arc<OnceLock<JoinSet<()>>>,
 }
@@ -115,7 +118,21 @@ impl FaultServer {
     pub fn authorize(&self) -> Option<Tokens> {
         let mut engine = self.engine();
         let now = engine.now;
-        engine.auth.issue(now)
+        engine.auth.issue(String::new(), now)
+    }
+
+    /// Spends the newest refresh token and returns the next tokens, as another process that shares
+    /// a client's credentials would. `None` if that token is no good.
+    pub fn refresh_elsewhere(&self) -> Option<Tokens> {
+        let mut engine = self.engine();
+        let now = engine.now;
+        engine.auth.refresh_elsewhere(now)
+    }
+
+    /// The certificate of the authority that a client must trust, as PEM text. `None` unless the
+    /// settings have `tls`.
+    pub fn root_certificate(&self) -> Option<String> {
+        self.authority.as_ref().map(|authority| authority.pem())
     }
 
     /// Locks the engine and sets its time.

@@ -30,7 +30,9 @@ pub(crate) fn frame(
     if shape.multiline && framing != Framing::Line {
         inside.push(b'\n');
     }
-    let payload = [open, &inside, rest].concat();
+    let mark =
+        if shape.bom && framing != Framing::Event && !payload.is_empty() { "\u{feff}" } else { "" };
+    let payload = [mark.as_bytes(), open, &inside, rest].concat();
     match framing {
         Framing::Body => payload,
         Framing::Line => [&payload, newline].concat(),
@@ -74,7 +76,7 @@ pub(crate) fn corrupt(mut json: Vec<u8>, how: Corrupt) -> Vec<u8> {
     json
 }
 
-/// Applies the `id`, `set` and `remove` of an override.
+/// Applies the `id`, `set`, `null` and `remove` of an override.
 pub(crate) fn edit(message: &mut Value, edits: &Override) {
     if let (Some(wrong), Some(id)) = (edits.id, message.get_mut("id")) {
         *id = match wrong {
@@ -84,7 +86,7 @@ pub(crate) fn edit(message: &mut Value, edits: &Override) {
             WrongId::Null => Value::Null,
         };
     }
-    for (pointer, value) in &edits.set {
+    for (pointer, value) in edits.set.iter().chain(edits.null.iter().map(|it| (it, &Value::Null))) {
         if let Some(slot) = slot(message, pointer) {
             *slot = value.clone();
         }
@@ -99,7 +101,10 @@ pub(crate) fn edit(message: &mut Value, edits: &Override) {
 /// The place that a JSON pointer names, with missing objects made on the way.
 fn slot<'a>(root: &'a mut Value, pointer: &str) -> Option<&'a mut Value> {
     pointer.split('/').skip(1).try_fold(root, |parent, key| match parent {
-        Value::Array(items) => items.get_mut(key.parse::<usize>().ok()?),
+        Value::Array(items) => match key {
+            "-" => Some(items.push_mut(Value::Null)),
+            _ => items.get_mut(key.parse::<usize>().ok()?),
+        },
         Value::Object(_) | Value::Null => Some(&mut parent[unescape(key)]),
         _ => None,
     })

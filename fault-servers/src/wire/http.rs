@@ -33,6 +33,13 @@ impl Headers {
         }
     }
 
+    /// The value of a cookie.
+    pub fn cookie(&self, name: &str) -> Option<&str> {
+        let lines = self.0.iter().filter(|(known, _)| known == "cookie");
+        let mut pairs = lines.flat_map(|(_, line)| line.split(';'));
+        pairs.find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
+    }
+
     /// Whether a comma-separated header has this item, parameters aside.
     pub fn has_item(&self, name: &str, item: &str) -> bool {
         let items = self

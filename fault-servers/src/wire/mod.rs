@@ -1,5 +1,6 @@
 //! Bytes and JSON, with no state: HTTP/1.1, message framing and JSON-RPC.
 
+pub(crate) mod compress;
 pub(crate) mod frame;
 pub(crate) mod http;
 pub(crate) mod retry_after;

@@ -8,6 +8,7 @@ pub(crate) const PARSE_ERROR: i64 = -32700;
 pub(crate) const INVALID_REQUEST: i64 = -32600;
 pub(crate) const METHOD_NOT_FOUND: i64 = -32601;
 pub(crate) const INVALID_PARAMS: i64 = -32602;
+pub(crate) const RESOURCE_NOT_FOUND: i64 = -32002;
 pub(crate) const HEADER_MISMATCH: i64 = -32020;
 pub(crate) const UNSUPPORTED_VERSION: i64 = -32022;
 
@@ -18,6 +19,7 @@ pub(crate) const META_SERVER: &str = "io.modelcontextprotocol/serverInfo";
 pub(crate) const META_SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
 
 const CLIP_CHARS: usize = 120;
+const MAX_LISTED_RESOURCES: usize = 16;
 
 pub(crate) fn result(id: &Value, result: Value) -> Value {
     let mut reply = json!({"jsonrpc": "2.0", "id": id});
@@ -90,6 +92,10 @@ pub(crate) fn summary(message: &Value) -> Message {
     let (params, result) = (&message["params"], &message["result"]);
     let is_call = method(message) == Some("tools/call");
     let names = |tools: &Vec<Value>| tools.iter().filter_map(|tool| text(&tool["name"])).collect();
+    let resources = match method(message) {
+        Some("resources/subscribe" | "resources/unsubscribe") => parts(&params["uri"]),
+        _ => parts(&params["notifications"]["resourceSubscriptions"]),
+    };
     Message {
         id: id(&message["id"]),
         method: text(&message["method"]),
@@ -110,6 +116,11 @@ pub(crate) fn summary(message: &Value) -> Message {
         result: None,
         is_error: result["isError"] == true,
         result_type: unusual_type(result).map(clip),
+        resources: resources.iter().take(MAX_LISTED_RESOURCES).filter_map(text).collect(),
+        log_level: match method(message) {
+            Some("logging/setLevel") => text(&params["level"]),
+            _ => text(meta(message, META_LOG_LEVEL)),
+        },
     }
 }
 

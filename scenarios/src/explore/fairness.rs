@@ -63,9 +63,8 @@ pub(super) fn can_fire(scenario: &Scenario, fault: &Fault) -> bool {
     let crashes = scenario.network.iter().any(|fault| fault.kind == NetworkKind::Crash);
     let has_target = match &fault.action {
         Action::Mutate(Mutate::ForgetSessions) => server.sessions,
-        Action::Mutate(Mutate::LoseEvents) => server.event_ids,
-        Action::Mutate(Mutate::ExpireTokens) => server.oauth.is_some(),
-        Action::Mutate(Mutate::RevokeTokens) => server.oauth.is_some() && once,
+        Action::Mutate(Mutate::RevokeTokens | Mutate::ForgetClients) => once,
+        Action::Ask(_) => scenario.answers.is_some() || !revision.is_stateless(),
         Action::Mutate(Mutate::Bearer(_)) => server.bearer.is_some() && once && !crashes,
         Action::Mutate(Mutate::Tools(_)) => server.tools,
         Action::Inject(injection) => !multiplies(when, injection),
@@ -73,7 +72,7 @@ pub(super) fn can_fire(scenario: &Scenario, fault: &Fault) -> bool {
     };
     has_target
         && fault.applies_to(transport, revision)
-        && (when.oauth.is_none() || server.oauth.is_some())
+        && fault.missing_setting(server, transport).is_none()
 }
 
 /// Whether the injections multiply without limit, whatever the client does. For example, the
@@ -131,7 +130,9 @@ fn is_only_busy(scenario: &Scenario) -> bool {
 fn has_time_to_spare(scenario: &Scenario, step: &Step) -> bool {
     let deadline =
         step.timeout.or(scenario.policy_time("call_timeout")).map_or(Duration::MAX, Span::duration);
-    let takes = step.takes.map_or(Duration::ZERO, Span::duration);
+    let questions = scenario.faults.iter().filter(|it| matches!(it.action, Action::Ask(_))).count();
+    let takes = step.takes.map_or(Duration::ZERO, Span::duration)
+        + scenario.answer_time() * questions as u32;
     let holds_up_others =
         takes > HARMLESS_PAUSE.duration() && scenario.client.contains_key("max_concurrent_calls");
     step.verb != Verb::Call || (takes + SPARE_TIME <= deadline && !holds_up_others)

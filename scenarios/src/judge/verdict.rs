@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use mcp_fault_servers::{
     Action, Fault, Span,
-    fault::{Cut, How, OAuthEndpoint, On, Stall, Stalled, Verb},
+    fault::{Cut, How, OAuthEndpoint, On, Stall, Stalled, Verb, WrongId},
 };
 
 use super::{
     Finding, Tally, checks,
-    facts::{Facts, Operation},
+    facts::{Facts, Operation, Server},
     measure::measure,
     unscripted,
 };
@@ -126,8 +126,9 @@ pub(super) fn judge_facts(facts: &Facts<'_>, fail_on: Level) -> Judgement {
 }
 
 /// Whether a fault fires only if the client does something that it is free not to do: ping, probe
-/// the era, listen for notifications, resume a stream, end its session, ask for progress, keep an
-/// idle socket, or ask again for its tools or the OAuth server's metadata.
+/// the era, listen for notifications, resume a stream, end its session, ask for progress, offer input,
+/// number its requests, send some header or field, keep an idle socket, or ask again for its tools or
+/// the OAuth server's metadata.
 pub(super) fn needs_optional_behaviour(Fault { when, action, .. }: &Fault) -> bool {
     const METHODS: [&str; 5] = [
         "ping",
@@ -145,7 +146,9 @@ pub(super) fn needs_optional_behaviour(Fault { when, action, .. }: &Fault) -> bo
         || matches!(when.verb, Some(Verb::Get | Verb::Delete))
         || when.method.as_deref().is_some_and(|method| METHODS.contains(&method))
         || when.oauth == Some(OAuthEndpoint::Metadata)
-        || matches!(action, Action::Inject(_))
+        || matches!(action, Action::Inject(_) | Action::Ask(_))
+        || matches!(action, Action::Override(it) if it.id == Some(WrongId::String))
+        || !(when.header.is_empty() && when.form.is_empty())
         || (hits_socket && (when.is_timed() || when.delay > Span::ZERO))
 }
 
@@ -161,6 +164,9 @@ fn doubt(facts: &Facts<'_>, rules: &[Tally]) -> Option<(Verdict, String)> {
         return inconclusive(reason.to_owned());
     }
     if let Some((target, fault)) = unfired(facts) {
+        if let Some(why) = why_without_effect(facts.server(target), fault) {
+            return inconclusive(format!("a fault {why}: {}", describe(fault)));
+        }
         return Some(match why_unmet(facts, target, fault) {
             Some(why) => (Verdict::Skip, format!("{why}: {}", describe(fault))),
             None => (Verdict::Inconclusive, format!("a fault never fired: {}", describe(fault))),
@@ -185,6 +191,19 @@ fn doubt(facts: &Facts<'_>, rules: &[Tally]) -> Option<(Verdict, String)> {
 
 pub(super) fn describe(fault: &Fault) -> String {
     format!("`{}` when `{}`", summarize(&fault.action), summarize(&fault.when))
+}
+
+/// What in the scenario itself kept a fault from doing anything.
+fn why_without_effect(server: &Server<'_>, fault: &Fault) -> Option<String> {
+    let plan = &server.plan;
+    if let Some(setting) = fault.missing_setting(plan.settings, plan.transport) {
+        return Some(format!("changes nothing without the server's setting `{setting}`"));
+    }
+    // An id that is a string already is the client's choice.
+    let is_tried = server.without_effect.iter().any(|&index| plan.faults.get(index) == Some(fault));
+    let is_about_id =
+        matches!(&fault.action, Action::Override(it) if it.id == Some(WrongId::String));
+    (is_tried && !is_about_id).then(|| "changed nothing in the replies that it picked".to_owned())
 }
 
 /// What in the client's own design kept a fault from firing.

@@ -21,6 +21,9 @@ const MAX_LATENCY: Duration = Duration::from_secs(10);
 /// Operations and timed faults in one run.
 const MAX_EVENTS: u64 = 200_000;
 
+const LOG_LEVELS: [&str; 8] =
+    ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+
 /// What is wrong, and under which dotted key.
 #[derive(Debug)]
 pub(super) struct Violation {
@@ -67,6 +70,7 @@ pub(super) fn scenario(file: &Scenario) -> Validation {
     let too_long = format!("a run may last at most {}", Span::from(MAX_RUN));
     require(file.calm() <= MAX_RUN, "calm", &too_long)?;
     require(file.calm() + file.quiet() <= MAX_RUN, "quiet", &too_long)?;
+    require(file.answer_time() <= MAX_RUN, "answers", &too_long)?;
     let earlier = file.live_calm.is_none_or(|live| live.duration() <= file.calm());
     require(earlier, "live_calm", "`live_calm` must not be later than `calm`")?;
     let in_order = file.revisions.is_sorted_by(|earlier, later| earlier < later);
@@ -119,6 +123,16 @@ fn whole(version: &Scenario) -> Validation {
     let runs = !Matrix::default().cases("", version, 0).is_empty();
     require(runs, "transports", "no transport and era is left on which its faults can fire")?;
     after(version)?;
+    for step in version.steps.iter().filter(|step| step.server == Target::Main) {
+        let subscribes = matches!(step.verb, Verb::Subscribe | Verb::Unsubscribe);
+        require(
+            !subscribes || version.server.resources,
+            "step",
+            "a subscription needs `server.resources`",
+        )?;
+        let has_tokens = step.verb != Verb::RefreshElsewhere || version.server.oauth.is_some();
+        require(has_tokens, "step", "`refresh-elsewhere` needs `server.oauth`")?;
+    }
     let mut periods: Vec<_> = version
         .network
         .iter()
@@ -280,6 +294,19 @@ fn step(file: &Scenario, step: &Step) -> Validation {
     only_for(step.verb == Verb::Tools, "`do = \"tools\"`", &[("sees", step.sees.is_some())])?;
     let configures = matches!(step.verb, Verb::Connect | Verb::Reconfigure);
     only_for(configures, "`connect` and `reconfigure`", &[("entry", step.entry.is_some())])?;
+    let subscribes = matches!(step.verb, Verb::Subscribe | Verb::Unsubscribe);
+    only_for(
+        subscribes,
+        "`subscribe` and `unsubscribe`",
+        &[("resource", step.resource.is_some())],
+    )?;
+    only_for(
+        step.verb == Verb::LogLevel,
+        "`do = \"log-level\"`",
+        &[("level", step.level.is_some())],
+    )?;
+    let levels = format_args!("`level` is one of {}", LOG_LEVELS.join(", "));
+    require(LOG_LEVELS.contains(&step.level()), "level", levels)?;
     only_for(step.every.is_some(), "a step with `every`", &[("until", step.until.is_some())])?;
     only_for(step.when.is_some(), "a step with `when`", &[("after", step.after.is_some())])?;
     only_for(

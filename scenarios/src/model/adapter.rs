@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, time::Duration};
 
+use mcp_fault_servers::unstable::parse_json;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -34,7 +35,7 @@ pub(crate) struct Request {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "op", rename_all = "lowercase")]
+#[serde(tag = "op", rename_all = "kebab-case")]
 pub(crate) enum Op {
     Connect {
         server: Value,
@@ -59,6 +60,19 @@ pub(crate) enum Op {
     Reconfigure {
         server: Value,
     },
+    Subscribe {
+        uri: String,
+    },
+    Unsubscribe {
+        uri: String,
+    },
+    LogLevel {
+        level: String,
+    },
+    /// Another process has put these tokens in the store that the client uses.
+    StoreTokens {
+        oauth: OAuth,
+    },
     /// An operation of a later version of the protocol.
     #[serde(other)]
     Unknown,
@@ -73,6 +87,13 @@ pub(crate) struct Options {
     /// The deadline of every call, for a client that has one timeout per server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server_timeout_ms: Option<u64>,
+    /// How long the application takes to answer a server's roots, sampling and elicitation
+    /// requests. Without it, the application offers none of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer_after_ms: Option<u64>,
+    /// The one certificate authority to trust, as PEM text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root_certificate: Option<String>,
     /// The reference client's policy, for adapters with the `policy` feature.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub policy: Map<String, Value>,
@@ -89,6 +110,17 @@ pub(crate) struct OAuth {
     pub refresh_token: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires_in_ms: Option<u64>,
+}
+
+impl From<mcp_fault_servers::Tokens> for OAuth {
+    fn from(tokens: mcp_fault_servers::Tokens) -> Self {
+        Self {
+            client_id: Some(tokens.client_id),
+            access_token: Some(tokens.access_token),
+            refresh_token: Some(tokens.refresh_token),
+            expires_in_ms: tokens.expires_in.map(mcp_fault_servers::Span::as_millis),
+        }
+    }
 }
 
 impl fmt::Debug for OAuth {
@@ -135,6 +167,24 @@ pub enum Feature {
     OneCallAtATime,
     /// Gives the application a result's text and nothing else, so it is asked for one block only.
     TextOnly,
+    /// Lets the application answer a server's roots, sampling and elicitation requests.
+    Answers,
+    /// Subscribes to resources, and keeps the subscriptions in force.
+    Subscribe,
+    /// Sets the server's log level, and keeps it in force.
+    LogLevel,
+    /// Lets progress extend a call for which the application names no deadline.
+    Progress,
+    /// Shows the application only the tools that it can call.
+    FiltersTools,
+    /// Keeps OAuth tokens in a store that other processes may write to.
+    SharedStore,
+    /// Speaks HTTPS, and trusts the authority that it is given.
+    Tls,
+    /// Follows a redirect to another origin.
+    CrossOriginRedirects,
+    /// Asks its environment for the addresses of a name, and chooses among them itself.
+    Addresses,
 }
 
 impl fmt::Display for Feature {
@@ -280,8 +330,7 @@ pub(crate) enum Line {
 impl Line {
     /// Reads one line. The error says what is wrong with it, and the caller quotes the line.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let value: Value =
-            serde_json::from_str(text).map_err(|error| format!("it is not JSON ({error})"))?;
+        let value: Value = parse_json(text).map_err(|error| format!("it is not JSON ({error})"))?;
         let Value::Object(mut fields) = value else {
             return Err("it is not a JSON object".to_owned());
         };
@@ -386,6 +435,12 @@ mod tests {
         assert!(profile.claims(Feature::Http) && !profile.claims(Feature::Stdio));
         assert_eq!(profile.revisions, ["2025-11-25"]);
         assert_eq!(Line::parse(r#"{"event":"mood"}"#), Ok(Line::Unknown));
+    }
+
+    #[test]
+    fn a_line_with_half_an_emoji_is_json() {
+        let reply = Line::Reply { id: OpId(1), result: Ok(json!("cut \u{fffd}")) };
+        assert_eq!(Line::parse(r#"{"id":1,"ok":"cut \ud83d"}"#), Ok(reply));
     }
 
     #[test]

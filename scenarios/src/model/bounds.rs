@@ -17,6 +17,8 @@ pub(crate) const CEILING: Duration = secs(360);
 pub(crate) const PATIENCE: Duration = secs(900);
 /// A default timeout that is longer than this is as good as none.
 const LONGEST_DEFAULT: Duration = secs(3_600);
+/// How long progress may keep extending an operation.
+pub(crate) const LONGEST_PROGRESS: Duration = secs(3_600);
 /// How long one login may add to an operation.
 pub(crate) const LOGIN: Duration = secs(600);
 /// The longest that a close may take.
@@ -107,6 +109,7 @@ pub(crate) fn server_timeout(scenario: &Scenario, client: &Profile) -> Option<Du
         lasts.filter(|lasts| step.timeout.is_none_or(|timeout| *lasts < timeout))
     });
     let needs = needs.chain(Some(scenario.server.startup).filter(|it| it.as_millis() > 0));
+    let needs = needs.chain(scenario.answers);
     Some(needs.map(|takes| takes.duration() + SPARE).fold(shortest, Duration::max))
 }
 

@@ -30,6 +30,11 @@ pub(crate) enum FaultKind {
     Stderr,
     ServerMessage,
     ToolsChanged,
+    /// The server asks for roots, sampling or elicitation during a call.
+    Question,
+    Compression,
+    Redirect,
+    Certificate,
 }
 
 impl FaultKind {
@@ -53,6 +58,10 @@ impl FaultKind {
             Self::Stderr => "when the server writes much to stderr",
             Self::ServerMessage => "after a request or a notification from the server",
             Self::ToolsChanged => "after the server's tools change",
+            Self::Question => "when the server asks something during a call",
+            Self::Compression => "when a response is compressed",
+            Self::Redirect => "after a redirect",
+            Self::Certificate => "when the server's certificate is bad or changes",
         }
     }
 }

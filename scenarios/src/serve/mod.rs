@@ -161,7 +161,17 @@ impl Service {
     /// Serves for a moment, and returns what that added to the history.
     pub async fn tick(&mut self) -> io::Result<Vec<Entry>> {
         if let Ok(Some(ended)) = tokio::time::timeout(TICK, self.tasks.join_next()).await {
-            return Err(ended?);
+            let error = ended?;
+            if !matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
+                return Err(error);
+            }
+            // The listener has closed its sockets, so there are descriptors for the report.
+            let known = self.history.entries.len();
+            self.collect();
+            self.end_with(Event::Stopped(
+                "the client's sockets used up the descriptors".to_owned(),
+            ));
+            return Ok(self.history.entries[known..].to_vec());
         }
         let known = self.history.entries.len();
         self.collect();

@@ -1,6 +1,8 @@
 //! The clients that run in this process: the reference client, its mutants, and a user's own
 //! [`Subject`](crate::Subject). Each is driven by the requests of the adapter protocol.
 
+#[cfg(feature = "cli")]
+mod answers;
 pub(crate) mod custom;
 #[cfg(feature = "cli")]
 pub(crate) mod mutants;

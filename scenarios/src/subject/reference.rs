@@ -5,13 +5,16 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use mcp_fault_servers::Revision;
 use mcp_resilient_client::{
-    self as client, CallOptions, Client, Event, Policy, Pool, config::ServerConfig,
+    self as client, CallOptions, Client, Event, HttpOptions, Policy, Pool, config::ServerConfig,
     env::Environment,
 };
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
-use super::{Handler, Lines, Reply, user::User};
+use super::{
+    Handler, Lines, Reply, answers,
+    user::{SharedStore, User},
+};
 use crate::{
     model::adapter::{ErrorKind, Failure, Feature, Line, OAuth, Op, Options, Profile, Request},
     subject::{
@@ -55,8 +58,26 @@ impl SimClient for Reference {
             self.mutant.map_or("reference".to_owned(), |mutant| format!("mutant:{}", mutant.name));
         let profile = Profile::new(name, env!("CARGO_PKG_VERSION"))
             .features([
-                Stdio, Http, Sse, Reconnect, Keepalive, Cancel, States, Control, Pool, Policy,
+                Stdio,
+                Http,
+                Sse,
+                Reconnect,
+                Keepalive,
+                Cancel,
+                States,
+                Control,
+                Pool,
+                Policy,
                 Oauth,
+                Answers,
+                Subscribe,
+                LogLevel,
+                Progress,
+                FiltersTools,
+                SharedStore,
+                Tls,
+                CrossOriginRedirects,
+                Addresses,
             ])
             .revisions(Revision::ALL)
             .honours(["keepalive_ms", "connect_timeout_ms", "timeout_ms"]);
@@ -93,6 +114,8 @@ struct NamedClient {
     client: Client,
     pool: Option<Arc<Pool>>,
     reconfigure: fn(&Client, ServerConfig),
+    /// The store that other processes write to.
+    store: SharedStore,
 }
 
 impl Handler for Clients {
@@ -114,7 +137,7 @@ impl Handler for Clients {
 }
 
 async fn perform(
-    NamedClient { client, pool, reconfigure }: NamedClient,
+    NamedClient { client, pool, reconfigure, store }: NamedClient,
     op: Op,
 ) -> Result<Value, Failure> {
     match op {
@@ -130,6 +153,14 @@ async fn perform(
         Op::Close => client.close().await,
         Op::Reconnect => client.reconnect(),
         Op::Reconfigure { server } => reconfigure(&client, entry(&server)?),
+        Op::Subscribe { uri } => client.subscribe(&uri).await?,
+        Op::Unsubscribe { uri } => client.unsubscribe(&uri).await?,
+        Op::LogLevel { level } => {
+            client
+                .set_log_level(serde_json::from_value(level.into()).map_err(Failure::new)?)
+                .await?
+        }
+        Op::StoreTokens { oauth } => store.put(&oauth),
         Op::Cancel { .. } | Op::Unknown => return Err(Failure::new("unknown operation")),
     }
     Ok(Value::Null)
@@ -172,6 +203,7 @@ impl Clients {
             user,
             reconfigure: Client::reconfigure,
             side_effect: |_, _, _| {},
+            shares_store: true,
         };
         if let Some(mutant) = self.mutant {
             (mutant.apply)(&mut parts);
@@ -179,10 +211,18 @@ impl Clients {
         let (events, label, pool) =
             (self.events.clone(), name.clone(), name.as_ref().map(|_| self.pool.clone()));
         let siblings = pool.as_ref().map(Arc::downgrade).unwrap_or_default();
-        let builder = Client::builder()
-            .policy(parts.policy)
-            .environment(parts.environment)
-            .seams(parts.seams);
+        let mut builder = Client::builder();
+        if let Some(ms) = options.answer_after_ms {
+            builder =
+                builder.handlers(answers::after(Duration::from_millis(ms), &self.environment));
+        }
+        if let Some(pem) = &options.root_certificate {
+            let trusting =
+                HttpOptions::default().without_native_roots().root_certificates(pem.as_bytes());
+            builder = builder.http(trusting.map_err(Failure::new)?);
+        }
+        let builder =
+            builder.policy(parts.policy).environment(parts.environment).seams(parts.seams);
         let mut builder = builder.on_event(move |server, event| {
             if let Some(pool) = siblings.upgrade() {
                 (parts.side_effect)(&pool, server, event);
@@ -191,14 +231,17 @@ impl Clients {
                 let _ = events.send(Line::State { state: to.to_string(), name: label.clone() });
             }
         });
+        let url = server["url"].as_str().unwrap_or_default();
+        let store = SharedStore::new(url);
         if let Some(user) = parts.user {
-            builder = builder.oauth(user.into_oauth(server["url"].as_str().unwrap_or_default()));
+            let own = if parts.shares_store { store.clone() } else { SharedStore::new(url) };
+            builder = builder.oauth(user.into_oauth(own));
         }
         let client = match &name {
             Some(name) => self.pool.insert_with(&builder, name, entry(server)?),
             None => builder.build("main", entry(server)?),
         };
-        let named = NamedClient { client, pool, reconfigure: parts.reconfigure };
+        let named = NamedClient { client, pool, reconfigure: parts.reconfigure, store };
         self.clients().insert(name, named.clone());
         Ok(named)
     }

@@ -25,18 +25,32 @@ pub(crate) struct User {
     pub name: Option<String>,
 }
 
-impl User {
-    pub fn into_oauth(self, server: &str) -> auth::OAuth {
-        let store = MemoryStore::default();
-        if let OAuth { client_id: Some(id), access_token: Some(access), refresh_token, .. } =
-            &self.tokens
+/// The credentials for one server, as the user's processes share them.
+#[derive(Clone)]
+pub(crate) struct SharedStore {
+    store: MemoryStore,
+    server: String,
+}
+
+impl SharedStore {
+    pub fn new(server: &str) -> Self {
+        Self { store: MemoryStore::default(), server: server.to_owned() }
+    }
+
+    pub fn put(&self, tokens: &OAuth) {
+        if let OAuth { client_id: Some(id), access_token: Some(access), refresh_token, .. } = tokens
         {
-            store.insert(
-                server,
-                refresh_token.iter().fold(Credentials::new(id, access), Credentials::refresh_token),
-            );
+            let credentials =
+                refresh_token.iter().fold(Credentials::new(id, access), Credentials::refresh_token);
+            self.store.insert(&self.server, credentials);
         }
-        auth::OAuth::default().store(store).login(self)
+    }
+}
+
+impl User {
+    pub fn into_oauth(self, shared: SharedStore) -> auth::OAuth {
+        shared.put(&self.tokens);
+        auth::OAuth::default().store(shared.store).login(self)
     }
 
     pub fn prompt(&self) {

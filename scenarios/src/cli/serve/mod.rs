@@ -85,6 +85,11 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args) -> CommandResult {
     let case = choose(args)?;
+    if args.http.is_some() && case.scenario.server.tls {
+        return Err("this scenario needs `run`, which tells the client whom to trust"
+            .to_owned()
+            .into());
+    }
     let upstream =
         args.upstream.as_deref().map(|target| upstream::entry(target, &args.upstream_header));
     let (upstream, out) = (upstream.transpose()?, args.out.as_deref());

@@ -131,6 +131,16 @@ impl ScenarioBuilder<'_> {
             Action::Habits(_) if !fault.when.is_timed() => {
                 fault.when = Trigger::default().on(On::Connect)
             }
+            Action::Certificate(_) if !fault.when.is_timed() => {
+                fault.when = self.with_random_subset(Trigger::default().on(On::Connect))
+            }
+            // A server that has lost its handshake says so to every request.
+            Action::Override(reply) if reply.permanent && !fault.when.is_timed() => {
+                fault.when = Trigger::default().from(self.instant()).nth(1)
+            }
+            Action::Override(reply) if reply.valid && !fault.when.is_timed() => {
+                fault.when = self.with_random_subset(Trigger::default().method("tools/call"))
+            }
             Action::Override(reply) if reply.cursor.is_some() && !fault.when.is_timed() => {
                 fault.when = Trigger::default().method("tools/list");
                 fault.when.nth = self.rng.sometimes(2, &[1]);
@@ -190,7 +200,11 @@ impl ScenarioBuilder<'_> {
     }
 
     fn network_fault(&mut self) {
-        let kind = self.rng.pick(&NetworkKind::ALL);
+        let is_stageable = |kind: &NetworkKind| {
+            *kind != NetworkKind::DeadAddress || self.client.claims(Feature::Addresses)
+        };
+        let kinds = Vec::from_iter(NetworkKind::ALL.into_iter().filter(is_stageable));
+        let kind = self.rng.pick(&kinds);
         let from = self.instant();
         let until = self.lasting().map(|duration| later(from, duration));
         // The simulation cannot skip time while a packet is on its way, so high latency is

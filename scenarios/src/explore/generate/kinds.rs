@@ -3,8 +3,8 @@
 use mcp_fault_servers::{
     Action, Span,
     fault::{
-        Corrupt, Cut, Habits, How, Inject, Mutate, Notice, Outage, Override, Reshape, RpcError,
-        Stall, Stalled, ToolChange, WrongId,
+        Certificate, Corrupt, Cut, Habits, How, Inject, Mutate, Notice, Outage, Override, Question,
+        Reshape, RpcError, Stall, Stalled, ToolChange, WrongId,
     },
 };
 use serde_json::json;
@@ -127,6 +127,22 @@ pub(in crate::explore) const KINDS: &[Kind] = &[
     kind("expire tokens", 16, |_| Mutate::ExpireTokens.into()),
     kind("revoke tokens", 5, |_| Mutate::RevokeTokens.into()),
     kind("rotate bearer", 8, |_| Mutate::Bearer("second-token".to_owned()).into()),
+    kind("forget clients", 5, |_| Mutate::ForgetClients.into()),
+    kind("lost handshake", 3, |builder| {
+        let error = RpcError::new(-32000, "Server not initialized");
+        status(builder, &[200, 400]).error(error).permanent(true).into()
+    }),
+    kind("question", 6, |builder| {
+        Action::Ask(builder.rng.pick(&[Question::Roots, Question::Sampling, Question::Elicitation]))
+    }),
+    kind("certificate", 12, |builder| {
+        use Certificate::{Expired, Renewed, Untrusted, WrongName};
+        Action::Certificate(builder.rng.pick(&[Expired, Renewed, Untrusted, WrongName]))
+    }),
+    kind("unknown block", 1, |_| {
+        Override::default().set("/result/content/-", json!({"type": "chart"})).valid(true).into()
+    }),
+    kind("byte-order mark", 1, |_| Reshape::default().bom(true).into()),
     kind("change tools", 7, |builder| {
         let mut change = ToolChange::default().adding("search").silent(builder.rng.one_in(4));
         change.remove.extend(builder.rng.sometimes(3, &["sleep".to_owned()]));

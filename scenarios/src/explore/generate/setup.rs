@@ -1,6 +1,6 @@
 //! Chooses the server's settings and the client's policy.
 
-use mcp_fault_servers::{OAuthSettings, Replies, Span, Transport};
+use mcp_fault_servers::{Balancer, Compression, Moved, OAuthSettings, Replies, Span, Transport};
 use serde_json::{Value, json};
 
 use super::ScenarioBuilder;
@@ -46,6 +46,13 @@ impl ScenarioBuilder<'_> {
         if handshake {
             server.ping_every = ping_every;
         }
+        if !handshake && rng.one_in(12) {
+            (server.list_changed, server.ttl) =
+                (false, rng.pick(&[Span::ZERO, secs(30), secs(600)]));
+        }
+        if self.client.claims(Feature::Answers) {
+            self.scenario.answers = rng.sometimes(3, &[Span::ZERO, secs(2), secs(45)]);
+        }
         if !is_remote {
             server.startup = rng.sometimes(6, &[ms(50), secs(2), secs(4)]).unwrap_or_default();
             return;
@@ -58,6 +65,15 @@ impl ScenarioBuilder<'_> {
         } else if rng.one_in(10) {
             server.bearer = Some("first-token".to_owned());
         }
+        if let Some(oauth) = &mut server.oauth {
+            oauth.revoke_on_reuse = rng.one_in(4);
+            oauth.dead_token_error = rng.sometimes(4, &["invalid_request".to_owned()]);
+            oauth.scopes.extend(rng.sometimes(6, &[("charge".to_owned(), "write".to_owned())]));
+        }
+        server.tls = self.client.claims(Feature::Tls) && server.oauth.is_none() && rng.one_in(16);
+        server.balancer = rng.sometimes(12, &[Balancer::default()]);
+        server.compression = rng.sometimes(16, &[Compression::Gzip]);
+        server.moved = rng.sometimes(20, &[Moved::default()]);
         if self.transport == Transport::Http {
             server.replies = rng.pick(&[Replies::Sse, Replies::Sse, Replies::Json]);
         }

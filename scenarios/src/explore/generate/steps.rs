@@ -14,7 +14,7 @@ use crate::{
 /// An activity's weight, the feature that it needs, and how it is drawn.
 type Activity = (u64, Option<Feature>, fn(&mut ScenarioBuilder<'_>));
 
-const ACTIVITIES: [Activity; 10] = [
+const ACTIVITIES: [Activity; 12] = [
     (12, None, |builder| builder.single_call()),
     (10, None, |builder| builder.busy_caller()),
     (1, None, |builder| builder.once(Verb::Tools)),
@@ -24,6 +24,8 @@ const ACTIVITIES: [Activity; 10] = [
     (2, Some(Feature::Policy), |builder| builder.cancelled_connect()),
     (4, Some(Feature::Control), |builder| builder.reconnects()),
     (3, Some(Feature::Control), |builder| builder.edit()),
+    (3, Some(Feature::Subscribe), |builder| builder.subscription()),
+    (1, Some(Feature::LogLevel), |builder| builder.once(Verb::LogLevel)),
     (1, Some(Feature::Pool), |builder| builder.pool()),
 ];
 
@@ -67,6 +69,14 @@ impl ScenarioBuilder<'_> {
             timeout,
             cancel_after: if self.client.claims(Feature::Cancel) { cancel_after } else { None },
             ..step(Verb::Call, at)
+        }
+    }
+
+    fn subscription(&mut self) {
+        self.scenario.server.resources = true;
+        self.once(Verb::Subscribe);
+        if self.rng.one_in(4) {
+            self.once(Verb::Unsubscribe);
         }
     }
 

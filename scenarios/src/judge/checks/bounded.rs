@@ -1,11 +1,14 @@
 //! `bounded`: memory, descriptors, idle CPU and log volume level off.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use mcp_fault_servers::{Action, fault::Inject};
 
 use crate::{
-    judge::{facts::Facts, ledger::Ledger},
+    judge::{
+        facts::{Facts, Server, within},
+        ledger::Ledger,
+    },
     model::{
         history::{Stage, Usage},
         rule::Reason,
@@ -23,6 +26,7 @@ const RESOURCES: [(&str, Gauge, u64); 4] = [
     ("tasks", |usage| usage.tasks, 32),
     ("KiB of memory", |usage| usage.memory_kib, 48 * 1024),
 ];
+const SPARE_SOCKETS: usize = 500;
 const LOG_BURST: u64 = 1_000;
 const LOG_LINES_PER_SECOND: u64 = 10;
 const SHORTEST_IDLE: Duration = Duration::from_secs(5);
@@ -30,6 +34,7 @@ const SHORTEST_IDLE: Duration = Duration::from_secs(5);
 const IDLE_ENTRIES: usize = 40;
 
 pub(super) fn judge(facts: &Facts<'_>, ledger: &mut Ledger<'_>) {
+    facts.servers().iter().filter(|it| !it.is_stdio()).for_each(|it| sockets(facts, it, ledger));
     let calm = facts.stage(Stage::Calm).unwrap_or(usize::MAX);
     // The first sample is from before the client connected.
     let connected = facts.samples.get(1..).unwrap_or_default();
@@ -41,6 +46,36 @@ pub(super) fn judge(facts: &Facts<'_>, ledger: &mut Ledger<'_>) {
         since = log(facts, from, pair[1], ledger).then_some(from);
     }
     connected.windows(2).for_each(|pair| spin(facts, pair[0], pair[1], calm, ledger));
+}
+
+/// A pool may keep as many sockets as it has ever needed at once.
+fn sockets(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    let open = server.connections.values().map(|it| (it.opened, it.closed.map(|(at, _)| at)));
+    let (most, at) = peak(open);
+    if most <= SPARE_SOCKETS {
+        return ledger.met_each("socket-flood", facts.stage(Stage::End));
+    }
+    let (needed, _) = peak(server.exchanges.iter().map(|it| (it.at, it.finished())));
+    let (asked, _) = peak(facts.ops.iter().map(|op| (op.asked, op.answered())));
+    if most <= SPARE_SOCKETS + needed.max(asked) {
+        return ledger.met("socket-flood", at);
+    }
+    let excuse = facts.unseen(server, 0..at);
+    let message = format_args!(
+        "the client held {most} sockets open, and never used more than {needed} at once"
+    );
+    ledger.unmet("socket-flood", excuse, message, [at]);
+}
+
+/// The most spans that were open at once, and where that was first reached.
+fn peak(spans: impl Iterator<Item = (usize, Option<usize>)>) -> (usize, usize) {
+    let (starts, ends): (Vec<_>, Vec<_>) = spans.unzip();
+    let mut ends: Vec<_> = ends.into_iter().flatten().collect();
+    ends.sort_unstable();
+    let open = |(place, &at): (usize, &usize)| {
+        ((place + 1).saturating_sub(within(&ends, 0..at).len()), at)
+    };
+    starts.iter().enumerate().map(open).min_by_key(|(open, _)| Reverse(*open)).unwrap_or_default()
 }
 
 fn growth(facts: &Facts<'_>, samples: &[Sample<'_>], ledger: &mut Ledger<'_>) {

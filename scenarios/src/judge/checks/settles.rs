@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use mcp_fault_servers::{Action, event::Grant, fault::Notice};
+use mcp_fault_servers::event::Grant;
 
 use crate::{
     judge::{
@@ -157,11 +157,17 @@ impl Wait<'_, '_> {
                 && matches!(other.verb(), Verb::Reconnect | Verb::Reconfigure)
         });
         let took = facts.between(restart.map_or(op.asked, |it| it.asked), end);
-        let (rule, limit) = match op.deadline.filter(|_| !self.may_be_extended()) {
+        let extended = facts.extended_by_progress(op, end);
+        let ceiling = CEILING + op.takes() + extended.unwrap_or_default();
+        let (rule, limit) = match op.deadline.filter(|_| extended.is_none()) {
             _ if op.verb() == Verb::Close => ("close-hangs", CLOSING),
             Some(deadline) => ("missed-deadline", deadline + facts.bounds.lateness),
-            None if self.is_stuck_on_a_request() => ("no-timeout", CEILING + op.takes()),
-            None => ("too-slow", CEILING + op.takes()),
+            None if self.is_stuck_on_a_request() => ("no-timeout", ceiling),
+            None => ("too-slow", ceiling),
+        };
+        let limit = match op.verb() {
+            Verb::Call => limit.saturating_add(facts.waited_for_answers(op, end)),
+            _ => limit,
         };
         if took <= limit {
             ledger.met_each(rule, op.answered());
@@ -183,15 +189,6 @@ impl Wait<'_, '_> {
         };
         ledger.unmet(rule, excuse, message, self.trail().chain(facts.cause_of(end)));
         excuse.is_none()
-    }
-
-    /// Progress may restart a timeout that the call did not name itself.
-    fn may_be_extended(&self) -> bool {
-        let Self { facts, op, end } = *self;
-        let is_own = facts.has_own_deadline(op);
-        !is_own && facts.server(op.target).fired_in(op.asked..end).iter().any(|it| {
-            matches!(&it.fault.action, Action::Inject(it) if it.notify == Some(Notice::Progress))
-        })
     }
 
     fn was_closed(&self) -> bool {

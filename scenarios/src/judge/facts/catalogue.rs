@@ -10,7 +10,10 @@ use mcp_fault_servers::{
 };
 
 use super::{Exchange, Facts, Fate, Server, periods::within_by, within};
-use crate::{judge::ledger::Excuse, model::rule::Reason};
+use crate::{
+    judge::ledger::Excuse,
+    model::{bounds::CATCH_UP, rule::Reason},
+};
 
 /// One pass of the client's over the pages of the tools.
 pub(in crate::judge) struct Listing<'a> {
@@ -92,6 +95,13 @@ impl Facts<'_> {
         }
         let notices = within_by(&server.notices, since..at, |(at, _)| *at);
         let change = server.tools_at(at).1.unwrap_or(since);
+        let settings = server.plan.settings;
+        if !settings.list_changed {
+            // With no notices to come, a list is good for its `ttlMs`, where there is one.
+            let has_expired = self.case.revision.is_stateless()
+                && self.between(since, at) >= settings.ttl.duration().saturating_add(CATCH_UP);
+            return (!has_expired).then_some(Reason::ChangeUnannounced.at(change));
+        }
         if notices.iter().any(|&(at, sent)| at > change && self.came_with_result(server, at, sent))
         {
             return None;

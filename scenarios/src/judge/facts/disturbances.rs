@@ -153,7 +153,10 @@ impl Facts<'_> {
             let mut planned = self.case.scenario.network.iter();
             let fault = planned.rfind(|it| it.kind == kind && it.from.duration() <= self.time(at));
             let latency = fault.and_then(|it| it.latency).map(Duration::from);
-            if latency.is_some_and(|latency| latency <= BRIEF_LATENCY) {
+            // The name has another address, which works.
+            if kind == NetworkKind::DeadAddress
+                || latency.is_some_and(|latency| latency <= BRIEF_LATENCY)
+            {
                 continue;
             }
             let end = server.network.get(place + 1);
@@ -168,7 +171,7 @@ impl Facts<'_> {
     /// A network fault, and the time after it in which the client may still hold a dead socket.
     fn with_aftermath(&self, server: &Server<'_>, (kind, period): (NetworkKind, Time)) -> Time {
         let until = match kind {
-            NetworkKind::Hold | NetworkKind::Latency => period.until,
+            NetworkKind::Hold | NetworkKind::Latency | NetworkKind::DeadAddress => period.until,
             NetworkKind::Crash => period.until.saturating_add(STALE_SOCKETS),
             NetworkKind::Partition => (server.connections.values())
                 .filter(|it| self.time(it.opened) <= period.until)

@@ -8,6 +8,7 @@ mod catalogue;
 mod delivery;
 mod disturbances;
 mod exchange;
+mod extensions;
 mod intent;
 mod operation;
 mod periods;
@@ -15,7 +16,7 @@ mod provocation;
 mod server;
 mod tokens;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use mcp_fault_servers::{Event as ServerEvent, Revision};
 
@@ -27,7 +28,7 @@ pub(super) use self::{
     exchange::{Exchange, Fate},
     operation::{Operation, SHORTEST_UNKNOWN_DEADLINE},
     periods::{within, within_by},
-    server::{Connection, Question, Server, Session},
+    server::{Connection, Firing, Question, Server, Session},
     tokens::Holding,
 };
 use crate::model::{
@@ -73,8 +74,16 @@ impl<'a> Facts<'a> {
             servers: targets.map(|target| Server::new(target, case.server(target))),
             intents: Default::default(),
         };
+        let in_vain = faults_without_effect(entries);
         for (at, entry) in entries.iter().enumerate() {
-            facts.note(at, entry);
+            match &entry.event {
+                Event::Server(ServerEvent::Fired(hit))
+                    if in_vain.contains(&(entry.server, hit.fault, hit.exchange)) =>
+                {
+                    facts.servers[entry.server as usize].without_effect.push(hit.fault);
+                }
+                _ => _ = facts.note(at, entry),
+            }
         }
         facts.intents = targets.map(|target| Intent::of(&facts, target));
         // Each of these builds on those before it.
@@ -242,4 +251,15 @@ impl<'a> Facts<'a> {
         calls.peek()?;
         Some(calls.any(Operation::succeeded))
     }
+}
+
+/// Each fault that picked a request and then changed nothing, with that exchange.
+fn faults_without_effect(entries: &[Entry]) -> BTreeSet<(Target, usize, Option<u64>)> {
+    let in_vain = |entry: &Entry| match entry.event {
+        Event::Server(ServerEvent::NoEffect { fault, exchange, .. }) => {
+            Some((entry.server, fault, Some(exchange)))
+        }
+        _ => None,
+    };
+    entries.iter().filter_map(in_vain).collect()
 }

@@ -79,7 +79,7 @@ impl<'a> Operation<'a> {
 
     /// Whether it asks for a new connection, or for none.
     pub fn is_control(&self) -> bool {
-        !matches!(self.verb(), Verb::Call | Verb::Tools)
+        matches!(self.verb(), Verb::Connect | Verb::Close | Verb::Reconnect | Verb::Reconfigure)
     }
 }
 

@@ -95,13 +95,20 @@ fn at_server(facts: &Facts<'_>, server: &Server<'_>) -> Vec<(usize, FaultKind)> 
         let end = end.filter(|it| !is_scripted(it.at));
         found.extend(end.map(|end| (end.at, FaultKind::ConnectionLost)));
     }
+    // These hit every request alike, so the first stands for all.
+    let compressed =
+        server.exchanges.iter().find_map(|it| it.responded.filter(|(_, it)| it.compressed));
+    found.extend(compressed.map(|(at, _)| (at, FaultKind::Compression)));
+    found.extend(server.redirects.first().map(|&at| (at, FaultKind::Redirect)));
     if server.is_stdio() && server.plan.settings.startup.as_millis() > 0 {
         found.extend(server.connections.values().map(|it| (it.opened, FaultKind::SlowStart)));
     }
     found.extend(server.network.iter().filter(|(.., begins)| *begins).map(|&(at, kind, _)| {
         match kind {
             NetworkKind::Partition | NetworkKind::Crash => (at, FaultKind::ConnectionLost),
-            NetworkKind::Hold | NetworkKind::Latency => (at, FaultKind::Silence),
+            NetworkKind::Hold | NetworkKind::Latency | NetworkKind::DeadAddress => {
+                (at, FaultKind::Silence)
+            }
         }
     }));
     found
@@ -160,6 +167,9 @@ fn of_fault(server: &Server<'_>, firing: &Firing<'_>) -> Option<FaultKind> {
             Some("tools/list") => FaultKind::SilentListing,
             _ => FaultKind::Silence,
         },
+        Action::Override(Override { permanent: true, error: Some(_), .. }) => {
+            FaultKind::SessionLost
+        }
         Action::Override(Override { status: Some(status @ 300..), .. }) if !server.is_stdio() => {
             of_status(server, request?, *status)?
         }
@@ -172,6 +182,8 @@ fn of_fault(server: &Server<'_>, firing: &Firing<'_>) -> Option<FaultKind> {
         Action::Inject(Inject { fill: Some(_), .. }) => FaultKind::LargeMessage,
         Action::Inject(Inject { line: None, raw: None, .. }) => FaultKind::ServerMessage,
         Action::Inject(_) => FaultKind::Junk,
+        Action::Ask(_) => FaultKind::Question,
+        Action::Certificate(_) => FaultKind::Certificate,
         Action::Mutate(Mutate::Tools(_)) => FaultKind::ToolsChanged,
         // The client learns of these only from a later refusal.
         Action::Mutate(Mutate::ForgetSessions | Mutate::LoseEvents) => return None,

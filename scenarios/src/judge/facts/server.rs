@@ -35,6 +35,12 @@ pub(in crate::judge) struct Server<'a> {
     pub stray_responses: Vec<usize>,
     pub violations: Vec<(usize, &'a Violation)>,
     pub fired: Vec<Firing<'a>>,
+    /// The faults that picked a request and then changed nothing, by their index.
+    pub without_effect: Vec<usize>,
+    /// Where it redirected a request.
+    pub redirects: Vec<usize>,
+    /// Where it reported progress.
+    pub progress: Vec<usize>,
     /// Each change to its tools, with the whole new list.
     pub changes: Vec<(usize, &'a [String])>,
     /// Each `notifications/tools/list_changed`.
@@ -115,6 +121,13 @@ pub(in crate::judge) struct Firing<'a> {
     pub effect: Effect,
 }
 
+impl Firing<'_> {
+    /// Whether it gives a socket a certificate that no client should accept.
+    pub fn is_bad_certificate(&self) -> bool {
+        matches!(self.fault.action, Action::Certificate(_)) && self.effect != Effect::Nothing
+    }
+}
+
 /// A JSON-RPC id within its session.
 type Key<'a> = (Option<u64>, &'a Value);
 
@@ -140,6 +153,9 @@ impl<'a> Server<'a> {
             stray_responses: Vec::new(),
             violations: Vec::new(),
             fired: Vec::new(),
+            without_effect: Vec::new(),
+            redirects: Vec::new(),
+            progress: Vec::new(),
             changes: Vec::new(),
             notices: Vec::new(),
             refusals: Vec::new(),
@@ -268,6 +284,7 @@ impl<'a> Server<'a> {
             }
             Event::ToolsChanged { tools, .. } => self.changes.push((at, tools)),
             Event::Violation(violation) => self.violations.push((at, violation)),
+            Event::Redirected { .. } => self.redirects.push(at),
             Event::Fired(hit) => self.fire(at, hit)?,
             _ => {}
         }
@@ -345,6 +362,7 @@ impl<'a> Server<'a> {
                 open.push(self.questions.len());
                 self.questions.push(Question { at, sent, response: None });
             }
+            ("notifications/progress", None) => self.progress.push(at),
             ("notifications/tools/list_changed", None) => self.notices.push((at, sent)),
             _ => {}
         }

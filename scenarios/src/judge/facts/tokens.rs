@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use mcp_fault_servers::{
     Action,
-    event::{Grant, Outcome},
+    event::{Auth, Grant, Outcome},
     fault::OAuthEndpoint,
     unstable::{Effect, Length},
 };
@@ -39,6 +39,8 @@ pub(in crate::judge) struct Tokens {
     holdings: Vec<(usize, Holding)>,
     /// Where a token may have been lost (`Some`), and where one surely arrived (`None`).
     losses: Vec<(usize, Option<Excuse>)>,
+    /// Where a call came with too little scope, which only a login can add.
+    pub lacked_scope: Vec<usize>,
 }
 
 impl Tokens {
@@ -89,6 +91,8 @@ impl Facts<'_> {
                 issued.push(at);
             } else if let Some((at, Grant::Refresh, Outcome::Reused)) = exchange.grant {
                 tokens.holdings.push((at, Holding::Doubtful(Reason::CredentialsRefused.at(at))));
+            } else if exchange.auth() == Some(Auth::LacksScope) {
+                tokens.lacked_scope.push(exchange.at);
             }
         }
         issued.sort_unstable();

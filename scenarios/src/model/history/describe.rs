@@ -154,6 +154,10 @@ fn at_server(event: &ServerEvent, case: &Case, target: Target) -> String {
         ServerEvent::Grant { grant, outcome, .. } => {
             format!("OAuth {}: {}", summarize(grant), summarize(outcome))
         }
+        ServerEvent::NoEffect { fault, .. } => {
+            format!("fault {} changes nothing in this reply", fault + 1)
+        }
+        ServerEvent::Redirected { status, .. } => format!("redirects a request with {status}"),
         ServerEvent::Fired(fired) => {
             let action = plan
                 .faults

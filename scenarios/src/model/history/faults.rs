@@ -4,8 +4,8 @@ use mcp_fault_servers::{
     Action, Event as ServerEvent, Fault, Span, Transport,
     event::Received,
     fault::{
-        Corrupt, Cut, Habits, How, Inject, Mutate, Notice, Override, Phase, Reshape, Stall,
-        Stalled, WrongId,
+        Certificate, Corrupt, Cut, Habits, How, Inject, Mutate, Notice, Override, Phase, Question,
+        Reshape, Stall, Stalled, WrongId,
     },
 };
 
@@ -53,6 +53,15 @@ impl History {
                     Some(request) => format!("{}, {what}", moment(fault, &request)),
                     None => what,
                 }
+            }
+            Event::Server(ServerEvent::Redirected { status, .. }) => {
+                format!("the server redirects each request with HTTP {status}")
+            }
+            Event::Server(ServerEvent::Responded(it)) if it.compressed && it.status < 300 => {
+                format!(
+                    "the server compresses its response to {}, as the request allows",
+                    name(it.exchange)?
+                )
             }
             Event::Server(ServerEvent::Responded(it)) => {
                 format!("the server answers {} with HTTP {}", name(it.exchange)?, it.status)
@@ -119,6 +128,7 @@ fn network(kind: NetworkKind) -> &'static str {
         NetworkKind::Hold => "the network holds every packet back",
         NetworkKind::Latency => "the network becomes slow",
         NetworkKind::Crash => "the server's host goes down",
+        NetworkKind::DeadAddress => "the first address of the server's name drops every packet",
     }
 }
 
@@ -146,9 +156,22 @@ fn action(action: &Action, is_stdio: bool) -> String {
         Action::Inject(it) => injection(it),
         Action::Mutate(it) => mutation(it),
         Action::Habits(it) => habits(it),
+        Action::Ask(Question::Roots) => "asks for the client's roots, and waits".into(),
+        Action::Ask(Question::Sampling) => "asks for a model's answer, and waits".into(),
+        Action::Ask(_) => "asks the user to fill in a form, and waits".into(),
+        Action::Certificate(it) => format!("presents {}", certificate(*it)),
         other => quoted(&super::summarize(other)),
     };
     format!("the server {what}")
+}
+
+fn certificate(it: Certificate) -> &'static str {
+    match it {
+        Certificate::Renewed => "a new certificate that is valid",
+        Certificate::Expired => "a certificate that has expired",
+        Certificate::WrongName => "another host's certificate",
+        _ => "a certificate from an unknown authority",
+    }
 }
 
 fn cut(Cut { how, status, .. }: &Cut, is_stdio: bool) -> String {
@@ -199,7 +222,9 @@ fn replacement(it: &Override, is_stdio: bool) -> String {
     };
     parts.extend(it.set.iter().map(set));
     parts.extend(it.remove.iter().map(|pointer| format!("no {}", quoted(pointer))));
-    format!("answers with {}", parts.join(" and "))
+    parts.extend(it.null.iter().map(|pointer| format!("{} set to `null`", quoted(pointer))));
+    let extent = if it.permanent { ", for as long as the session lasts" } else { "" };
+    format!("answers with {}{extent}", parts.join(" and "))
 }
 
 fn reshaping(it: &Reshape) -> String {
@@ -207,6 +232,7 @@ fn reshaping(it: &Reshape) -> String {
         it.split.map(|bytes| format!("in pieces of {bytes} bytes")),
         (it.pad > 0).then(|| format!("with {} spaces inside its JSON", it.pad)),
         it.crlf.then(|| "with CR LF line ends".to_owned()),
+        it.bom.then(|| "that begins with a byte-order mark".to_owned()),
         it.multiline.then(|| "over several `data` lines".to_owned()),
     ];
     format!("sends a valid reply {}", Vec::from_iter(parts.into_iter().flatten()).join(", "))
@@ -240,6 +266,7 @@ fn mutation(it: &Mutate) -> String {
         Mutate::LoseEvents => "forgets the events that it has sent",
         Mutate::ExpireTokens => "lets every access token expire",
         Mutate::RevokeTokens => "revokes every token",
+        Mutate::ForgetClients => "forgets its registered OAuth clients and their tokens",
         Mutate::Tools(change) if change.silent => "changes its tools without a notification",
         Mutate::Tools(_) => "changes its tools",
         _ => "begins to want another bearer token",

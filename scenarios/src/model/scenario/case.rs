@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcp_fault_servers::{Action, Fault, Revision, Settings, Transport, fault::Mutate};
+use mcp_fault_servers::{Action, Destination, Fault, Revision, Settings, Transport, fault::Mutate};
 use serde::{Deserialize, Serialize};
 
-use super::{ConfigEntry, Era, Scenario, Step, Target, Trouble, Verb};
+use super::{ConfigEntry, Era, NetworkKind, Scenario, Step, Target, Trouble, Verb};
 use crate::model::{
     adapter::{Feature, Profile},
     bounds,
@@ -242,9 +242,23 @@ impl Case {
                 Transport::Sse => Feature::Sse,
                 _ => Feature::Http,
             };
-            [Some(transport), plan.uses_oauth().then_some(Feature::Oauth)].into_iter().flatten()
+            let (settings, is_remote) = (plan.settings, plan.transport != Transport::Stdio);
+            let leaves_origin = settings.moved.is_some_and(|moved| moved.to == Destination::Origin);
+            [
+                Some(transport),
+                plan.uses_oauth().then_some(Feature::Oauth),
+                (is_remote && settings.tls).then_some(Feature::Tls),
+                (is_remote && leaves_origin).then_some(Feature::CrossOriginRedirects),
+                (!settings.task_tools.is_empty()).then_some(Feature::FiltersTools),
+            ]
+            .into_iter()
+            .flatten()
         });
+        let has_dead_address =
+            self.scenario.network.iter().any(|it| it.kind == NetworkKind::DeadAddress);
         of_servers
+            .chain(self.scenario.answers.map(|_| Feature::Answers))
+            .chain(has_dead_address.then_some(Feature::Addresses))
             .chain(self.scenario.needs.iter().copied())
             .chain(self.scenario.steps.iter().flat_map(|step| {
                 // A cancellation that only sets the scene is left out for a client that has none.

@@ -96,6 +96,10 @@ pub(crate) struct Scenario {
     /// How long the application leaves the client alone after calm.
     #[serde(default, skip_serializing_if = "is_default")]
     pub quiet: Option<Span>,
+    /// The application answers a server's roots, sampling and elicitation requests, after this long.
+    /// By default it offers none of them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub answers: Option<Span>,
     /// The mutants that it catches, each with the check that fails.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kills: BTreeMap<String, Check>,
@@ -204,6 +208,11 @@ impl Scenario {
 
     pub fn quiet(&self) -> Duration {
         self.quiet.map_or(Duration::ZERO, Duration::from)
+    }
+
+    /// How long the application takes over a question of the server's.
+    pub fn answer_time(&self) -> Duration {
+        self.answers.map_or(Duration::ZERO, Duration::from)
     }
 
     /// A duration that its `[client]` table sets.

@@ -28,7 +28,7 @@ pub(crate) struct NetworkFault {
 
 /// The ways in which the network breaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum NetworkKind {
     /// Packets are lost. New connections fail at once, and one that is written to meanwhile stays
     /// dead.
@@ -39,10 +39,13 @@ pub(crate) enum NetworkKind {
     Latency,
     /// The server's host goes down, and comes back with no sessions. Connecting meanwhile hangs.
     Crash,
+    /// The server's name has two addresses, and the first drops every packet.
+    DeadAddress,
 }
 
 impl NetworkKind {
-    pub const ALL: [Self; 4] = [Self::Partition, Self::Hold, Self::Latency, Self::Crash];
+    pub const ALL: [Self; 5] =
+        [Self::Partition, Self::Hold, Self::Latency, Self::Crash, Self::DeadAddress];
 }
 
 display_as_in_files!(NetworkKind);

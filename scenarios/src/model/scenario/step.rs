@@ -62,6 +62,12 @@ pub(crate) struct Step {
     /// For `connect` and `reconfigure`: the configuration entry that the client is given.
     #[serde(default, skip_serializing_if = "is_default")]
     pub entry: Option<ConfigEntry>,
+    /// For `subscribe` and `unsubscribe`: the URI. By default `note://1`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resource: Option<String>,
+    /// For `log-level`: the level. By default `warning`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub level: Option<String>,
 
     /// How the operation must end.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -85,6 +91,14 @@ impl Step {
         self.tool.as_deref().unwrap_or("echo")
     }
 
+    pub fn resource(&self) -> &str {
+        self.resource.as_deref().unwrap_or("note://1")
+    }
+
+    pub fn level(&self) -> &str {
+        self.level.as_deref().unwrap_or("warning")
+    }
+
     pub fn has_expectation(&self) -> bool {
         self.ends.is_some() || self.within.is_some() || self.says.is_some() || self.sees.is_some()
     }
@@ -98,6 +112,9 @@ impl Step {
     pub fn needs(&self) -> impl Iterator<Item = Feature> {
         [
             (matches!(self.verb, Verb::Reconnect | Verb::Reconfigure), Feature::Control),
+            (matches!(self.verb, Verb::Subscribe | Verb::Unsubscribe), Feature::Subscribe),
+            (self.verb == Verb::LogLevel, Feature::LogLevel),
+            (self.verb == Verb::RefreshElsewhere, Feature::SharedStore),
             (self.cancel_after.is_some(), Feature::Cancel),
             (self.cancel_after.is_some() && self.verb == Verb::Connect, Feature::Policy),
             (self.when.is_some(), Feature::States),
@@ -110,7 +127,7 @@ impl Step {
 
 /// An operation of the application.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum Verb {
     /// Calls a tool.
     #[default]
@@ -125,6 +142,14 @@ pub(crate) enum Verb {
     Reconnect,
     /// Edits the server's configuration entry.
     Reconfigure,
+    /// Subscribes to a resource.
+    Subscribe,
+    /// Ends that subscription.
+    Unsubscribe,
+    /// Sets the level of the server's log.
+    LogLevel,
+    /// Another process that shares the client's store of credentials refreshes the tokens.
+    RefreshElsewhere,
 }
 
 /// The entries that a scenario can hand to a client. A file never names a real command or address.

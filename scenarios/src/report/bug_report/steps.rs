@@ -153,6 +153,12 @@ pub(super) fn operation(history: &History, asked: &Asked) -> String {
         Verb::Connect => format!("connects with {}", entry(asked.entry)),
         Verb::Close => "closes the client".to_owned(),
         Verb::Reconnect => "asks for a new connection".to_owned(),
+        Verb::Subscribe => "subscribes to a resource".to_owned(),
+        Verb::Unsubscribe => "unsubscribes from a resource".to_owned(),
+        Verb::LogLevel => "sets the server's log level".to_owned(),
+        Verb::RefreshElsewhere => {
+            "runs a second process, which refreshes the stored tokens".to_owned()
+        }
         Verb::Reconfigure => format!("gives the client {}", entry(asked.entry)),
     };
     let (takes, bytes) = step.map_or((None, None), |step| (step.takes, step.bytes));

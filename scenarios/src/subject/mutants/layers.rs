@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture};
 use http::{Method, Request};
 use mcp_resilient_client::{
     env::Environment,
@@ -81,6 +81,25 @@ pub(super) fn parse(frame: &[u8]) -> Value {
     serde_json::from_slice(frame).unwrap_or_default()
 }
 
+/// The frame as it is, unless `edit` changes its message.
+pub(super) fn edited(frame: Bytes, edit: impl FnOnce(&mut Value) -> Option<()>) -> FrameResult {
+    let mut message = parse(&frame);
+    Ok(Some(edit(&mut message).map_or(frame, |()| message.to_string().into())))
+}
+
+/// The response with `from` replaced in each piece of its body.
+pub(super) fn replacing(
+    response: HttpResponse,
+    from: &'static str,
+    to: &'static str,
+) -> HttpResponse {
+    let replace = move |piece: Bytes| match str::from_utf8(&piece) {
+        Ok(text) if text.contains(from) => text.replace(from, to).into(),
+        _ => piece,
+    };
+    response.map(|body| body.map_ok(replace).boxed())
+}
+
 type OnHttp = Arc<dyn Fn(Exchange) -> Sending<HttpResponse> + Send + Sync>;
 /// Returns the message to send in place of this one.
 type OnSend = fn(&HookState, Value) -> Option<Value>;
@@ -91,13 +110,29 @@ impl Parts {
     where
         F: Future<Output = HttpResult> + Send + 'static,
     {
+        self.seams = self.seams.clone().http(self.http_layers(hook));
+    }
+
+    /// The same for the exchanges with the authorization server.
+    pub(super) fn on_oauth<F>(&mut self, hook: impl Fn(Exchange) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = HttpResult> + Send + 'static,
+    {
+        self.seams = self.seams.clone().oauth(self.http_layers(hook));
+    }
+
+    fn http_layers<F, H>(&self, hook: H) -> impl Fn() -> HookedHttp + use<F, H>
+    where
+        F: Future<Output = HttpResult> + Send + 'static,
+        H: Fn(Exchange) -> F + Send + Sync + 'static,
+    {
         let hook: OnHttp = Arc::new(move |exchange| hook(exchange).boxed());
         let (client, environment) = (Store::default(), self.environment.clone());
-        self.seams = self.seams.clone().http(move || HookedHttp {
+        move || HookedHttp {
             hook: hook.clone(),
             state: HookState { connection: Store::default(), client: client.clone() },
             environment: environment.clone(),
-        });
+        }
     }
 
     pub(super) fn on_send(&mut self, hook: OnSend) {

@@ -3,14 +3,18 @@
 
 mod auth;
 mod connection;
+mod deployment;
 mod fixed_park;
 mod http;
 mod layers;
 mod lifecycle;
+mod login;
 mod machine;
 mod messages;
 mod pool;
 mod process;
+mod state;
+mod strictness;
 
 use std::{sync::Arc, time::Duration};
 
@@ -46,6 +50,8 @@ pub(crate) struct Parts {
     pub reconfigure: fn(&Client, ServerConfig),
     /// What the client's events do to the other servers.
     pub side_effect: fn(&Pool, &str, &Event),
+    /// Whether the client sees the tokens that another process stores.
+    pub shares_store: bool,
 }
 
 const GROUPS: &[&[Mutant]] = &[
@@ -56,6 +62,10 @@ const GROUPS: &[&[Mutant]] = &[
     messages::MUTANTS,
     process::MUTANTS,
     connection::MUTANTS,
+    deployment::MUTANTS,
+    login::MUTANTS,
+    state::MUTANTS,
+    strictness::MUTANTS,
 ];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Mutant> {

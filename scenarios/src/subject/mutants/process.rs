@@ -120,6 +120,10 @@ impl Environment for HookedEnvironment {
         self.inner.dial(host, port)
     }
 
+    fn resolve(&self, host: &str) -> BoxFuture<'static, io::Result<Vec<String>>> {
+        self.inner.resolve(host)
+    }
+
     fn spawn(&self, command: &Command) -> BoxFuture<'static, io::Result<Child>> {
         let (child, hook) = (self.inner.spawn(command), self.hook);
         Box::pin(async move { child.await.map(hook) })

@@ -117,7 +117,12 @@ impl LiveWorld {
                 }
             } else {
                 let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-                let url = format!("http://{}{}", socket.local_addr()?, FaultServer::PATH);
+                let url = format!(
+                    "{}://{}{}",
+                    case.server(target).settings.scheme(),
+                    socket.local_addr()?,
+                    FaultServer::PATH
+                );
                 tasks.spawn(listener::serve(socket, server.clone()));
                 Address::Url(url)
             };

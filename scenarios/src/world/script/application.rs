@@ -134,6 +134,13 @@ impl<'a, W: World> Application<'a, W> {
                 timeout_ms,
             },
             Verb::Tools => Op::Tools,
+            Verb::Subscribe => Op::Subscribe { uri: step.resource().to_owned() },
+            Verb::Unsubscribe => Op::Unsubscribe { uri: step.resource().to_owned() },
+            Verb::LogLevel => Op::LogLevel { level: step.level().to_owned() },
+            Verb::RefreshElsewhere => {
+                let tokens = self.world.server(handle.entry.leads_to(server)).refresh_elsewhere();
+                Op::StoreTokens { oauth: tokens.map(Into::into).unwrap_or_default() }
+            }
             Verb::Reconnect => Op::Reconnect,
             Verb::Reconfigure => {
                 handle.entry = entry;
@@ -150,7 +157,10 @@ impl<'a, W: World> Application<'a, W> {
                 Op::Close
             }
         };
-        let give_up = self.world.now() + self.patience(step) + Duration::from_secs(1);
+        let give_up = self.world.now()
+            + self.patience(step)
+            + self.case.scenario.answer_time()
+            + Duration::from_secs(1);
         self.pending.insert(id, Pending { verb: step.verb, server, give_up });
         self.send(id, op, server);
         id

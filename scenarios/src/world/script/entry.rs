@@ -21,23 +21,20 @@ pub(super) fn connect(
 ) -> Op {
     let policy = &case.scenario.client;
     let millis = |key| case.scenario.policy_time(key).map(Span::as_millis);
+    let server = entry.leads_to(target);
     let options = Options {
+        answer_after_ms: case.scenario.answers.map(Span::as_millis),
+        root_certificate: world.server(server).root_certificate(),
         keepalive_ms: millis("keepalive"),
         connect_timeout_ms: millis("connect_timeout"),
         server_timeout_ms: bounds::server_timeout(&case.scenario, client)
             .map(|timeout| timeout.as_millis() as u64),
         policy: if client.is_ours() { policy.clone() } else { Default::default() },
     };
-    let server = entry.leads_to(target);
     let oauth = case.server(server).uses_oauth().then(|| {
         let tokens =
             (entry != ConfigEntry::LoggedOut).then(|| world.server(server).authorize()).flatten();
-        tokens.map_or_else(OAuth::default, |tokens| OAuth {
-            client_id: Some(tokens.client_id),
-            access_token: Some(tokens.access_token),
-            refresh_token: Some(tokens.refresh_token),
-            expires_in_ms: tokens.expires_in.map(Span::as_millis),
-        })
+        tokens.map(OAuth::from).unwrap_or_default()
     });
     Op::Connect { server: json(case, world, target, entry), options, oauth }
 }

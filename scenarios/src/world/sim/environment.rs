@@ -16,6 +16,10 @@ use super::{
 };
 use crate::model::history::{Event, Recorder};
 
+/// An address at which every packet is lost.
+const DEAD_ADDRESS: &str = "dead.test";
+const TLS_PORT: u16 = 443;
+
 #[derive(Clone)]
 pub(super) struct Simulated {
     pub host: Host,
@@ -90,12 +94,24 @@ impl Simulated {
 impl Environment for Simulated {
     fn dial(&self, host: &str, port: u16) -> BoxFuture<'static, io::Result<Box<dyn env::Socket>>> {
         let this = self.clone();
-        let server =
-            self.server(host).filter(|server| server.transport != Transport::Stdio && port == PORT);
+        if host == DEAD_ADDRESS {
+            return Box::pin(std::future::pending());
+        }
+        // A redirect to another origin leads to this name.
+        let server = self.server(host.strip_prefix("www.").unwrap_or(host));
+        let server = server.filter(|server| {
+            server.transport != Transport::Stdio && [PORT, TLS_PORT].contains(&port)
+        });
         self.finish(async move {
             let server = server.ok_or(io::ErrorKind::HostUnreachable)?;
             Ok(Box::new(this.connect(&server).await?.0) as Box<dyn env::Socket>)
         })
+    }
+
+    fn resolve(&self, host: &str) -> BoxFuture<'static, io::Result<Vec<String>>> {
+        let dead =
+            self.server(host).filter(|server| server.has_dead_address()).map(|_| DEAD_ADDRESS);
+        Box::pin(std::future::ready(Ok(dead.into_iter().chain([host]).map(String::from).collect())))
     }
 
     fn spawn(&self, command: &Command) -> BoxFuture<'static, io::Result<Child>> {

@@ -245,7 +245,11 @@ impl World for Sim {
                 args: Vec::new(),
                 env: Default::default(),
             },
-            _ => Address::Url(format!("http://{}{}", server.name(), FaultServer::PATH)),
+            _ => {
+                let scheme =
+                    if server.server.root_certificate().is_some() { "https" } else { "http" };
+                Address::Url(format!("{scheme}://{}{}", server.name(), FaultServer::PATH))
+            }
         }
     }
 

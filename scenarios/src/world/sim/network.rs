@@ -75,9 +75,12 @@ impl<'a> NetworkSchedule<'a> {
         while let Some((_, fault, change)) = self.changes.pop_front_if(|(at, ..)| *at <= now) {
             let begins = change == Change::Begins;
             recorder.record(server.target, Event::Network { fault: fault.kind, active: begins });
-            server.set_cut_off(begins && fault.kind != NetworkKind::Latency);
+            server.set_cut_off(
+                begins && !matches!(fault.kind, NetworkKind::Latency | NetworkKind::DeadAddress),
+            );
             self.holding = begins && fault.kind == NetworkKind::Hold;
             match (fault.kind, change) {
+                (NetworkKind::DeadAddress, _) => server.set_dead_address(begins),
                 (NetworkKind::Partition, Change::Begins) => sim.partition(CLIENT, name),
                 (NetworkKind::Partition, Change::Ends) => sim.repair(CLIENT, name),
                 (NetworkKind::Hold, Change::Begins) => sim.hold(CLIENT, name),

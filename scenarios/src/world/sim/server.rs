@@ -34,6 +34,8 @@ pub(super) struct ServerHost {
     pub host: Host,
     /// Whether a network fault stands between it and the client.
     cut_off: AtomicBool,
+    /// Whether its name has a second address, which comes first and does not answer.
+    dead_address: AtomicBool,
     /// Connections that were accepted and that the client has yet to pick up, by the client's port.
     accepted: Mutex<BTreeMap<u16, SharedState>>,
     /// The server's ends of pipes that await their process, likewise.
@@ -61,6 +63,7 @@ impl ServerHost {
             server,
             host,
             cut_off: AtomicBool::new(false),
+            dead_address: AtomicBool::new(false),
             accepted,
             pipes,
         })
@@ -80,6 +83,14 @@ impl ServerHost {
 
     pub fn set_cut_off(&self, cut_off: bool) {
         self.cut_off.store(cut_off, Ordering::Relaxed);
+    }
+
+    pub fn has_dead_address(&self) -> bool {
+        self.dead_address.load(Ordering::Relaxed)
+    }
+
+    pub fn set_dead_address(&self, has_one: bool) {
+        self.dead_address.store(has_one, Ordering::Relaxed);
     }
 
     /// The host's software.

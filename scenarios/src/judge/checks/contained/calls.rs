@@ -11,7 +11,7 @@ use crate::{
     },
     model::{
         adapter::Feature,
-        bounds::{self, GRACE},
+        bounds::{self, GRACE, PROMPTLY},
         rule::Reason,
         scenario::{Ending, Verb},
     },
@@ -20,6 +20,7 @@ use crate::{
 
 /// A client may limit how many calls it has open, but not to this many.
 const FEW_CALLS: usize = 3;
+const LEAST_EXTENSION: Duration = Duration::from_secs(600);
 /// A tool that needs this much less than the deadline is in time.
 const MARGIN: Duration = Duration::from_secs(1);
 
@@ -93,7 +94,14 @@ fn ran_out_of_time(facts: &Facts<'_>, server: &Server<'_>, op: &Operation<'_>) -
             && (request.hit_by(is_slowed).is_some()
                 || facts.way_blocked(server, request.received.session, request.at..end).is_some())
     };
-    let is_slow = op.takes() + startup + MARGIN > waited
+    // A client may count the user's time against a deadline that the application named.
+    let answering =
+        if facts.has_own_deadline(op) { facts.waited_for_answers(op, end) } else { Duration::ZERO };
+    // One that lets progress extend a call is not held to any particular ceiling beyond this.
+    let is_extended = facts.client.claims(Feature::Progress)
+        && waited < LEAST_EXTENSION
+        && facts.extended_by_progress(op, end).is_some_and(|until| waited <= until + PROMPTLY);
+    let is_slow = (op.takes() + startup + answering + MARGIN > waited && !is_extended)
         || facts.arrivals(op).any(was_slow)
         || (op.verb() == Verb::Call && facts.unseen(server, op.asked..end).is_some());
     is_slow.then_some(Reason::DeadlineReached.at(end))

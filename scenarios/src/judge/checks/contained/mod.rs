@@ -18,6 +18,7 @@ pub(super) fn judge(facts: &Facts<'_>, ledger: &mut Ledger<'_>) {
         ledger.broken("crash", format_args!("the client crashed: {error}"), evidence);
     }
     ledger.met_each("crash", facts.stage(Stage::End));
+    facts.servers().iter().for_each(|server| sessions::are_found(server, ledger));
     facts.case.clients().iter().for_each(|&target| waiters::are_spared(facts, target, ledger));
     for &target in facts.case.clients().iter().filter(|&&target| facts.case.is_harmless(target)) {
         let server = facts.server(target);

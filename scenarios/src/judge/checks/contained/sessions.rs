@@ -54,6 +54,25 @@ pub(super) fn are_kept(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledg
     }
 }
 
+/// A load balancer finds a session's node by the cookie that it has set.
+pub(super) fn are_found(server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    for request in &server.exchanges {
+        let cookie = request.received.http.as_ref().and_then(|http| http.cookie);
+        let session = server.session(request.received.session).filter(|it| it.started < request.at);
+        let Some((has_cookie, session)) = cookie.zip(session) else { continue };
+        let is_alive = session.ended.is_none_or(|(end, _)| end > request.at);
+        match request.responded {
+            _ if has_cookie => ledger.met("cookie-not-returned", request.at),
+            Some((at, head)) if head.status == 404 && is_alive && request.fault().is_none() => {
+                let message = "the client did not return the load balancer's cookie, so its request \
+                               went to a node that does not have its session";
+                ledger.broken("cookie-not-returned", message, [session.started, request.at, at]);
+            }
+            _ => {}
+        }
+    }
+}
+
 /// A call met its deadline while the whole session was silent.
 fn looked_dead(
     facts: &Facts<'_>,

@@ -28,6 +28,7 @@ const BURST: Limit = limit(30, 10, 0);
 const PER_MINUTE: Limit = limit(100, 60, 0);
 /// One try a minute, with room for jitter.
 const LASTING_FAILURE: Limit = limit(13, 600, 600);
+const OUTAGE_PROBE_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_PAGES: usize = 2_000;
 /// A stream that stays open this long has served its purpose, however it ends.
 const LASTING_STREAM: Duration = Duration::from_secs(5);
@@ -146,13 +147,34 @@ fn streaks<'t>(tries: &'t [usize], fruit: &'t [usize]) -> impl Iterator<Item = &
     tries.chunk_by(|&earlier, &later| within(fruit, earlier..later).is_empty())
 }
 
+/// The attempts that a call brought while attempts cost an HTTP server nothing. Even a client that
+/// does not connect on demand may make those.
+fn outage_probes(facts: &Facts<'_>, server: &Server<'_>) -> Vec<usize> {
+    let (starts, mut probes) = (&server.attempts.starts, Vec::<usize>::new());
+    for pair in starts.windows(2).filter(|_| !server.is_stdio()) {
+        let (last, at) = (pair[0], pair[1]);
+        let is_served = |it: &Exchange<'_>| !it.is_oauth() && matches!(it.status(), Some(200..300));
+        let is_spaced =
+            |&probe: &usize| facts.between(probe, at) + LATENCY >= OUTAGE_PROBE_INTERVAL;
+        if !facts.asked_in(server.target, last..at).is_empty()
+            && !server.exchanges_in(last..at).iter().any(is_served)
+            && probes.last().is_none_or(is_spaced)
+        {
+            probes.push(at);
+        }
+    }
+    probes
+}
+
 fn attempts(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
     // A client that is told to connect again may begin its backoff again.
     let asked = facts.controls_in(server.target, 0..usize::MAX).map(|op| op.asked);
     let mut fruit: Vec<_> = server.attempts.proofs.iter().copied().chain(asked).collect();
     fruit.sort_unstable();
     let starts = &server.attempts.starts;
-    let own = unprompted(starts, &prompts(facts, server));
+    let mut own = unprompted(starts, &prompts(facts, server));
+    let probes = outage_probes(facts, server);
+    own.retain(|at| probes.binary_search(at).is_err());
     for events in streaks(starts, &fruit).filter(|streak| streak.len() > 1) {
         let own = within(&own, events[0]..events[events.len() - 1] + 1);
         let series = |rule| Series { facts, rule, what: "fruitless attempts to connect", events };

@@ -6,10 +6,10 @@ use mcp_fault_servers::{Revision, Transport, fault::OAuthEndpoint, unstable::Eff
 
 use crate::{
     judge::{
-        facts::{Exchange, Facts, Server},
-        ledger::Ledger,
+        facts::{Exchange, Facts, Server, within_by},
+        ledger::{Excuse, Ledger},
     },
-    model::rule::Reason,
+    model::{bounds::GRACE, rule::Reason},
 };
 
 pub(super) fn judge(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
@@ -29,9 +29,12 @@ pub(super) fn judge(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<
         let is_older =
             rule == "resource-missing" && facts.revision_at(server, at) < Revision::V2025_06_18;
         let evidence = [at].into_iter().chain(request.map(|it| it.at)).chain(facts.cause_of(at));
+        let excuse = is_older.then_some(Reason::OlderRevision.at(at));
         ledger.unmet(
             rule,
-            is_older.then_some(Reason::OlderRevision.at(at)),
+            excuse.or_else(|| {
+                refused_resource(facts, server, request?).filter(|_| rule == "resource-missing")
+            }),
             &violation.detail,
             evidence,
         );
@@ -66,10 +69,35 @@ pub(super) fn judge(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<
             |it: &&Exchange<'_>| binds(it) && !broken.contains(&(rule, it.received.exchange));
         ledger.met_each(rule, server.exchanges.iter().filter(kept).map(|it| it.at));
     }
-    if !is_stateless {
+    if is_stateless {
+        let kept =
+            |it: &&Exchange<'_>| !broken.contains(&("request-state-lost", it.received.exchange));
+        let asked =
+            |it: &Exchange<'_>| it.reply_message().is_some_and(|it| it.result_type.is_some());
+        for op in facts.calls().filter(|op| op.target == server.target) {
+            let again = facts.arrivals(op).skip_while(|it| !asked(it)).skip(1);
+            ledger.met_each("request-state-lost", again.filter(kept).map(|it| it.at));
+        }
+    } else {
         responses(server, ledger);
     }
     result_types(facts, server, ledger);
+}
+
+/// The token endpoint had just refused a request that did name the resource.
+fn refused_resource(
+    facts: &Facts<'_>,
+    server: &Server<'_>,
+    request: &Exchange<'_>,
+) -> Option<Excuse> {
+    let recent = facts.first_from(facts.sent_from(request).saturating_sub(GRACE))..request.at;
+    let is_for_tokens = |it: &&Exchange<'_>| it.oauth_endpoint() == Some(OAuthEndpoint::Token);
+    let before = server.exchanges_in(0..request.at).iter().rfind(is_for_tokens)?;
+    let (refused, _) =
+        before.responded.filter(|(at, it)| it.status == 400 && recent.contains(at))?;
+    let violations = within_by(&server.violations, before.at..refused, |(at, _)| *at);
+    let named_it = violations.iter().all(|(_, it)| it.exchange != before.received.exchange);
+    named_it.then_some(Reason::CredentialsRefused.at(refused))
 }
 
 fn responses(server: &Server<'_>, ledger: &mut Ledger<'_>) {

@@ -48,7 +48,8 @@ fn answer(
     server.session(sent.session)?.initialized.filter(|&ready| ready < at)?;
     let rule = if method == "ping" { "ping-unanswered" } else { "request-unanswered" };
     let response = response.map(|place| &server.exchanges[place]);
-    if let Some(response) = response.filter(|it| facts.between(at, it.at) <= GRACE) {
+    let grace = if method == "ping" { GRACE } else { GRACE + facts.case.scenario.answer_time() };
+    if let Some(response) = response.filter(|it| facts.between(at, it.at) <= grace) {
         let with = match response.message().filter(|_| method == "ping") {
             Some(it) if it.error.is_some() => "an error",
             Some(it) if it.result.is_some() => "a result that is not empty",
@@ -64,7 +65,7 @@ fn answer(
         );
         return None;
     }
-    let due = facts.after(at, GRACE)?;
+    let due = facts.after(at, grace)?;
     let carrier = sent.stream.and_then(|stream| server.exchange(stream));
     let cut = carrier.and_then(|it| it.ended).filter(|end| !end.complete && end.at < due);
     let excuse = (unheard(facts, server, sent.session, at, at..due))

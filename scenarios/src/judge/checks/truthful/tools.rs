@@ -40,6 +40,7 @@ pub(super) fn judge(facts: &Facts<'_>, target: Target, ledger: &mut Ledger<'_>) 
             broke_off(own, look, ledger);
         }
     }
+    callable(facts, target, ledger);
     let looks: Vec<_> = facts.probes(target).filter(|op| op.verb() == Verb::Tools).collect();
     if let (Some(first), Some(last)) = (looks.first(), looks.last())
         && let Some((server, listings)) = of(last)
@@ -51,6 +52,23 @@ pub(super) fn judge(facts: &Facts<'_>, target: Target, ledger: &mut Ledger<'_>) 
     ledger.met_each("empty-cursor", followed.filter(|it| it.cursor() == Some("")).map(|it| it.at));
     let whole = listings[target as usize].iter().filter(|it| it.pages > 1 && it.is_whole());
     ledger.met_each("pages-not-followed", whole.map(|listing| listing.last));
+}
+
+/// A client that has no tasks, and chooses the tools for its application, leaves out those that
+/// need one.
+fn callable(facts: &Facts<'_>, target: Target, ledger: &mut Ledger<'_>) {
+    let uncallable = &facts.server(target).plan.settings.task_tools;
+    for look in facts.ops.iter().filter(|op| op.target == target && !uncallable.is_empty()) {
+        let Some((at, Outcome::Tools(seen))) = look.answer else { continue };
+        match seen.iter().find(|tool| uncallable.contains(tool)) {
+            Some(tool) => {
+                let message =
+                    format_args!("the application sees `{tool}`, which runs only as a task");
+                ledger.broken("uncallable-tool", message, [look.asked, at]);
+            }
+            None => ledger.met_each("uncallable-tool", (!seen.is_empty()).then_some(at)),
+        }
+    }
 }
 
 fn after_recovery(

@@ -27,6 +27,16 @@ impl Story {
 }
 
 pub(super) fn rows(table: &mut Table) {
+    table.rule("socket-flood");
+    let opened = |story: Story, count| story.times(count, Story::open).end();
+    table.met("500 sockets", |over| opened(Story::http(), at_most(500, over)));
+    table.met("and as many as were once in use together", |over| {
+        opened(Story::http().times(10, Story::get), at_most(510, over))
+    });
+    table.excused(WayBlocked, "the server cannot see them close", |over| {
+        opened(Story::http().when(!over, |it| it.hold(1_000)), 501)
+    });
+
     table.rule("leak");
     for (about, gauge, slack) in [
         ("processes", PROCESSES, 2),

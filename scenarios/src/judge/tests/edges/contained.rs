@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use super::{Reason::*, Story, Table, at_least, at_most};
 use crate::model::{
     adapter::{ErrorKind, Feature},
@@ -5,6 +7,32 @@ use crate::model::{
 };
 
 pub(super) fn rows(table: &mut Table) {
+    table.rule("cookie-not-returned");
+    let sent = |story: Story, cookie: bool| {
+        story.receive(json!(null), json!({"verb": "GET", "cookie": cookie})).status(404)
+    };
+    table.met("the request had it", |over| sent(Story::http().connected(), !over));
+    table.unbound("the session was gone anyway", |over| {
+        sent(Story::http().connected().when(!over, Story::end_session), false)
+    });
+
+    table.rule("call-failed");
+    table.excused(DeadlineReached, "unless it claims that progress extends a call", |over| {
+        let story = Story::stdio().when(over, |it| it.claiming([Feature::Progress])).connected();
+        let slow = story.step("do = 'call', tool = 'sleep', takes = '6m'").arrives();
+        let progress = json!({"message": {"method": "notifications/progress"}});
+        slow.hit("do.inject.notify = 'progress'").wait(290_000).send(progress).wait(10_000).fail()
+    });
+    table.excused(FaultHit, "unless the changed reply is valid", |over| {
+        let fault = format!("do.override = {{ set.'/result/x' = 1, valid = {over} }}");
+        Story::stdio().with("harmless = true").connected().call("echo").arrives().hit(&fault).fail()
+    });
+    table.excused(FaultHit, "unless the fault changed nothing", |over| {
+        let hit =
+            Story::stdio().connected().call("echo").arrives().hit("do.override.remove = ['/x']");
+        hit.when(over, |it| it.server("no-effect", json!({"fault": 0}))).fail()
+    });
+
     table.rule("crash");
     table.met("however harmful the faults", |over| {
         Story::stdio().with("harmless = false").when(over, Story::crash).end()

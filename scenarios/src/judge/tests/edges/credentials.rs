@@ -6,6 +6,7 @@ use crate::model::scenario::{NetworkKind, Verb};
 pub(super) fn rows(table: &mut Table) {
     refreshes(table);
     logins(table);
+    provider(table);
 
     table.rule("token-missing");
     let sends = |entry: &str, auth: &str| {
@@ -138,5 +139,63 @@ fn logins(table: &mut Table) {
     });
     table.met("an operation that is still open", |over| {
         Story::logged_in().call("echo").when(over, Story::fail).wait(120_000).login()
+    });
+}
+
+fn provider(table: &mut Table) {
+    let arrives_with = |story: Story, auth: &str, number: u64| {
+        let call = json!({"id": number, "method": "tools/call", "tool": "charge", "token": format!("call-{number}")});
+        story.receive(call, json!({"verb": "POST", "auth": auth}))
+    };
+    let refused = |story: Story| arrives_with(story.call("charge"), "lacks-scope", 2).status(403);
+    let lacking = || refused(Story::logged_in());
+    table.rule("no-step-up");
+    table.met("the call is let in after a login", |over| {
+        arrives_with(lacking().login(), if over { "lacks-scope" } else { "valid" }, 2)
+            .status(403)
+            .fail()
+    });
+    table.unbound("the call fails, and a login follows", |over| {
+        lacking().fail().when(!over, Story::login)
+    });
+    table.excused(ApplicationInterrupted, "the client was closed", |over| {
+        lacking().when(!over, Story::close).fail()
+    });
+    table.excused(FaultNearby, "the metadata could not be had", |over| {
+        lacking().oauth("metadata").when(!over, |it| it.hit("do.override.status = 503")).fail()
+    });
+    table.rule("needless-login");
+    table.met("only a login adds a scope", |over| {
+        (if over { Story::logged_in() } else { lacking() }).login()
+    });
+
+    let pruned = |status| {
+        Story::logged_in().oauth("token").grant("refresh", "unknown-client").status(status)
+    };
+    let logs_in = |story: Story, outcome| story.oauth("authorize").grant("authorize", outcome);
+    table.rule("forgotten-client-reused");
+    table.met("it has registered again", |over| {
+        logs_in(pruned(401), if over { "unknown-client" } else { "granted" })
+    });
+    table.unbound("it was never told", |over| {
+        logs_in(pruned(if over { 401 } else { 503 }), "unknown-client")
+    });
+
+    let retried = |story: Story, times| story.times(times, |it| it.wait(60_000).refresh("unknown"));
+    table.rule("dead-token-retried");
+    table.met("20 times", |over| retried(Story::logged_in(), at_most(20, over)));
+    table.met("a login begins the count anew", |over| {
+        retried(retried(Story::logged_in(), 15).when(!over, Story::login), 15)
+    });
+
+    table.rule("bad-certificate-accepted");
+    let shown = |certificate: &str| {
+        Story::http().open().fault(&format!("do.certificate = '{certificate}'"))
+    };
+    table.met("the client hangs up", |over| {
+        shown("expired").when(over, Story::get).closed_by("client")
+    });
+    table.unbound("a new one that is valid", |over| {
+        shown(if over { "wrong-name" } else { "renewed" }).get()
     });
 }

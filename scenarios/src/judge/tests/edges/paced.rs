@@ -60,6 +60,18 @@ fn attempts(table: &mut Table) {
     });
 
     table.rule("no-backoff");
+    let outage = |period: u64, status| {
+        let called = |it: Story| {
+            it.wait(period).call("echo").open().request("initialize").status(status).fail()
+        };
+        Story::http().ours().times(1_300_000 / period, called)
+    };
+    table.met("a call may probe a gateway that has no server, once in 5 s", |over| {
+        outage(if over { 2_000 } else { 5_000 }, 502)
+    });
+    table.met("but not a server that answers", |over| outage(5_000, if over { 200 } else { 502 }));
+
+    table.rule("no-backoff");
     table.excused(ReadLate, "handshakes that were held arrive together", |over| {
         let held = Story::http().knock().wait(1_000).hold(700_000);
         held.wait(at_most(300, over)).times(14, Story::knock)

@@ -74,7 +74,25 @@ fn violations(table: &mut Table) {
         table.met("the server saw none", |over| story.clone().when(over, |it| it.violation(rule)));
     }
 
+    table.rule("request-state-lost");
+    table.met("the server saw none", |over| {
+        let asked = Story::http()
+            .stateless()
+            .call("echo")
+            .arrives()
+            .reply(json!({"result_type": "input_required"}));
+        asked.arrives().when(over, |it| it.violation("request-state-lost"))
+    });
+
     table.rule("resource-missing");
+    table.excused(CredentialsRefused, "a request that named it was just refused", |over| {
+        let refused = Story::logged_in().oauth("token").status(if over { 503 } else { 400 });
+        refused.oauth("token").violation("resource-missing")
+    });
+    table.excused(CredentialsRefused, "and not long before", |over| {
+        let refused = Story::logged_in().oauth("token").status(400).wait(at_most(5_300, over));
+        refused.oauth("token").violation("resource-missing")
+    });
     table.excused(OlderRevision, "the client offered one", |over| {
         let version = if over { "2025-06-18" } else { "2025-03-26" };
         let offer = Story::http().request_with(json!({"method": "initialize", "version": version}));

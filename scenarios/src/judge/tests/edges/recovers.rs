@@ -1,7 +1,14 @@
-use super::{Reason::*, Story, Table, at_most};
-use crate::model::{history::Event, scenario::Verb};
+use serde_json::json;
+
+use super::{Reason::*, Story, Table, at_least, at_most};
+use crate::model::{
+    history::{Event, Stage},
+    scenario::Verb,
+};
 
 pub(super) fn rows(table: &mut Table) {
+    interests(table);
+
     table.rule("environment-lost");
     table.unbound("every child had it", |over| {
         Story::stdio().working().exit().when(over, |it| it.push(Event::EnvironmentLost {})).begin()
@@ -28,6 +35,10 @@ pub(super) fn rows(table: &mut Table) {
     table.excused(FirstConnectFailed, "not once a call has worked", |over| {
         refused().fail().when(over, |it| it.call("echo").succeed()).stays_dead()
     });
+    table.excused(FirstConnectFailed, "not if it goes on starting the server", |over| {
+        let probed = refused().fail().recovery().probe().when(over, Story::spawn).fail();
+        probed.wait(900_000).probe().fail()
+    });
     table.excused(FirstConnectFailed, "not for our client", |over| {
         refused().when(over, Story::ours).fail().stays_dead()
     });
@@ -41,4 +52,66 @@ pub(super) fn rows(table: &mut Table) {
     table.excused(NeedsLogin, "the MCP server's last word was a 401", |over| {
         challenged("revoke-tokens", if over { 503 } else { 401 }).oauth("token").stays_dead()
     });
+}
+
+fn interests(table: &mut Table) {
+    for (rule, verb, ending, method, wish) in [
+        (
+            "subscription-lost",
+            Verb::Subscribe,
+            Verb::Unsubscribe,
+            "subscriptions/listen",
+            json!({"resources": ["note://1"]}),
+        ),
+        (
+            "log-level-lost",
+            Verb::LogLevel,
+            Verb::Close,
+            "tools/call",
+            json!({"log_level": "warning"}),
+        ),
+    ] {
+        let asking = |story: Story, method: &str| {
+            let mut message = wish.clone();
+            message["method"] = method.into();
+            story.request_with(message)
+        };
+        let granted = || Story::http().connected().perform(verb).wait(1_000);
+        let anew = |story: Story| story.begin().call("echo").succeed();
+        let later = |story: Story| story.wait(21_000).end();
+        table.rule(rule);
+        table.met("the new session is asked", |over| {
+            later(anew(granted()).when(!over, |it| asking(it, "resources/subscribe")))
+        });
+        table.unbound("20 s", |over| anew(granted()).wait(at_most(20_000, over)).end());
+        table.unbound("the application has withdrawn it", |over| {
+            later(anew(granted().when(!over, |it| it.perform(ending))))
+        });
+        table.excused(SessionLeft, "the session ended first", |over| {
+            later(anew(granted()).wait(at_most(20_000, over)).end_session())
+        });
+        table.excused(WayBlocked, "the network was broken", |over| {
+            later(
+                anew(granted())
+                    .wait(at_most(20_000, over))
+                    .when(over, |it| it.stage(Stage::Calm))
+                    .hold(1_000),
+            )
+        });
+        table.excused(ToldToWait, "the server asked for a pause", |over| {
+            later(anew(granted()).get().when(!over, |it| it.retry_after(429, 30_000)))
+        });
+        table.excused(FaultNearby, "another request of the restoring hangs", |over| {
+            let method = if over { "tools/list" } else { "resources/subscribe" };
+            later(anew(granted()).request(method).hit("do.stall = {}"))
+        });
+        let stateless = || Story::http().stateless().connected().perform(verb);
+        table.met("2026-07-28 names it in the request", |over| {
+            let story = stateless().wait(10_000);
+            later(if over { story.request(method) } else { asking(story, method) })
+        });
+        table.unbound("that may have been on its way", |over| {
+            later(stateless().wait(at_least(5_301, !over)).request(method))
+        });
+    }
 }

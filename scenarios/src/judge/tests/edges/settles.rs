@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use super::{Reason::*, Story, Table, at_least, at_most};
 use crate::model::scenario::Verb;
 
@@ -40,6 +42,18 @@ fn deadlines(table: &mut Table) {
     });
     table.unbound("but not the call's own", |over| {
         notified(if over { timed() } else { by_default() }, "progress")
+    });
+
+    table.met("the clock may stop while the user answers", |over| {
+        let story = Story::stdio().with("answers = '1m'").declaring_timeout(10_000).call("echo");
+        story.arrives().hit("do.ask = 'elicitation'").wait(at_most(80_000, over)).fail()
+    });
+
+    table.rule("too-slow");
+    table.met("progress adds its own time, and at most an hour", |over| {
+        let story = Story::stdio().call("echo").arrives().hit("do.inject.notify = 'progress'");
+        let progress = json!({"message": {"method": "notifications/progress"}});
+        story.wait(3_900_000).send(progress).wait(at_most(60_000, over)).fail()
     });
 
     table.rule("no-timeout");

@@ -35,6 +35,32 @@ impl Story {
 }
 
 pub(super) fn rows(table: &mut Table) {
+    table.rule("uncallable-tool");
+    table.met("it is left out", |over| {
+        let story = Story::stdio().with("server.task_tools = ['report']").connected();
+        story.look(if over { &["echo", "report"] } else { &["echo"] })
+    });
+
+    table.rule("cause-hidden");
+    let refused = || Story::http().call("echo").open().fault("do.certificate = 'expired'");
+    table.met("the error names the certificate", |over| {
+        let message = if over { "fetch failed" } else { "CERT_HAS_EXPIRED" }.into();
+        refused().answer(Outcome::Error { message, kind: None })
+    });
+    table.unbound("it failed later, perhaps of something else", |over| {
+        refused().wait(at_least(101, over)).fail()
+    });
+
+    table.rule("stale-tools");
+    table.excused(ChangeUnannounced, "with no notices, until `ttlMs` has long passed", |over| {
+        let ttl = if over { "1m" } else { "1h" };
+        let server = format!("server = {{ list_changed = false, ttl = '{ttl}' }}");
+        let old = ["charge", "echo", "sleep"];
+        let listed = Story::http().with(&server).stateless().connected().list(&old).wait(100_000);
+        let changed = listed.server("tools-changed", json!({"tools": ["echo"]}));
+        changed.recovery().look(&old).wait(400_000).look(&old)
+    });
+
     results(table);
     stale_tools(table);
     listings(table);

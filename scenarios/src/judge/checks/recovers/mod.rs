@@ -1,5 +1,7 @@
 //! `recovers`: after the faults end, a call succeeds within a bound, unaided.
 
+mod interests;
+
 use crate::{
     judge::{
         facts::{Facts, within},
@@ -18,6 +20,7 @@ use crate::{
 pub(super) fn judge(facts: &Facts<'_>, ledger: &mut Ledger<'_>) {
     for &target in facts.case.clients() {
         recovery(facts, target, ledger);
+        interests::are_restored(facts, facts.server(target), ledger);
     }
     for &at in facts.servers().iter().flat_map(|server| &server.bare_spawns) {
         let message = "the client started the server again without the entry's `env`";
@@ -45,9 +48,11 @@ fn recovery(facts: &Facts<'_>, target: Target, ledger: &mut Ledger<'_>) -> Optio
         facts.transitions_in(target, 0..first.asked).rfind(|op| op.verb() == Verb::Connect);
     let never_connected =
         connect.filter(|op| facts.bounds.may_abandon_first_connect && !op.succeeded());
-    // A client that has served a call since has shown that it tries again.
+    // A client that has served a call since, or still knocks at the end, has shown that it retries.
     let has_worked = |since: usize| {
         facts.calls().any(|op| op.asked > since && op.target == target && op.succeeded())
+            || (server.is_stdio()
+                && !within(&server.attempts.starts, first.asked..last.asked).is_empty())
     };
     let never_connected = never_connected.map(|op| op.asked).filter(|&at| !has_worked(at));
     let excuse = (!claims_it)

@@ -1,5 +1,7 @@
 //! `credentials`: one refresh per expiry; good tokens survive; no unattended login prompt.
 
+mod provider;
+
 use std::time::Duration;
 
 use mcp_fault_servers::{
@@ -27,12 +29,29 @@ const WINDOW: Duration = Duration::from_secs(60);
 pub(super) fn judge(facts: &Facts<'_>, ledger: &mut Ledger<'_>) {
     for server in facts.servers().iter().filter(|server| !server.is_stdio()) {
         let requests = server.exchanges_in(0..facts.scripted_end());
+        certificates(server, ledger);
         if let Some(oauth) = &server.plan.settings.oauth {
             refreshes(facts, server, requests, oauth.token_lifetime.into(), ledger);
             rounds(facts, server, requests, ledger);
             logins(facts, server, ledger);
+            provider::judge(facts, server, requests, ledger);
         } else if server.plan.settings.bearer.is_some() {
             static_token(facts, requests, ledger);
+        }
+    }
+}
+
+fn certificates(server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    for firing in server.fired.iter().filter(|it| it.is_bad_certificate()) {
+        let socket = firing.hit.conn.and_then(|conn| server.connections.get(&conn));
+        match socket.and_then(|it| it.last_request).map(|place| &server.exchanges[place]) {
+            Some(request) => {
+                let message =
+                    "the client sent a request to a server whose certificate is not valid";
+                ledger.broken("bad-certificate-accepted", message, [firing.at, request.at]);
+            }
+            None => ledger
+                .met_each("bad-certificate-accepted", socket.and_then(|it| Some(it.closed?.0))),
         }
     }
 }
@@ -135,9 +154,14 @@ fn rounds(
 }
 
 fn logins(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    let mut previous = 0;
     for &at in within(&server.logins, 0..facts.scripted_end()) {
+        let wants_scope =
+            !within(&server.tokens.lacked_scope, std::mem::replace(&mut previous, at)..at)
+                .is_empty();
         let message = "the client asked its user to log in, although its refresh token was good";
         match server.tokens.holding(at) {
+            _ if wants_scope => ledger.met("needless-login", at),
             Holding::Nothing => ledger.met("needless-login", at),
             Holding::Good(since) => ledger.broken("needless-login", message, [since, at]),
             Holding::Doubtful(excuse) => ledger.unmet("needless-login", Some(excuse), message, []),

@@ -1,0 +1,42 @@
+//! How long an attempt may take. A child that starts too slowly gets longer the next time.
+
+use std::time::Duration;
+
+use crate::policy::Policy;
+
+const GROWTH: u32 = 3;
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Startup {
+    /// The time for the next attempt, if that is more than `connect_timeout`.
+    extended: Option<Duration>,
+    /// The time that has gone into children that did not start, since the last connection.
+    wasted: Duration,
+}
+
+impl Startup {
+    pub(super) fn limit(&self, policy: &Policy) -> Duration {
+        self.extended.unwrap_or(policy.connect_timeout)
+    }
+
+    /// A child did not start in time. After the longest limit comes the usual one again, so that a
+    /// server that merely hangs is not always waited for so long.
+    pub(super) fn timed_out(&mut self, policy: &Policy) {
+        let limit = self.limit(policy);
+        self.wasted = self.wasted.saturating_add(limit);
+        let longer = limit.saturating_mul(GROWTH).min(policy.startup_max);
+        self.extended = (longer > limit).then_some(longer);
+    }
+
+    /// A server that was slow this time is likely to be slow the next.
+    pub(super) fn connected(&mut self, took: Duration, policy: &Policy) {
+        self.wasted = Duration::ZERO;
+        self.extended = self.extended.filter(|_| took > policy.connect_timeout);
+    }
+
+    /// Whether one more try would keep callers waiting longer than this many retries usually do.
+    pub(super) fn outlasts(&self, retries: u32, policy: &Policy) -> bool {
+        let usual = policy.connect_timeout.saturating_mul(retries.saturating_add(1));
+        !self.wasted.is_zero() && self.wasted.saturating_add(self.limit(policy)) > usual
+    }
+}
