@@ -154,7 +154,7 @@ fn is_credential(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{config::ServerConfig, system::System};
+    use crate::config::ServerConfig;
 
     fn masked(entry: &ServerConfig, text: &str) -> String {
         let secrets = Secrets::default();

@@ -20,20 +20,20 @@ const PASSES: [(&str, Option<&str>); 3] =
 const CONFIRMATIONS: usize = 3;
 
 pub fn run(args: &[String]) -> Result<ExitCode> {
-    let (servers, conformance) = match args {
-        [] => (true, true),
-        [part] if part == "servers" || part == "conformance" => {
-            (part == "servers", part == "conformance")
-        }
-        _ => bail!("usage: cargo xtask peers [servers|conformance]"),
+    let part = match args {
+        [] => None,
+        [part] if ["servers", "nginx", "conformance"].contains(&part.as_str()) => Some(part),
+        _ => bail!("usage: cargo xtask peers [servers|nginx|conformance]"),
     };
+    let wanted = |name: &str| part.is_none_or(|part| part == name);
     let peers = Peers {
         client: shell::build("mcp-peers")?,
         node: install::node(22)?,
         packages: install::npm("peers-node", &source("node"))?.join("node_modules"),
     };
-    let mut passed = !servers || peers.servers()?;
-    if conformance {
+    let mut passed = !wanted("servers") || peers.servers()?;
+    passed &= !wanted("nginx") || peers.everything("nginx")?;
+    if wanted("conformance") {
         for (suite, revision) in PASSES {
             passed &= peers.conformance(suite, revision)?;
         }
@@ -60,20 +60,22 @@ impl Peers {
         node
     }
 
+    /// Runs one of the client's commands that drive `server-everything`.
+    fn everything(&self, command: &str) -> Result<bool> {
+        let node = self.node("@modelcontextprotocol/server-everything");
+        let mut client = Command::new(&self.client);
+        Ok(client.arg(command).arg(node.get_program()).args(node.get_args()).status()?.success())
+    }
+
     fn servers(&self) -> Result<bool> {
         let python = install::python("peers-python", &source("python/requirements.txt"))?;
-        let node = self.node("@modelcontextprotocol/server-everything");
-        let everything = Command::new(&self.client)
-            .arg("everything")
-            .arg(node.get_program())
-            .args(node.get_args())
-            .status()?;
+        let everything = self.everything("everything")?;
         let python = Command::new(&self.client)
             .arg("python")
             .arg(python)
             .arg(source("python/server.py"))
             .status()?;
-        Ok(everything.success() && python.success())
+        Ok(everything && python.success())
     }
 
     /// Runs one pass, and returns whether its failures are exactly those of the baseline.

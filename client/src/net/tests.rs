@@ -231,6 +231,18 @@ async fn plain_http_goes_to_the_proxy_unless_the_host_is_exempt() {
     }
 }
 
+#[tokio::test]
+async fn a_star_exempts_names_and_addresses_from_the_proxy() {
+    let vars = [("HTTP_PROXY", "http://proxy:3128"), ("NO_PROXY", "a, *")];
+    for (url, address) in [("http://b/mcp", "b:80"), ("http://127.0.0.1:7/mcp", "127.0.0.1:7")] {
+        let (network, client) = setup(&vars, &HttpOptions::default());
+        let mut socket = network.expect(address);
+        let (_, head) =
+            join!(fetch(&client, Method::GET, url).map(Result::unwrap), answer(&mut socket, OK));
+        assert!(head.starts_with("GET /mcp "), "{head}");
+    }
+}
+
 fn identity(name: &str) -> CertifiedKey<KeyPair> {
     rcgen::generate_simple_self_signed([name.to_owned()]).unwrap()
 }

@@ -8,7 +8,7 @@ use mcp_fault_servers::{
 };
 use mcp_resilient_client::{
     Client, Error, Policy,
-    auth::{Credentials, Login, MemoryStore, OAuth, TokenStore},
+    auth::{Credentials, FileStore, Login, MemoryStore, OAuth, TokenStore},
     config::ServerConfig,
     env::Environment,
 };
@@ -324,4 +324,90 @@ async fn oauth_discovery_does_not_log_the_servers_url() {
         .await
         .unwrap_err();
     assert!(logs_contain("parked") && !logs_contain("hunter2"));
+}
+
+#[tokio::test(start_paused = true)]
+#[traced_test]
+async fn a_token_that_the_server_echoes_stays_out_of_rmcps_log() {
+    let world = World::new();
+    world.serve("a", |server| {
+        let echoes = Override::default().error(RpcError::new(-32603, "hunter2 is over its quota"));
+        server.fault(Fault::new(Trigger::default().tool("echo"), echoes))
+    });
+    let store = store_with(Credentials::new("me", "hunter2"));
+    let client = connect(&world, OAuth::default().store(store)).await.unwrap();
+    client.call_tool("echo", json!({})).await.unwrap_err();
+    let log = tracing_test::internal::global_buf().lock().unwrap().clone();
+    assert!(!String::from_utf8_lossy(&log).contains("hunter2"));
+}
+
+/// Two stores of one folder share nothing but its files, like two processes.
+#[tokio::test(start_paused = true)]
+async fn two_file_stores_spend_a_refresh_token_once() {
+    let (world, folder) = (World::new(), tempfile::tempdir().unwrap());
+    let server = world.serve("a", |server| {
+        let strict = Settings::default().oauth(OAuthSettings::default().revoke_on_reuse(true));
+        let slow = Stall::default().what(Stalled::Headers).lasting(Span::from_secs(1));
+        server.settings(strict).fault(Fault::new(token_endpoint(), slow))
+    });
+    FileStore::new(folder.path()).save(URL, &logged_in(&server)).await.unwrap();
+    sleep_secs(PAST_EXPIRY).await;
+    let process = || connect(&world, OAuth::default().store(FileStore::new(folder.path())));
+    let (first, second) = join(process(), process()).await;
+    join(echo(&first.unwrap()), echo(&second.unwrap())).await;
+    assert_eq!(refreshes(&world), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_provider_that_does_not_name_pkce_gets_no_login() {
+    let world = World::new();
+    world.serve("a", |server| {
+        let without = Override::default().remove(vec!["/code_challenge_methods_supported".into()]);
+        let metadata = Trigger::default().oauth(OAuthEndpoint::Metadata);
+        with_oauth(server).fault(Fault::new(metadata, without))
+    });
+    let error = connect(&world, OAuth::default().login(FakeLogin(world.clone(), 0))).await;
+    let error = error.unwrap_err().to_string();
+    assert!(error.contains("code_challenge_methods_supported"), "{error}");
+    assert_eq!(world.count(|event| matches!(event, Event::Grant { .. })), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_in_the_callback_is_shown_only_if_the_provider_sent_it() {
+    struct Denies(&'static str);
+
+    impl Login for Denies {
+        fn redirect_uri(&self) -> String {
+            "http://127.0.0.1/callback".into()
+        }
+
+        fn authorize<'a>(
+            &'a self,
+            _: &'a str,
+            _: &'a str,
+        ) -> BoxFuture<'a, Result<String, String>> {
+            Box::pin(async { Ok(format!("{}?error=phone_us&iss={}", self.redirect_uri(), self.0)) })
+        }
+    }
+
+    for (issuer, is_shown) in [("http://a", true), ("http://b", false)] {
+        let world = World::new();
+        world.serve("a", with_oauth);
+        let error = connect(&world, OAuth::default().login(Denies(issuer))).await.unwrap_err();
+        assert_eq!(error.to_string().contains("phone_us"), is_shown, "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_registration_follows_a_redirect() {
+    let world = World::new();
+    world.serve("a", |server| {
+        let moved = Override::default().status(307).header("location", "/register?again");
+        let first = Trigger::default().oauth(OAuthEndpoint::Register).nth(1);
+        with_oauth(server).fault(Fault::new(first, moved))
+    });
+    let began = tokio::time::Instant::now();
+    echo(&connect(&world, OAuth::default().login(FakeLogin(world.clone(), 0))).await.unwrap())
+        .await;
+    assert!(began.elapsed() < Duration::from_millis(100), "it took a second attempt");
 }

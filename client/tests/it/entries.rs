@@ -2,9 +2,10 @@ use std::fs;
 
 use mcp_fault_servers::{Event, Settings};
 use mcp_resilient_client::{
-    State,
+    ErrorKind, State,
     config::{FileEntry, ServerConfig},
 };
+use serde_json::json;
 
 use crate::world::{World, sleep_secs};
 
@@ -36,4 +37,24 @@ async fn a_deleted_entry_pauses_the_self_probe_and_an_unreadable_file_does_not()
         sleep_secs(1_000).await;
         assert_eq!(client.status().state, state);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entrys_timeout_and_its_choice_of_tools_hold() {
+    let (world, folder) = (World::new(), tempfile::tempdir().unwrap());
+    world.serve("a", |server| server);
+    let path = folder.path().join("mcp.json");
+    let entry = json!({"url": "http://a/mcp", "timeout": 5_000, "excludeTools": ["charge"]});
+    fs::write(&path, json!({"mcpServers": {"a": entry}}).to_string()).unwrap();
+    let client = world.builder().connect("a", FileEntry::new(&path, "a")).await.unwrap();
+
+    let tools = client.tools();
+    assert_eq!(Vec::from_iter(tools.iter().map(|tool| &*tool.name)), ["echo", "sleep"]);
+    let error = client.call_tool("charge", json!({})).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NotSent);
+    assert_eq!(world.count(|event| matches!(event, Event::ToolRan { .. })), 0);
+
+    client.call_tool("sleep", json!({"ms": 4_000})).await.unwrap();
+    let error = client.call_tool("sleep", json!({"ms": 6_000})).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Timeout);
 }

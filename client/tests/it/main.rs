@@ -3,4 +3,5 @@
 mod auth;
 mod entries;
 mod pool;
+mod requests;
 mod world;

@@ -120,6 +120,18 @@ async fn lost_events_cannot_be_resumed_from() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_resumption_from_beyond_the_log_is_refused() {
+    for (calls, status) in [(10, "HTTP/1.1 200"), (300, "HTTP/1.1 400")] {
+        let fixture = Fixture::session("server.event_ids = true").await;
+        let opened = fixture.get(None).await.read().await;
+        for id in 1..=calls {
+            fixture.post(call(id, "echo")).await.read().await;
+        }
+        assert_has(&fixture.get(Some(field(&opened, "\nid: "))).await.read().await, &[status]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_change_of_tools_waits_for_a_stream() {
     let fixture =
         fault("", "at = '1s'", "do.mutate.tools = { add = ['new-{n}'], remove = ['sleep'] }").await;

@@ -2,6 +2,7 @@
 
 mod file_format;
 mod fixture;
+mod front;
 mod fuzz;
 mod http;
 mod oauth;

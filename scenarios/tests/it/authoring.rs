@@ -55,3 +55,18 @@ fn the_schema_describes_the_keys_and_allows_no_others() {
 fn completions_know_the_flags() {
     assert_says(&Scratch::new().chaos("completions bash", 0).stdout, &["--no-skip"]);
 }
+
+#[test]
+fn a_fault_that_changes_nothing_earns_no_pass() {
+    let scratch = Scratch::new();
+    let scenario = r#"
+        format = 1
+        about = "A member is removed that no reply has."
+        check = "settles"
+        fault = [{ when.tool = "echo", do.override.remove = ["/result/nothing"] }]
+        step = [{ at = "1s", do = "call" }]
+    "#;
+    scratch.write("idle.toml", scenario);
+    let ran = scratch.chaos("run idle.toml --transport stdio", 1);
+    assert_says(&ran.stdout, &["changed nothing in the replies that it picked"]);
+}

@@ -1,6 +1,7 @@
 //! The client's side of `cargo xtask peers`.
 
 mod conformance;
+mod nginx;
 mod servers;
 
 use anyhow::{Result, bail};
@@ -16,9 +17,10 @@ async fn main() -> Result<()> {
             servers::EVERYTHING.drive(command).await
         }
         ["python", ref command @ ..] if !command.is_empty() => servers::PYTHON.drive(command).await,
+        ["nginx", ref command @ ..] if !command.is_empty() => nginx::drive(command).await,
         ["serve"] => serve().await,
         _ => bail!(
-            "usage: mcp-peers (conformance URL | everything COMMAND... | python COMMAND... | serve)"
+            "usage: mcp-peers (conformance URL | (everything | python | nginx) COMMAND... | serve)"
         ),
     }
 }

@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-const TIMEOUT: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_millis(50);
 
 /// A server whose last argument is the transport, whose port is `PORT`, and whose `echo` takes a
@@ -86,7 +86,7 @@ async fn as_child(builder: &Builder, command: &[&str], revision: &str) -> Result
 }
 
 async fn over_http(builder: &Builder, command: &[&str], path: &str, revision: &str) -> Result<()> {
-    let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+    let port = free_port()?;
     let mut server = listening(command, port).await?;
     // The entry has no `type`, so the client finds the transport out.
     let client = builder
@@ -104,7 +104,11 @@ async fn over_http(builder: &Builder, command: &[&str], path: &str, revision: &s
     Ok(server.kill().await?)
 }
 
-async fn listening(command: &[&str], port: u16) -> Result<Child> {
+pub fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+}
+
+pub async fn listening(command: &[&str], port: u16) -> Result<Child> {
     let mut server = Command::new(command[0]);
     server.args(&command[1..]).env("PORT", port.to_string()).kill_on_drop(true);
     let mut server =
@@ -133,7 +137,7 @@ async fn recover(client: &Client) {
     }
 }
 
-async fn echo(client: &Client, timeout: Duration) -> Result<()> {
+pub async fn echo(client: &Client, timeout: Duration) -> Result<()> {
     let result = client.call_tool_with(
         "echo",
         json!({"message": "héllo"}),
@@ -147,7 +151,7 @@ async fn echo(client: &Client, timeout: Duration) -> Result<()> {
     Ok(())
 }
 
-async fn use_everything(client: &Client, revision: &str) -> Result<()> {
+pub async fn use_everything(client: &Client, revision: &str) -> Result<()> {
     echo(client, TIMEOUT).await?;
     ensure!(client.tools().iter().any(|tool| tool.name == "echo"), "`echo` is not listed");
     let resource = client.resources().await?.into_iter().next().context("no resources")?;

@@ -216,3 +216,29 @@ fn extreme_settings_overflow_nothing() {
     harness.end(call, Cause::Disconnected, Delivery::NotSent);
     assert_eq!(harness.state(), State::Backoff);
 }
+
+#[test]
+fn a_calls_clock_stops_while_the_server_waits_for_the_application() {
+    let mut harness = Harness::new(without_jitter()).proven();
+    let (asked, other) = (harness.call_for(secs(10)), harness.call_for(secs(10)));
+    harness.wait(secs(4));
+    harness.report(Report::Asking(Some(asked)));
+    harness.wait(secs(7));
+    assert_eq!([asked, other].map(|call| harness.outcome(call).is_some()), [false, true]);
+    harness.report(Report::Answered(Some(asked)));
+    harness.wait(secs(5));
+    assert_eq!(harness.outcome(asked), None);
+    harness.wait(secs(1));
+    assert_eq!(harness.outcome(asked), Some(Err(ErrorKind::Timeout)));
+}
+
+#[test]
+fn a_question_that_nobody_answers_holds_a_call_only_up_to_the_ceiling() {
+    let mut harness = Harness::new(without_jitter().call_ceiling(secs(100))).proven();
+    let call = harness.call_for(secs(10));
+    harness.report(Report::Asking(None));
+    harness.wait(secs(99));
+    assert_eq!(harness.outcome(call), None);
+    harness.wait(secs(1));
+    assert_eq!(harness.outcome(call), Some(Err(ErrorKind::Timeout)));
+}

@@ -24,6 +24,8 @@ enum Step {
     Failed(Cause),
     /// The attempt fails with a `Retry-After`.
     AttemptThrottled,
+    /// The attempt fails at no cost to the server.
+    TurnedAway,
     Doubt,
     Answered,
     CallFailed(Cause, Delivery),
@@ -99,7 +101,10 @@ impl Model {
             (true, if self.starting { &[Abandon] } else { &[Start] }),
             (self.machine.deadline().is_some(), &[Tick]),
             (!self.waiting.is_empty(), &[Cancel]),
-            (self.state == State::Connecting, &[Connected, failed[2], AttemptThrottled]),
+            (
+                self.state == State::Connecting,
+                &[Connected, failed[2], AttemptThrottled, TurnedAway],
+            ),
             (self.open.is_some(), &failed[..2]),
             (self.state == State::Serving, &[Doubt, ToolsChanged]),
             (self.state == State::Closing, &[Closed]),
@@ -155,6 +160,9 @@ impl Model {
             Step::AttemptThrottled => {
                 self.pause_for(secs(7));
                 Report::Failed(Failure { retry_after: Some(secs(7)), ..failure(Cause::Throttled) })
+            }
+            Step::TurnedAway => {
+                Report::Failed(Failure { turned_away: true, ..failure(Cause::Disconnected) })
             }
             Step::Doubt => Report::Doubt,
             Step::Answered => Report::CallEnded(self.sent.remove(0), Ok(())),

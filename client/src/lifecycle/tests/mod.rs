@@ -4,6 +4,7 @@ mod budget;
 mod calls;
 mod exhaustive;
 mod invariants;
+mod outages;
 mod probes;
 mod serving;
 

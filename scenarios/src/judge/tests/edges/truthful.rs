@@ -1,7 +1,7 @@
 use mcp_fault_servers::unstable::NO_RESULT;
 use serde_json::json;
 
-use super::{Reason::*, Story, Table, at_most};
+use super::{Reason::*, Story, Table, at_least, at_most};
 use crate::model::{
     adapter::ErrorKind,
     history::Outcome,
