@@ -142,21 +142,23 @@ impl From<Failure> for Error {
 /// Whether an error's text says that the server has forgotten our session, or our handshake. Many
 /// servers say so in words, and not by the prescribed 404.
 pub(crate) fn says_session_is_gone(text: &str) -> bool {
-    const GONE: [&str; 9] = [
-        "expired",
-        "not found",
-        "unknown",
-        "invalid",
-        "terminated",
-        "no valid",
-        "closed",
-        "no such",
-        "not exist",
-    ];
+    says_session_is_unknown(text)
+        || (mentions(text, &["session"]) && mentions(text, &["expired", "terminated", "closed"]))
+}
+
+/// The same, in words that a server uses only before it runs a request. A session that has merely
+/// ended may have done so while the request ran.
+pub(crate) fn says_session_is_unknown(text: &str) -> bool {
+    const UNKNOWN: [&str; 6] =
+        ["not found", "unknown", "invalid", "no valid", "no such", "not exist"];
     const LACKING: [&str; 7] = ["not ", "n't", "uninitiali", "before", "expect", "must", "first"];
+    let has = |words: &[&str]| mentions(text, words);
+    (has(&["session"]) && has(&UNKNOWN)) || (has(&["initiali", "handshake"]) && has(&LACKING))
+}
+
+fn mentions(text: &str, words: &[&str]) -> bool {
     let text = text.to_lowercase();
-    let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    (has(&["session"]) && has(&GONE)) || (has(&["initiali", "handshake"]) && has(&LACKING))
+    words.iter().any(|word| text.contains(word))
 }
 
 #[cfg(test)]

@@ -6,9 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    fault::limits,
+    fault::{Action, Fault, Mutate, Override, Reshape, limits},
     front::{Balancer, Compression, Destination, Moved},
     invalid::{Invalid, ensure},
+    protocol::Transport,
     setters::{is_default, is_on, on},
     span::Span,
 };
@@ -250,4 +251,38 @@ impl Default for OAuthSettings {
     }
 }
 
-setters!(OAuthSettings { token_lifetime: Span, rotate: bool, expires_in: bool, scopes: BTreeMap<String, String>, revoke_on_reuse: bool, dead_token_error: &str as String });
+setters!(OAuthSettings {
+    token_lifetime: Span,
+    rotate: bool,
+    expires_in: bool,
+    scopes: BTreeMap<String, String>,
+    revoke_on_reuse: bool,
+    dead_token_error: &str as String,
+});
+
+impl Fault {
+    /// The setting without which it would change nothing on this server. It never fires then.
+    pub fn missing_setting(
+        &self,
+        settings: &Settings,
+        transport: Transport,
+    ) -> Option<&'static str> {
+        let has_events = transport == Transport::Sse
+            || (transport == Transport::Http && settings.replies == Replies::Sse);
+        let (is_there, setting) = match &self.action {
+            Action::Mutate(Mutate::ExpireTokens | Mutate::RevokeTokens | Mutate::ForgetClients) => {
+                (settings.oauth.is_some(), "oauth")
+            }
+            Action::Mutate(Mutate::LoseEvents) => (settings.event_ids, "event_ids"),
+            Action::Certificate(_) => (settings.tls, "tls"),
+            Action::Override(Override { permanent: true, .. }) => {
+                (settings.sessions || transport != Transport::Http, "sessions")
+            }
+            Action::Reshape(shape) if *shape == Reshape::default().bom(true) => {
+                (!has_events, "replies = \"json\"")
+            }
+            _ => (self.when.oauth.is_none() || settings.oauth.is_some(), "oauth"),
+        };
+        (!is_there).then_some(setting)
+    }
+}

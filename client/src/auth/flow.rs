@@ -138,8 +138,8 @@ impl<'a> Flow<'a> {
         let mut methods = self.metadata.code_challenge_methods_supported.iter().flatten();
         if self.has_metadata && !methods.any(|method| method == "S256") {
             return Err(AuthError::Denied(
-                "the authorization server does not say that it supports PKCE: its metadata lacks S256 \
-                 in `code_challenge_methods_supported`"
+                "the authorization server does not say that it supports PKCE: its metadata lacks \
+                 S256 in `code_challenge_methods_supported`"
                     .into(),
             ));
         }

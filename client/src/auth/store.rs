@@ -27,7 +27,8 @@ pub trait TokenStore: Send + Sync + 'static {
         credentials: &'a Credentials,
     ) -> BoxFuture<'a, io::Result<()>>;
 
-    /// Waits until nobody else holds the lock for `server`, and holds it until the value is dropped.
+    /// Waits until nobody else holds the lock for `server`, and holds it until the value is
+    /// dropped.
     ///
     /// A store that several processes share needs this: if two spend one refresh token, many
     /// providers revoke the whole login. By default there is no lock.

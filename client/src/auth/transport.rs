@@ -144,6 +144,10 @@ fn outage(response: &Response<Vec<u8>>, method: &Method) -> Option<String> {
             "the authorization server answered {status}, with neither a grant nor a refusal"
         ));
     }
+    let error = json.as_ref().and_then(|json| json["error"].as_str());
+    if let Some(error @ ("temporarily_unavailable" | "server_error" | "slow_down")) = error {
+        return Some(format!("the authorization server answered {status}: {error}"));
+    }
     let is_json = json.is_some();
     let is_grant_or_refusal = status.is_success()
         || matches!(

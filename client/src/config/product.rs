@@ -58,9 +58,12 @@ impl<'a> Dialect<'a> {
                 }
             }
         }
+        // Other programs have a `settings.json` too.
+        let is_geminis =
+            [".gemini", "gemini-cli", "GeminiCli"].iter().any(|it| self.folder.ends_with(it));
         let mut unanswered = Vec::new();
         for text in texts(config) {
-            if self.product == Product::Gemini {
+            if is_geminis {
                 *text = with_braces(text);
             }
             self.fill_in(text);
@@ -124,7 +127,7 @@ fn make_absolute(path: &mut String, base: &Path) {
     }
 }
 
-/// Gemini CLI also expands `$NAME`.
+/// Gemini CLI also expands `$NAME`, and leaves it as written if there is no such variable.
 fn with_braces(text: &str) -> String {
     let mut parts = text.split('$');
     let mut braced = parts.next().unwrap_or_default().to_owned();
@@ -132,7 +135,7 @@ fn with_braces(text: &str) -> String {
         let end = part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len());
         let (name, rest) = part.split_at(end);
         braced += &match name.starts_with(|c: char| !c.is_ascii_digit()) {
-            true => format!("${{{name}}}{rest}"),
+            true => format!("${{{name}:-${name}}}{rest}"),
             false => format!("${part}"),
         };
     }

@@ -126,7 +126,7 @@ fn cursor() {
 fn gemini_cli() {
     let run = json!({"command": "run"});
     let a = json!({
-        "command": "run", "args": ["$KEY/$1 ${KEY} 5$"], "timeout": 2500,
+        "command": "run", "args": ["$KEY/$1 ${KEY} 5$ pa$sword"], "timeout": 2500,
         "includeTools": ["read", "write(*)", "delete"], "excludeTools": ["delete"],
     });
     let (_folder, file) = project(&[
@@ -141,12 +141,19 @@ fn gemini_cli() {
     ]);
     let a = entry(&file, "a");
     assert_eq!(enabled(&file), ["a"]);
-    assert_eq!(command(a).unwrap().args, ["k/$1 k 5$"]);
+    assert_eq!(command(a).unwrap().args, ["k/$1 k 5$ pa$sword"]);
     assert_eq!(a.timeout.unwrap().as_millis(), 2_500);
     assert_eq!(
         ["read", "write", "delete", "other"].map(|it| a.allows_tool(it)),
         [true, true, false, false]
     );
+}
+
+#[test]
+fn another_programs_settings_keep_their_dollars() {
+    let servers = json!({"a": {"command": "sh", "args": ["echo $KEY"]}});
+    let (_folder, file) = project(&[("settings.json", json!({"mcpServers": servers}))]);
+    assert_eq!(command(entry(&file, "a")).unwrap().args, ["echo $KEY"]);
 }
 
 #[test]

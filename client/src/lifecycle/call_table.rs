@@ -41,6 +41,11 @@ impl Call {
         }
     }
 
+    /// Whether its caller lets it outlast its timeout.
+    pub(super) fn is_extendable(&self) -> bool {
+        self.ceiling > after(self.began, self.timeout)
+    }
+
     pub(super) fn restart_clock(&mut self, now: Instant) {
         if let Some(left) = self.stopped_with.take() {
             self.deadline = self.deadline.min(after(now, left));

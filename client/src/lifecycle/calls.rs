@@ -217,11 +217,15 @@ impl Lifecycle {
         *open = if is_open { *open + 1 } else { open.saturating_sub(1) };
         let others_are_open = call.is_none() && *open > 0;
         let in_flight = self.calls.in_flight().iter().copied();
-        for id in Vec::from_iter(in_flight.filter(|&id| call.is_none_or(|call| call == id))) {
-            if is_open || others_are_open {
-                self.calls.stop_clock(now, id, self.policy.call_ceiling);
-            } else {
+        let suspects = Vec::from_iter(in_flight.filter(|&id| call.is_none_or(|call| call == id)));
+        for &id in &suspects {
+            if !is_open && !others_are_open {
                 self.calls.restart_clock(now, id);
+            } else if suspects.len() == 1
+                || self.calls.get_mut(id).is_some_and(|it| it.is_extendable())
+            {
+                // A caller's own deadline does not give way to what may be another call's question.
+                self.calls.stop_clock(now, id, self.policy.call_ceiling);
             }
         }
     }

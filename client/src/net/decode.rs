@@ -31,9 +31,11 @@ pub(super) fn decode(headers: &HeaderMap, mut body: Body) -> Body {
                     ReaderStream::new(decoder).boxed()
                 }
                 "deflate" => ReaderStream::new(ZlibDecoder::new(StreamReader::new(body))).boxed(),
-                other => {
+                other @ ("br" | "zstd" | "compress" | "x-compress") => {
                     return undecodable(&format!("with `{other}`, although it was asked for gzip"));
                 }
+                // Some servers name a character set here, or say `none`.
+                _ => continue,
             }
             // A few bytes can unfold into very many, and other tasks must get their turn meanwhile.
             .then(|chunk| async {
@@ -85,6 +87,7 @@ mod tests {
             ("GZIP", gzip(b"hello")),
             ("gzip", [gzip(b"hel"), gzip(b"lo")].concat()),
             ("gzip, identity, x-gzip", gzip(&gzip(b"hello"))),
+            ("UTF-8", b"hello".to_vec()),
             ("deflate", zlib.finish().unwrap()),
         ] {
             assert_eq!(read(coding, data).await.unwrap(), "hello", "{coding}");

@@ -32,6 +32,7 @@ impl Session {
             let resources = Vec::from_iter(self.context.interests.resources().iter().cloned());
             filter.resource_subscriptions =
                 Some(resources).filter(|it| !it.is_empty() && self.takes_subscriptions());
+            let named = filter.resource_subscriptions.clone().unwrap_or_default();
             let is_told = filter.tools_list_changed.is_some();
             let stream = self.follow(filter, mem::take(&mut unseen));
             let following = async {
@@ -47,6 +48,10 @@ impl Session {
                 () = self.resources_changed.notified() => {}
                 () = following => return,
             }
+            // Nobody hears of a change between the old stream and the new.
+            let wanted = self.context.interests.resources();
+            unseen = named;
+            unseen.retain(|uri| wanted.contains(uri));
         }
     }
 

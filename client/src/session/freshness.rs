@@ -21,7 +21,8 @@ pub(super) struct Listing {
 
 impl Session {
     /// A stale list is fetched again at its next use. The application reads the tools without
-    /// waiting, so one that is not used is fetched too, less and less often while it stays the same.
+    /// waiting, so one that is not used is fetched too, less and less often while it stays the
+    /// same.
     pub(super) async fn keep_tools_fresh(&self) {
         let (policy, used) = (&self.context.policy, &self.context.interests.tools_used);
         let mut listings = self.last_listing.subscribe();

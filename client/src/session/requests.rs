@@ -15,7 +15,7 @@ use tracing::Level;
 
 use super::{Session, custom, freshness::Listing, readable, responder};
 use crate::{
-    failure::{Cause, Delivery, Failure},
+    failure::{Cause, Delivery, Failure, says_session_is_unknown},
     lifecycle::Probe,
     message::{Initiator, SendTracker},
     policy::Era,
@@ -119,9 +119,12 @@ impl Session {
         match self.context.within(self.context.policy.check_timeout, self.probe(Probe::List)).await
         {
             Some(Err(check)) if check.cause == Cause::SessionLost => {
-                // Only the very same error shows that the request was stopped before it ran.
-                let is_same = check.message == failure.message;
-                let delivery = if is_same { Delivery::Refused } else { failure.delivery };
+                // Only the very same error shows that the request was stopped before it ran. In
+                // 2026-07-28 an earlier round of the request may have run.
+                let was_stopped = check.message == failure.message
+                    && says_session_is_unknown(&failure.message)
+                    && self.era() == Era::Handshake;
+                let delivery = if was_stopped { Delivery::Refused } else { failure.delivery };
                 Failure { cause: Cause::SessionLost, delivery, ..failure }
             }
             _ => failure,

@@ -3,6 +3,9 @@
 //! The handshake revisions have a request for each. 2026-07-28 names the resources in
 //! `subscriptions/listen`, and the level in every request.
 
+use std::future::ready;
+
+use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tracing::Level;
 
@@ -18,6 +21,8 @@ use crate::{
 
 const SUBSCRIBE: &str = "resources/subscribe";
 const SET_LEVEL: &str = "logging/setLevel";
+/// How many requests restore a session at a time.
+const RESTORING_AT_ONCE: usize = 8;
 
 impl Session {
     pub(super) async fn subscribe(
@@ -61,6 +66,7 @@ impl Session {
                 .send_request("resources/unsubscribe", json!({ "uri": uri }), initiator)
                 .await;
         }
+        self.inbox.granted_resources.send_modify(|granted| granted.retain(|it| it != uri));
         self.resources_changed.notify_one();
         Ok(Value::Null)
     }
@@ -88,42 +94,58 @@ impl Session {
         if self.era() != Era::Handshake {
             return;
         }
-        let interests = &self.context.interests;
-        let resources = interests.resources().clone();
-        let level = || Some(json!({ "level": interests.log_level.lock().as_ref()? }));
-        self.restore(SET_LEVEL, level).await;
-        for uri in resources {
-            let params = || interests.resources().contains(&uri).then(|| json!({ "uri": uri }));
-            if self.restore(SUBSCRIBE, params).await {
-                self.inbox.notices.emit(Event::ResourceUpdated { uri }).await;
+        let resources = self.context.interests.resources().clone();
+        let mut lacking = Vec::from_iter(
+            [Wish::LogLevel].into_iter().chain(resources.into_iter().map(Wish::Resource)),
+        );
+        let policy = &self.context.policy;
+        // In rounds, so that one which keeps failing holds up no other.
+        for round in 0.. {
+            let tried = stream::iter(lacking).map(|wish| self.restore(wish, round == 0));
+            lacking = tried.buffered(RESTORING_AT_ONCE).filter_map(ready).collect().await;
+            if lacking.is_empty() {
+                break;
             }
+            self.context.sleep(doubled(policy.backoff, round, policy.parked_max)).await;
         }
     }
 
-    /// Sends a request until the server takes it or turns it down, for as long as `params` says that
-    /// it is wanted. Returns whether it was taken.
-    async fn restore(&self, method: &str, params: impl Fn() -> Option<Value>) -> bool {
-        let policy = &self.context.policy;
-        for tries in 0.. {
-            self.context.sleep(self.remaining_pause()).await;
-            let Some(params) = params() else { break };
-            let sent = self.send_request(method, params, &Initiator::Background);
-            match self.context.within(policy.connect_timeout, sent).await {
-                Some(Ok(_)) => return true,
-                Some(Err(failure)) if failure.ends_connection() => {
-                    self.inbox.notices.report(Report::Failed(failure)).await;
-                    break;
+    /// Asks once, if it is still wanted. Returns the wish if asking again may help.
+    async fn restore(&self, wish: Wish, is_first_try: bool) -> Option<Wish> {
+        self.context.sleep(self.remaining_pause()).await;
+        let interests = &self.context.interests;
+        let (method, params) = match &wish {
+            Wish::LogLevel => (SET_LEVEL, json!({ "level": interests.log_level.lock().as_ref()? })),
+            Wish::Resource(uri) => (SUBSCRIBE, json!({ "uri": interests.resources().get(uri)? })),
+        };
+        let sent = self.send_request(method, params, &Initiator::Background);
+        let outcome = self.context.within(self.context.policy.connect_timeout, sent).await;
+        match outcome.unwrap_or_else(|| Err(Failure::new(Cause::Faulty, "no answer"))) {
+            Ok(_) => {
+                if let Wish::Resource(uri) = wish {
+                    self.inbox.notices.emit(Event::ResourceUpdated { uri }).await;
                 }
-                Some(Err(failure)) if is_final(&failure) => {
-                    let message = format!("the new session refuses `{method}`: {failure}");
+                None
+            }
+            Err(failure) if failure.ends_connection() => {
+                self.inbox.notices.report(Report::Failed(failure)).await;
+                None
+            }
+            Err(failure) => {
+                if is_first_try || is_final(&failure) {
+                    let message = format!("`{method}` fails in the new session: {failure}");
                     self.context.log.write(Level::WARN, "client", &message);
-                    break;
                 }
-                _ => self.context.sleep(doubled(policy.backoff, tries, policy.parked_max)).await,
+                (!is_final(&failure)).then_some(wish)
             }
         }
-        false
     }
+}
+
+/// What a new session must be asked for.
+enum Wish {
+    LogLevel,
+    Resource(String),
 }
 
 /// Whether the server has turned the request itself down, so that repeating it cannot help.
@@ -146,6 +168,7 @@ impl Drop for Unconfirmed<'_> {
     fn drop(&mut self) {
         if let Some(uri) = self.uri {
             self.session.context.interests.resources().remove(uri);
+            self.session.resources_changed.notify_one();
         }
     }
 }

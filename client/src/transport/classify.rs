@@ -71,8 +71,11 @@ pub(super) fn classify(status: StatusCode, body: &[u8], scope: Scope) -> Failure
     let text = || String::from_utf8_lossy(body).to_ascii_lowercase();
     // Servers modelled on the SDKs' examples answer an unknown session with a 400, which says by
     // itself that what its body names is not valid.
-    let is_lost =
-        |status| says_session_is_gone(&text()) || (status == 400 && text().contains("session"));
+    // With any other status a JSON-RPC error may be a tool's own, and the session checks it.
+    let is_lost = |status| match status {
+        400 => says_session_is_gone(&text()) || text().contains("session"),
+        _ => error.is_none() && says_session_is_gone(&text()),
+    };
     let (cause, advice) = match status.as_u16() {
         401 => (Cause::Unauthorized, ": check the entry's credentials, or set up OAuth and log in"),
         403 => (Cause::Forbidden, ""),
@@ -114,6 +117,8 @@ mod tests {
             cause(400, r#"{"error":{"code":-32602,"message":"bad"}}"#, Scope::InSession),
             Cause::Rejected
         );
+        let tools_own = r#"{"error":{"code":1,"message":"The checkout session has expired"}}"#;
+        assert_eq!(cause(422, tools_own, Scope::InSession), Cause::Rejected);
     }
 
     #[test]

@@ -2,7 +2,8 @@
 
 use futures::StreamExt;
 use mcp_fault_servers::{
-    Builder, Event, Fault, Revision, Settings, Span, Trigger, fault::Override,
+    Builder, Event, Fault, Revision, Settings, Span, Trigger,
+    fault::{Override, Phase, RpcError, Stall},
 };
 use mcp_resilient_client::{CallOptions, Client, ErrorKind, config::ServerConfig};
 use serde_json::{Value, json};
@@ -59,6 +60,39 @@ async fn a_subscription_is_restored_until_it_is_ended_and_its_updates_are_events
     client.reconnect();
     sleep_secs(5).await;
     assert_eq!((received(&world, "initialize"), received(&world, "resources/subscribe")), (3, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_that_cannot_be_restored_holds_up_no_other() {
+    let world = World::new();
+    world.serve("a", |server| {
+        let third = Trigger::default().method("resources/subscribe").nth(3);
+        with_resources(server).fault(Fault::new(third, Stall::default()))
+    });
+    let client = connect(&world).await;
+    client.subscribe(NOTE).await.unwrap();
+    client.subscribe("note://2").await.unwrap();
+    client.reconnect();
+    sleep_secs(1).await;
+    assert_eq!(received(&world, "resources/subscribe"), 4);
+    sleep_secs(600).await;
+    assert_eq!(received(&world, "resources/subscribe"), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_that_ends_under_a_call_does_not_make_it_run_twice() {
+    let world = World::new();
+    let server = world.serve("a", |server| {
+        let ended = || Override::default().error(RpcError::new(-32000, "Session terminated"));
+        let charge = Trigger::default().tool("charge").nth(1).phase(Phase::After);
+        let check = Trigger::default().method("tools/list").from(Span::from_secs(5)).nth(1);
+        server.fault(Fault::new(charge, ended())).fault(Fault::new(check, ended()))
+    });
+    let client = connect(&world).await;
+    sleep_secs(10).await;
+    assert!(client.call_tool("charge", json!({"token": "t"})).await.unwrap_err().may_have_run());
+    client.call_tool("echo", json!({})).await.unwrap();
+    assert_eq!((server.ledger()["t"], received(&world, "initialize")), (1, 2));
 }
 
 #[tokio::test(start_paused = true)]

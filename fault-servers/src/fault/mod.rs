@@ -22,7 +22,6 @@ use crate::{
     invalid::ensure,
     protocol::{Revision, Transport},
     setters::is_default,
-    settings::{Replies, Settings},
 };
 
 /// One way in which a server misbehaves.
@@ -69,31 +68,6 @@ impl Fault {
         transport.carries(revision)
             && trigger_applies(&self.when, transport, revision)
             && action_applies(&self.action, transport, revision)
-    }
-
-    /// The setting without which it would change nothing on this server. It never fires then.
-    pub fn missing_setting(
-        &self,
-        settings: &Settings,
-        transport: Transport,
-    ) -> Option<&'static str> {
-        let has_events = transport == Transport::Sse
-            || (transport == Transport::Http && settings.replies == Replies::Sse);
-        let (is_there, setting) = match &self.action {
-            Action::Mutate(Mutate::ExpireTokens | Mutate::RevokeTokens | Mutate::ForgetClients) => {
-                (settings.oauth.is_some(), "oauth")
-            }
-            Action::Mutate(Mutate::LoseEvents) => (settings.event_ids, "event_ids"),
-            Action::Certificate(_) => (settings.tls, "tls"),
-            Action::Override(Override { permanent: true, .. }) => {
-                (settings.sessions || transport != Transport::Http, "sessions")
-            }
-            Action::Reshape(shape) if *shape == Reshape::default().bom(true) => {
-                (!has_events, "replies = \"json\"")
-            }
-            _ => (self.when.oauth.is_none() || settings.oauth.is_some(), "oauth"),
-        };
-        (!is_there).then_some(setting)
     }
 
     /// Whether it holds on to a session that it has once hit.

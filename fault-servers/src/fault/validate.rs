@@ -202,7 +202,8 @@ pub(super) fn pairing(when: &Trigger, action: &Action) -> Result<(), Invalid> {
             let picks_calls = when.tool.is_some() || when.method.as_deref() == Some("tools/call");
             return ensure(
                 picks_calls && when.phase == Phase::Before && when.bytes.is_none() && immediate,
-                "`ask` needs `tool` or the method \"tools/call\", and no `phase`, `bytes` or `delay`",
+                "`ask` needs `tool` or the method \"tools/call\", and no `phase`, `bytes` or \
+                 `delay`",
             );
         }
         Action::Override(Override { permanent: true, .. }) if when.oauth.is_some() => {

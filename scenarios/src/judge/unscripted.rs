@@ -43,6 +43,8 @@ pub(super) fn doubt(
     let is_hidden = rule::of(check).all(|it| it.unscripted.is_none() || !is_main(facts, it));
     let reason = if facts.server(Target::Main).exchanges.is_empty() {
         "no client sent a message".to_owned()
+    } else if let Some(reason) = facts.stopped {
+        format!("the run was cut short: {reason}")
     } else if let Some(finding) = findings.iter().find(|finding| finding.level == Level::Warning) {
         let check = finding.rule.check;
         format!("`{check}` may be broken, but the server cannot see what the application asked for")

@@ -126,9 +126,9 @@ pub(super) fn judge_facts(facts: &Facts<'_>, fail_on: Level) -> Judgement {
 }
 
 /// Whether a fault fires only if the client does something that it is free not to do: ping, probe
-/// the era, listen for notifications, resume a stream, end its session, ask for progress, offer input,
-/// number its requests, send some header or field, keep an idle socket, or ask again for its tools or
-/// the OAuth server's metadata.
+/// the era, listen for notifications, resume a stream, end its session, ask for progress, offer
+/// input, number its requests, send some header or field, keep an idle socket, or ask again for its
+/// tools or the OAuth server's metadata.
 pub(super) fn needs_optional_behaviour(Fault { when, action, .. }: &Fault) -> bool {
     const METHODS: [&str; 5] = [
         "ping",

@@ -10,7 +10,10 @@ use tokio::time::Instant;
 /// Handlers for roots, sampling and elicitation, each of which takes this long.
 pub(super) fn after(wait: Duration, environment: &Arc<dyn Environment>) -> Handlers {
     let [for_roots, for_model, for_form] = [(); 3].map(|()| environment.clone());
-    let said = || json!({"role": "assistant", "model": "none", "content": {"type": "text", "text": "Yes."}});
+    let said = || {
+        let content = json!({"type": "text", "text": "Yes."});
+        json!({"role": "assistant", "model": "none", "content": content})
+    };
     Handlers::default()
         .roots(move |_| answer(&*for_roots, wait, json!([])))
         .sampling(move |_, _| answer(&*for_model, wait, said()))

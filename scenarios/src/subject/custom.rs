@@ -109,6 +109,20 @@ impl Server {
     }
 }
 
+/// The features for which a `Subject` has no operation or option.
+const BEYOND_THE_TRAIT: [&str; 10] = [
+    "states",
+    "control",
+    "pool",
+    "policy",
+    "oauth",
+    "shared-store",
+    "answers",
+    "subscribe",
+    "log-level",
+    "tls",
+];
+
 /// A `Subject` as the simulation sees it.
 pub(crate) struct Hosted<S>(PhantomData<S>);
 
@@ -121,9 +135,7 @@ impl<S> Hosted<S> {
 impl<S: Subject> SimClient for Hosted<S> {
     fn profile(&self) -> Profile {
         let mut profile = S::profile();
-        profile.features.retain(|feature| {
-            !["states", "control", "pool", "policy", "oauth"].contains(&feature.as_str())
-        });
+        profile.features.retain(|feature| !BEYOND_THE_TRAIT.contains(&feature.as_str()));
         profile
     }
 

@@ -67,6 +67,6 @@ fn a_fault_that_changes_nothing_earns_no_pass() {
         step = [{ at = "1s", do = "call" }]
     "#;
     scratch.write("idle.toml", scenario);
-    let ran = scratch.chaos("run idle.toml --transport stdio", 1);
+    let ran = scratch.chaos("run idle.toml --transport stdio", 3);
     assert_says(&ran.stdout, &["changed nothing in the replies that it picked"]);
 }

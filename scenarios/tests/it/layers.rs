@@ -44,7 +44,8 @@ fn sources(path: &Path, depth: usize) -> Vec<(String, usize)> {
         let text = fs::read_to_string(path).unwrap();
         let (mut outer, mut inline, mut is_inline) = (String::new(), String::new(), false);
         for line in text.lines().take_while(|line| *line != "mod tests {") {
-            is_inline |= line.starts_with("mod ") && line.ends_with('{');
+            let item = line.trim_start_matches("pub(crate) ");
+            is_inline |= item.starts_with("mod ") && item.ends_with('{');
             if !line.trim_start().starts_with("//") {
                 *(if is_inline { &mut inline } else { &mut outer }) += line;
             }

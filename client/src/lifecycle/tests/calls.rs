@@ -242,3 +242,13 @@ fn a_question_that_nobody_answers_holds_a_call_only_up_to_the_ceiling() {
     harness.wait(secs(1));
     assert_eq!(harness.outcome(call), Some(Err(ErrorKind::Timeout)));
 }
+
+#[test]
+fn a_question_for_any_of_several_calls_leaves_a_callers_own_deadline_alone() {
+    let mut harness = Harness::new(without_jitter()).proven();
+    let (strict, patient) = (harness.call_for(secs(10)), CallId(100));
+    harness.feed(Input::Call { call: patient, timeout: secs(10), extend: true });
+    harness.report(Report::Asking(None));
+    harness.wait(secs(10));
+    assert_eq!([strict, patient].map(|call| harness.outcome(call).is_some()), [true, false]);
+}

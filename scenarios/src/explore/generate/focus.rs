@@ -108,6 +108,7 @@ impl ScenarioBuilder<'_> {
 
     fn with_oauth(&mut self) {
         self.scenario.server.bearer = None;
+        self.scenario.server.tls = false;
         self.scenario.server.oauth.get_or_insert_with(OAuthSettings::default);
     }
 

@@ -96,8 +96,8 @@ pub(crate) struct Scenario {
     /// How long the application leaves the client alone after calm.
     #[serde(default, skip_serializing_if = "is_default")]
     pub quiet: Option<Span>,
-    /// The application answers a server's roots, sampling and elicitation requests, after this long.
-    /// By default it offers none of them.
+    /// The application answers a server's roots, sampling and elicitation requests, after this
+    /// long. By default it offers none of them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub answers: Option<Span>,
     /// The mutants that it catches, each with the check that fails.

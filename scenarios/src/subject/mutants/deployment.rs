@@ -79,7 +79,8 @@ pub(super) const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         name: "needs-404-for-lost-session",
-        bug: "Takes \"Server not initialized\" for an ordinary error, and keeps the session for ever.",
+        bug: "Takes \"Server not initialized\" for an ordinary error, and keeps the session for \
+              ever.",
         apply: |parts| {
             parts.on_http(|exchange| {
                 exchange.send().map_ok(|it| replacing(it, "not initialized", "error"))

@@ -279,7 +279,7 @@ fn give_up(mut input: Input, is_final: impl Fn(&Failure) -> bool) -> Option<Inpu
     let failure = connection_failure(&mut input).filter(|failure| is_final(failure)).cloned();
     match (failure, input) {
         (Some(mut failure), Input::From(epoch, _)) => {
-            failure.cause = Cause::Disabled;
+            (failure.cause, failure.turned_away) = (Cause::Disabled, false);
             Some(Input::From(epoch, Report::Failed(failure)))
         }
         (_, input) => Some(input),

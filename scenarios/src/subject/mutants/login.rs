@@ -16,7 +16,8 @@ pub(super) const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         name: "keeps-registration",
-        bug: "Logs in with its first client id, even when the provider has said that it is unknown.",
+        bug: "Logs in with its first client id, even when the provider has said that it is \
+              unknown.",
         apply: |parts| {
             parts.on_oauth(|exchange| {
                 exchange.send().map_ok(|it| replacing(it, "client-2", "client"))
@@ -25,12 +26,14 @@ pub(super) const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         name: "refusal-is-an-outage",
-        bug: "Takes any refusal of a refresh but `invalid_grant` for an outage, and retries for ever.",
+        bug: "Takes any refusal of a refresh but `invalid_grant` for an outage, and retries for \
+              ever.",
         apply: |parts| parts.on_oauth(mistake_refusal),
     },
     Mutant {
         name: "reads-store-once",
-        bug: "Refreshes with the token that it has in memory, although another process has spent it.",
+        bug: "Refreshes with the token that it has in memory, although another process has spent \
+              it.",
         apply: |parts| parts.shares_store = false,
     },
 ];

@@ -64,8 +64,8 @@ pub(super) fn are_found(server: &Server<'_>, ledger: &mut Ledger<'_>) {
         match request.responded {
             _ if has_cookie => ledger.met("cookie-not-returned", request.at),
             Some((at, head)) if head.status == 404 && is_alive && request.fault().is_none() => {
-                let message = "the client did not return the load balancer's cookie, so its request \
-                               went to a node that does not have its session";
+                let message = "the client did not return the load balancer's cookie, so its \
+                               request went to a node that does not have its session";
                 ledger.broken("cookie-not-returned", message, [session.started, request.at, at]);
             }
             _ => {}

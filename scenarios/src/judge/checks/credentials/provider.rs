@@ -65,8 +65,8 @@ fn registration(requests: &[Exchange<'_>], ledger: &mut Ledger<'_>) {
                 told = Some(at).filter(|_| request.status() == Some(401));
             }
             (Some((at, Grant::Authorize, Outcome::UnknownClient)), Some(told)) => {
-                let message = "the client sent its user to log in under a client id that the provider \
-                               had refused as `invalid_client`";
+                let message = "the client sent its user to log in under a client id that the \
+                               provider had refused as `invalid_client`";
                 ledger.broken("forgotten-client-reused", message, [told, at]);
             }
             (Some((at, Grant::Authorize, Outcome::Granted)), Some(_)) => {
@@ -102,7 +102,8 @@ fn dead_token(
             ledger.met("dead-token-retried", last);
         } else {
             let message = format_args!(
-                "the client sent a refresh token {} times in {}, was refused each time, and opened no login",
+                "the client sent a refresh token {} times in {}, was refused each time, and \
+                 opened no login",
                 streak.len(),
                 format_duration(facts.between(first, last)),
             );

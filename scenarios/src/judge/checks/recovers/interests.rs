@@ -39,6 +39,7 @@ pub(super) fn are_restored(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut 
         let interest = Interest { step, asked: op.asked, life };
         if facts.case.revision.is_stateless() {
             interest.is_in_every_request(facts, server, ledger);
+            interest.outlives_its_stream(facts, server, ledger);
         } else {
             interest.is_in_every_session(facts, server, ledger);
         }
@@ -124,14 +125,58 @@ impl Interest<'_> {
                     && self.has_own_stream(facts, server, request, &later));
             if is_named {
                 ledger.met(self.rule(), request.at);
-            } else if facts.after(request.at, RESTORING).is_some_and(|due| due < self.life.end) {
+            } else if let Some(due) =
+                facts.after(request.at, RESTORING).filter(|&due| due < self.life.end)
+            {
+                // Its own stream may be waiting to be opened again.
+                let excuse = (facts.told_to_wait(server, request.at..due))
+                    .or_else(|| facts.way_blocked(server, None, request.at..due))
+                    .filter(|_| self.step.verb == Verb::Subscribe);
                 let message =
                     format_args!("the client sent `{method}` without {}", self.describe());
                 let evidence =
                     [self.asked, request.at].into_iter().chain(facts.cause_of(request.at));
-                ledger.broken(self.rule(), message, evidence);
+                ledger.unmet(self.rule(), excuse, message, evidence);
             }
         }
+    }
+
+    /// In 2026-07-28 a subscription is a stream. One that the server had accepted and that broke
+    /// must be followed by another, once the server serves again.
+    fn outlives_its_stream(&self, facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+        let requests = server.exchanges_in(self.asked..self.life.end.max(self.asked));
+        let streams = || {
+            requests
+                .iter()
+                .filter(|it| it.method() == Some("subscriptions/listen") && self.is_in(it))
+        };
+        let end_of = |stream: &Exchange<'_>| {
+            stream.finished().or_else(|| server.session(stream.received.session)?.left)
+        };
+        let Some(last) = streams().next_back().filter(|it| {
+            self.step.verb == Verb::Subscribe
+                && it.reply_message().is_none()
+                && it.status().is_none_or(|status| status == 200)
+        }) else {
+            return;
+        };
+        let (Some(first_end), Some(end)) = (streams().find_map(end_of), end_of(last)) else {
+            return;
+        };
+        let mut later = requests.iter().filter(|it| it.at > end && it.is_work());
+        let Some(worked) = later.find_map(Exchange::served) else { return };
+        // A backoff that doubles is never longer than the trouble has lasted.
+        let patience = RESTORING.max(2 * facts.between(first_end, worked));
+        let Some(due) = facts.after(worked, patience).filter(|&due| due < self.life.end) else {
+            return;
+        };
+        let excuse = (facts.way_blocked(server, last.received.session, last.at..due))
+            .or_else(|| facts.told_to_wait(server, end..due));
+        let message = format_args!(
+            "the stream that carried {} ended, and the client never opened another",
+            self.describe()
+        );
+        ledger.unmet(self.rule(), excuse, message, [self.asked, last.at, end, worked]);
     }
 
     /// Whether another stream names it that is still open at `request`, or opens soon afterwards.

@@ -144,7 +144,8 @@ fn logins(table: &mut Table) {
 
 fn provider(table: &mut Table) {
     let arrives_with = |story: Story, auth: &str, number: u64| {
-        let call = json!({"id": number, "method": "tools/call", "tool": "charge", "token": format!("call-{number}")});
+        let token = format!("call-{number}");
+        let call = json!({"id": number, "method": "tools/call", "tool": "charge", "token": token});
         story.receive(call, json!({"verb": "POST", "auth": auth}))
     };
     let refused = |story: Story| arrives_with(story.call("charge"), "lacks-scope", 2).status(403);

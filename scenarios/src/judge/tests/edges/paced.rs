@@ -66,10 +66,14 @@ fn attempts(table: &mut Table) {
         };
         Story::http().ours().times(1_300_000 / period, called)
     };
-    table.met("a call may probe a gateway that has no server, once in 5 s", |over| {
-        outage(if over { 2_000 } else { 5_000 }, 502)
+    table.excused(
+        ApplicationAsked,
+        "a call may probe a gateway that has no server, once in 5 s",
+        |over| outage(if over { 2_000 } else { 5_000 }, 502),
+    );
+    table.excused(ApplicationAsked, "but not a server that answers", |over| {
+        outage(5_000, if over { 200 } else { 502 })
     });
-    table.met("but not a server that answers", |over| outage(5_000, if over { 200 } else { 502 }));
 
     table.rule("no-backoff");
     table.excused(ReadLate, "handshakes that were held arrive together", |over| {
@@ -322,11 +326,11 @@ fn pauses(table: &mut Table) {
         told().when(!over, Story::without_reconnect).times(6, straggle)
     });
     table.excused(ApplicationAsked, "a reconnect in the pause", |over| {
-        told().when(!over, |it| it.perform(Verb::Reconnect)).times(6, straggle)
+        told().wait(1_000).when(!over, |it| it.perform(Verb::Reconnect)).times(6, straggle)
     });
     table.excused(ApplicationAsked, "each reconnect may bring five more", |over| {
         let straggle = |it: Story| it.wait(500).call("echo").arrives().busy().fail();
-        told().perform(Verb::Reconnect).times(at_most(10, over), straggle)
+        told().wait(1_000).perform(Verb::Reconnect).times(at_most(10, over), straggle)
     });
 
     table.rule("resumed-too-soon");

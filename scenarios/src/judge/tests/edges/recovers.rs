@@ -114,4 +114,16 @@ fn interests(table: &mut Table) {
             later(stateless().wait(at_least(5_301, !over)).request(method))
         });
     }
+    table.rule("subscription-lost");
+    let listen = |story: Story| {
+        story.request_with(json!({"method": "subscriptions/listen", "resources": ["note://1"]}))
+    };
+    let broken = || {
+        let asking = Story::http().stateless().connected().ask(Verb::Subscribe);
+        listen(asking).stream().done().wait(10_000).cut().wait(1_000).call("echo").succeed()
+    };
+    table.met("a stream that breaks is opened again", |over| {
+        broken().when(!over, listen).wait(21_000).end()
+    });
+    table.unbound("within 20 s", |over| broken().wait(at_most(20_000, over)).end());
 }
