@@ -2,14 +2,16 @@
 
 import asyncio
 import json
+import os
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 try:
-    from mcp import Client, StdioServerParameters
+    from mcp import Client, StdioServerParameters, types
     from mcp.client.sse import sse_client
     from mcp.client.streamable_http import streamable_http_client
     from mcp.shared._httpx_utils import create_mcp_http_client
@@ -29,16 +31,39 @@ def describe(error: BaseException) -> str:
     return "; ".join(map(describe, causes)) if causes else f"{type(error).__name__}: {error}"
 
 
+def callbacks(options: Json) -> Json:
+    """The application's answers to a server's questions."""
+
+    def answering(answer: object) -> Callable[..., Awaitable[object]]:
+        return lambda *_, **__: asyncio.sleep(options["answer_after_ms"] / 1000, answer)
+
+    if "answer_after_ms" not in options:
+        return {}
+    said = types.CreateMessageResult(role="assistant", model="none", content=types.TextContent(text="Yes."))
+    return {
+        "list_roots_callback": answering(types.ListRootsResult(roots=[])),
+        "sampling_callback": answering(said),
+        "elicitation_callback": answering(types.ElicitResult(action="accept", content={})),
+    }
+
+
 @asynccontextmanager
-async def open_client(server: Json) -> AsyncIterator[Client]:
+async def open_client(server: Json, options: Json) -> AsyncIterator[Client]:
     url, headers = server.get("url"), server.get("headers")
-    if url and headers and server.get("type") != "sse":
-        async with create_mcp_http_client(headers) as http:
-            async with Client(streamable_http_client(url, http_client=http)) as client:
-                yield client
-    else:
-        target = sse_client(server["url"], headers) if server.get("type") == "sse" else url
-        async with Client(target or StdioServerParameters(**server)) as client:
+    target: Any
+    async with AsyncExitStack() as stack:
+        if "root_certificate" in options:
+            file = stack.enter_context(NamedTemporaryFile(buffering=0))
+            file.write(options["root_certificate"].encode())
+            os.environ["SSL_CERT_FILE"] = file.name
+        if server.get("type") == "sse":
+            target = sse_client(server["url"], headers)
+        elif url and headers:
+            http = await stack.enter_async_context(create_mcp_http_client(headers))
+            target = streamable_http_client(url, http_client=http)
+        else:
+            target = url or StdioServerParameters(**server)
+        async with Client(target, **callbacks(options)) as client:
             yield client
 
 
@@ -49,10 +74,10 @@ class Adapter:
         self.closing = asyncio.Event()
         self.operations: dict[int, asyncio.Task[None]] = {}
 
-    async def own(self, server: Json, connected: asyncio.Future[None]) -> None:
+    async def own(self, request: Json, connected: asyncio.Future[None]) -> None:
         """One task must enter and leave the client, as in an application's `async with`."""
         try:
-            async with open_client(server) as self.client:
+            async with open_client(request["server"], request.get("options", {})) as self.client:
                 connected.set_result(None)
                 await self.closing.wait()
         except (Exception, asyncio.CancelledError) as error:
@@ -65,7 +90,7 @@ class Adapter:
         match request["op"], self.client:
             case "connect", _ if not self.owner or self.owner.done():
                 self.client, self.closing, connected = None, asyncio.Event(), asyncio.Future[None]()
-                self.owner = asyncio.create_task(self.own(request["server"], connected))
+                self.owner = asyncio.create_task(self.own(request, connected))
                 await connected
             case "close", client:
                 self.closing.set()
@@ -103,7 +128,7 @@ async def main() -> None:
     adapter, lines = Adapter(), asyncio.StreamReader(limit=1 << 26)
     await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), sys.stdin)
     say(event="ready", protocol=1, name="python", package="mcp", version=version("mcp"), revisions=REVISIONS,
-        features=["stdio", "http", "sse", "cancel", "manual-paging", "manual-session"],
+        features=["stdio", "http", "sse", "cancel", "answers", "tls", "manual-paging", "manual-session"],
         honours=["timeout_ms"])  # fmt: skip
     async for line in lines:
         request = json.loads(line)

@@ -2,6 +2,7 @@
 // Its settings are the defaults, except that it negotiates the revision, without which it cannot speak 2026-07-28.
 import { existsSync, readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
+import { setTimeout as delay } from "node:timers/promises";
 
 const PACKAGE = "@modelcontextprotocol/client";
 const [{ Client, SSEClientTransport, StreamableHTTPClientTransport }, { StdioClientTransport }] =
@@ -15,7 +16,7 @@ const [{ Client, SSEClientTransport, StreamableHTTPClientTransport }, { StdioCli
 
 /**
  * @typedef {{ command: string, args: string[], url?: string, type?: string, headers?: Record<string, string> }} Server
- * @typedef {{ id: number, op: string, server: Server, target: number,
+ * @typedef {{ id: number, op: string, server: Server, options?: { answer_after_ms?: number }, target: number,
  *   tool: string, arguments: Record<string, unknown>, timeout_ms?: number }} Request
  */
 
@@ -47,6 +48,23 @@ function transport(server) {
   return new Transport(new URL(server.url), { requestInit: { headers: server.headers } });
 }
 
+/** @param {number} [answerAfter] How long the application takes to answer a server's question, if it does. */
+function newClient(answerAfter) {
+  const made = new Client({ name: "mcp-chaos", version: "1" }, { versionNegotiation: { mode: "auto" } });
+  if (answerAfter === undefined) return made;
+  made.registerCapabilities({ roots: {}, sampling: {}, elicitation: {} });
+  made.setRequestHandler("roots/list", () => delay(answerAfter, { roots: [] }));
+  made.setRequestHandler("sampling/createMessage", async () => {
+    await delay(answerAfter);
+    return { role: "assistant", model: "none", content: { type: "text", text: "Yes." } };
+  });
+  made.setRequestHandler("elicitation/create", async () => {
+    await delay(answerAfter);
+    return { action: "accept", content: {} };
+  });
+  return made;
+}
+
 /** @param {Request} request @param {AbortSignal} signal */
 async function perform(request, signal) {
   if (request.op === "cancel") return operations.get(request.target)?.abort();
@@ -58,8 +76,7 @@ async function perform(request, signal) {
     return (client?.transport ? client : opening)?.close();
   }
   if (request.op === "connect") {
-    const identity = { name: "mcp-chaos", version: "1" };
-    if (!client?.transport) client = new Client(identity, { versionNegotiation: { mode: "auto" } });
+    if (!client?.transport) client = newClient(request.options?.answer_after_ms);
     opening = transport(request.server);
     await client.connect(opening);
     connected = client;
@@ -78,7 +95,7 @@ say({
   name: "typescript-client",
   package: "@modelcontextprotocol/client",
   version: version(new URL(import.meta.resolve(PACKAGE))),
-  features: ["stdio", "http", "sse", "cancel"],
+  features: ["stdio", "http", "sse", "cancel", "answers"],
   revisions: ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"],
   honours: ["timeout_ms"],
 });

@@ -1,14 +1,16 @@
 // The mcp-chaos adapter for the TypeScript SDK 1.x (`@modelcontextprotocol/sdk`), with its default settings.
 import { existsSync, readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
+import { setTimeout as delay } from "node:timers/promises";
 
 const PACKAGE = "@modelcontextprotocol/sdk";
-const [{ Client }, { StdioClientTransport }, { StreamableHTTPClientTransport }, { SSEClientTransport }] =
+const [{ Client }, { StdioClientTransport }, { StreamableHTTPClientTransport }, { SSEClientTransport }, types] =
   await Promise.all([
     import("@modelcontextprotocol/sdk/client/index.js"),
     import("@modelcontextprotocol/sdk/client/stdio.js"),
     import("@modelcontextprotocol/sdk/client/streamableHttp.js"),
     import("@modelcontextprotocol/sdk/client/sse.js"),
+    import("@modelcontextprotocol/sdk/types.js"),
   ]).catch((error) => {
     console.error(`${error.message}. In this folder, run: npm install ${PACKAGE}`);
     process.exit(1);
@@ -16,7 +18,7 @@ const [{ Client }, { StdioClientTransport }, { StreamableHTTPClientTransport }, 
 
 /**
  * @typedef {{ command: string, args: string[], url?: string, type?: string, headers?: Record<string, string> }} Server
- * @typedef {{ id: number, op: string, server: Server, target: number,
+ * @typedef {{ id: number, op: string, server: Server, options?: { answer_after_ms?: number }, target: number,
  *   tool: string, arguments: Record<string, unknown>, timeout_ms?: number }} Request
  */
 
@@ -60,6 +62,23 @@ async function tools(client) {
   }
 }
 
+/** @param {number} [answerAfter] How long the application takes to answer a server's question, if it does. */
+function newClient(answerAfter) {
+  const made = new Client({ name: "mcp-chaos", version: "1" });
+  if (answerAfter === undefined) return made;
+  made.registerCapabilities({ roots: {}, sampling: {}, elicitation: {} });
+  made.setRequestHandler(types.ListRootsRequestSchema, () => delay(answerAfter, { roots: [] }));
+  made.setRequestHandler(types.CreateMessageRequestSchema, async () => {
+    await delay(answerAfter);
+    return { role: "assistant", model: "none", content: { type: "text", text: "Yes." } };
+  });
+  made.setRequestHandler(types.ElicitRequestSchema, async () => {
+    await delay(answerAfter);
+    return { action: "accept", content: {} };
+  });
+  return made;
+}
+
 /** @param {Request} request @param {AbortSignal} signal */
 async function perform(request, signal) {
   if (request.op === "cancel") return operations.get(request.target)?.abort();
@@ -71,7 +90,7 @@ async function perform(request, signal) {
     return client?.close();
   }
   if (request.op === "connect") {
-    if (!client?.transport) client = new Client({ name: "mcp-chaos", version: "1" });
+    if (!client?.transport) client = newClient(request.options?.answer_after_ms);
     await client.connect(transport(request.server));
     connected = client;
     return;
@@ -89,7 +108,7 @@ say({
   name: "typescript-sdk",
   package: "@modelcontextprotocol/sdk",
   version: version(new URL(import.meta.resolve(`${PACKAGE}/client/index.js`))),
-  features: ["stdio", "http", "sse", "cancel", "manual-paging"],
+  features: ["stdio", "http", "sse", "cancel", "answers", "manual-paging"],
   revisions: ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"],
   honours: ["timeout_ms"],
 });

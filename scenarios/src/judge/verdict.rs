@@ -77,13 +77,18 @@ pub(crate) fn judge(history: &History, fail_on: Level) -> Judgement {
     let mut judgement = Judgement { measured: measure(&facts), ..judge_facts(&facts, fail_on) };
     if !judgement.findings.is_empty() {
         let all = facts.provocations();
-        // New tools are no reason for a call to hang, or for a client to stay dead.
-        let breaking =
-            Vec::from_iter(all.iter().copied().filter(|it| it.kind != FaultKind::ToolsChanged));
+        // Neither new tools nor a question is a reason for a call to hang, or for a client to stay
+        // dead, where something worse has happened.
+        let is_mild = |kind| matches!(kind, FaultKind::ToolsChanged | FaultKind::Question);
+        let breaking = Vec::from_iter(all.iter().copied().filter(|it| !is_mild(it.kind)));
+        let questions =
+            Vec::from_iter(all.iter().copied().filter(|it| it.kind == FaultKind::Question));
         for finding in &mut judgement.findings {
-            let is_stuck = matches!(finding.rule.check, Check::Settles | Check::Recovers);
-            let suspects = if is_stuck { &breaking } else { &all };
-            finding.provocation = facts.provocation_of(suspects, &finding.evidence);
+            let among = |suspects| facts.provocation_of(suspects, &finding.evidence);
+            finding.provocation = match finding.rule.check {
+                Check::Settles | Check::Recovers => among(&breaking).or_else(|| among(&questions)),
+                _ => among(&all),
+            };
         }
     }
     judgement

@@ -21,6 +21,9 @@ const LONGEST_DEFAULT: Duration = secs(3_600);
 pub(crate) const LONGEST_PROGRESS: Duration = secs(3_600);
 /// How long one login may add to an operation.
 pub(crate) const LOGIN: Duration = secs(600);
+/// Every client should wait this long for a child to start. One that takes longer may cost
+/// attempts.
+pub(crate) const USUAL_START: Duration = secs(30);
 /// The longest that a close may take.
 pub(crate) const CLOSING: Duration = secs(60);
 /// How soon a call must end after a failure that the client could see.

@@ -183,6 +183,12 @@ fn of_fault(server: &Server<'_>, firing: &Firing<'_>) -> Option<FaultKind> {
         Action::Inject(Inject { line: None, raw: None, .. }) => FaultKind::ServerMessage,
         Action::Inject(_) => FaultKind::Junk,
         Action::Ask(_) => FaultKind::Question,
+        // To a client that has worked, it is one more way for a connection to fail.
+        Action::Certificate(_)
+            if firing.is_bad_certificate() && !server.exchanges_in(0..firing.at).is_empty() =>
+        {
+            FaultKind::ConnectionLost
+        }
         Action::Certificate(_) => FaultKind::Certificate,
         Action::Mutate(Mutate::Tools(_)) => FaultKind::ToolsChanged,
         // The client learns of these only from a later refusal.

@@ -20,7 +20,10 @@ use super::{
     periods::within_by,
     tokens::Tokens,
 };
-use crate::model::scenario::{NetworkKind, ServerPlan, Target};
+use crate::model::{
+    bounds,
+    scenario::{NetworkKind, ServerPlan, Target},
+};
 
 pub(in crate::judge) struct Server<'a> {
     pub target: Target,
@@ -169,6 +172,10 @@ impl<'a> Server<'a> {
             revisions: Vec::new(),
             lookups: Lookups::default(),
         }
+    }
+
+    pub fn starts_slowly(&self) -> bool {
+        self.is_stdio() && self.plan.settings.startup.duration() > bounds::USUAL_START
     }
 
     pub fn is_stdio(&self) -> bool {

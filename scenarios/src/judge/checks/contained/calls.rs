@@ -69,6 +69,7 @@ pub(super) fn succeeds(
     let excuse = interrupted
         .or_else(|| Some(Reason::FaultHit.at(facts.arrivals(op).find_map(spoiled)?)))
         .or_else(|| ran_out_of_time(facts, server, op))
+        .or_else(|| still_starting(server, end))
         .or_else(|| facts.told_to_wait(server, op.asked..end).filter(|_| !only_told_era()))
         .or_else(|| facts.not_yet_back(server, end))
         .or(waited_its_turn.then_some(Reason::DeclaredDesign.at(op.asked)))
@@ -105,6 +106,15 @@ fn ran_out_of_time(facts: &Facts<'_>, server: &Server<'_>, op: &Operation<'_>) -
         || facts.arrivals(op).any(was_slow)
         || (op.verb() == Verb::Call && facts.unseen(server, op.asked..end).is_some());
     is_slow.then_some(Reason::DeadlineReached.at(end))
+}
+
+/// The newest child is slower to start than any client must expect, and has served nothing by
+/// `end`.
+fn still_starting(server: &Server<'_>, end: usize) -> Option<Excuse> {
+    let spawned = server.connections.values().map(|it| it.opened).rfind(|&at| at < end)?;
+    let mut served = server.exchanges_in(spawned..end).iter().filter_map(Exchange::served);
+    (server.starts_slowly() && served.all(|at| at > end))
+        .then_some(Reason::DeadlineReached.at(spawned))
 }
 
 fn is_meant_to_fail(server: &Server<'_>, op: &Operation<'_>) -> bool {

@@ -117,6 +117,11 @@ fn after_404(
         let last = facts.unaided_calls(server.target).last()?;
         let declared =
             facts.client.claims(Feature::ManualSession).then_some(Reason::DeclaredDesign.at(told));
+        let mut connects =
+            facts.controls_in(server.target, 0..closed).filter(|op| op.verb() == Verb::Connect);
+        let never_connected = (connects.next().filter(|op| !op.succeeded()))
+            .filter(|op| op.answered().is_some_and(|at| at > told) && connects.next().is_none())
+            .map(|op| Reason::FirstConnectFailed.at(op.asked));
         let failed =
             facts.calls().filter(|op| (told..closed).contains(&op.asked) && !op.succeeded());
         let message = format_args!(
@@ -127,7 +132,7 @@ fn after_404(
         let evidence = [told, last.asked].into_iter().chain(last.answered());
         ledger.unmet(
             "no-new-session",
-            declared.or_else(|| facts.needs_login(server)),
+            declared.or(never_connected).or_else(|| facts.needs_login(server)),
             message,
             evidence,
         );

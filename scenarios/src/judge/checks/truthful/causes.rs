@@ -2,7 +2,7 @@
 
 use crate::{
     judge::{
-        facts::{Facts, Firing},
+        facts::{Facts, Firing, within_by},
         ledger::Ledger,
     },
     model::{history::Outcome, scenario::Verb},
@@ -26,7 +26,10 @@ pub(super) fn judge(facts: &Facts<'_>, ledger: &mut Ledger<'_>) {
             || !server.exchanges_in(op.asked..end).is_empty()
             || facts.gave_up(op).is_some()
             || facts.interrupted(op.target, op.asked + 1..end).is_some();
-        if OF_CERTIFICATES.iter().any(|word| message.to_lowercase().contains(word)) {
+        // An error that is raised beside the operation reaches the application too.
+        let crashes = within_by(&facts.crashes, facts.around(end), |(at, _)| *at);
+        let mut said = crashes.iter().map(|(_, error)| *error).chain([message.as_str()]);
+        if said.any(|text| OF_CERTIFICATES.iter().any(|word| text.to_lowercase().contains(word))) {
             ledger.met("cause-hidden", end);
         } else if !is_other {
             let message = format_args!(

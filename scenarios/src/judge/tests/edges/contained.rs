@@ -23,6 +23,10 @@ pub(super) fn rows(table: &mut Table) {
         let progress = json!({"message": {"method": "notifications/progress"}});
         slow.hit("do.inject.notify = 'progress'").wait(290_000).send(progress).wait(10_000).fail()
     });
+    table.excused(DeadlineReached, "a child that needs more than 30 s to start", |over| {
+        let slow = format!("server.startup = '{}ms'", at_least(30_001, over));
+        Story::stdio().with(&slow).ask(Verb::Connect).spawn().wait(25_000).fail()
+    });
     table.excused(FaultHit, "unless the changed reply is valid", |over| {
         let fault = format!("do.override = {{ set.'/result/x' = 1, valid = {over} }}");
         Story::stdio().with("harmless = true").connected().call("echo").arrives().hit(&fault).fail()

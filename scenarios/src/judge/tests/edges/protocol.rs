@@ -171,6 +171,10 @@ fn lost_sessions(table: &mut Table) {
     table.excused(DeclaredDesign, "it leaves that to the application", |over| {
         lost(Story::http().when(!over, |it| it.claiming([Feature::ManualSession]))).stays_dead()
     });
+    table.excused(FirstConnectFailed, "the 404 failed its first connect", |over| {
+        let refused = Story::http().ask(Verb::Connect).begin().request("tools/list").status(404);
+        if over { refused.done() } else { refused.fail() }.wait(1_000).stays_dead()
+    });
     table.excused(NeedsLogin, "its tokens were revoked", |over| {
         let change = if over { "expire-tokens" } else { "revoke-tokens" };
         let story = lost(Story::http().with("server.oauth = {}"));

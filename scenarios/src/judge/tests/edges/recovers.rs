@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::{Reason::*, Story, Table, at_least, at_most};
 use crate::model::{
+    adapter::Feature,
     history::{Event, Stage},
     scenario::Verb,
 };
@@ -34,6 +35,10 @@ pub(super) fn rows(table: &mut Table) {
     });
     table.excused(FirstConnectFailed, "not once a call has worked", |over| {
         refused().fail().when(over, |it| it.call("echo").succeed()).stays_dead()
+    });
+    table.excused(DeclaredDesign, "each call starts a child that needs over 30 s", |over| {
+        let slow = format!("server.startup = '{}ms'", at_least(30_001, over));
+        Story::stdio().claiming([Feature::SessionPerCall]).with(&slow).working().stays_dead()
     });
     table.excused(FirstConnectFailed, "not if it goes on starting the server", |over| {
         let probed = refused().fail().recovery().probe().when(over, Story::spawn).fail();
