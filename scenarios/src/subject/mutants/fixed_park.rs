@@ -20,9 +20,12 @@ pub(crate) static FIXED_PARK: Mutant = Mutant {
                 return machine.reject_call(*call, "the server is parked");
             }
             let is_spent = machine.inner.status().failures >= machine.inner.policy().retries;
-            if is_spent && let Some(failure) = connection_failure(&mut input) {
-                // A permanent error parks for the longest wait at once.
-                failure.cause = Cause::Permanent;
+            if let Some(failure) = connection_failure(&mut input) {
+                failure.turned_away = false;
+                if is_spent {
+                    // A permanent error parks for the longest wait at once.
+                    failure.cause = Cause::Permanent;
+                }
             }
             Some(input)
         });
