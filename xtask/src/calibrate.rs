@@ -18,10 +18,13 @@ use crate::{
     shell,
 };
 
-/// Rules that only the reference client is held to: the rule, a mutant and a scenario.
+/// Rules that no planted bug of the sound designs breaks: the rule, a mutant and a scenario.
 const MUTANT_PROOFS: &[(&str, &str, &str)] = &[
     ("expect/count", "never-probes", "silent-after-handshake"),
     ("expect/state", "edits-wait-while-parked", "key-rotated"),
+    ("protocol/request-state-lost", "drops-request-state", "three-questions"),
+    ("truthful/uncallable-tool", "offers-task-only-tools", "task-required"),
+    ("truthful/cause-hidden", "hides-network-errors", "bad-certificate"),
 ];
 /// The reference client, judged as anyone else's. It counts as one more design.
 const REFERENCE: &str = "reference";

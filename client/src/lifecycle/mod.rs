@@ -75,6 +75,8 @@ pub struct Lifecycle {
     last_failure: Option<Failure>,
     /// The application waits for [`Output::Started`].
     starting: bool,
+    /// When the last `start` began to wait.
+    start_asked: Option<Instant>,
     /// The application asked for an attempt that has not begun yet.
     requested: bool,
     /// The next connection is checked before its first call.
@@ -161,6 +163,7 @@ impl Lifecycle {
             retry_after: RetryAfter::new(policy.retry_after_max),
             last_failure: None,
             starting: false,
+            start_asked: None,
             requested: false,
             suspect_next: false,
             published: false,
@@ -189,7 +192,9 @@ impl Lifecycle {
     }
 
     fn start(&mut self, now: Instant) {
-        self.starting = true;
+        if !mem::replace(&mut self.starting, true) {
+            self.start_asked = Some(now);
+        }
         match self.phase {
             _ if self.is_shut_down() => self.resolve_start(Err(Error::closed())),
             Phase::Idle | Phase::Closing { next: Next::Idle, .. } => {
@@ -197,7 +202,17 @@ impl Lifecycle {
             }
             Phase::Serving(_) | Phase::Dormant => self.resolve_start(Ok(())),
             Phase::Parked => self.resolve_start(Err(self.parked_error(now))),
+            Phase::Connecting { .. } => self.limit_start(now),
             _ => {}
+        }
+    }
+
+    /// Keeps an attempt that has extra time from holding up `start` for all of it.
+    fn limit_start(&mut self, now: Instant) {
+        if let Some(asked) = self.start_asked.filter(|_| self.starting)
+            && let Some(patience) = self.budget.startup.patience(&self.policy)
+        {
+            self.timers.set(Timer::Start, after(asked, patience).max(now));
         }
     }
 
@@ -283,6 +298,10 @@ impl Lifecycle {
             self.expire_calls(now);
             match self.timers.pop_due(now) {
                 Some(Timer::Attempt) => self.attempt(now, "the wait is over".into()),
+                Some(Timer::Start) => {
+                    let message = "the server is slow to start, and the attempt goes on";
+                    self.resolve_start(Err(Error::new(ErrorKind::NotSent, message)));
+                }
                 Some(Timer::Connect) => {
                     let limit = humantime::format_duration(self.budget.startup.limit(&self.policy));
                     if matches!(self.phase, Phase::Connecting { has_child: true, .. }) {
@@ -311,6 +330,7 @@ impl Lifecycle {
             reason,
         );
         self.timers.set(Timer::Connect, after(now, self.budget.startup.limit(&self.policy)));
+        self.limit_start(now);
         let requested =
             mem::take(&mut self.requested) || (self.starting && !self.budget.ever_connected());
         self.outputs.push_back(Output::Open { epoch: self.epoch, requested });

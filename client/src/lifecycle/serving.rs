@@ -168,7 +168,12 @@ impl Lifecycle {
                 self.refreshed(now, Err(failure));
             }
             // These only wake `serve`, or belong to other states.
-            Timer::Drain | Timer::Resume | Timer::Attempt | Timer::Connect | Timer::Close => {}
+            Timer::Drain
+            | Timer::Resume
+            | Timer::Attempt
+            | Timer::Connect
+            | Timer::Start
+            | Timer::Close => {}
         }
     }
 

@@ -19,6 +19,12 @@ impl Startup {
         self.extended.unwrap_or(policy.connect_timeout)
     }
 
+    /// How long `start` waits, if attempts have extra time: one timeout more than it usually may.
+    pub(super) fn patience(&self, policy: &Policy) -> Option<Duration> {
+        let timeouts = policy.first_retries.saturating_add(2);
+        self.extended.map(|_| policy.connect_timeout.saturating_mul(timeouts))
+    }
+
     /// A child did not start in time. After the longest limit comes the usual one again, so that a
     /// server that merely hangs is not always waited for so long.
     pub(super) fn timed_out(&mut self, policy: &Policy) {

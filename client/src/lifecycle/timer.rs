@@ -9,6 +9,8 @@ pub(super) enum Timer {
     Attempt,
     /// The attempt has taken too long.
     Connect,
+    /// `start` has waited long enough for an attempt that was given extra time.
+    Start,
     /// The close has taken too long.
     Close,
     /// The calls on a dropped connection have waited long enough for their responses.
@@ -30,9 +32,10 @@ pub(super) enum Timer {
 }
 
 impl Timer {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 12] = [
         Self::Attempt,
         Self::Connect,
+        Self::Start,
         Self::Close,
         Self::Drain,
         Self::Lifetime,

@@ -79,6 +79,17 @@ fn a_slow_child_gets_longer_each_time_up_to_the_limit() {
 }
 
 #[test]
+fn start_does_not_wait_out_a_long_attempt() {
+    let mut harness = Harness::new(without_jitter().connect_timeout(secs(60))).stdio().started();
+    assert_eq!([(); 2].map(|()| harness.outwait_child()), [60, 180]);
+    harness.until_attempt();
+    harness.outputs.clear();
+    harness.feed(Input::Start);
+    assert_eq!((harness.tick(), harness.state()), (secs(300), State::Connecting));
+    assert_eq!(harness.take(|output| matches!(output, Output::Started(Err(_)))), 1);
+}
+
+#[test]
 fn an_attempt_without_a_child_never_gets_longer() {
     let mut harness = Harness::new(without_jitter().connect_timeout(secs(60))).started();
     for _ in 0..3 {

@@ -4,7 +4,7 @@ use mcp_fault_servers::event::{Auth, Grant, Outcome};
 
 use crate::{
     judge::{
-        facts::{Exchange, Facts, Server, within},
+        facts::{Exchange, Facts, Operation, Server, within},
         ledger::Ledger,
     },
     support::text::format_duration,
@@ -31,8 +31,13 @@ fn step_up(
     requests: &[Exchange<'_>],
     ledger: &mut Ledger<'_>,
 ) -> Option<()> {
-    let is_refused =
-        |it: &&Exchange<'_>| it.auth() == Some(Auth::LacksScope) && it.status() == Some(403);
+    let is_refused = |it: &&Exchange<'_>| {
+        it.auth() == Some(Auth::LacksScope)
+            && it.status() == Some(403)
+            && it.responded.is_some_and(|(at, _)| {
+                facts.call_of(it).and_then(Operation::answered).is_none_or(|end| end > at)
+            })
+    };
     let first = requests.iter().find(|it| is_refused(it) && it.fault().is_none())?;
     let tool = |it: &Exchange<'_>| it.message().and_then(|message| message.tool.clone());
     let later = requests.iter().filter(|it| it.at > first.at && tool(it) == tool(first));

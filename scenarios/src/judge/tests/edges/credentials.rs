@@ -159,6 +159,10 @@ fn provider(table: &mut Table) {
     table.unbound("the call fails, and a login follows", |over| {
         lacking().fail().when(!over, Story::login)
     });
+    table.unbound("the call had ended before its 403", |over| {
+        let called = Story::logged_in().call("charge").when(!over, Story::fail);
+        arrives_with(called, "lacks-scope", 2).status(403).when(over, Story::fail)
+    });
     table.excused(ApplicationInterrupted, "the client was closed", |over| {
         lacking().when(!over, Story::close).fail()
     });
