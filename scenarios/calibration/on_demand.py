@@ -271,8 +271,18 @@ class Client:
 
     async def dial(self) -> Connection:
         transport = Stdio if "url" not in self.entry else Sse if self.entry.get("type") == "sse" else Streamable
-        hooks, extras = (self.on_change, self.on_message), (self.options, self.on_question, self.resources)
-        connection = transport(Setup(self.entry, self.tokens, *hooks, self.opened > 0, self.resumes, *extras))
+        setup = Setup(
+            entry=self.entry,
+            tokens=self.tokens,
+            on_change=self.on_change,
+            on_message=self.on_message,
+            is_reconnect=self.opened > 0,
+            resumes=self.resumes,
+            options=self.options,
+            on_question=self.on_question,
+            resources=self.resources,
+        )
+        connection = transport(setup)
         # A child that was too slow gets longer, and then the usual time again.
         patience = self.connect_timeout * (1, 2, 4)[self.slow_starts % 3]
         if bug("spare-sockets") and "url" in self.entry:

@@ -8,7 +8,7 @@ const URIS: [&str; 3] = ["note://1", "note://2", "note://3"];
 
 /// Those of the `wanted` resources that exist.
 pub(super) fn existing(wanted: &Value) -> Vec<&Value> {
-    rpc::parts(wanted).iter().filter(|uri| URIS.iter().any(|known| uri == &known)).collect()
+    rpc::parts(wanted).iter().filter(|&uri| URIS.iter().any(|known| uri == known)).collect()
 }
 
 /// The result of a method that begins with `resources/`.

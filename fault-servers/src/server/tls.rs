@@ -17,14 +17,15 @@ use tokio_rustls::{
 use crate::fault::Certificate;
 
 type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
+/// The name that a client asks for, and the fault.
+type Wanted = (String, Option<Certificate>);
 
 /// Names that a client may ask for, past which the certificates made so far are dropped.
 const MAX_KEPT: usize = 32;
 
 pub(super) struct Authority {
     root: CertifiedIssuer<'static, KeyPair>,
-    /// By the name that the client asked for, and the fault.
-    kept: Mutex<BTreeMap<(String, Option<Certificate>), Arc<ServerConfig>>>,
+    kept: Mutex<BTreeMap<Wanted, Arc<ServerConfig>>>,
 }
 
 impl Authority {
