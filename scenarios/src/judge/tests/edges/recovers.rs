@@ -38,7 +38,11 @@ pub(super) fn rows(table: &mut Table) {
     });
     table.excused(DeclaredDesign, "each call starts a child that needs over 30 s", |over| {
         let slow = format!("server.startup = '{}ms'", at_least(30_001, over));
-        Story::stdio().claiming([Feature::SessionPerCall]).with(&slow).working().stays_dead()
+        Story::stdio()
+            .claiming([Feature::SessionPerCall, Feature::Reconnect])
+            .with(&slow)
+            .working()
+            .stays_dead()
     });
     table.excused(FirstConnectFailed, "not if it goes on starting the server", |over| {
         let probed = refused().fail().recovery().probe().when(over, Story::spawn).fail();
