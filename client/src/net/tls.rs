@@ -3,6 +3,7 @@
 use std::{
     fmt, io,
     sync::{Arc, LazyLock, OnceLock},
+    time::{Duration, UNIX_EPOCH},
 };
 
 use rustls::{
@@ -109,13 +110,29 @@ impl HttpOptions {
         let connector = TlsConnector::from(self.built.get_or_init(|| self.build()).clone());
         match connector.connect(name, socket).await {
             Ok(stream) => Ok(Box::new(stream)),
-            Err(error) if is_untrusted(&error) => {
-                Err(SendError::permanent(format!("cannot trust {origin}: {error}")))
-            }
+            Err(error) if is_untrusted(&error) => Err(SendError::permanent(format!(
+                "cannot trust {origin}: {}",
+                why_untrusted(&error)
+            ))),
             Err(error) => {
                 Err(SendError::unsent(format!("TLS handshake with {origin} failed: {error}")))
             }
         }
+    }
+}
+
+/// rustls gives an expiry in seconds since 1970, beside the present time. A date is plainer, and is
+/// the same at every attempt.
+fn why_untrusted(error: &io::Error) -> String {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::ExpiredContext {
+            not_after,
+            ..
+        })) => {
+            let date = UNIX_EPOCH + Duration::from_secs(not_after.as_secs());
+            format!("its certificate expired at {}", humantime::format_rfc3339_seconds(date))
+        }
+        _ => error.to_string(),
     }
 }
 
