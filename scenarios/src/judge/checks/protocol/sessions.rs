@@ -4,7 +4,7 @@ use mcp_fault_servers::Revision;
 
 use crate::{
     judge::{
-        facts::{Exchange, Facts, Server, Session, within},
+        facts::{Exchange, Facts, Server, Session, within, within_by},
         ledger::Ledger,
     },
     model::{adapter::Feature, bounds::GRACE, history::Stage, rule::Reason, scenario::Verb},
@@ -159,6 +159,10 @@ fn resubscriptions(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'
             .then_some(listen.at);
         } else if let Some((before, worked)) = granted.zip(session.worked)
             && let Some(due) = facts.after(worked, GRACE)
+            // The stream may have been for nothing but a resource that is no longer wanted.
+            && !within_by(&facts.ops, before..due, |op| op.asked)
+                .iter()
+                .any(|op| op.target == server.target && op.verb() == Verb::Unsubscribe)
         {
             let excuse = (facts.session_left(server, Some(number), worked..due))
                 .or_else(|| facts.way_blocked(server, Some(number), session.started..due));

@@ -369,6 +369,9 @@ fn subscriptions(table: &mut Table) {
         let verb = if over { Verb::Reconnect } else { Verb::Connect };
         restart(subscribed().perform(verb)).linger()
     });
+    table.unbound("the application has unsubscribed", |over| {
+        restart(subscribed().when(!over, |it| it.perform(Verb::Unsubscribe))).linger()
+    });
     table.excused(SessionLeft, "the new child ended within 5 s", |over| {
         restart(subscribed()).wait(at_most(5_000, over)).end_session().linger()
     });
