@@ -34,12 +34,12 @@ pub(super) fn without_resource(
 
 /// Brings the answer to a request for tokens into the form of RFC 6749.
 pub(super) fn normalize(response: &mut Response<Vec<u8>>) {
+    let (body, ..) = encoding_rs::UTF_8.decode(response.body());
     let as_form = || {
-        let pairs = form_urlencoded::parse(response.body());
+        let pairs = form_urlencoded::parse(body.as_bytes());
         pairs.map(|(key, value)| (key.into_owned(), value.into())).collect()
     };
-    let mut answer: Map<String, Value> =
-        serde_json::from_slice(response.body()).unwrap_or_else(|_| as_form());
+    let mut answer: Map<String, Value> = serde_json::from_str(&body).unwrap_or_else(|_| as_form());
     answer.retain(|_, value| !value.is_null() && value != "");
     if !response.status().is_success() {
         return;
@@ -78,6 +78,7 @@ mod tests {
         for (status, body) in [
             (200, r#"{"access_token":"a","token_type":"Bearer","expires_in":"60"}"#),
             (201, r#"{"access_token":"a","expires_in":60.5,"refresh_token":null,"scope":["x"]}"#),
+            (200, "\u{feff}{\"access_token\":\"a\",\"expires_in\":60}"),
             (200, "access_token=a&expires_in=60&refresh_token="),
         ] {
             let mut response = response(status, body);

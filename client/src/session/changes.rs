@@ -48,6 +48,10 @@ impl Session {
                 () = self.resources_changed.notified() => {}
                 () = following => return,
             }
+            let pause = self.requested_delay().await;
+            if !pause.is_zero() {
+                self.context.sleep(pause).await;
+            }
             // Nobody hears of a change between the old stream and the new.
             let wanted = self.context.interests.resources();
             unseen = named;

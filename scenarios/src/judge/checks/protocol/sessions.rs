@@ -154,7 +154,9 @@ fn resubscriptions(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'
             server.requests_of(session).rfind(|it| it.method() == Some("subscriptions/listen"))
         {
             ledger.met_each("no-resubscribe", granted.and(Some(listen.at)));
+            // A stream that can only be for resources is left to `recovers/subscription-lost`.
             granted = (listen.answered().or(listen.cancelled).is_none()
+                && server.plan.settings.list_changed
                 && listen.fault().is_none())
             .then_some(listen.at);
         } else if let Some((before, worked)) = granted.zip(session.worked)

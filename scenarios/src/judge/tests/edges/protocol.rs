@@ -369,6 +369,10 @@ fn subscriptions(table: &mut Table) {
         let verb = if over { Verb::Reconnect } else { Verb::Connect };
         restart(subscribed().perform(verb)).linger()
     });
+    table.unbound("the server announces no change of its tools", |over| {
+        let story = Story::stdio().stateless().with(&format!("server.list_changed = {over}"));
+        restart(listen(story.connected())).linger()
+    });
     table.unbound("the application has unsubscribed", |over| {
         restart(subscribed().when(!over, |it| it.perform(Verb::Unsubscribe))).linger()
     });
