@@ -57,7 +57,7 @@ impl Lifecycle {
                 "no call waits for a connection that is not coming",
             ),
             (
-                !(at_rest || state == Serving) || !self.starting,
+                !(at_rest || state == Serving) || self.starting.is_none(),
                 "no start waits for an outcome that is known",
             ),
             (

@@ -73,10 +73,8 @@ pub struct Lifecycle {
     /// Holds back attempts, calls, new probes and lists.
     retry_after: RetryAfter,
     last_failure: Option<Failure>,
-    /// The application waits for [`Output::Started`].
-    starting: bool,
-    /// When the last `start` began to wait.
-    start_asked: Option<Instant>,
+    /// Since when a `start` has been waiting, if one is.
+    starting: Option<Instant>,
     /// The application asked for an attempt that has not begun yet.
     requested: bool,
     /// The next connection is checked before its first call.
@@ -162,8 +160,7 @@ impl Lifecycle {
             attempts: RateLimit::new(policy.attempt_burst, policy.attempt_interval),
             retry_after: RetryAfter::new(policy.retry_after_max),
             last_failure: None,
-            starting: false,
-            start_asked: None,
+            starting: None,
             requested: false,
             suspect_next: false,
             published: false,
@@ -192,9 +189,7 @@ impl Lifecycle {
     }
 
     fn start(&mut self, now: Instant) {
-        if !mem::replace(&mut self.starting, true) {
-            self.start_asked = Some(now);
-        }
+        self.starting.get_or_insert(now);
         match self.phase {
             _ if self.is_shut_down() => self.resolve_start(Err(Error::closed())),
             Phase::Idle | Phase::Closing { next: Next::Idle, .. } => {
@@ -209,7 +204,7 @@ impl Lifecycle {
 
     /// Keeps an attempt that has extra time from holding up `start` for all of it.
     fn limit_start(&mut self, now: Instant) {
-        if let Some(asked) = self.start_asked.filter(|_| self.starting)
+        if let Some(asked) = self.starting
             && let Some(patience) = self.budget.startup.patience(&self.policy)
         {
             self.timers.set(Timer::Start, after(asked, patience).max(now));
@@ -218,7 +213,8 @@ impl Lifecycle {
 
     /// Undoes a first start that nobody wants any more.
     fn abandon(&mut self, now: Instant) {
-        if mem::take(&mut self.starting) && !self.budget.ever_connected() && self.calls.is_empty() {
+        if self.starting.take().is_some() && !self.budget.ever_connected() && self.calls.is_empty()
+        {
             self.budget.clear();
             self.requested = false;
             self.move_to(now, Next::Idle, "the start was abandoned".into());
@@ -331,8 +327,8 @@ impl Lifecycle {
         );
         self.timers.set(Timer::Connect, after(now, self.budget.startup.limit(&self.policy)));
         self.limit_start(now);
-        let requested =
-            mem::take(&mut self.requested) || (self.starting && !self.budget.ever_connected());
+        let requested = mem::take(&mut self.requested)
+            || (self.starting.is_some() && !self.budget.ever_connected());
         self.outputs.push_back(Output::Open { epoch: self.epoch, requested });
     }
 
@@ -471,7 +467,7 @@ impl Lifecycle {
     }
 
     fn resolve_start(&mut self, result: Result<(), Error>) {
-        if mem::take(&mut self.starting) {
+        if self.starting.take().is_some() {
             self.outputs.push_back(Output::Started(result));
         }
     }

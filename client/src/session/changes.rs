@@ -26,10 +26,10 @@ impl Session {
             return self.follow(self.advertised_changes(), Vec::new()).await;
         }
         // What was subscribed to before this session may have changed unseen.
-        let mut unseen = Vec::from_iter(self.context.interests.resources().iter().cloned());
+        let mut unseen = self.subscribed_resources();
         loop {
             let mut filter = self.advertised_changes();
-            let resources = Vec::from_iter(self.context.interests.resources().iter().cloned());
+            let resources = self.subscribed_resources();
             filter.resource_subscriptions =
                 Some(resources).filter(|it| !it.is_empty() && self.takes_subscriptions());
             let named = filter.resource_subscriptions.clone().unwrap_or_default();
@@ -128,7 +128,7 @@ impl Session {
             self.inbox.notices.report(Report::ToolsChanged).await;
         }
         if reopener.follows_gap() {
-            *unseen = Vec::from_iter(self.context.interests.resources().iter().cloned());
+            *unseen = self.subscribed_resources();
         }
         for uri in mem::take(unseen) {
             self.inbox.notices.emit(Event::ResourceUpdated { uri }).await;
@@ -149,6 +149,10 @@ impl Session {
                 self.request(request, SendTracker::default()).await.map(drop)
             }
         }
+    }
+
+    fn subscribed_resources(&self) -> Vec<String> {
+        self.context.interests.resources().iter().cloned().collect()
     }
 
     /// How long the server wants us to wait before the stream is opened again.

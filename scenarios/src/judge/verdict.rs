@@ -164,7 +164,7 @@ fn doubt(facts: &Facts<'_>, rules: &[Tally]) -> Option<(Verdict, String)> {
         let reason = facts.stopped.map(|reason| format!(": {reason}")).unwrap_or_default();
         return inconclusive(format!("the run was cut short{reason}"));
     }
-    if facts.client.claims(Feature::SessionPerCall) && facts.server(Target::Main).starts_slowly() {
+    if facts.each_call_starts_slowly(Target::Main) {
         let why = "the client starts a child for each call, and this one is too slow for that";
         return Some((Verdict::Skip, why.to_owned()));
     }

@@ -10,7 +10,7 @@ fn the_invariants_notice_a_broken_machine() {
         harness.machine.calls.enqueue(CallId(0), Call::new(harness.now, secs(300), secs(300)))
     };
     let stop_timers: Corruption = |harness| harness.machine.timers = Timers::default();
-    let forget_start: Corruption = |harness| harness.machine.starting = true;
+    let forget_start: Corruption = |harness| harness.machine.starting = Some(Instant::now());
     let mut busy = Harness::new(without_jitter()).serving();
     busy.call();
     for (mut harness, corrupt, invariant) in [

@@ -32,7 +32,7 @@ pub(super) use self::{
     tokens::Holding,
 };
 use crate::model::{
-    adapter::{OpId, Profile},
+    adapter::{Feature, OpId, Profile},
     bounds::Bounds,
     history::{Entry, Event, Stage, Usage},
     scenario::{Case, Target, Verb},
@@ -188,6 +188,11 @@ impl<'a> Facts<'a> {
     /// The latest fault of any kind before entry `at`: the likely cause of what happened there.
     pub fn cause_of(&self, at: usize) -> Option<usize> {
         within(&self.faults, 0..at).last().copied()
+    }
+
+    /// With a child for each call, a start that outlasts the call's deadline can never end.
+    pub fn each_call_starts_slowly(&self, target: Target) -> bool {
+        self.client.claims(Feature::SessionPerCall) && self.server(target).starts_slowly()
     }
 
     pub fn server(&self, target: Target) -> &Server<'a> {

@@ -55,12 +55,10 @@ fn recovery(facts: &Facts<'_>, target: Target, ledger: &mut Ledger<'_>) -> Optio
                 && !within(&server.attempts.starts, first.asked..last.asked).is_empty())
     };
     let never_connected = never_connected.map(|op| op.asked).filter(|&at| !has_worked(at));
-    // With a child for each call, a start that outlasts the call's deadline can never end.
-    let pays_every_start = facts.client.claims(Feature::SessionPerCall) && server.starts_slowly();
     let excuse = (!claims_it)
         .then_some(Reason::NoReconnect.at(last.asked))
         .or(never_connected.map(|at| Reason::FirstConnectFailed.at(at)))
-        .or(pays_every_start.then_some(Reason::DeclaredDesign.at(last.asked)))
+        .or(facts.each_call_starts_slowly(target).then_some(Reason::DeclaredDesign.at(last.asked)))
         .or_else(|| facts.needs_login(server));
 
     let end = last.answered().unwrap_or(facts.last());
