@@ -6,7 +6,7 @@ use std::{
     process::{Command, ExitCode},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::{install, shell};
 
@@ -18,6 +18,8 @@ pub fn run(_: &[String]) -> Result<ExitCode> {
     preloaded_clock()?;
     python()?;
     javascript()?;
+    go()?;
+    java()?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -88,6 +90,26 @@ fn javascript() -> Result<()> {
     let options = "--noEmit --allowJs --checkJs --strict --skipLibCheck --module nodenext \
                    --target es2023 --types node";
     shell::run(tsc.current_dir(&packages).args(options.split(' ')))
+}
+
+fn go() -> Result<()> {
+    let mut gofmt = Command::new("gofmt");
+    let gofmt = gofmt.arg("-d").args(sources(shell::root(), "go")?).output();
+    let gofmt = gofmt.context(install::NEEDS_GO)?;
+    // Older versions succeed even when they print a difference.
+    ensure!(
+        gofmt.status.success() && gofmt.stdout.is_empty(),
+        "gofmt objects:\n{}",
+        String::from_utf8_lossy(&[gofmt.stdout, gofmt.stderr].concat())
+    );
+    shell::run(Command::new("go").current_dir(install::go_module()?).arg("vet"))
+}
+
+fn java() -> Result<()> {
+    let mut javac = Command::new("javac");
+    javac.args(["--release", "17", "-Xlint:all", "-Werror", "-cp"]).arg(install::java_jars()?);
+    javac.arg("-d").arg(shell::target_dir().join("lint/java"));
+    shell::run(javac.arg(shell::root().join(install::JAVA_SOURCE)))
 }
 
 /// The project's own files with this extension.
