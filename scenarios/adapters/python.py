@@ -1,25 +1,37 @@
-"""The mcp-chaos adapter for the Python SDK (`mcp` 2.x), with its default settings."""
+"""The mcp-chaos adapter for the Python SDK (`mcp` 2.x).
+
+Its settings are the defaults, unless the environment has MCP_CHAOS_SETTINGS=resilient.
+"""
 
 import asyncio
 import json
 import os
 import sys
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
 from tempfile import NamedTemporaryFile
 from typing import Any
+from urllib.parse import urljoin
 
 try:
+    import httpx2
     from mcp import Client, StdioServerParameters, types
+    from mcp.client import oauth
     from mcp.client.sse import sse_client
     from mcp.client.streamable_http import streamable_http_client
     from mcp.shared._httpx_utils import create_mcp_http_client
 except ImportError as missing:
-    sys.exit(f"{missing}. Activate the right environment, or run: {sys.executable} -m pip install 'mcp>=2'")
+    sys.exit(f"{missing}. Activate the right environment, or run: {sys.executable} -m pip install 'mcp>=2.4'")
 
 Json = dict[str, Any]
 REVISIONS = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"]
+FEATURES = ["stdio", "http", "sse", "cancel", "answers", "tls", "oauth", "shared-store"]
+LEFT_TO_THE_APPLICATION = ["manual-paging", "manual-session"]
+RESILIENT = {"keep_open_on_network_error": True, "read_timeout_seconds": 60}
+# Nothing listens here: `log_in` reads the redirect and does not follow it.
+REDIRECT_URI = "http://127.0.0.1/{issuer_hash}/callback"
 
 
 def say(**line: object) -> None:
@@ -47,9 +59,54 @@ def callbacks(options: Json) -> Json:
     }
 
 
+async def log_in(auth: oauth.UserAuth, challenge: oauth.Challenge | None) -> None:
+    """Plays the user and the browser."""
+    request = await auth.start_authorization(challenge)
+    say(event="login")
+    async with httpx2.AsyncClient(timeout=None, trust_env=False) as browser:
+        page = await browser.get(request.url)
+    if not page.has_redirect_location:
+        raise RuntimeError(f"the login page answered {page.status_code}")
+    await auth.finish_authorization(page.headers["location"])
+
+
+async def store_tokens(store: oauth.OAuthStore, url: str, given: Json) -> None:
+    """Plays another process, which has these tokens from the authorization server at the origin of `url`."""
+    if not given:
+        return
+    issuer = urljoin(url, "/").removesuffix("/")
+    server = oauth.AuthorizationServerMetadata(issuer=issuer, token_endpoint=f"{issuer}/token")
+
+    class AlreadyDiscovered(oauth.OAuthSteps):
+        """`set_tokens` would fetch the metadata, and those requests would be judged as the client's."""
+
+        async def discover(self, _: oauth.StepContext, /) -> oauth.Discovery:
+            return oauth.Discovery(authorization_server=server, resource=url)
+
+    lifetime = given.get("expires_in_ms")
+    tokens = oauth.Tokens(
+        access_token=given["access_token"],
+        refresh_token=given["refresh_token"],
+        expires_at=None if lifetime is None else time.time() + lifetime / 1000,
+        authorization_server=server,
+        resource=url,
+        client=oauth.RegisteredClient(issuer=issuer, client_id=given["client_id"], kind="dynamic"),
+    )
+    other = oauth.OAuthApp("mcp-chaos", store=store, steps=AlreadyDiscovered())
+    await other.auth(url, user_id="user").set_tokens(tokens)
+
+
 @asynccontextmanager
-async def open_client(server: Json, options: Json) -> AsyncIterator[Client]:
+async def open_client(request: Json, settings: Json, store: oauth.OAuthStore) -> AsyncIterator[Client]:
+    server, options = request["server"], request.get("options", {})
     url, headers = server.get("url"), server.get("headers")
+    keep_open = settings.get("keep_open_on_network_error", False)
+    arguments = callbacks(options)
+    auth = None
+    if "oauth" in request:
+        await store_tokens(store, url, request["oauth"])
+        app = oauth.OAuthApp("mcp-chaos", store=store, redirect_uri=REDIRECT_URI, authorization_handler=log_in)
+        auth = app.auth(url, user_id="user")
     target: Any
     async with AsyncExitStack() as stack:
         if "root_certificate" in options:
@@ -57,18 +114,24 @@ async def open_client(server: Json, options: Json) -> AsyncIterator[Client]:
             file.write(options["root_certificate"].encode())
             os.environ["SSL_CERT_FILE"] = file.name
         if server.get("type") == "sse":
-            target = sse_client(server["url"], headers)
+            target = sse_client(url, headers, auth=auth)
         elif url and headers:
-            http = await stack.enter_async_context(create_mcp_http_client(headers))
-            target = streamable_http_client(url, http_client=http)
+            http = await stack.enter_async_context(create_mcp_http_client(headers, auth=auth))
+            target = streamable_http_client(url, http_client=http, keep_open_on_network_error=keep_open)
+        elif url:
+            target = url
+            arguments |= {"auth": auth, "keep_open_on_network_error": keep_open}
         else:
-            target = url or StdioServerParameters(**server)
-        async with Client(target, **callbacks(options)) as client:
+            target = StdioServerParameters(**server)
+        async with Client(target, read_timeout_seconds=settings.get("read_timeout_seconds"), **arguments) as client:
             yield client
 
 
 class Adapter:
-    def __init__(self) -> None:
+    def __init__(self, settings: Json) -> None:
+        self.settings = settings
+        self.url = ""
+        self.store = oauth.InMemoryOAuthStore()
         self.client: Client | None = None
         self.owner: asyncio.Task[None] | None = None
         self.closing = asyncio.Event()
@@ -77,7 +140,7 @@ class Adapter:
     async def own(self, request: Json, connected: asyncio.Future[None]) -> None:
         """One task must enter and leave the client, as in an application's `async with`."""
         try:
-            async with open_client(request["server"], request.get("options", {})) as self.client:
+            async with open_client(request, self.settings, self.store) as self.client:
                 connected.set_result(None)
                 await self.closing.wait()
         except (Exception, asyncio.CancelledError) as error:
@@ -90,6 +153,7 @@ class Adapter:
         match request["op"], self.client:
             case "connect", _ if not self.owner or self.owner.done():
                 self.client, self.closing, connected = None, asyncio.Event(), asyncio.Future[None]()
+                self.url, self.store = request["server"].get("url", ""), oauth.InMemoryOAuthStore()
                 self.owner = asyncio.create_task(self.own(request, connected))
                 await connected
             case "close", client:
@@ -97,6 +161,8 @@ class Adapter:
                 if self.owner and not client:
                     asyncio.get_running_loop().call_soon(self.owner.cancel)
                 await (self.owner or asyncio.sleep(0))
+            case "store-tokens", _:
+                await store_tokens(self.store, self.url, request["oauth"])
             case "cancel", _:
                 return request["target"] in self.operations and self.operations[request["target"]].cancel()
             case "tools", Client() as client:
@@ -125,11 +191,14 @@ class Adapter:
 
 
 async def main() -> None:
-    adapter, lines = Adapter(), asyncio.StreamReader(limit=1 << 26)
+    settings: Json = RESILIENT if os.environ.get("MCP_CHAOS_SETTINGS") == "resilient" else {}
+    adapter, lines = Adapter(settings), asyncio.StreamReader(limit=1 << 26)
     await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), sys.stdin)
-    say(event="ready", protocol=1, name="python", package="mcp", version=version("mcp"), revisions=REVISIONS,
-        features=["stdio", "http", "sse", "cancel", "answers", "tls", "manual-paging", "manual-session"],
-        honours=["timeout_ms"])  # fmt: skip
+    ready: Json = {"name": "python", "package": "mcp", "version": version("mcp"), "revisions": REVISIONS}
+    if settings:
+        timeout_ms = settings["read_timeout_seconds"] * 1000
+        ready |= {"name": "python-resilient", "settings": settings, "default_timeout_ms": timeout_ms}
+    say(event="ready", protocol=1, **ready, features=FEATURES + LEFT_TO_THE_APPLICATION, honours=["timeout_ms"])
     async for line in lines:
         request = json.loads(line)
         adapter.operations[request["id"]] = asyncio.create_task(adapter.answer(request))
