@@ -169,8 +169,8 @@ func (a *adapter) start(r request) {
 		var err error
 		switch r.Op {
 		case "connect":
-			// A session that is replaced is still the application's to close.
-			previous.close()
+			// The session before is still the application's to close, which may take for ever.
+			go previous.close()
 			current.session, err = connect(ctx, r)
 			close(current.done)
 		case "close":
