@@ -177,10 +177,13 @@ fn replaced_child_ends(
     ledger: &mut Ledger<'_>,
 ) {
     let used = server.last_use(old);
-    // Two spawns may start in either order, so one that ended while `old` was in use replaced
-    // nothing.
-    let mut later = server.connections.range(number + 1..).map(|(_, it)| it);
-    let Some(new) = later.find(|new| new.closed.is_none_or(|(closed, _)| closed > used)) else {
+    // Two spawns may start in either order. So one that ended while `old` was in use replaced
+    // nothing, and nor did one of the same instant that was ended unused.
+    let replaces = |new: &&Connection| {
+        let is_twin = new.last_request.is_none() && !facts.arrived_after(new.opened, old.opened);
+        new.closed.is_none_or(|(closed, _)| closed > used && !is_twin)
+    };
+    let Some(new) = server.connections.range(number + 1..).map(|(_, it)| it).find(replaces) else {
         return;
     };
     let call = old.last_call.and_then(|place| facts.call_of(&server.exchanges[place]));

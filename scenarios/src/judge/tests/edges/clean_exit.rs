@@ -64,8 +64,12 @@ fn processes(table: &mut Table) {
         drained.wait(at_most(15_000, over)).back_to_conn(1).exit()
     });
     table.unbound("it was used after the later one had ended", |over| {
-        let raced = Story::stdio().spawn().spawn().exit().back_to_conn(1);
+        let raced = Story::stdio().spawn().wait(1_000).spawn().exit().back_to_conn(1);
         raced.when(!over, |it| it.request("ping")).linger()
+    });
+    table.unbound("the other of the same instant was ended unused", |over| {
+        let first = Story::stdio().spawn().when(over, |it| it.wait(1_000));
+        first.spawn().exit().linger()
     });
 
     table.rule("killed-at-once");
