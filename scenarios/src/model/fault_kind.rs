@@ -24,6 +24,8 @@ pub(crate) enum FaultKind {
     /// A JSON-RPC error, or a result with `isError`.
     ErrorReply,
     DamagedReply,
+    /// A byte-order mark, half of a surrogate pair, or bytes that are not UTF-8.
+    Encoding,
     OddFraming,
     LargeMessage,
     Junk,
@@ -52,6 +54,7 @@ impl FaultKind {
             Self::Credentials => "when a token expires or cannot be renewed",
             Self::ErrorReply => "after an error reply",
             Self::DamagedReply => "after a damaged or unusual reply",
+            Self::Encoding => "when a reply's text is oddly encoded",
             Self::OddFraming => "when a reply comes in pieces or is oddly framed",
             Self::LargeMessage => "when a message is very large",
             Self::Junk => "after output that is no message",

@@ -4,7 +4,7 @@
 use mcp_fault_servers::{
     Action, Transport,
     event::{Auth, Side},
-    fault::{How, Inject, Mutate, Override},
+    fault::{Corrupt, How, Inject, Mutate, Override, Reshape},
     unstable::{Effect, effect},
 };
 
@@ -175,6 +175,12 @@ fn of_fault(server: &Server<'_>, firing: &Firing<'_>) -> Option<FaultKind> {
         }
         Action::Override(Override { error: Some(_), .. }) => FaultKind::ErrorReply,
         Action::Override(it) if it.set.contains_key("/result/isError") => FaultKind::ErrorReply,
+        Action::Override(Override { body: Some(body), .. }) if body.contains("\\ud") => {
+            FaultKind::Encoding
+        }
+        Action::Corrupt(Corrupt::InvalidUtf8) | Action::Reshape(Reshape { bom: true, .. }) => {
+            FaultKind::Encoding
+        }
         Action::Override(_) | Action::Corrupt(_) => FaultKind::DamagedReply,
         action @ Action::Reshape(_) if effect(action) == Effect::Spoils => FaultKind::LargeMessage,
         Action::Reshape(_) => FaultKind::OddFraming,

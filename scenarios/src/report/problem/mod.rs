@@ -121,7 +121,17 @@ pub(super) fn find(runs: &[RunRecord], fail_on: Level) -> Vec<Problem> {
 
 pub(super) fn cause(finding: &FindingRecord) -> Cause<'_> {
     let is_by_fault = rule::find(&finding.rule_id).is_some_and(|it| it.title_by_fault.is_some());
-    (&finding.rule_id, finding.fault_kind().filter(|_| is_by_fault))
+    let kind = finding.fault_kind().filter(|_| is_by_fault).map(|kind| match kind {
+        // Each operation has a deadline of its own, so where the server went silent tells hangs
+        // apart. A crash or a lost session comes from what the client does once it has waited.
+        FaultKind::SilentHandshake | FaultKind::SilentListing
+            if finding.check == Check::Contained =>
+        {
+            FaultKind::Silence
+        }
+        kind => kind,
+    });
+    (&finding.rule_id, kind)
 }
 
 fn breaches(run: &RunRecord, place: usize, fail_on: Level) -> Vec<Breach<'_>> {

@@ -50,6 +50,18 @@ fn the_kind_of_fault_divides_only_a_rule_that_has_many_causes() {
 }
 
 #[test]
+fn where_the_server_went_silent_divides_hangs_and_not_crashes() {
+    let found = problems(&[
+        "a http contained/crash@silent-handshake",
+        "b http contained/crash@silent-listing",
+        "c http settles/missed-deadline@silence",
+        "d http settles/missed-deadline@silent-listing",
+    ]);
+    assert_eq!(found.len(), 3);
+    assert_eq!(found[0], "contained-crash.silence a.http b.http");
+}
+
+#[test]
 fn transports_are_apart_only_if_each_fails_where_the_other_passes() {
     let apart = ["a http paced/ping-storm", "a sse", "b sse paced/ping-storm", "b http"];
     assert_eq!(problems(&apart), ["paced-ping-storm.http a.http", "paced-ping-storm.sse b.sse"]);
