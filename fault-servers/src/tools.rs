@@ -91,12 +91,8 @@ impl Tools {
         }
         let token = arguments["token"].as_str().unwrap_or_default();
         *self.ledger.entry(token.into()).or_default() += 1;
-        let (text, millis) = match name {
-            "sleep" => (format!("slept {token}"), arguments["ms"].as_u64().unwrap_or(0)),
-            "charge" => (format!("charged {token}"), 0),
-            _ => (arguments["text"].as_str().unwrap_or_default().into(), 0),
-        };
-        let mut content = vec![json!({"type": "text", "text": text})];
+        let millis = arguments["ms"].as_u64().filter(|_| name == "sleep").unwrap_or(0);
+        let mut content = vec![json!({"type": "text", "text": result_text(name, arguments)})];
         if let Some(note) = arguments["note"].as_str() {
             content.push(json!({"type": "text", "text": note}));
             content.push(json!({"type": "image", "data": PIXEL, "mimeType": "image/gif"}));
@@ -105,12 +101,32 @@ impl Tools {
     }
 }
 
-fn describe(name: &str) -> Value {
-    let (description, argument, kind) = match name {
+/// The text that a tool returns for these arguments.
+pub fn result_text(name: &str, arguments: &Value) -> String {
+    let argument = |name: &str| arguments[name].as_str().unwrap_or_default();
+    match name {
+        "sleep" => format!("slept {}", argument("token")),
+        "charge" => format!("charged {}", argument("token")),
+        _ => argument("text").into(),
+    }
+}
+
+/// Whether `text` holds the description of one of a fault server's tools.
+pub fn is_tool_description(text: &str) -> bool {
+    BUILT_IN_TOOLS.iter().any(|name| text.contains(signature(name).0))
+}
+
+/// A tool's description, and the name and the type of its own argument.
+fn signature(name: &str) -> (&'static str, &'static str, &'static str) {
+    match name {
         "sleep" => ("Waits, then returns.", "ms", "integer"),
         "charge" => ("Has a side effect, so it must not run twice.", "amount", "number"),
         _ => ("Returns its text.", "text", "string"),
-    };
+    }
+}
+
+fn describe(name: &str) -> Value {
+    let (description, argument, kind) = signature(name);
     json!({
         "name": name,
         "description": description,

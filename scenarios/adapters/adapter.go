@@ -98,7 +98,7 @@ func main() {
 }
 
 func ready() object {
-	features := []string{"stdio", "http", "sse", "cancel", "answers", "tls", "oauth", "manual-session"}
+	features := []string{"stdio", "http", "sse", "cancel", "answers", "tls", "oauth", "oauth-on-http-only", "manual-session"}
 	honours := []string{"timeout_ms", "connect_timeout_ms"}
 	event := object{
 		"event": "ready", "protocol": 1, "name": "go", "package": sdk, "version": sdkVersion(),

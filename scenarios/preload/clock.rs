@@ -15,9 +15,6 @@ pub(crate) const MICROSECOND: u64 = 1_000;
 pub(crate) const MILLISECOND: u64 = 1_000_000;
 pub(crate) const SECOND: u64 = 1_000_000_000;
 
-/// Each reading costs about what a real one does, so that no two are equal.
-const READING_NANOS: u64 = 50;
-
 /// Centuries away, whether it is taken as a span or as a time on any clock.
 const FAR_SECONDS: i64 = 1 << 33;
 
@@ -37,14 +34,7 @@ impl Clock {
 
     /// The time on clock `id` in nanoseconds, unless that is a CPU clock.
     pub fn read(self, id: c_int) -> Option<u64> {
-        let origin = match id {
-            sys::CLOCK_REALTIME | sys::CLOCK_REALTIME_COARSE => &self.0.realtime_origin,
-            sys::CLOCK_MONOTONIC | sys::CLOCK_MONOTONIC_RAW => &self.0.monotonic_origin,
-            sys::CLOCK_MONOTONIC_COARSE | sys::CLOCK_BOOTTIME => &self.0.monotonic_origin,
-            _ => return None,
-        };
-        self.0.readings.fetch_add(1, SeqCst);
-        Some(origin.load(SeqCst) + self.0.now.fetch_add(READING_NANOS, SeqCst))
+        self.0.read(id)
     }
 
     /// The deadline of a wait of `nanos`, unless that is no wait at all.
@@ -52,15 +42,9 @@ impl Clock {
         (nanos > 0).then(|| self.0.now.load(SeqCst).saturating_add(nanos))
     }
 
-    /// The deadline of a wait until the time `nanos`. A condition variable does not say which clock
-    /// it uses, but the two origins lie decades apart.
+    /// The deadline of a wait until the time `nanos`.
     pub fn at(self, nanos: u64) -> u64 {
-        let realtime = self.0.realtime_origin.load(SeqCst);
-        nanos.saturating_sub(if nanos > realtime / 2 {
-            realtime
-        } else {
-            self.0.monotonic_origin.load(SeqCst)
-        })
+        self.0.at(nanos)
     }
 
     pub fn left(self, deadline: u64) -> u64 {

@@ -9,11 +9,6 @@ use core::{
 use crate::clock::{MICROSECOND, SECOND};
 
 pub(crate) const CLOCK_REALTIME: c_int = 0;
-pub(crate) const CLOCK_MONOTONIC: c_int = 1;
-pub(crate) const CLOCK_MONOTONIC_RAW: c_int = 4;
-pub(crate) const CLOCK_REALTIME_COARSE: c_int = 5;
-pub(crate) const CLOCK_MONOTONIC_COARSE: c_int = 6;
-pub(crate) const CLOCK_BOOTTIME: c_int = 7;
 pub(crate) const TIMER_ABSTIME: c_int = 1;
 pub(crate) const EINTR: c_int = 4;
 pub(crate) const SYS_FUTEX: c_long = if cfg!(target_arch = "x86_64") { 202 } else { 98 };

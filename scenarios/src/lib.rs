@@ -25,6 +25,8 @@
 pub mod cli;
 #[cfg(feature = "cli")]
 mod explore;
+#[cfg(feature = "cli")]
+mod hosted;
 mod judge;
 mod load;
 mod model;

@@ -44,7 +44,7 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
             "all",
         ]))?;
         bench.env("BENCH_MCP_CHAOS", shell::target_dir().join("release/mcp-chaos"));
-        bench.env("BENCH_HERMES", env::join_paths(scoreboard::python_environments("hermes")?)?);
+        bench.env("BENCH_HERMES", env::join_paths(scoreboard::hermes_environments()?)?);
     }
     shell::run(bench.env("BENCH_OUT", &out).args(args))?;
     if args.is_empty() {

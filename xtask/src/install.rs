@@ -125,7 +125,7 @@ pub fn go_module() -> Result<PathBuf> {
 }
 
 /// Builds the Java SDK's adapter, and returns the command for `--adapter`.
-pub fn java_adapter() -> Result<String> {
+pub fn java_adapter(harness: &Path) -> Result<String> {
     let (source, jars) = (shell::root().join(JAVA_SOURCE), java_jars()?);
     let class_path = |folder: &Path| env::join_paths([&folder.join("adapter.jar"), &jars]);
     let command = |folder: &Path, flag: &str, file: &str| -> Result<String> {
@@ -147,7 +147,7 @@ pub fn java_adapter() -> Result<String> {
             .context(NEEDS_JDK)?;
         // Every run starts a JVM. An archive of the classes that one run loads makes that faster.
         // The run's verdict does not matter here.
-        Command::new(shell::build_binary()?)
+        Command::new(harness)
             .args(["run", "healthy-control", "--transport=http", "--revision=2025-11-25"])
             .args(["--jobs=1", "--adapter"])
             .arg(command(folder, "-XX:DumpLoadedClassList", "classes.txt")?)

@@ -27,7 +27,7 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("calibrate", "judge sound clients and planted bugs: [NAME]... or --quick", calibrate::run),
     ("catalogue", "write docs/catalogue.md and docs/checks.md; or --check them", catalogue::run),
     ("chaos", "build, then run the scenarios: mcp-chaos run ARGS --out target/chaos", chaos),
-    ("lint", "lint and type-check the Python, the JavaScript and the preloaded clock", lint::run),
+    ("lint", "lint and type-check all source that cargo does not", lint::run),
     ("mutants", "count the mutants that exploring finds: [SEED]...", mutants::run),
     ("peers", "run the client against real servers and the conformance suite", peers::run),
     (

@@ -15,7 +15,8 @@ use tracing_subscriber::EnvFilter;
 
 use super::{CommandResult, Exit};
 use crate::{
-    model::adapter::{Line, Request},
+    hosted::{self, Hosted, agent::Agent, bridge::Bridge},
+    model::adapter::{Line, Profile, Request},
     subject::{self, SimClient, reference::Reference},
     support::text::clip,
 };
@@ -27,6 +28,11 @@ pub(super) struct Args {
     /// reference, mutant:NAME, or rmcp for plain rmcp
     #[arg(long, value_name = "NAME", default_value = "reference")]
     client: String,
+    /// An agent's recipe and its program, as `run --agent` passes them
+    #[arg(long, hide = true)]
+    agent: Option<String>,
+    #[arg(long, hide = true)]
+    bridge: Option<String>,
 }
 
 pub(super) fn run(args: &Args) -> CommandResult {
@@ -40,28 +46,48 @@ pub(super) fn run(args: &Args) -> CommandResult {
         plain_rmcp::main().map_err(|error| error.to_string())?;
         return Ok(Exit::Passed);
     }
-    let client = Reference::named(&args.client).ok_or_else(|| {
-        format!("`--client` is reference, mutant:NAME or rmcp, not `{}`", args.client)
-    })?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(|error| error.to_string())?;
-    runtime.block_on(converse(&client))?;
+    runtime.block_on(adapt(args))?;
     Ok(Exit::Passed)
 }
 
-async fn converse(client: &impl SimClient) -> Result<(), String> {
-    let ((requests, inbox), (outbox, mut lines)) =
+async fn adapt(args: &Args) -> Result<(), String> {
+    let ((requests, inbox), (outbox, lines)) =
         (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    if let Some(agent) = &args.agent {
+        let (recipe, program) = serde_json::from_str(agent).map_err(|error| error.to_string())?;
+        let agent = Agent::start(recipe, program, outbox.clone()).await?;
+        converse(agent.profile(), hosted::serve(&agent, inbox, outbox), requests, lines).await
+    } else if let Some(command) = &args.bridge {
+        let bridge = Bridge::new(command)?;
+        converse(bridge.profile(), hosted::serve(&bridge, inbox, outbox), requests, lines).await
+    } else {
+        let client = Reference::named(&args.client).ok_or_else(|| {
+            format!("`--client` is reference, mutant:NAME or rmcp, not `{}`", args.client)
+        })?;
+        let handler = client.start(Arc::new(System::default()), outbox.clone());
+        let serving = subject::serve(handler.clone(), inbox, outbox);
+        converse(client.profile(), serving, requests, lines).await
+    }
+}
+
+/// Joins a client to this process's standard streams, for as long as it is `serving`.
+async fn converse(
+    profile: Profile,
+    serving: impl Future<Output = ()>,
+    requests: mpsc::UnboundedSender<Request>,
+    mut lines: mpsc::UnboundedReceiver<Line>,
+) -> Result<(), String> {
     let reader = thread::spawn(move || read_requests(&requests));
-    let _ = outbox.send(Line::Ready(client.profile()));
-    let handler = client.start(Arc::new(System::default()), outbox.clone());
-    let mut serving = std::pin::pin!(subject::serve(handler.clone(), inbox, outbox));
+    let mut serving = std::pin::pin!(serving);
     let write = |line: Line| {
         writeln!(io::stdout(), "{}", line.to_json())
             .map_err(|error| format!("cannot reply: {error}"))
     };
+    write(Line::Ready(profile))?;
     loop {
         tokio::select! {
             biased;

@@ -10,7 +10,9 @@ use super::{
     signals,
 };
 use crate::{
+    hosted::agent::RECIPES,
     load::ScenarioFile,
+    model::scenario::usual_revisions,
     report::terminal::{self, GOOD},
     run::{
         pipeline::Pipeline,
@@ -18,21 +20,39 @@ use crate::{
         runner::{Client, Runner},
     },
     support::{interrupt, text::printable},
-    world::live::{Adapter, BUILT_IN, BuiltIn, ClockMode},
+    world::live::{Adapter, BUILT_IN, ClockMode},
 };
 
 const CHECK: &[u8] = include_bytes!("adapter-check.toml");
 
+/// The adapters that the user must compile.
+const COMPILED: [(&str, &str); 2] = [
+    ("go", include_str!("../../adapters/adapter.go")),
+    ("java", include_str!("../../adapters/Adapter.java")),
+];
+
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mcp-chaos template python > adapter.py")]
 pub(super) struct TemplateArgs {
-    /// The built-in adapter to start from
-    #[arg(value_parser = PossibleValuesParser::new(BUILT_IN.iter().map(|adapter| adapter.name)))]
-    name: String,
+    /// The adapter to start from
+    #[arg(value_parser = PossibleValuesParser::new(adapters().map(|(name, _)| name)))]
+    #[arg(required_unless_present = "agent")]
+    name: Option<String>,
+    /// Print a built-in agent's recipe instead
+    #[arg(long, value_name = "NAME", conflicts_with = "name")]
+    #[arg(value_parser = PossibleValuesParser::new(RECIPES.map(|(name, _)| name)))]
+    agent: Option<String>,
+}
+
+/// Each adapter's name and source.
+fn adapters() -> impl Iterator<Item = (&'static str, &'static str)> {
+    BUILT_IN.iter().map(|adapter| (adapter.name, adapter.source)).chain(COMPILED)
 }
 
 pub(super) fn template(args: &TemplateArgs) -> CommandResult {
-    Console::verbatim(BuiltIn::named(&args.name).map_or("", |adapter| adapter.source));
+    let recipe = RECIPES.into_iter().find(|(name, _)| args.agent.as_deref() == Some(name));
+    let found = recipe.or_else(|| adapters().find(|(name, _)| args.name.as_deref() == Some(name)));
+    Console::verbatim(found.map_or("", |(_, source)| source));
     Ok(Exit::Passed)
 }
 
@@ -55,9 +75,7 @@ pub(super) fn check(args: &CheckArgs) -> CommandResult {
         "Ready",
         printable(&format!("{} {}: {claims}", profile.name, profile.version)),
     ));
-    if let Some(notice) = adapter.notice() {
-        Console::note(notice);
-    }
+    adapter.notices().for_each(Console::note);
     if !adapter.exits_at_end_of_input()? {
         return Err("the adapter must exit at the end of its input, and it did not"
             .to_owned()
@@ -65,11 +83,13 @@ pub(super) fn check(args: &CheckArgs) -> CommandResult {
     }
 
     let file = ScenarioFile::parse(Path::new("adapter-check.toml"), CHECK)?;
-    let mut plan = Selection::default().plan(std::slice::from_ref(&file))?;
+    let mut selection = Selection::default();
+    selection.matrix.usual_revisions = usual_revisions(&profile);
+    let mut plan = selection.plan(std::slice::from_ref(&file))?;
     plan.retain(|run| run.case.unfit_for(&profile).is_none());
     if plan.is_empty() {
-        let message = "`ready` must list a transport in `features`, and 2025-11-25 or 2026-07-28 \
-                       in `revisions`";
+        let message = "`ready` must list a transport in `features`, and a revision that it \
+                       carries in `revisions`";
         return Err(message.to_owned().into());
     }
     // Each variant tries one operation, and is shown under its name.

@@ -84,7 +84,10 @@ fn list_clients() -> CommandResult {
     let mutants = mutants::all().map(|mutant| (format!("mutant:{}", mutant.name), mutant.bug));
     let clients: Vec<_> = [("reference".to_owned(), "The reference client, in simulation.")]
         .into_iter()
-        .chain(BUILT_IN.iter().map(|adapter| (adapter.name.to_owned(), adapter.about)))
+        .chain(BUILT_IN.iter().flat_map(|adapter| {
+            let resilient = "The same, with the SDK's opt-in resilience settings on.";
+            adapter.names().zip([adapter.about, resilient])
+        }))
         .chain(mutants)
         .collect();
     let width = clients.iter().map(|(name, _)| name.len()).max().unwrap_or(0);

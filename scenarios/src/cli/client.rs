@@ -1,17 +1,22 @@
 //! The options that choose the client under test and how it is run, for `run` and `explore` alike.
 
-use std::num::NonZeroUsize;
+use std::{num::NonZeroUsize, path::Path};
 
 use clap::ValueEnum;
+use serde_json::json;
 
-use super::{Error, console::Console};
+use super::{Error, console::Console, signals};
 use crate::{
+    hosted::{
+        agent::{Recipe, isolation},
+        bridge::Bridge,
+    },
     load::did_you_mean,
     model::check::Level,
     run::runner::{Client, Runner},
     subject::{mutants, reference::Reference},
     world::{
-        live::{Adapter, BUILT_IN, BuiltIn, ClockMode},
+        live::{Adapter, BUILT_IN, BuiltIn, ClockMode, HostedKind},
         sim,
     },
 };
@@ -22,11 +27,21 @@ const MAX_JOBS: usize = 256;
 #[command(next_help_heading = "The client")]
 pub(super) struct ClientArgs {
     /// reference (the default), mutant:NAME, or a built-in adapter
-    #[arg(long, value_name = "NAME", conflicts_with = "adapter")]
+    #[arg(long, value_name = "NAME", group = "which")]
     client: Option<String>,
     /// Any other client: the command that starts its adapter
-    #[arg(long, value_name = "COMMAND")]
+    #[arg(long, value_name = "COMMAND", group = "which")]
     adapter: Option<String>,
+    /// A finished agent on the PATH: codex, gemini, opencode or hermes; or a recipe file
+    #[arg(long, value_name = "NAME|FILE", group = "which")]
+    agent: Option<String>,
+    /// A stdio bridge or gateway: its command, in which {url} stands for the fault server
+    #[arg(long, value_name = "COMMAND", group = "which")]
+    bridge: Option<String>,
+    /// Run an agent without a network namespace, where the system gives none. Only its settings
+    /// then keep it from calling out
+    #[arg(long, requires = "agent")]
+    no_network_isolation: bool,
     /// Judge the reference client or a mutant as anyone else's client is judged
     #[arg(long)]
     as_outsider: bool,
@@ -72,6 +87,11 @@ impl ClientArgs {
         self.jobs.unwrap_or_else(|| runner.client.jobs())
     }
 
+    pub fn is_agent(&self) -> bool {
+        self.agent.is_some()
+    }
+
+    /// This takes over Ctrl-C too. The process must have only one thread.
     pub fn runner(&self) -> Result<Runner, Error> {
         let client = self.client()?;
         if !client.is_live() && !sim::EXACT_REPLAY {
@@ -87,25 +107,49 @@ impl ClientArgs {
     fn client(&self) -> Result<Client, Error> {
         let name = self.client.as_deref().unwrap_or("reference");
         let live = |adapter: Adapter| {
-            if let Some(notice) = adapter.notice() {
-                Console::note(notice);
-            }
+            adapter.notices().for_each(Console::note);
             Client::Live(Box::new(if self.as_outsider { adapter.into_outsider() } else { adapter }))
         };
-        if let Some(command) = &self.adapter {
+        let agent = self.agent.as_deref().map(|agent| self.agent_args(agent)).transpose()?;
+        signals::watch();
+        if let Some(args) = agent {
+            return Ok(live(Adapter::hosted(args, HostedKind::Agent, self.clock)?));
+        } else if let Some(command) = &self.bridge {
+            Bridge::new(command)?;
+            let args = vec!["adapter".to_owned(), format!("--bridge={command}")];
+            return Ok(live(Adapter::hosted(args, HostedKind::Bridge, self.clock)?));
+        } else if let Some(command) = &self.adapter {
             return Ok(live(Adapter::from_command(command, self.clock)?));
-        } else if let Some(adapter) = BuiltIn::named(name) {
-            return Ok(live(Adapter::built_in(adapter, self.clock)?));
+        } else if let Some((adapter, prefix)) = BuiltIn::named(name) {
+            return Ok(live(Adapter::built_in(adapter, prefix, self.clock)?));
         } else if let Some(reference) = Reference::named(name) {
             let client = if self.as_outsider { reference.into_outsider() } else { reference };
             return Ok(Client::simulated(client));
         }
-        let others =
-            BUILT_IN.iter().map(|adapter| adapter.name).chain(["reference"]).map(str::to_owned);
+        let others = BUILT_IN.iter().flat_map(BuiltIn::names).chain(["reference".to_owned()]);
         let names = mutants::names().map(|mutant| format!("mutant:{mutant}")).chain(others);
-        let help = did_you_mean(name, names)
+        let as_agent = Recipe::find(Path::new(name)).map(|_| format!("use `--agent {name}`"));
+        let help = (as_agent.ok())
+            .or_else(|| did_you_mean(name, names))
             .unwrap_or_else(|| "`mcp-chaos list --clients` shows the names".to_owned());
         Err(format!("no client is called `{name}`; {help}").into())
+    }
+
+    /// Cuts this process off from the network, and gives the arguments of the agent's adapter.
+    fn agent_args(&self, selector: &str) -> Result<Vec<String>, Error> {
+        let recipe = Recipe::find(Path::new(selector))?;
+        let agent = json!([recipe, recipe.program()?.to_string_lossy()]);
+        if self.no_network_isolation {
+            Console::note("the agent can reach the network; only its settings keep it from that");
+        } else if let Err(cause) = isolation::leave_the_network() {
+            return Err(format!(
+                "cannot put the agent in a network namespace with only loopback: {cause}\n\
+                 To rely on its settings alone to keep it from calling out, add \
+                 --no-network-isolation"
+            )
+            .into());
+        }
+        Ok(vec!["adapter".to_owned(), format!("--agent={agent}")])
     }
 
     /// The arguments that choose this client again.
@@ -115,14 +159,24 @@ impl ClientArgs {
             FailOn::Should => Some("should"),
             FailOn::Practice => None,
         };
+        let clock = match self.clock {
+            ClockMode::Skip => None,
+            ClockMode::Trace => Some("trace"),
+            ClockMode::Real => Some("real"),
+        };
         let options = [
             ("--client", self.client.as_deref()),
             ("--adapter", self.adapter.as_deref()),
-            ("--clock", (self.clock == ClockMode::Real).then_some("real")),
+            ("--agent", self.agent.as_deref()),
+            ("--bridge", self.bridge.as_deref()),
+            ("--clock", clock),
             ("--fail-on", fail_on),
         ];
         let options = options.into_iter().filter_map(|(flag, value)| Some([flag, value?]));
-        options.flatten().chain(self.as_outsider.then_some("--as-outsider")).collect()
+        (options.flatten())
+            .chain(self.as_outsider.then_some("--as-outsider"))
+            .chain(self.no_network_isolation.then_some("--no-network-isolation"))
+            .collect()
     }
 }
 

@@ -13,20 +13,19 @@ use super::{
     CommandResult, Error, Exit,
     client::{ClientArgs, run_command},
     console::Console,
-    signals,
 };
 use crate::{
     explore::{Counterexample, Exploration, Explorer, RUNS_PER_PAIR, Totals},
     model::check::Verdict,
     report::{
-        Report, RunRecord,
+        ClientRecord, Report, RunRecord,
         files::{OutDir, write_atomically, write_json},
         terminal::{self, BAD, DOUBTFUL, GOOD, status},
     },
     run::{plan::Shard, runner::Runner},
     support::{
         interrupt,
-        text::{format_duration, plural, printable},
+        text::{format_duration, plural},
     },
 };
 
@@ -69,7 +68,6 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> CommandResult {
-    signals::watch();
     let runner = args.client.runner()?;
     let explorer = Explorer::new(&runner, args.seed).ok_or(
         "the client claims no transport that carries a revision which it speaks".to_owned(),
@@ -114,8 +112,7 @@ fn explore(args: &Args, runner: &Runner, explorer: &Explorer<'_>) -> Result<Expl
     let runs = pairs.len() as u64 * RUNS_PER_PAIR
         - ((last_pair as u64 + 1) * RUNS_PER_PAIR).saturating_sub(last_run);
 
-    let profile = runner.client.profile();
-    let against = printable(format!("{} {}", profile.name, profile.version).trim_end());
+    let against = ClientRecord::from(&runner.client.profile());
     let extent = args
         .duration
         .map_or_else(|| plural(runs as usize, "run"), |duration| format!("for {duration}"));

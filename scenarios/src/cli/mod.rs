@@ -28,6 +28,7 @@ Examples:
   mcp-chaos run                                   Run every scenario against the reference client
   mcp-chaos run --client python --out report      Validate the Python SDK, and write a report
   mcp-chaos run auth --adapter 'node adapter.js'  Validate your own client on one theme
+  mcp-chaos run --agent codex                     Validate a finished agent, with no model or key
   mcp-chaos new my-outage.toml                    Start a scenario of your own
 
 Exit status: 0 passed; 1 a check failed; 2 bad usage or input; 3 inconclusive, or nothing passed.";
@@ -69,7 +70,7 @@ enum Command {
     New(author::NewArgs),
     /// Check scenario files without running them
     Validate(author::ValidateArgs),
-    /// Print a built-in adapter, to start your own from
+    /// Print a built-in adapter or an agent's recipe, to start your own from
     Template(adapters::TemplateArgs),
     /// Check that an adapter keeps to the protocol
     CheckAdapter(adapters::CheckArgs),

@@ -12,13 +12,12 @@ use super::{
     author::note_idle_faults,
     client::{ClientArgs, run_command},
     console::{Console, ScenarioLines},
-    signals,
 };
 use crate::{
     load::corpus,
-    model::scenario::{Matrix, NO_VARIANT},
+    model::scenario::{Matrix, NO_VARIANT, usual_revisions},
     report::{
-        Report,
+        ClientRecord, Report,
         baseline::Baseline,
         files::OutDir,
         github,
@@ -34,18 +33,23 @@ use crate::{
 
 const MAX_RUNS: u64 = 1_000_000;
 
+/// The tag of the scenarios that an agent gets by default, as each of its runs is costly.
+const CORE: &str = "core";
+
 const EXAMPLES: &str = "\
 Examples:
   mcp-chaos run
   mcp-chaos run stdio auth --seeds 20
   mcp-chaos run my-scenarios/ --adapter 'python adapter.py' --out report
-  mcp-chaos run --client typescript-sdk --baseline known.json";
+  mcp-chaos run --client typescript-sdk --baseline known.json
+  mcp-chaos run --agent codex
+  mcp-chaos run http --bridge 'mcp-remote {url}'";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
     /// Built-in scenarios by name, theme or tag; or your own files and folders [default: all
-    /// built-in ones]
+    /// built-in ones, or for an agent those tagged `core`]
     #[arg(value_name = "NAME|FILE|DIR")]
     scenarios: Vec<PathBuf>,
     /// Only this variant; `none` is the run that has no variant's name
@@ -54,7 +58,7 @@ pub(super) struct Args {
     /// Only on these transports: stdio, http, sse
     #[arg(long, value_delimiter = ',')]
     transport: Vec<Transport>,
-    /// The server's revisions [default: the scenario's own, or 2025-11-25 and 2026-07-28]
+    /// The server's revisions [default: the scenario's own, or the client's newest of each era]
     #[arg(long, value_name = "DATE", value_delimiter = ',')]
     revision: Vec<Revision>,
     /// The first seed [default: the scenario's own, or 1]
@@ -87,10 +91,10 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> CommandResult {
-    let files = corpus::select(&args.scenarios)?;
+    let core = [PathBuf::from(CORE)];
+    let files = corpus::select(if args.is_core_set() { &core } else { &args.scenarios })?;
     files.iter().filter(|file| file.path.is_some()).for_each(note_idle_faults);
     let baseline = args.baseline.as_deref().map(Baseline::read).transpose()?;
-    signals::watch();
     let runner = args.client.runner()?;
     let plan = args.selection(&runner).plan(&files)?;
     let out = args.out.as_deref().map(OutDir::create).transpose()?;
@@ -151,8 +155,7 @@ fn write_baseline(report: &Report, path: &Path) -> Result<(), String> {
 }
 
 fn announce(plan: &[PlannedRun<'_>], runner: &Runner) {
-    let profile = runner.client.profile();
-    let client = printable(format!("{} {}", profile.name, profile.version).trim_end());
+    let client = ClientRecord::from(&runner.client.profile());
     let runs = plural(plan.len(), "run");
     let scenarios = plural(plan.chunk_by(|a, b| a.case.name == b.case.name).count(), "scenario");
     let what = format!("{runs} of {scenarios} against {client}");
@@ -160,6 +163,10 @@ fn announce(plan: &[PlannedRun<'_>], runner: &Runner) {
 }
 
 impl Args {
+    fn is_core_set(&self) -> bool {
+        self.scenarios.is_empty() && self.client.is_agent()
+    }
+
     fn selection(&self, runner: &Runner) -> Selection {
         Selection {
             matrix: Matrix {
@@ -167,6 +174,8 @@ impl Args {
                 transports: self.transport.clone(),
                 revisions: self.revision.clone(),
                 live: runner.client.is_live(),
+                usual_revisions: usual_revisions(&runner.client.profile()),
+                without_trouble: self.is_core_set() && self.variant.is_none(),
             },
             seeds: Seeds::Consecutive { first: self.seed, count: self.seeds },
             shard: self.shard.unwrap_or(Shard::ALL),

@@ -221,6 +221,12 @@ fn why_unmet(facts: &Facts<'_>, target: Target, fault: &Fault) -> Option<&'stati
     let was_held = |op: &Operation<'_>| {
         facts.arrivals(op).next().is_none_or(|it| facts.between(op.asked, it.at) > GRACE)
     };
+    let failed_unrun = |op: &Operation<'_>| {
+        let is_picked = op.step.is_some()
+            && op.request.tool == fault.when.tool
+            && facts.time(op.asked) >= fault.when.from.unwrap_or_default().duration();
+        is_picked && op.error().is_some() && facts.arrivals(op).all(|it| it.ran.is_none())
+    };
     if facts.survived(target) == Some(false) && !client.claims(Feature::Reconnect) {
         Some("the client stayed dead, and does not claim `reconnect`, so it never met this fault")
     } else if began_without_client(facts, target) {
@@ -233,6 +239,10 @@ fn why_unmet(facts: &Facts<'_>, target: Target, fault: &Fault) -> Option<&'stati
         Some("the client keeps no session for this fault to hit")
     } else if client.claims(Feature::OneCallAtATime) && facts.calls().any(was_held) {
         Some("the client makes one call at a time, so it held back the one that this fault needs")
+    } else if facts.ops.iter().any(|op| facts.waited_its_turn(op)) {
+        Some("the client takes operations in turn, so the one that this fault needs came too late")
+    } else if facts.calls().any(failed_unrun) {
+        Some("the call that this fault needs failed before it ran")
     } else {
         None
     }
@@ -274,6 +284,10 @@ fn nothing_met(facts: &Facts<'_>, rules: &[Tally]) -> Option<(Verdict, String)> 
         "the client was not yet back from the drop before the scenario".to_owned()
     } else if let Some(unless) = unless {
         format!("nothing to judge: the client {unless}")
+    } else if scenario.check == Check::Truthful && facts.client.claims(Feature::ThroughAModel) {
+        "nothing to judge: the client's errors are prose".to_owned()
+    } else if facts.ops.iter().any(|op| facts.waited_its_turn(op)) {
+        "nothing to judge: the client takes operations in turn, and some came too late".to_owned()
     } else if scenario.check == Check::Expect && is_other {
         "its expectations are about the reference client's own policy".to_owned()
     } else {

@@ -2,6 +2,7 @@
 
 pub(crate) mod corpus;
 mod diagnostic;
+mod document;
 mod file;
 #[cfg(feature = "cli")]
 mod reference;
@@ -9,5 +10,6 @@ mod validate;
 
 pub(crate) use self::{
     diagnostic::{LoadError, did_you_mean},
+    document::Document,
     file::ScenarioFile,
 };

@@ -1,8 +1,12 @@
 //! The lines that the harness and an adapter exchange. `docs/adapter-protocol.md` is the reference.
 
-use std::{collections::BTreeSet, fmt, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
 
-use mcp_fault_servers::unstable::parse_json;
+use mcp_fault_servers::{Transport, unstable::parse_json};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -185,6 +189,27 @@ pub enum Feature {
     CrossOriginRedirects,
     /// Asks its environment for the addresses of a name, and chooses among them itself.
     Addresses,
+    /// Can do only one thing at a time, so the application waits for each operation to end.
+    OperationsInTurn,
+    /// Returns from `connect` whether or not it has reached the server.
+    ConnectsInBackground,
+    /// Is seen only through what it tells a language model: errors are prose, a long result may be
+    /// cut, and the punctuation in a tool's name may be changed.
+    ThroughAModel,
+    /// Has OAuth on Streamable HTTP, and not on HTTP+SSE.
+    OauthOnHttpOnly,
+    /// Takes a remote server's URL, and no headers for it.
+    UrlOnly,
+}
+
+impl Feature {
+    pub(crate) fn of(transport: Transport) -> Self {
+        match transport {
+            Transport::Stdio => Self::Stdio,
+            Transport::Sse => Self::Sse,
+            _ => Self::Http,
+        }
+    }
 }
 
 impl fmt::Display for Feature {
@@ -211,6 +236,12 @@ pub struct Profile {
     pub(crate) honours: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) default_timeout_ms: Option<u64>,
+    /// How it was driven, if not as a library.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) mode: Option<String>,
+    /// Its settings, where they are not the defaults.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) settings: BTreeMap<String, Value>,
 }
 
 fn default_revisions() -> Vec<String> {
@@ -228,6 +259,8 @@ impl Profile {
             revisions: default_revisions(),
             honours: BTreeSet::new(),
             default_timeout_ms: None,
+            mode: None,
+            settings: BTreeMap::new(),
         }
     }
 
@@ -323,6 +356,10 @@ pub(crate) enum Line {
     Crash {
         error: String,
     },
+    /// The adapter cannot go on, through no fault of the client's.
+    Abort {
+        error: String,
+    },
     /// An event of a later version of the protocol.
     Unknown,
 }
@@ -350,6 +387,9 @@ impl Line {
             Some("crash") => {
                 Ok(Self::Crash { error: string(&fields, "error")?.unwrap_or_default() })
             }
+            Some("abort") => {
+                Ok(Self::Abort { error: string(&fields, "error")?.unwrap_or_default() })
+            }
             Some(_) => Ok(Self::Unknown),
         }
     }
@@ -374,12 +414,11 @@ impl Line {
     /// The line as an adapter writes it.
     pub fn to_json(&self) -> Value {
         let mut line = match self {
-            Self::Ready(profile) => json!({
-                "event": "ready", "protocol": VERSION, "name": profile.name,
-                "version": profile.version, "features": profile.features,
-                "revisions": profile.revisions, "honours": profile.honours,
-                "default_timeout_ms": profile.default_timeout_ms,
-            }),
+            Self::Ready(profile) => {
+                let mut line = json!(profile);
+                (line["event"], line["protocol"]) = ("ready".into(), VERSION.into());
+                line
+            }
             Self::Reply { id, result: Ok(value) } => return json!({"id": id, "ok": value}),
             Self::Reply { id, result: Err(Failure { error, kind }) } => {
                 json!({"id": id, "error": error, "kind": kind})
@@ -387,6 +426,7 @@ impl Line {
             Self::State { state, name } => json!({"event": "state", "state": state, "name": name}),
             Self::Login { name } => json!({"event": "login", "name": name}),
             Self::Crash { error } => json!({"event": "crash", "error": error}),
+            Self::Abort { error } => json!({"event": "abort", "error": error}),
             Self::Unknown => json!({"event": "unknown"}),
         };
         if let Some(fields) = line.as_object_mut() {
@@ -418,6 +458,7 @@ mod tests {
             Line::State { state: "parked".into(), name: Some("main".into()) },
             Line::Login { name: None },
             Line::Crash { error: "boom".into() },
+            Line::Abort { error: "lost".into() },
         ]
     }
 

@@ -85,6 +85,11 @@ pub(crate) struct ClientRecord {
     pub version: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub package: Option<String>,
+    /// A verdict belongs to the mode and the settings that were tested.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mode: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settings: BTreeMap<String, serde_json::Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,8 +116,7 @@ pub(crate) struct Tally {
 
 impl Report {
     pub fn new(client: &Profile, fail_on: Level, runs: Vec<RunRecord>) -> Self {
-        let Profile { name, version, package, .. } = client.clone();
-        Self::of(ClientRecord { name, version, package }, fail_on, runs)
+        Self::of(client.into(), fail_on, runs)
     }
 
     fn of(client: ClientRecord, fail_on: Level, runs: Vec<RunRecord>) -> Self {
@@ -169,9 +173,24 @@ impl Report {
     }
 }
 
+impl From<&Profile> for ClientRecord {
+    fn from(client: &Profile) -> Self {
+        let Profile { name, version, package, mode, settings, .. } = client.clone();
+        Self { name, version, package, mode, settings }
+    }
+}
+
+impl ClientRecord {
+    /// Each setting, as `name = value`.
+    fn setting_lines(&self) -> Vec<String> {
+        self.settings.iter().map(|(name, value)| printable(&format!("{name} = {value}"))).collect()
+    }
+}
+
 impl fmt::Display for ClientRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&printable(format!("{} {}", self.name, self.version).trim_end()))
+        f.write_str(&printable(format!("{} {}", self.name, self.version).trim_end()))?;
+        self.mode.iter().try_for_each(|mode| write!(f, " ({})", printable(mode)))
     }
 }
 

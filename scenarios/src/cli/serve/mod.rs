@@ -150,7 +150,7 @@ fn choose(args: &Args) -> Result<Case, Error> {
     };
     let (variant, revisions) = (args.variant.clone(), args.revision.into_iter().collect());
     let cases = |matrix: Matrix| matrix.cases(&file.name, &file.scenario, args.seed);
-    let fitting = cases(Matrix { variant, transports, revisions, live: true });
+    let fitting = cases(Matrix { variant, transports, revisions, live: true, ..Matrix::default() });
     let cause = match fitting
         .iter()
         .min_by_key(|case| (serve::why_unservable(case).is_some(), case.transport))

@@ -12,6 +12,7 @@ use crate::{
     model::{
         adapter::{ErrorKind, Feature},
         history::{Outcome, Stage},
+        rule::Reason,
         scenario::{Counted, Ending, Expectation, State, Step},
     },
     support::text::{clip, format_duration, format_instant},
@@ -53,8 +54,10 @@ fn operations(facts: &Facts<'_>, ops: &[&Operation<'_>], step: &Step, ledger: &m
     for op in ops {
         let end = op.answered().unwrap_or(op.asked);
         let shortfall = shortfall(facts, op, step);
-        let excuse =
-            shortfall.as_ref().and_then(|_| facts.not_yet_back(facts.server(op.target), op.asked));
+        let excuse = shortfall.as_ref().and_then(|_| {
+            let late = facts.waited_its_turn(op).then_some(Reason::DeclaredDesign.at(op.asked));
+            facts.not_yet_back(facts.server(op.target), op.asked).or(late)
+        });
         match shortfall {
             None => ledger.met_each("step", op.answered()),
             Some(shortfall) if excuse.is_some() => ledger.unmet("step", excuse, shortfall, []),

@@ -55,7 +55,9 @@ impl Wait<'_, '_> {
         let Some(idle_since) = self.resumed_until(request, failure) else { return false };
         let pause = facts.pause_beyond(server, idle_since, PROMPTLY);
         let retry = server.plan.settings.retry.unwrap_or_default().duration();
-        if facts.between(idle_since, end) <= pause.saturating_add(PROMPTLY + retry) {
+        if facts.between(idle_since, end)
+            <= pause.saturating_add(PROMPTLY + retry + self.backoff(request))
+        {
             ledger.met_each("missed-failure", op.answered());
             return false;
         }
@@ -83,6 +85,15 @@ impl Wait<'_, '_> {
             true => get.finished().filter(|&at| at < self.end).map(|at| latest.max(at)),
             false => Some(latest),
         })
+    }
+
+    /// How long a client that doubles its pauses would wait for its next try to resume.
+    fn backoff(&self, request: &Exchange<'_>) -> Duration {
+        let server = self.facts.server(request.target);
+        let tries = request.resumed_by.iter().rev().filter_map(|&number| server.exchange(number));
+        let mut tries = tries.map(|get| get.at).filter(|&at| at < self.end);
+        let last_two = tries.next().zip(tries.next());
+        last_two.map_or(Duration::ZERO, |(last, before)| 2 * self.facts.between(before, last))
     }
 
     /// A call that is safe to repeat may wait for the reconnect, but not beyond it.

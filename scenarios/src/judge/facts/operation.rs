@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use super::{Facts, LATENCY};
 use crate::model::{
-    adapter::{ErrorKind, Profile},
+    adapter::{ErrorKind, Feature, Profile},
     bounds,
     history::{Asked, Outcome},
     scenario::{Case, Step, Target, Verb},
@@ -91,6 +91,26 @@ impl fmt::Display for Operation<'_> {
 }
 
 impl Facts<'_> {
+    /// Whether a `connect` reached its server. One that works in the background returns either way,
+    /// and has done so if it got a list of tools meanwhile.
+    pub fn has_connected(&self, op: &Operation<'_>) -> bool {
+        let Some(end) = op.answered().filter(|_| op.succeeded()) else { return false };
+        let mut requests = self.server(op.target).exchanges_in(op.asked..end).iter();
+        !self.client.claims(Feature::ConnectsInBackground)
+            || requests.any(|it| it.method() == Some("tools/list") && it.result().is_some())
+    }
+
+    /// Whether a step had to wait its turn, and so may have met another server than its author
+    /// meant.
+    pub fn waited_its_turn(&self, op: &Operation<'_>) -> bool {
+        let is_late = |step: &Step| {
+            let last = step.until.map_or(self.case.scenario.calm(), Duration::from);
+            let due = if step.every.is_some() { last } else { step.at.duration() };
+            self.time(op.asked) > due + LATENCY
+        };
+        self.client.claims(Feature::OperationsInTurn) && op.step.is_some_and(is_late)
+    }
+
     /// Whether the application named a timeout for this operation, and the client takes such.
     pub fn has_own_deadline(&self, op: &Operation<'_>) -> bool {
         op.request.timeout_ms.is_some() && self.client.honours.contains("timeout_ms")

@@ -270,3 +270,31 @@ fn the_attempts_of_the_control_are_not_counted() {
     let story = Story::stdio().refuse().spawn().stage(Stage::Control).spawn();
     assert_eq!(story.judged().attempts, 2);
 }
+
+#[test]
+fn a_fault_whose_call_failed_before_it_ran_is_a_skip_for_other_clients_only() {
+    let lost = |story: Story| {
+        let story = story.with(ON_CHARGE).working().step("do = 'call', tool = 'charge'");
+        story.fail().survives().end()
+    };
+    lost(Story::stdio().about(Check::Settles)).assert_verdict(Skip, "failed before it ran");
+    lost(Story::stdio().about(Check::Settles).ours()).assert_verdict(Inconclusive, "never fired");
+}
+
+#[test]
+fn an_error_in_prose_earns_no_pass_for_telling_the_truth() {
+    let failed = |features: &[Feature]| {
+        let story = Story::http().claiming(features.iter().copied()).about(Check::Truthful);
+        let story = story.with("rules = ['error-as-success']").working();
+        story
+            .call("charge")
+            .arrives()
+            .hit("do.override.status = 500")
+            .status(500)
+            .fail()
+            .survives()
+            .end()
+    };
+    failed(&[]).assert_verdict(Pass, "");
+    failed(&[Feature::ThroughAModel]).assert_verdict(Skip, "errors are prose");
+}

@@ -2,18 +2,25 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mcp_fault_servers::{Action, Destination, Fault, Revision, Settings, Transport, fault::Mutate};
+use mcp_fault_servers::{Action, Fault, Revision, Settings, Transport, fault::Mutate};
 use serde::{Deserialize, Serialize};
 
-use super::{ConfigEntry, Era, NetworkKind, Scenario, Step, Target, Trouble, Verb};
-use crate::model::{
-    adapter::{Feature, Profile},
-    bounds,
-    check::Check,
-};
+use super::{ConfigEntry, Era, Scenario, Step, Target, Trouble, Verb};
+use crate::model::{adapter::Profile, check::Check};
 
 /// The revisions that stand for their eras.
 pub(crate) const DEFAULT_REVISIONS: [Revision; 2] = [Revision::V2025_11_25, Revision::V2026_07_28];
+
+/// The revisions on which to run a client: for each era, the newest that it speaks. The runs of an
+/// era that it lacks are listed as skipped, except for an agent or a bridge.
+pub(crate) fn usual_revisions(client: &Profile) -> Vec<Revision> {
+    let newest = |usual: Revision| {
+        let mut of_era = Revision::ALL.iter().rev().filter(|it| Era::of(**it) == Era::of(usual));
+        let spoken = of_era.find(|it| client.revisions.iter().any(|name| name == it.as_str()));
+        spoken.copied().or(client.mode.is_none().then_some(usual))
+    };
+    DEFAULT_REVISIONS.into_iter().filter_map(newest).collect()
+}
 
 /// Selects the version of a scenario that is no variant.
 pub(crate) const NO_VARIANT: &str = "none";
@@ -26,17 +33,23 @@ pub(crate) struct Matrix {
     pub revisions: Vec<Revision>,
     /// Whether to end the faults at `live_calm`.
     pub live: bool,
+    /// The revisions for a scenario that names none. By default [`DEFAULT_REVISIONS`].
+    pub usual_revisions: Vec<Revision>,
+    /// Whether to leave out the versions that come after trouble.
+    pub without_trouble: bool,
 }
 
 impl Matrix {
     /// The runs of one scenario for one seed, in a stable order.
     pub fn cases(&self, name: &str, scenario: &Scenario, seed: u64) -> Vec<Case> {
-        let chosen =
-            [&self.revisions, &scenario.revisions].into_iter().find(|list| !list.is_empty());
+        let chosen = [&self.revisions, &scenario.revisions, &self.usual_revisions]
+            .into_iter()
+            .find(|list| !list.is_empty());
         let revisions = chosen.map_or(&DEFAULT_REVISIONS[..], Vec::as_slice);
         let mut cases = Vec::new();
         for (written, version) in scenario.written_versions() {
-            for trouble in [None].into_iter().chain(version.after.iter().map(Some)) {
+            let troubles = version.after.iter().filter(|_| !self.without_trouble);
+            for trouble in [None].into_iter().chain(troubles.map(Some)) {
                 let variant = trouble.map(|it| it.name(written.as_deref())).or(written.clone());
                 let name_to_ask_for = variant.as_deref().unwrap_or(NO_VARIANT);
                 if self.variant.as_deref().is_some_and(|wanted| wanted != name_to_ask_for) {
@@ -204,74 +217,6 @@ impl Case {
             .settings(plan.settings.clone())
             .faults(plan.faults.iter().cloned())
             .seed(self.seed.wrapping_add(target as u64))
-    }
-
-    /// Why this client cannot be given this run, if it cannot.
-    pub fn unfit_for(&self, client: &Profile) -> Option<String> {
-        if !client.revisions.iter().any(|revision| revision == self.revision.as_str()) {
-            return Some(format!("the client does not speak revision {}", self.revision));
-        }
-        let changes_cursor = |fault: &Fault| match &fault.action {
-            Action::Override(reply) => reply.cursor.is_some(),
-            _ => false,
-        };
-        if client.claims(Feature::ManualPaging) && self.scenario.faults.iter().any(changes_cursor) {
-            return Some("the client leaves paging to the application".to_owned());
-        }
-        let changes_blocks = |fault: &Fault| match &fault.action {
-            Action::Override(reply) => {
-                reply.set.keys().any(|it| it.to_lowercase().contains("content"))
-            }
-            _ => false,
-        };
-        if client.claims(Feature::TextOnly) && self.scenario.faults.iter().any(changes_blocks) {
-            return Some("the client gives the application a result's text alone".to_owned());
-        }
-        let outlasts = |timeout| self.scenario.server.startup.duration() >= timeout;
-        if self.transport == Transport::Stdio
-            && bounds::standing_timeout(&self.scenario, client).is_some_and(outlasts)
-        {
-            return Some(
-                "the server takes longer to start than the client's own timeout".to_owned(),
-            );
-        }
-        let of_servers = self.servers().iter().flat_map(|&target| {
-            let plan = self.server(target);
-            let transport = match plan.transport {
-                Transport::Stdio => Feature::Stdio,
-                Transport::Sse => Feature::Sse,
-                _ => Feature::Http,
-            };
-            let (settings, is_remote) = (plan.settings, plan.transport != Transport::Stdio);
-            let leaves_origin = settings.moved.is_some_and(|moved| moved.to == Destination::Origin);
-            [
-                Some(transport),
-                plan.uses_oauth().then_some(Feature::Oauth),
-                (is_remote && settings.tls).then_some(Feature::Tls),
-                (is_remote && leaves_origin).then_some(Feature::CrossOriginRedirects),
-                (!settings.task_tools.is_empty()).then_some(Feature::FiltersTools),
-            ]
-            .into_iter()
-            .flatten()
-        });
-        let has_dead_address =
-            self.scenario.network.iter().any(|it| it.kind == NetworkKind::DeadAddress);
-        of_servers
-            .chain(self.scenario.answers.map(|_| Feature::Answers))
-            .chain(has_dead_address.then_some(Feature::Addresses))
-            .chain(self.scenario.needs.iter().copied())
-            .chain(self.scenario.steps.iter().flat_map(|step| {
-                // A cancellation that only sets the scene is left out for a client that has none.
-                let sets_scene = step.at.duration() < self.scenario.begins();
-                step.needs().filter(move |need| !(sets_scene && *need == Feature::Cancel))
-            }))
-            .find(|&feature| !client.claims(feature))
-            .map(|feature| match feature {
-                Feature::Policy => {
-                    "the scenario is about the reference client's own policy".to_owned()
-                }
-                feature => format!("the client does not claim `{feature}`"),
-            })
     }
 
     /// Whether, once the scenario begins, nothing happens to this server that would excuse a new

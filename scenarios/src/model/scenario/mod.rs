@@ -15,6 +15,7 @@ macro_rules! display_as_in_files {
 mod after;
 mod case;
 mod expect;
+mod fitness;
 mod network;
 mod step;
 
@@ -27,7 +28,7 @@ use serde_json::{Map, Value};
 
 pub(crate) use self::{
     after::Trouble,
-    case::{Case, DEFAULT_REVISIONS, Matrix, NO_VARIANT, ServerPlan},
+    case::{Case, DEFAULT_REVISIONS, Matrix, NO_VARIANT, ServerPlan, usual_revisions},
     expect::{Counted, Expectation},
     network::{NetworkFault, NetworkKind},
     step::{ConfigEntry, Ending, State, Step, Verb},

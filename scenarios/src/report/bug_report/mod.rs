@@ -42,9 +42,10 @@ impl fmt::Display for BugReport<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { report, problem, run, finding, history } = self;
         writeln!(f, "# {}\n", problem.title)?;
-        let ClientRecord { name, version, package } = &report.client;
+        let ClientRecord { name, version, package, mode, .. } = &report.client;
         let client = format!("{} {version}", package.as_ref().unwrap_or(name));
         writeln!(f, "- Client: {}", code(client.trim_end()))?;
+        mode.iter().try_for_each(|mode| writeln!(f, "- Mode: {}", code(mode)))?;
         let transports: Vec<_> = problem.transports.iter().map(|&it| full_name(it)).collect();
         writeln!(f, "- Seen on: {}", transports.join(", "))?;
         writeln!(f, "- Kind of harm: {}", problem.harm)?;
@@ -65,6 +66,9 @@ impl fmt::Display for BugReport<'_> {
         }
         if problem.runs.len() > 1 {
             writeln!(f, "## Where else it shows\n\n{}", self.elsewhere())?;
+        }
+        if !report.client.settings.is_empty() {
+            writeln!(f, "## Settings\n\n{}", block("text", report.client.setting_lines()))?;
         }
         let version = env!("CARGO_PKG_VERSION");
         write!(

@@ -16,7 +16,8 @@
  * @typedef {{place: number, run: Run, count: number, seeds: string[], status: Status, about: string,
  *   problems: Problem[]}} Outcome
  * @typedef {"fail" | "inconclusive" | "known" | "dead" | "warning" | "pass" | "skip"} Status
- * @typedef {{client: string, notices: string[], virtual_ms: number, outcomes: Outcome[], problems: Problem[],
+ * @typedef {{client: string, settings: string[], notices: string[], virtual_ms: number, outcomes: Outcome[],
+ *   problems: Problem[],
  *   scenarios: Record<string, {about: string, sources: string[]}>, profile: {head: string[], rows: string[][]},
  *   terms: {checks: Record<string, string>, rules: Record<string, string[]>, excuses: Record<string, string>}}} Report
  */

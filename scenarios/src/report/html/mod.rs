@@ -132,6 +132,7 @@ impl TimelineStore {
         let stale = stale.map(|it| format!("{it} no longer fails; remove it from the baseline."));
         let mut index = json!({
             "client": report.client.to_string(),
+            "settings": report.client.setting_lines(),
             "notices": Vec::from_iter(report.gaps().into_iter().chain(stale)),
             "virtual_ms": report.runs.iter().map(|run| run.virtual_ms).fold(0, u64::saturating_add),
             "problems": Vec::from_iter(report.problems.iter().map(problem)),

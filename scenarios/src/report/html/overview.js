@@ -48,6 +48,7 @@ export function overview(report) {
     html("h2", {}, problems.length > 0 ? `${plural(problems.length, "problem")}, the most harmful first` : "No run failed"),
     problemList(problems),
     profile(report),
+    settings(report),
     html("h2", {}, "Runs"),
     controls.element,
     count,
@@ -140,4 +141,11 @@ function profile({ profile: { head, rows } }) {
   const titles = html("tr", {}, head.map((title) => html("th", { scope: "col" }, title)));
   const table = html("table", {}, titles, rows.map(line));
   return [html("h2", {}, "The client, as measured"), html("div", { class: "profile", tabindex: 0 }, table)];
+}
+
+/** @param {Report} report */
+function settings({ settings }) {
+  if (settings.length === 0) return [];
+  const lines = settings.map((line) => html("li", {}, html("code", {}, line)));
+  return html("details", {}, html("summary", {}, "The settings that were tested"), html("ul", {}, lines));
 }

@@ -59,7 +59,7 @@ impl Log {
     }
 
     /// `event`, with the last few lines that came before it.
-    fn explain(&self, event: &str) -> String {
+    pub fn explain(&self, event: &str) -> String {
         let tail = String::from_utf8_lossy(self.content().1.make_contiguous()).into_owned();
         let lines: Vec<_> = tail.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
         match &lines[lines.len().saturating_sub(3)..] {
@@ -132,8 +132,8 @@ impl AdapterIo {
         tokio::time::timeout(EXIT_TIMEOUT, ended).await.is_ok()
     }
 
-    /// The script's channel to the adapter, and a future that relays lines and ends only on a
-    /// protocol error.
+    /// The script's channel to the adapter, and a future that relays lines and ends only if
+    /// the adapter breaks the protocol or gives up.
     pub fn into_channel(self) -> (Channel, impl Future<Output = String>) {
         let ((requests, outbox), (inbox, lines)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
@@ -157,6 +157,12 @@ impl Output {
     async fn read_lines(mut self, script: mpsc::UnboundedSender<Line>) -> String {
         loop {
             match self.next().await {
+                Ok(AdapterOutput::Line(Line::Abort { error })) => {
+                    return format!(
+                        "the adapter gave up: {}",
+                        printable(&clip(&error, QUOTED_CHARS))
+                    );
+                }
                 Ok(AdapterOutput::Line(line)) => _ = script.send(line),
                 Ok(AdapterOutput::Ended(how)) => {
                     let _ = script.send(Line::Crash {

@@ -4,11 +4,16 @@ use std::{env, path::Path};
 
 const FORKER: &str = include_str!("../../../adapters/forker.py");
 
+/// Ends the name of an adapter that turns its SDK's opt-in resilience settings on.
+const RESILIENT: &str = "-resilient";
+
 pub(crate) struct BuiltIn {
     pub name: &'static str,
     pub about: &'static str,
     pub source: &'static str,
     runtime: Runtime,
+    /// Whether its SDK has settings for resilience that are off by default.
+    has_resilient_mode: bool,
 }
 
 enum Runtime {
@@ -26,36 +31,49 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         about: "The Python SDK, `mcp` 2.x, from the active environment.",
         source: include_str!("../../../adapters/python.py"),
         runtime: Runtime::Python(&["anyio._backends._asyncio", "httpcore2", "jsonschema"]),
+        has_resilient_mode: true,
     },
     BuiltIn {
         name: "typescript-sdk",
         about: "`@modelcontextprotocol/sdk` 1.x, from this folder's node_modules.",
         source: include_str!("../../../adapters/typescript-sdk.mjs"),
         runtime: Runtime::Node,
+        has_resilient_mode: true,
     },
     BuiltIn {
         name: "typescript-client",
         about: "`@modelcontextprotocol/client` 2.x, from this folder's node_modules.",
         source: include_str!("../../../adapters/typescript-client.mjs"),
         runtime: Runtime::Node,
+        has_resilient_mode: true,
     },
     BuiltIn {
         name: "hermes",
         about: "hermes-agent, from the active environment.",
         source: include_str!("../../../adapters/hermes.py"),
         runtime: Runtime::Python(&["anyio._backends._asyncio", "httpcore", "jsonschema"]),
+        has_resilient_mode: false,
     },
     BuiltIn {
         name: "rmcp",
         about: "The Rust SDK on its own, as compiled into this binary.",
         source: include_str!("../../../adapters/rmcp.rs"),
         runtime: Runtime::Rust,
+        has_resilient_mode: true,
     },
 ];
 
 impl BuiltIn {
-    pub fn named(name: &str) -> Option<&'static Self> {
-        BUILT_IN.iter().find(|adapter| adapter.name == name)
+    /// The adapter, and the words that go before its command.
+    pub fn named(name: &str) -> Option<(&'static Self, Vec<String>)> {
+        let adapter = BUILT_IN.iter().find(|adapter| adapter.names().any(|it| it == name))?;
+        let settings = ["env".into(), "MCP_CHAOS_SETTINGS=resilient".into()];
+        Some((adapter, if name.ends_with(RESILIENT) { settings.into() } else { Vec::new() }))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        let resilient = self.has_resilient_mode.then(|| format!("{}{RESILIENT}", self.name));
+        [self.name.to_owned()].into_iter().chain(resilient)
     }
 
     /// The source goes in an argument, which needs no file and makes Node look for packages from

@@ -20,7 +20,7 @@ use tempfile::TempDir;
 use tokio::net::UnixListener;
 
 use super::{
-    clock::{SharedClock, Spawning},
+    clock::{Method, SharedClock, Spawning},
     reaper,
 };
 
@@ -63,17 +63,27 @@ impl Launcher {
     /// Starts a forker. It has the library loaded but no page, so its clock is real until a run
     /// names one.
     pub fn forker(command: Vec<String>) -> io::Result<Self> {
-        let clock = SharedClock::new()?;
+        let clock = SharedClock::new(Method::Preload)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (process, pipes) =
-            runtime.block_on(Self::Command(command).launch(vec![clock.preload()]))?;
+            runtime.block_on(Self::Command(command).launch_with(vec![clock.preload()], None))?;
         Ok(Self::Forker {
             requests: pipes.stdin,
             _keep: Box::new((process, pipes.stdout, pipes.stderr, clock)),
         })
     }
 
-    pub async fn launch(&self, mut variables: Variables) -> io::Result<(Launched, Pipes)> {
+    /// Starts an adapter on this clock, or else in real time.
+    pub async fn launch(&self, clock: Option<&SharedClock>) -> io::Result<(Launched, Pipes)> {
+        let traced = clock.filter(|it| it.method == Method::Trace).map(SharedClock::page_path);
+        self.launch_with(clock.map(SharedClock::variables).unwrap_or_default(), traced).await
+    }
+
+    async fn launch_with(
+        &self,
+        mut variables: Variables,
+        traced_page: Option<String>,
+    ) -> io::Result<(Launched, Pipes)> {
         let folder = scratch_folder()?;
         let listener = UnixListener::bind(folder.path().join(reaper::SOCKET))?;
         variables.extend(isolating(folder.path()));
@@ -86,6 +96,7 @@ impl Launcher {
                 let mut reaper = Command::new(env::current_exe()?);
                 reaper.arg("reaper").arg(folder.path());
                 reaper.args(variables.iter().map(|(name, value)| format!("--set={name}={value}")));
+                reaper.args(traced_page.map(|page| format!("--trace={page}")));
                 reaper.arg("--").args(command);
                 // A group of its own keeps the terminal's Ctrl-C away from the client.
                 child =

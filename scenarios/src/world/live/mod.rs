@@ -8,21 +8,18 @@
 mod adapter_io;
 mod built_in;
 mod clock;
-mod clock_test;
 mod launch;
 pub(crate) mod listener;
 mod reaper;
 pub(crate) mod relay;
 mod session;
+mod start_up;
 mod sys;
 mod tree;
+mod trial;
 mod world;
 
-use std::{
-    num::NonZeroUsize,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 use mcp_fault_servers::{Action, Fault, Span, Transport};
 
@@ -30,11 +27,13 @@ pub(crate) use self::{
     built_in::{BUILT_IN, BuiltIn},
     reaper::Reaper,
     relay::Relay,
+    trial::HostedKind,
 };
 use self::{
-    clock::SharedClock,
+    clock::Method,
     launch::Launcher,
     session::{Pace, setup_failed},
+    start_up::StartUp,
 };
 use crate::{
     model::{
@@ -57,15 +56,14 @@ const SHORT_TIMERS: [(&str, &str); 2] = [("keepalive", "5s"), ("connect_timeout"
 /// fault.
 const HEARTBEAT: Span = Span::from_secs(55);
 
-/// An adapter that fails sooner than this with the library loaded is tried without it.
-const QUICK_FAILURE: Duration = Duration::from_secs(30);
-
 /// How time passes in live runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub(crate) enum ClockMode {
     /// Skip idle time, if the client's clock can be shifted.
     #[default]
     Skip,
+    /// Skip it by tracing the client, even if the preloaded library seems to do.
+    Trace,
     /// Wait it out.
     Real,
 }
@@ -92,8 +90,13 @@ pub(crate) enum RunError {
 pub(crate) struct Adapter {
     launcher: Launcher,
     profile: Profile,
-    mode: ClockMode,
+    /// `None` is real time.
+    method: Option<Method>,
     clock_problem: Option<String>,
+    /// The run that tested the clock, if that was made.
+    first_run: Option<History>,
+    /// What it was found not to speak.
+    left_out: Vec<String>,
 }
 
 impl Adapter {
@@ -108,12 +111,26 @@ impl Adapter {
         Self::prepare(prefix.into_iter().chain(words).collect(), mode)
     }
 
-    pub fn built_in(adapter: &BuiltIn, mode: ClockMode) -> Result<Self, String> {
-        let mut prepared = Self::prepare(adapter.command(), mode)?;
-        if prepared.mode == ClockMode::Skip
+    /// An agent or a bridge, behind this binary run with `args`. It is tried against a healthy
+    /// server, and keeps only the transports and revisions on which it works.
+    pub fn hosted(args: Vec<String>, kind: HostedKind, mode: ClockMode) -> Result<Self, String> {
+        let binary = std::env::current_exe().map_err(setup_failed)?.to_string_lossy().into_owned();
+        let mut adapter = Self::prepare([binary].into_iter().chain(args).collect(), mode)?;
+        adapter.left_out = trial::narrow(&mut adapter, kind)?;
+        Ok(adapter)
+    }
+
+    pub fn built_in(
+        adapter: &BuiltIn,
+        prefix: Vec<String>,
+        mode: ClockMode,
+    ) -> Result<Self, String> {
+        let mut prepared = Self::prepare([prefix.clone(), adapter.command()].concat(), mode)?;
+        if prepared.method == Some(Method::Preload)
             && let Some(forker) = adapter.forker_command()
         {
-            prepared.launcher = Launcher::forker(forker).map_err(setup_failed)?;
+            prepared.launcher =
+                Launcher::forker([prefix, forker].concat()).map_err(setup_failed)?;
         }
         Ok(prepared)
     }
@@ -121,12 +138,9 @@ impl Adapter {
     fn prepare(command: Vec<String>, wanted: ClockMode) -> Result<Self, String> {
         sys::allow_many_files();
         let launcher = Launcher::Command(command);
-        let (profile, clock_problem) = match wanted {
-            ClockMode::Skip => test_clock(&launcher)?,
-            ClockMode::Real => (read_profile(&launcher)?, None),
-        };
-        let mode = if clock_problem.is_some() { ClockMode::Real } else { wanted };
-        Ok(Self { launcher, profile, mode, clock_problem })
+        let StartUp { profile, method, clock_problem, history: first_run } =
+            start_up::test(&launcher, wanted)?;
+        Ok(Self { launcher, profile, method, clock_problem, first_run, left_out: Vec::new() })
     }
 
     /// The same client, judged as anyone else's is even if its adapter claims `policy`.
@@ -141,17 +155,16 @@ impl Adapter {
     /// A run that skips time leaves short gaps for another to fill, and one in real time mostly
     /// sleeps.
     pub fn runs_per_core(&self) -> NonZeroUsize {
-        NonZeroUsize::new(if self.mode == ClockMode::Skip { 2 } else { 16 })
-            .expect("neither is zero")
+        NonZeroUsize::new(if self.method.is_some() { 2 } else { 16 }).expect("neither is zero")
     }
 
-    /// What the user must be told if time was to be skipped and cannot be.
-    pub fn notice(&self) -> Option<String> {
+    /// What the user must be told before the runs.
+    pub fn notices(&self) -> impl Iterator<Item = String> {
         let longest = format_duration(MAX_REAL_TIME_RUN);
-        Some(format!(
-            "running in real time, and skipping scenarios of over {longest}: {}",
-            self.clock_problem.as_ref()?
-        ))
+        let real_time = self.clock_problem.iter().map(move |problem| {
+            format!("running in real time, and skipping scenarios of over {longest}: {problem}")
+        });
+        real_time.chain(self.left_out.iter().cloned())
     }
 
     /// Makes one run, on the calling thread. `stop_check` is given the case as this client gets it.
@@ -173,10 +186,10 @@ impl Adapter {
             ));
         }
         let takes = case.scenario.calm() + case.scenario.quiet();
-        let pace = match self.mode {
-            ClockMode::Skip => Pace::Skipping(attempt),
-            ClockMode::Real if takes <= MAX_REAL_TIME_RUN => Pace::Real,
-            ClockMode::Real => {
+        let pace = match self.method {
+            Some(method) => Pace::Skipping(method, attempt),
+            None if takes <= MAX_REAL_TIME_RUN => Pace::Real,
+            None => {
                 return Err(RunError::Skip(format!(
                     "it would take over {} in real time",
                     format_duration(takes)
@@ -207,7 +220,7 @@ impl Adapter {
         let scenario = Arc::make_mut(&mut case.scenario);
         scenario.steps = scenario.steps.drain(..).flat_map(with_listing).collect();
         scenario.server.heartbeat.get_or_insert(HEARTBEAT);
-        if self.mode == ClockMode::Real {
+        if self.method.is_none() {
             for (timer, short) in SHORT_TIMERS {
                 scenario.client.entry(timer).or_insert(short.into());
             }
@@ -235,27 +248,4 @@ fn with_listing(step: Step) -> impl Iterator<Item = Step> {
     let listing = Step { verb: Verb::Tools, at: step.at, server: step.server, ..Step::default() };
     let connects = step.verb == Verb::Connect;
     [step].into_iter().chain(connects.then_some(listing))
-}
-
-fn read_profile(launcher: &Launcher) -> Result<Profile, String> {
-    session::with(launcher, Pace::Real, async |session| Ok(session.profile))
-}
-
-/// The client's profile, and the reason why time cannot be skipped for it, if there is one.
-fn test_clock(launcher: &Launcher) -> Result<(Profile, Option<String>), String> {
-    if let Err(unsupported) = SharedClock::new() {
-        return Ok((read_profile(launcher)?, Some(unsupported.to_string())));
-    }
-    let began = Instant::now();
-    let tested = session::with(launcher, Pace::Skipping(Attempt::First), async |session| {
-        Ok((session.profile.clone(), clock_test::clock_problem(session).await))
-    });
-    match tested {
-        Ok((profile, clock_problem)) => Ok((profile, clock_problem?.map(Into::into))),
-        Err(_) if began.elapsed() < QUICK_FAILURE => Ok((
-            read_profile(launcher)?,
-            Some("the client does not start with the clock library loaded".into()),
-        )),
-        Err(error) => Err(error),
-    }
 }

@@ -3,7 +3,7 @@
 //! It starts the adapter and adopts every orphan, so nothing that the client starts can leave the
 //! tree. It holds a socket to the harness. When that closes, because the run is over or the harness
 //! was killed, it ends the tree and removes the run's folder. It signals only its own children and
-//! its own group.
+//! its own group. Under the tracing clock it is also the tracer.
 
 use std::{
     ffi::OsString,
@@ -25,7 +25,7 @@ use nix::{
     unistd::{self, Pid},
 };
 
-use super::{sys, tree};
+use super::{clock::Tracer, sys, tree};
 
 /// The socket in the run's folder. The reaper writes one line to it: how the adapter ended.
 pub(super) const SOCKET: &str = "reaper";
@@ -41,6 +41,9 @@ pub(crate) struct Reaper {
     /// harness.
     #[arg(long)]
     set: Vec<String>,
+    /// The page of the clock under which the adapter is to be traced.
+    #[arg(long)]
+    trace: Option<PathBuf>,
     #[arg(last = true)]
     command: Vec<OsString>,
 }
@@ -53,45 +56,59 @@ impl Reaper {
         let Ok(mut harness) = UnixStream::connect(self.folder.join(SOCKET)) else {
             return end_group();
         };
-        let adapter = self.adopt.map_or_else(|| self.start_adapter(), Ok);
+        let adapter = self.start_adapter();
         SigSet::all().thread_block()?;
         let nothing = File::options().read(true).write(true).open("/dev/null")?;
         unistd::dup2_stdin(&nothing)
             .and(unistd::dup2_stdout(&nothing))
             .and(unistd::dup2_stderr(&nothing))?;
+        let mut socket = harness.try_clone()?;
+        let clean_up = thread::spawn(move || {
+            // An error means the same as the end: the harness is gone.
+            let _ = io::copy(&mut socket, &mut io::sink());
+            end_children();
+            let _ = fs::remove_dir_all(&self.folder);
+            end_group()
+        });
         match adapter {
-            Ok(adapter) => {
-                let harness = harness.try_clone()?;
-                thread::spawn(move || reap(Pid::from_raw(adapter as i32), harness));
-            }
+            Ok((Some(tracer), adapter)) => tracer.run(|end| report(end, adapter, &harness)),
+            Ok((None, adapter)) => reap(|end| report(end, adapter, &harness)),
             Err(error) => writeln!(harness, "could not be started: {error}").unwrap_or_default(),
         }
-        // An error means the same as the end: the harness is gone.
-        let _ = io::copy(&mut harness, &mut io::sink());
-        end_children();
-        let _ = fs::remove_dir_all(&self.folder);
-        end_group()
+        clean_up.join().unwrap_or_else(|_| end_group())
     }
 
-    fn start_adapter(&self) -> io::Result<u32> {
-        let variables = self.set.iter().filter_map(|variable| variable.split_once('='));
-        Ok(Command::new(&self.command[0]).args(&self.command[1..]).envs(variables).spawn()?.id())
+    fn start_adapter(&self) -> io::Result<(Option<Tracer>, Pid)> {
+        if let Some(adopted) = self.adopt {
+            return Ok((None, Pid::from_raw(adopted as i32)));
+        }
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]).envs(self.set.iter().filter_map(|it| it.split_once('=')));
+        match &self.trace {
+            Some(page) => Tracer::start(page, command).map(|(tracer, pid)| (Some(tracer), pid)),
+            None => Ok((None, Pid::from_raw(command.spawn()?.id() as i32))),
+        }
     }
 }
 
-fn reap(adapter: Pid, mut harness: UnixStream) {
+fn reap(ended: impl Fn(WaitStatus)) {
     loop {
-        let _ = match wait() {
-            Ok(WaitStatus::Exited(pid, status)) if pid == adapter => {
-                writeln!(harness, "exited with status {status}")
-            }
-            Ok(WaitStatus::Signaled(pid, signal, _)) if pid == adapter => {
-                writeln!(harness, "died of {signal}")
-            }
+        match wait() {
+            Ok(status) => ended(status),
             Err(Errno::ECHILD) => return,
-            _ => continue,
-        };
+            Err(_) => {}
+        }
     }
+}
+
+/// Tells the harness how the adapter ended, if this is its end.
+fn report(end: WaitStatus, adapter: Pid, mut harness: &UnixStream) {
+    let _ = match end {
+        _ if end.pid() != Some(adapter) => return,
+        WaitStatus::Exited(_, status) => writeln!(harness, "exited with status {status}"),
+        WaitStatus::Signaled(_, signal, _) => writeln!(harness, "died of {signal}"),
+        _ => return,
+    };
 }
 
 fn end_children() {

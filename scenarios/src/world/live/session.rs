@@ -12,8 +12,8 @@ use tokio::task::JoinSet;
 
 use super::{
     Attempt,
-    adapter_io::{AdapterIo, protocol_error},
-    clock::{ClockDriver, RunThread, SharedClock, VirtualClock},
+    adapter_io::{AdapterIo, Log, protocol_error},
+    clock::{ClockDriver, Method, RunThread, SharedClock, VirtualClock},
     launch::{Launched, Launcher},
     world::{ClientProcesses, LiveWorld, RunClock, ServerSetup},
 };
@@ -43,7 +43,7 @@ const REAL_TIME_LIMIT: Duration = Duration::from_secs(600);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Pace {
     Real,
-    Skipping(Attempt),
+    Skipping(Method, Attempt),
 }
 
 /// An adapter that has said `ready`.
@@ -86,12 +86,12 @@ impl Session {
     async fn start(launcher: &Launcher, pace: Pace, thread: RunThread) -> Result<Self, String> {
         let clock = match pace {
             Pace::Real => None,
-            Pace::Skipping(attempt) => {
-                Some((VirtualClock::new(SharedClock::new().map_err(setup_failed)?), attempt))
+            Pace::Skipping(method, attempt) => {
+                Some((VirtualClock::new(SharedClock::new(method).map_err(setup_failed)?), attempt))
             }
         };
-        let variables = clock.iter().flat_map(|(clock, _)| clock.shared().variables()).collect();
-        let (process, pipes) = launcher.launch(variables).await.map_err(setup_failed)?;
+        let shared = clock.as_ref().map(|(clock, _)| clock.shared());
+        let (process, pipes) = launcher.launch(shared).await.map_err(setup_failed)?;
         let skipping = clock.map(|(clock, attempt)| {
             (ClockDriver::start(clock.clone(), process.root, thread, attempt), clock)
         });
@@ -102,6 +102,10 @@ impl Session {
     /// The reaper, and the clock that its descendants are on.
     pub fn shifted(&self) -> Option<(Pid, VirtualClock)> {
         Some((self.process.root, self.skipping.as_ref()?.1.clone()))
+    }
+
+    pub fn log(&self) -> Log {
+        self.adapter_io.log()
     }
 
     /// Whether the adapter exits when its input ends.

@@ -29,7 +29,7 @@ pub(super) struct Process {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Activity {
-    /// Running, waiting for a processor or a disk, or gone while we looked.
+    /// Running, waiting for a processor, a disk or its tracer, or gone while we looked.
     Busy,
     Asleep,
     /// Exited, and not yet reaped.
@@ -128,7 +128,7 @@ impl ThreadFiles {
         let stat = &stat[..read.unwrap_or(0)];
         match stat.iter().rposition(|&byte| byte == b')').and_then(|bracket| stat.get(bracket + 2))
         {
-            Some(b'S' | b'T' | b't') => Activity::Asleep,
+            Some(b'S' | b'T') => Activity::Asleep,
             Some(b'Z') => Activity::Dead,
             _ => Activity::Busy,
         }
@@ -211,6 +211,15 @@ impl Process {
         threads.filter(move |&thread| {
             syscall(thread).is_ok_and(|syscall| sys::is_timed_wait(&syscall))
         })
+    }
+
+    /// Whether it is another program than this one, and has not loaded the clock's library.
+    pub fn lacks_library(&self) -> bool {
+        let program = fs::read_link(format!("/proc/{}/exe", self.pid)).ok();
+        let maps = fs::read_to_string(format!("/proc/{}/maps", self.pid)).unwrap_or_default();
+        program != std::env::current_exe().ok()
+            && !maps.is_empty()
+            && !maps.contains("memfd:mcp-chaos")
     }
 
     /// Resident memory that no file backs.

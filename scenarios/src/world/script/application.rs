@@ -88,6 +88,11 @@ impl<'a, W: World> Application<'a, W> {
         self.handle(target).transitions > 0
     }
 
+    /// Whether the client takes operations in turn, and has one under way.
+    pub fn is_occupied(&self) -> bool {
+        !self.pending.is_empty() && self.client.claims(Feature::OperationsInTurn)
+    }
+
     pub fn entry(&self, target: Target) -> ConfigEntry {
         self.handle(target).entry
     }
@@ -246,7 +251,7 @@ impl<'a, W: World> Application<'a, W> {
                 return Err(Interruption::Crashed);
             }
             line @ Line::Ready(_) => return Err(protocol_error(&line, "`ready` comes only once")),
-            Line::Unknown => {}
+            Line::Abort { .. } | Line::Unknown => {}
         }
         Ok(true)
     }
@@ -262,8 +267,13 @@ impl<'a, W: World> Application<'a, W> {
                 "no operation with this id is open",
             ));
         };
-        let outcome = outcome(verb, &result)
+        let mut outcome = outcome(verb, &result)
             .map_err(|cause| protocol_error(&Line::Reply { id, result }, cause))?;
+        if let Outcome::Tools(names) = &mut outcome
+            && self.client.claims(Feature::ThroughAModel)
+        {
+            respell(names, &self.world.server(self.entry(server).leads_to(server)).tools());
+        }
         let handle = &mut self.servers[server as usize];
         match verb {
             Verb::Connect | Verb::Close => handle.transitions -= 1,
@@ -274,6 +284,17 @@ impl<'a, W: World> Application<'a, W> {
         self.last_answer = Some((id, outcome));
         Ok(())
     }
+}
+
+/// Gives back its punctuation to each name that an agent has changed to suit its model.
+fn respell(seen: &mut [String], offered: &[String]) {
+    let plain = |name: &str| name.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
+    for name in seen.iter_mut().filter(|name| !offered.contains(name)) {
+        if let Some(original) = offered.iter().find(|it| plain(it) == *name) {
+            name.clone_from(original);
+        }
+    }
+    seen.sort();
 }
 
 fn protocol_error(line: &Line, cause: &'static str) -> Interruption {

@@ -24,6 +24,8 @@ use crate::model::{
 
 /// The first and the longest pause between the calls that look for recovery.
 const PROBE_PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+/// Each call costs an agent a whole turn, so it gets fewer.
+const LONGEST_PAUSE_BETWEEN_TURNS: Duration = Duration::from_secs(120);
 const PROBE_TIMEOUT: Span = Span::from_secs(30);
 /// A client that does not claim to reconnect gets this many calls, as the first may find a stale
 /// socket.
@@ -80,8 +82,11 @@ pub(crate) async fn play(
     steps::play(&mut app).await?;
 
     enter(Stage::Recovery);
+    if app.is_occupied() {
+        app.drain().await?;
+    }
     for &target in case.clients() {
-        if app.can_recover(target) {
+        if app.can_recover(target) && !app.is_occupied() {
             recover(&mut app, target).await?;
         }
     }
@@ -134,12 +139,15 @@ async fn repeat(
     wanted: impl Fn(&Outcome) -> bool,
 ) -> Played<bool> {
     let deadline = app.world.now() + limit;
-    let (mut pause, longest) = PROBE_PAUSES;
+    let (mut pause, mut longest) = PROBE_PAUSES;
+    if app.client.claims(Feature::ThroughAModel) {
+        longest = LONGEST_PAUSE_BETWEEN_TURNS;
+    }
     for _ in 0..tries {
         let is_last = app.world.now() >= deadline;
         if app.perform(step).await?.as_ref().is_some_and(&wanted) {
             return Ok(true);
-        } else if is_last {
+        } else if is_last || app.is_occupied() {
             break;
         }
         app.pause(pause).await?;

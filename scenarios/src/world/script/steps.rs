@@ -1,13 +1,13 @@
 //! Issues a scenario's steps on time, and ends the faults.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, iter::repeat_n, time::Duration};
 
 use super::{Played, World, application::Application};
 use crate::model::{
-    adapter::OpId,
+    adapter::{Feature, OpId},
     bounds,
     history::{Event, Stage},
-    scenario::{Step, Target},
+    scenario::{Step, Target, Verb},
 };
 
 /// How many times the client's resources are measured between the start and calm.
@@ -97,7 +97,7 @@ impl Player {
                     self.schedule.plan(next, Item::Due(index));
                 }
                 if !self.waiting.contains(&index) {
-                    self.waiting.push(index);
+                    self.waiting.extend(repeat_n(index, rounds(app, step).0));
                 }
             }
             Item::Triggered(index) => self.issue(app, index),
@@ -128,7 +128,7 @@ impl Player {
 
     fn issue(&mut self, app: &mut Application<'_, impl World>, index: usize) {
         let step = &app.case.scenario.steps[index];
-        for _ in 0..step.count.unwrap_or(1) {
+        for _ in 0..rounds(app, step).1 {
             let id = app.ask(step, Some(index));
             if let Some(delay) = step.cancel_after {
                 self.schedule.plan(app.world.now() + delay.duration(), Item::Cancel(id));
@@ -136,16 +136,23 @@ impl Player {
         }
     }
 
-    /// Whether a step waits only for a `connect` or `close` to end. One that waits for a state has
-    /// had its time.
+    /// Whether a step waits only for another operation to end. One that waits for a state has had
+    /// its time.
     fn is_blocked(&self, app: &Application<'_, impl World>) -> bool {
         self.waiting.iter().any(|&index| app.case.scenario.steps[index].when.is_none())
     }
 }
 
+/// How often a step is issued, and how many operations it makes each time.
+fn rounds(app: &Application<'_, impl World>, step: &Step) -> (usize, usize) {
+    let count = step.count.unwrap_or(1) as usize;
+    if app.client.claims(Feature::OperationsInTurn) { (count, 1) } else { (1, count) }
+}
+
 fn is_ready(app: &Application<'_, impl World>, step: &Step) -> bool {
     match step.when {
         Some(state) => app.state(step.server) == Some(&state.to_string()),
+        None if step.verb != Verb::Close && app.is_occupied() => false,
         None => step.eager || !app.is_in_transition(step.server),
     }
 }

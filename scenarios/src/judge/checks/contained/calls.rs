@@ -37,7 +37,8 @@ pub(super) fn succeeds(
         return;
     };
     if outcome.is_success() {
-        return ledger.met("call-failed", end);
+        let is_shown = op.verb() == Verb::Call || facts.has_connected(op);
+        return ledger.met_each("call-failed", is_shown.then_some(end));
     }
     let interrupted = match op.verb() {
         Verb::Call => facts.unsettled(op.target, op.asked..end),

@@ -154,6 +154,13 @@ fn rounds(
 }
 
 fn logins(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
+    let passed_without_login = |request: &Exchange<'_>| {
+        let (at, _) = request.responded.filter(|(_, it)| it.status == 401)?;
+        let end = facts.after(at, WINDOW)?;
+        let is_idle = server.plan.uses_oauth() && recent_operations(facts, server, at) == 0;
+        (is_idle && within(&server.logins, at..end).is_empty()).then_some(end)
+    };
+    ledger.met_each("unattended-login", server.exchanges.iter().filter_map(passed_without_login));
     let mut previous = 0;
     for &at in within(&server.logins, 0..facts.scripted_end()) {
         let wants_scope =

@@ -47,7 +47,7 @@ fn recovery(facts: &Facts<'_>, target: Target, ledger: &mut Ledger<'_>) -> Optio
     let connect =
         facts.transitions_in(target, 0..first.asked).rfind(|op| op.verb() == Verb::Connect);
     let never_connected =
-        connect.filter(|op| facts.bounds.may_abandon_first_connect && !op.succeeded());
+        connect.filter(|op| facts.bounds.may_abandon_first_connect && !facts.has_connected(op));
     // A client that has served a call since, or still knocks at the end, has shown that it retries.
     let has_worked = |since: usize| {
         facts.calls().any(|op| op.asked > since && op.target == target && op.succeeded())

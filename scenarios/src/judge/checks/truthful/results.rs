@@ -9,7 +9,11 @@ use crate::{
         facts::{Exchange, Facts, Fate, Operation},
         ledger::Ledger,
     },
-    model::{adapter::ErrorKind, history::Outcome, rule::Reason},
+    model::{
+        adapter::{ErrorKind, Feature},
+        history::Outcome,
+        rule::Reason,
+    },
 };
 
 /// The digest of each true result, with where its tool ran and for which call.
@@ -121,6 +125,8 @@ fn success<'r>(
 fn failure(facts: &Facts<'_>, op: &Operation<'_>, at: usize, ledger: &mut Ledger<'_>) {
     let Some(last) = facts.arrivals(op).next_back() else { return };
     match readable(last) {
+        // Its adapter takes whatever it cannot read for an error, so an error shows nothing.
+        _ if facts.client.claims(Feature::ThroughAModel) => return,
         Some(_) if last.reply_message().is_some_and(|reply| reply.is_error) => {
             ledger.met("error-flag-lost", at)
         }

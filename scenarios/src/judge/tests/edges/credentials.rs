@@ -137,6 +137,15 @@ fn logins(table: &mut Table) {
     table.met("an operation in the last minute", |over| {
         Story::logged_in().call("echo").fail().wait(at_most(59_999, over)).login()
     });
+    table.met("a 401 in the background that opens none", |over| {
+        Story::logged_in()
+            .wait(120_000)
+            .get()
+            .status(401)
+            .when(over, Story::login)
+            .wait(61_000)
+            .end()
+    });
     table.met("an operation that is still open", |over| {
         Story::logged_in().call("echo").when(over, Story::fail).wait(120_000).login()
     });

@@ -15,6 +15,11 @@ pub(super) fn rows(table: &mut Table) {
         let story = dropped.when(over, |it| it.call("echo").succeed());
         story.step("do = 'call', ends = 'ok', everyone = true").fail()
     });
+    table.excused(DeclaredDesign, "the step waited its turn", |over| {
+        let story = Story::http().claiming([Feature::OperationsInTurn]);
+        let late = story.wait(at_least(1_101, over));
+        late.step("at = '1s', do = 'call', ends = 'ok', everyone = true").fail()
+    });
     counts(table);
 
     table.rule("state");

@@ -33,6 +33,10 @@ pub(super) fn rows(table: &mut Table) {
     table.excused(FirstConnectFailed, "and not one that succeeded", |over| {
         (if over { refused().done() } else { refused().fail() }).stays_dead()
     });
+    table.excused(FirstConnectFailed, "a connect in the background that listed no tools", |over| {
+        let story = Story::stdio().claiming([Feature::ConnectsInBackground, Feature::Reconnect]);
+        story.ask(Verb::Connect).begin().when(over, |it| it.list(&["echo"])).done().stays_dead()
+    });
     table.excused(FirstConnectFailed, "not once a call has worked", |over| {
         refused().fail().when(over, |it| it.call("echo").succeed()).stays_dead()
     });

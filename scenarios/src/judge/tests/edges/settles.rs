@@ -110,6 +110,10 @@ fn visible_failures(table: &mut Table) {
     table.met("20 s after the last try to resume", |over| {
         resumed().status(404).wait(at_most(20_000, over)).fail()
     });
+    table.met("and twice the pause before it, as the client may be backing off", |over| {
+        let twice = resumed().status(503).wait(8_000).resume("e1").status(503);
+        twice.wait(at_most(36_000, over)).fail()
+    });
     table.unbound("a try to resume is still open, whatever became of a later one", |over| {
         let first = resumed().stream().when(over, Story::cut);
         first.resume("e1").stream().cut().wait(60_000).fail()

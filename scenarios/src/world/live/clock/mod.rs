@@ -5,7 +5,13 @@
 //! is starved of CPU loses nothing. When everybody is asleep, it jumps to the earliest deadline.
 
 mod driver;
+#[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), allow(dead_code))]
+#[path = "../../../../preload/page.rs"]
+mod page;
+mod page_view;
 mod shared;
+#[cfg_attr(not(all(target_os = "linux", target_arch = "x86_64")), path = "no_tracer.rs")]
+mod tracer;
 
 use std::{
     collections::BTreeMap,
@@ -24,7 +30,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 pub(super) use self::{
     driver::{ClockDriver, RunThread, Spawning},
-    shared::SharedClock,
+    shared::{Method, SharedClock},
+    tracer::Tracer,
 };
 
 /// The harness's view of a client's clock. It reads zero until [`start`](Self::start).

@@ -1,7 +1,4 @@
-//! The harness's side of the preloaded library: the library itself, and the page that it reads.
-
-#[path = "../../../../preload/page.rs"]
-mod page;
+//! The harness's side of a client's clock: the page, and the library that reads it.
 
 use std::{
     env,
@@ -12,10 +9,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use memmap2::MmapRaw;
 use nix::unistd::Pid;
 
-use self::page::Page;
+use super::{
+    page::{self, Page},
+    page_view::{PageView, nanos},
+};
 use crate::world::live::{
     launch::{Variables, descriptor_path},
     sys,
@@ -24,45 +23,54 @@ use crate::world::live::{
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/clock.so"));
 
-/// Any reading will do for a monotonic clock that is far below the calendar's. See the library's
-/// `at`.
+/// Any reading will do for a monotonic clock that is far below the calendar's. See
+/// [`Page::at`].
 const MONOTONIC_ORIGIN: Duration = Duration::from_secs(1_000_000);
+
+/// How a client is put on the clock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::world::live) enum Method {
+    /// A library stands in for glibc's functions. This costs next to nothing.
+    Preload,
+    /// The reaper traces its system calls, which reaches any program.
+    Trace,
+}
 
 /// One client's clock. Its files are in memory, and other processes reach them through `/proc`.
 pub(in crate::world::live) struct SharedClock {
+    pub method: Method,
     library: File,
     file: File,
-    memory: MmapRaw,
+    page: PageView,
 }
 
 impl SharedClock {
-    pub fn new() -> io::Result<Self> {
-        if LIBRARY.is_empty() || !tree::is_visible() {
+    pub fn new(method: Method) -> io::Result<Self> {
+        if (LIBRARY.is_empty() && method == Method::Preload) || !tree::is_visible() {
             return Err(io::Error::other("this system cannot shift another program's clock"));
         }
         let (mut library, file) = (sys::memory_file()?, sys::memory_file()?);
         library.write_all(LIBRARY)?;
         file.set_len(size_of::<Page>() as u64)?;
-        let clock = Self { library, memory: MmapRaw::map_raw(&file)?, file };
+        let page = PageView::of(&file)?;
         let calendar = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        clock.page().realtime_origin.store(nanos(calendar), SeqCst);
-        clock.page().monotonic_origin.store(nanos(MONOTONIC_ORIGIN), SeqCst);
-        Ok(clock)
+        page.realtime_origin.store(nanos(calendar), SeqCst);
+        page.monotonic_origin.store(nanos(MONOTONIC_ORIGIN), SeqCst);
+        Ok(Self { method, library, file, page })
     }
 
-    #[allow(unsafe_code, reason = "memory that another process shares")]
-    fn page(&self) -> &Page {
-        // SAFETY: the mapping is page-aligned, as large as a `Page` and alive as long as `self`. A
-        // `Page` holds only atomic integers, which are valid whatever another process writes.
-        unsafe { &*self.memory.as_ptr().cast() }
-    }
-
-    /// The variables that put a process on this clock.
+    /// The variables that put a process on this clock. One that is traced needs none.
     pub fn variables(&self) -> Variables {
-        vec![
-            self.preload(),
-            (page::VARIABLE.to_string_lossy().into(), descriptor_path(self.file.as_raw_fd())),
-        ]
+        match self.method {
+            Method::Preload => {
+                vec![self.preload(), (page::VARIABLE.to_string_lossy().into(), self.page_path())]
+            }
+            Method::Trace => Vec::new(),
+        }
+    }
+
+    pub fn page_path(&self) -> String {
+        descriptor_path(self.file.as_raw_fd())
     }
 
     /// The variable that loads the library, after any that the user preloads.
@@ -73,27 +81,27 @@ impl SharedClock {
     }
 
     pub fn now(&self) -> Duration {
-        Duration::from_nanos(self.page().now.load(SeqCst))
+        self.page.now()
     }
 
     /// The date and time that the client reads.
     pub fn calendar(&self) -> SystemTime {
-        let origin = Duration::from_nanos(self.page().realtime_origin.load(SeqCst));
+        let origin = Duration::from_nanos(self.page.realtime_origin.load(SeqCst));
         SystemTime::UNIX_EPOCH + origin + self.now()
     }
 
     pub fn advance_to(&self, time: Duration) {
-        self.page().now.fetch_max(nanos(time), SeqCst);
+        self.page.now.fetch_max(nanos(time), SeqCst);
     }
 
     /// How often the client has asked the time.
     pub fn readings(&self) -> u64 {
-        self.page().readings.load(SeqCst)
+        self.page.readings.load(SeqCst)
     }
 
     /// Each thread that is in a timed wait, with its deadline.
     pub fn waiters(&self) -> impl Iterator<Item = (Pid, Duration)> {
-        self.page().slots.iter().filter_map(|slot| match slot.deadline.load(SeqCst) {
+        self.page.slots.iter().filter_map(|slot| match slot.deadline.load(SeqCst) {
             0 => None,
             deadline => {
                 Some((Pid::from_raw(slot.thread.load(SeqCst)), Duration::from_nanos(deadline)))
@@ -114,7 +122,7 @@ impl SharedClock {
 
     /// Frees the slots of threads that were killed while they waited. `tree` must be idle.
     pub fn forget_exited_threads(&self, tree: &Tree) {
-        for slot in &self.page().slots {
+        for slot in &self.page.slots {
             let thread = slot.thread.load(SeqCst);
             if thread != 0
                 && tree.owner_of(Pid::from_raw(thread)).is_none()
@@ -125,8 +133,4 @@ impl SharedClock {
             }
         }
     }
-}
-
-fn nanos(time: Duration) -> u64 {
-    u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)
 }

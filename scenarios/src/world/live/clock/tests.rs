@@ -11,7 +11,7 @@ fn python(source: &str) -> (String, Duration) {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let thread = RunThread::follow(&mut builder);
     builder.enable_all().build().unwrap().block_on(async {
-        let clock = VirtualClock::new(SharedClock::new().unwrap());
+        let clock = VirtualClock::new(SharedClock::new(Method::Preload).unwrap());
         let mut command = Command::new("python3");
         command
             .args(["-c", source])
