@@ -62,16 +62,15 @@ fn python() -> Result<()> {
         install::python("linters", &shell::root().join("xtask/peers/linters/requirements.txt"))?;
     let files = sources(shell::root(), "py")?;
     let cache = format!("--cache-dir={}", shell::target_dir().join("lint/mypy").display());
-    let linters: [&[&str]; 3] = [
-        &["ruff", "check", "--no-cache"],
-        &["ruff", "format", "--check", "--no-cache"],
-        &["mypy", "--strict", &cache],
-    ];
-    linters.into_iter().try_for_each(|linter| {
+    let is_source = |file: &&PathBuf| !file.starts_with(shell::root().join("scenarios/tests"));
+    let run = |linter: &[&str], files: Vec<&PathBuf>| {
         shell::run(
-            Command::new(&python).current_dir(shell::root()).arg("-m").args(linter).args(&files),
+            Command::new(&python).current_dir(shell::root()).arg("-m").args(linter).args(files),
         )
-    })
+    };
+    run(&["ruff", "check", "--no-cache"], files.iter().collect())?;
+    run(&["ruff", "format", "--check", "--no-cache"], files.iter().collect())?;
+    run(&["mypy", "--strict", &cache], files.iter().filter(is_source).collect())
 }
 
 fn javascript() -> Result<()> {

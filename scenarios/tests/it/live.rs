@@ -130,14 +130,50 @@ fn a_broken_adapter_is_quoted_and_its_client_is_not_blamed() {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
-fn a_client_off_the_shifted_clock_runs_in_real_time_and_the_user_is_told() {
+fn a_client_that_ignores_the_preloaded_clock_is_traced_to_the_same_verdicts() {
+    let selection = "parked-self-probe hang-mid-call --variant none --revision 2025-11-25";
+    for (client, status) in [("reference", 0), ("mutant:parks-for-ever", 1)] {
+        let adapter = format!("{} --client {client}", reference());
+        let both = ["", "env -u LD_PRELOAD "].map(|prefix| {
+            let scratch = Scratch::new();
+            let (ended, printed) = run(&scratch, &format!("{prefix}{adapter}"), selection);
+            assert!(ended == status && !printed.contains("real time"), "{printed}");
+            assert!(is_clean(&scratch));
+            verdicts(&scratch)
+        });
+        assert_eq!(both[0], both[1]);
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn every_kind_of_wait_is_traced_to_its_virtual_deadline() {
     let scratch = Scratch::new();
-    let (status, printed) =
-        run(&scratch, &format!("env -u LD_PRELOAD {}", reference()), "parked-self-probe");
-    assert_says(&printed, &["running in real time"]);
+    let adapter = misbehaving("waits");
+    run(
+        &scratch,
+        &adapter,
+        "healthy-control --clock trace --transport stdio --revision 2025-11-25",
+    );
+    let waited = scratch.read("pids");
+    assert_eq!(waited.lines().count(), 13, "{waited}");
+    assert!(waited.lines().all(|line| line.ends_with(" 1 1")), "{waited}");
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn where_tracing_is_forbidden_the_client_runs_in_real_time_and_the_user_is_told_why() {
+    let (scratch, adapter) = (Scratch::new(), format!("env -u LD_PRELOAD {}", reference()));
+    let sandbox = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/without_ptrace.py");
+    let mut command = Command::new("python3");
+    command.current_dir(scratch.path("")).args([sandbox, BINARY, "run", "parked-self-probe"]);
+    let output = command.args(["--out", "out", "--adapter", &adapter]).output().unwrap();
+    let printed = String::from_utf8(output.stderr).unwrap();
+    assert_says(&printed, &["running in real time", "through glibc", "tracing is forbidden"]);
     assert!(verdicts(&scratch).iter().all(|verdict| verdict == "skip"));
-    assert_eq!(status, 3);
+    assert_eq!(output.status.code(), Some(3));
 }
 
 #[test]

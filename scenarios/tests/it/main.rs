@@ -6,6 +6,8 @@ mod compare;
 mod corpus;
 mod determinism;
 mod explore;
+#[cfg(target_os = "linux")]
+mod hosted;
 mod layers;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod live;

@@ -42,11 +42,13 @@ fn every_whole_scenario_in_the_manual_passes() {
 /// status other than 0. One that needs another client or never ends is only checked for its usage.
 #[test]
 fn every_command_in_the_manual_works() {
-    const ELSEWHERE: [&str; 9] = [
+    const ELSEWHERE: [&str; 11] = [
         "python",
         "typescript",
         "hermes",
         "--adapter",
+        "--agent",
+        "--bridge",
         "check-adapter",
         "serve",
         "--for",

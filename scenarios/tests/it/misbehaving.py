@@ -43,6 +43,11 @@ for line in sys.stdin:
             print("\x1b[2Jworking on it", flush=True)
         case "repeats":
             say(id=1, ok=None)
+        case "waits" if request["id"] == 1:
+            with open(sys.argv[2], "w") as waited:
+                waits = Path(__file__, "../../../src/world/live/clock/waits.py").resolve()
+                subprocess.run([sys.executable, waits, "60"], stdout=waited, check=True)
+            sys.exit()
         case "litters":
             if request["op"] == "connect":
                 abandon_a_process()

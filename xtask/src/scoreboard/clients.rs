@@ -108,7 +108,7 @@ pub(super) const CLIENTS: &[Client] = &[
     resilient("go-resilient", GO),
     agent(["codex", "@openai/codex"], Pins::Npm("codex"), "Codex"),
     agent(["gemini", "@google/gemini-cli"], Pins::Npm("agents"), "Gemini CLI"),
-    agent(["opencode", "opencode-ai"], Pins::Npm("agents"), "opencode"),
+    agent(["opencode", "opencode-linux-x64"], Pins::Npm("agents"), "opencode"),
     HERMES,
     Client {
         name: "hermes-0.19",
@@ -242,7 +242,7 @@ impl Client {
                 if self.group == Group::Agents {
                     let node = install::node(NODE)?;
                     programs.extend(node.parent().filter(|it| it.is_absolute()).map(Into::into));
-                    // No install script has run, so opencode's own launcher cannot find this.
+                    // `opencode-ai` is only an install script, which picks a package such as this.
                     programs.push(installed.join("node_modules/opencode-linux-x64/bin"));
                     programs.push(installed.join("node_modules/.bin"));
                 }

@@ -1,4 +1,5 @@
-//! The model's part in an operation: which tools it is offered, which it calls, and what it is told.
+//! The model's part in an operation: which tools it is offered, which it calls, and what it is
+//! told.
 
 use std::{fmt, pin::pin, time::Duration};
 
