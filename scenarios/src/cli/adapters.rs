@@ -75,7 +75,7 @@ pub(super) fn check(args: &CheckArgs) -> CommandResult {
         "Ready",
         printable(&format!("{} {}: {claims}", profile.name, profile.version)),
     ));
-    adapter.notices().for_each(Console::note);
+    adapter.notice().into_iter().for_each(Console::note);
     if !adapter.exits_at_end_of_input()? {
         return Err("the adapter must exit at the end of its input, and it did not"
             .to_owned()

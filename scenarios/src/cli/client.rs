@@ -16,7 +16,7 @@ use crate::{
     run::runner::{Client, Runner},
     subject::{mutants, reference::Reference},
     world::{
-        live::{Adapter, BUILT_IN, BuiltIn, ClockMode, HostedKind},
+        live::{Adapter, BUILT_IN, BuiltIn, ClockMode},
         sim,
     },
 };
@@ -36,8 +36,8 @@ pub(super) struct ClientArgs {
     #[arg(long, value_name = "NAME|FILE", group = "which")]
     agent: Option<String>,
     /// A stdio bridge or gateway: its command, in which {url} stands for the fault server
-    #[arg(long, value_name = "COMMAND", group = "which")]
-    bridge: Option<String>,
+    #[arg(long, value_name = "COMMAND", group = "which", value_parser = bridge)]
+    bridge: Option<BridgeCommand>,
     /// Run an agent without a network namespace, where the system gives none. Only its settings
     /// then keep it from calling out
     #[arg(long, requires = "agent")]
@@ -77,6 +77,17 @@ impl From<FailOn> for Level {
     }
 }
 
+#[derive(Clone)]
+struct BridgeCommand {
+    typed: String,
+    /// For replay commands, which reach the reports.
+    shown: String,
+}
+
+fn bridge(typed: &str) -> Result<BridgeCommand, String> {
+    Ok(BridgeCommand { typed: typed.to_owned(), shown: Bridge::new(typed)?.shown_command() })
+}
+
 fn jobs(text: &str) -> Result<NonZeroUsize, String> {
     let jobs = text.parse().ok().filter(|jobs: &NonZeroUsize| jobs.get() <= MAX_JOBS);
     jobs.ok_or(format!("it must be from 1 to {MAX_JOBS}"))
@@ -107,17 +118,16 @@ impl ClientArgs {
     fn client(&self) -> Result<Client, Error> {
         let name = self.client.as_deref().unwrap_or("reference");
         let live = |adapter: Adapter| {
-            adapter.notices().for_each(Console::note);
+            adapter.notice().into_iter().for_each(Console::note);
             Client::Live(Box::new(if self.as_outsider { adapter.into_outsider() } else { adapter }))
         };
         let agent = self.agent.as_deref().map(|agent| self.agent_args(agent)).transpose()?;
         signals::watch();
         if let Some(args) = agent {
-            return Ok(live(Adapter::hosted(args, HostedKind::Agent, self.clock)?));
+            return Ok(live(Adapter::hosted(args, self.clock)?));
         } else if let Some(command) = &self.bridge {
-            Bridge::new(command)?;
-            let args = vec!["adapter".to_owned(), format!("--bridge={command}")];
-            return Ok(live(Adapter::hosted(args, HostedKind::Bridge, self.clock)?));
+            let args = vec!["adapter".to_owned(), format!("--bridge={}", command.typed)];
+            return Ok(live(Adapter::hosted(args, self.clock)?));
         } else if let Some(command) = &self.adapter {
             return Ok(live(Adapter::from_command(command, self.clock)?));
         } else if let Some((adapter, prefix)) = BuiltIn::named(name) {
@@ -168,7 +178,7 @@ impl ClientArgs {
             ("--client", self.client.as_deref()),
             ("--adapter", self.adapter.as_deref()),
             ("--agent", self.agent.as_deref()),
-            ("--bridge", self.bridge.as_deref()),
+            ("--bridge", self.bridge.as_ref().map(|it| it.shown.as_str())),
             ("--clock", clock),
             ("--fail-on", fail_on),
         ];

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::{process::Command, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{Hosted, program::Program, shown_command};
+use super::{Hosted, program::Program, secrets};
 use crate::model::adapter::{ErrorKind, Failure, Feature, Op, Profile};
 
 const URL: &str = "{url}";
@@ -35,6 +35,11 @@ impl Bridge {
             ));
         }
         Ok(Self { words, running: Mutex::default() })
+    }
+
+    /// Its command, without what may be a secret.
+    pub fn shown_command(&self) -> String {
+        secrets::shown_command(&self.words)
     }
 
     async fn connect(&self, url: &str) -> Result<(), Failure> {
@@ -106,7 +111,7 @@ impl Bridge {
 }
 
 impl Hosted for Bridge {
-    /// It claims every remote transport and revision. The harness keeps those that work.
+    /// It claims every remote transport and revision. The harness tries which of them work.
     fn profile(&self) -> Profile {
         use Feature::{Cancel, Http, ManualPaging, Sse, UrlOnly};
         let is_runner = |word: &&String| {
@@ -121,7 +126,7 @@ impl Hosted for Bridge {
             .honours(["timeout_ms"])
             .default_timeout(DEFAULT_TIMEOUT);
         profile.mode = Some("bridge".to_owned());
-        profile.settings.insert("command".to_owned(), shown_command(&self.words));
+        profile.settings.insert("command".to_owned(), self.shown_command().into());
         profile
     }
 

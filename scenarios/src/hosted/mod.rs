@@ -4,6 +4,7 @@
 pub(crate) mod agent;
 pub(crate) mod bridge;
 mod program;
+mod secrets;
 
 use std::collections::BTreeMap;
 
@@ -49,43 +50,5 @@ pub(crate) async fn serve(
                 }
             },
         }
-    }
-}
-
-/// Makes a word safe to report, if its name says that it may be a secret.
-fn without_secret(name: &str, value: Value) -> Value {
-    let name = name.to_lowercase();
-    let is_secret =
-        ["key", "token", "secret", "password", "authorization"].iter().any(|it| name.contains(it));
-    if is_secret && value.is_string() { "(hidden)".into() } else { value }
-}
-
-/// A command as a report shows it. The value of an option such as `--api-key` is hidden.
-fn shown_command(words: &[String]) -> Value {
-    let before = [""].into_iter().chain(words.iter().map(String::as_str));
-    let shown = words.iter().zip(before).map(|(word, before)| {
-        let hide = |name: &str, text: &str| without_secret(name, text.into()) != text;
-        match word.split_once(['=', ':']) {
-            Some((name, value)) if hide(name, value) => format!("{name}=(hidden)"),
-            _ if before.starts_with('-') && !before.contains('=') && hide(before, word) => {
-                "(hidden)".to_owned()
-            }
-            _ => word.clone(),
-        }
-    });
-    Vec::from_iter(shown).join(" ").into()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_reported_command_holds_no_secret() {
-        let words = "bridge --api-key s1 --token=s2 --header Authorization:s3 --port 80 {url}";
-        let shown = super::shown_command(&Vec::from_iter(words.split(' ').map(String::from)));
-        assert_eq!(
-            shown,
-            "bridge --api-key (hidden) --token=(hidden) --header Authorization=(hidden) --port 80 \
-             {url}"
-        );
     }
 }

@@ -110,6 +110,10 @@ impl Program {
         }
     }
 
+    pub fn has_exited(&self) -> bool {
+        self.exit.borrow().is_some()
+    }
+
     pub fn close_input(&self) {
         let _ = self.shared.outbox.send(None);
     }

@@ -298,6 +298,11 @@ impl Profile {
         self.claims(Feature::Policy)
     }
 
+    /// Whether this is an agent or a bridge, behind an adapter of ours.
+    pub(crate) fn is_hosted(&self) -> bool {
+        self.mode.is_some()
+    }
+
     /// The same client, to be given and held to only what anyone else's would be.
     pub(crate) fn into_outsider(mut self) -> Self {
         self.features.remove(&Feature::Policy.to_string());

@@ -69,10 +69,36 @@ fn an_agent_is_accused_of_its_own_bug_and_of_nothing_else() {
 }
 
 #[test]
+fn an_agent_that_stops_asking_its_model_is_not_taken_for_a_dead_client() {
+    let scratch = recipe(&["chat", "acp", "tires"], "");
+    let printed = run(&scratch, "healthy-control --transport stdio", 3);
+    assert_says(&printed, &["without asking the model", "0 failed"]);
+}
+
+#[test]
 fn a_headless_agent_is_driven_in_one_turn() {
     let scratch = recipe(&["anthropic", "headless", "{server}", "{prompt}"], "");
     let selection = "healthy-control child-exit-mid-call --variant none --transport stdio";
     assert_says(&run(&scratch, selection, 0), &["2 passed"]);
+}
+
+#[test]
+fn the_resources_that_are_measured_are_the_agents_whenever_it_is_started() {
+    let scenario = "format = 1\nabout = 'Calls.'\ncheck = 'bounded'\nrules = ['leak']\n\
+                    calm = '2m'\nstep = [{ do = 'call', every = '5s' }]";
+    for (flaw, expected) in [("none", &[][..]), ("leaks", &["bounded/leak"])] {
+        let scratch = recipe(&["chat", "headless", "{server}", "{prompt}", flaw], "");
+        scratch.write("calls.toml", scenario);
+        run(&scratch, "calls.toml --transport stdio", i32::from(!expected.is_empty()));
+        assert_eq!(problems(&scratch), expected);
+    }
+}
+
+#[test]
+fn a_transport_that_a_recipe_wrongly_lists_is_skipped_with_the_reason() {
+    let scratch = recipe(&["chat", "acp"], "");
+    scratch.write("toy.toml", scratch.read("toy.toml").replace("['stdio']", "['stdio', 'http']"));
+    assert_says(&run(&scratch, "healthy-control", 0), &["healthy server on http", "1 passed"]);
 }
 
 #[test]
@@ -139,6 +165,8 @@ fn a_recipe_that_does_not_work_is_one_message_and_no_accusation() {
     assert_says(&run(&scratch, "", 2), &["could not call a tool", "not offered `sleep`"]);
     let scratch = recipe(&["no-such-api", "acp"], "");
     assert_says(&run(&scratch, "", 2), &["could not call a tool", "KeyError"]);
+    let unreadable = recipe(&["chat", "acp"], "failure_words = ['output']");
+    assert_says(&run(&unreadable, "", 2), &["The tool ran, but"]);
     let missing = scratch.read("toy.toml").replace(&python(), "mcp-chaos-no-such-agent");
     scratch.write("toy.toml", missing + "install = 'get it'");
     assert_says(&run(&scratch, "", 2), &["is not on the PATH; install it with: get it"]);
@@ -152,11 +180,10 @@ fn a_bridge_is_judged_on_what_it_speaks() {
         let scratch = Scratch::new();
         let bridge = shlex::try_join(["python3", BRIDGE, "{url}"]).unwrap();
         let command = shlex::try_quote(&format!("{bridge} {flaw}")).unwrap().into_owned();
-        let selection = "healthy-control reply-stream-cut --variant none";
+        let selection = "healthy-control reply-stream-cut --revision 2025-11-25";
         let status = i32::from(!expected.is_empty());
         let ran = scratch.chaos(&format!("run {selection} --out out --bridge {command}"), status);
-        assert_says(&ran.stderr, &["skipping sse"]);
-        assert_says(&ran.stdout, &["against toy_bridge.py (bridge)"]);
+        assert_says(&ran.stdout, &["against toy_bridge.py (bridge)", "healthy server on sse"]);
         assert_eq!(problems(&scratch), expected);
     }
     let scratch = Scratch::new();

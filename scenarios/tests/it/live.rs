@@ -158,7 +158,7 @@ fn every_kind_of_wait_is_traced_to_its_virtual_deadline() {
         "healthy-control --clock trace --transport stdio --revision 2025-11-25",
     );
     let waited = scratch.read("pids");
-    assert_eq!(waited.lines().count(), 13, "{waited}");
+    assert_eq!(waited.lines().count(), 14, "{waited}");
     assert!(waited.lines().all(|line| line.ends_with(" 1 1")), "{waited}");
 }
 

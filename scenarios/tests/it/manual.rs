@@ -25,14 +25,20 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
 }
 
 #[test]
-fn every_whole_scenario_in_the_manual_passes() {
+fn every_whole_scenario_in_the_manual_passes_and_every_recipe_is_valid() {
     let (scratch, mut found) = (Scratch::new(), 0);
     for (_, page) in pages() {
         for scenario in
             blocks(&page, "toml").filter(|block| block.lines().any(|line| line == "format = 1"))
         {
             found += 1;
-            scratch.write(&format!("examples/{found}.toml"), scenario);
+            if scenario.contains("{model_url}") {
+                scratch.write("recipe.toml", scenario);
+                let ran = scratch.chaos("run --agent recipe.toml", 2);
+                assert!(ran.stderr.contains("is not on the PATH"), "{}", ran.stderr);
+            } else {
+                scratch.write(&format!("examples/{found}.toml"), scenario);
+            }
         }
     }
     scratch.chaos("run examples", 0);

@@ -45,6 +45,8 @@ class Server:
     def call(self, name, arguments):
         if not name.startswith("chaos_"):
             os._exit(9)
+        for _ in range(5 * ("leaks" in REST)):
+            os.open(os.devnull, os.O_RDONLY)
         params = {"name": name.removeprefix("chaos_"), "arguments": arguments}
         try:
             return "<output>\n" + self.ask("tools/call", params)["content"][0]["text"] + "\n</output>"
@@ -106,7 +108,7 @@ def serve_acp():
         result = {"agentInfo": {"version": "0.7"}, "sessionId": "only"}
         if request["method"] == "session/new":
             server = Server(request["params"]["mcpServers"][0])
-        elif request["method"] == "session/prompt":
+        elif request["method"] == "session/prompt" and not ("tires" in REST and request["id"] > 8):
             turn(server, request["params"]["prompt"][0]["text"])
         print(json.dumps({"id": request["id"], "result": result}), flush=True)
 

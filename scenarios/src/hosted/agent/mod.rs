@@ -21,7 +21,13 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::recipe::{BUILT_IN as RECIPES, Recipe};
-use self::{driver::Driver, home::Home, model::Model, recipe::Mode, turn::Conversation};
+use self::{
+    driver::Driver,
+    home::Home,
+    model::Model,
+    recipe::Mode,
+    turn::{Conversation, Trouble},
+};
 use super::Hosted;
 use crate::{
     model::adapter::{Failure, Feature, Line, Op, Profile},
@@ -94,7 +100,12 @@ impl Agent {
                 () = sleep(Duration::from_secs(pause)) => {}
             }
             let tools = self.conversation.lock().await.tools(&driver).await;
-            if !tools.map_err(|trouble| trouble.to_string())?.is_empty() {
+            let tools = tools.map_err(|trouble| match trouble {
+                // It may refuse to work without its server.
+                Trouble::Exited { .. } => trouble.to_string(),
+                _ => self.announce(trouble),
+            })?;
+            if !tools.is_empty() || self.recipe.mode == Mode::Headless {
                 break;
             }
         }
@@ -123,10 +134,13 @@ impl Agent {
             }
             _ => return Err(Failure::new("an agent has no such operation")),
         };
-        outcome.map_err(|trouble| {
-            trouble.event().into_iter().for_each(|line| _ = self.events.send(line));
-            Failure::new(trouble)
-        })
+        outcome.map_err(|trouble| Failure::new(self.announce(trouble)))
+    }
+
+    /// Tells the harness whatever it must hear of this, and gives the operation's error.
+    fn announce(&self, trouble: Trouble) -> String {
+        trouble.event().into_iter().for_each(|line| _ = self.events.send(line));
+        trouble.to_string()
     }
 }
 

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{SERVER, model::Tool, template};
 use crate::{
-    hosted::{shown_command, without_secret},
+    hosted::secrets::{shown_command, shown_setting},
     load::{Document, LoadError, did_you_mean},
     model::adapter::Feature,
 };
@@ -52,7 +52,7 @@ pub(crate) struct Recipe {
     /// How the model's name for a tool is made from the server's, which `{tool}` stands for.
     tool_name: Option<String>,
     /// Words that mark a message to the model as a failure, although it holds the tool's text.
-    #[serde(default)]
+    #[serde(default = "usual_failure_words")]
     pub(super) failure_words: Vec<String>,
     #[serde(default)]
     pub(super) env: BTreeMap<String, String>,
@@ -61,6 +61,10 @@ pub(crate) struct Recipe {
     /// The agent's own form of a server's entry.
     #[serde(default)]
     server: BTreeMap<Transport, serde_json::Map<String, Value>>,
+}
+
+fn usual_failure_words() -> Vec<String> {
+    vec!["error".to_owned(), "fail".to_owned()]
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,7 +107,7 @@ impl Recipe {
 
     fn check(&self) -> Result<(), Mistake> {
         let mistake = |key: &str, message: &str| Err((key.to_owned(), message.to_owned(), None));
-        if self.command.first().is_none_or(String::is_empty) {
+        if self.command.first().is_none_or(|program| program.is_empty() || program.contains('{')) {
             return mistake("command", "`command` must begin with the agent's program");
         } else if self.transports.is_empty() {
             return mistake("transports", "`transports` must list stdio, http or sse");
@@ -115,7 +119,7 @@ impl Recipe {
         let is_inside = |name: &&String| {
             !name.is_empty()
                 && Path::new(name).components().all(|it| matches!(it, Component::Normal(_)))
-                && !name.starts_with('~')
+                && !name.starts_with(['~', '{'])
         };
         if let Some(name) = self.files.keys().find(|name| !is_inside(name)) {
             let message =
@@ -128,7 +132,7 @@ impl Recipe {
             self.parts().map(with(PLACEHOLDERS)).chain(entries.map(with(ENTRY_PLACEHOLDERS)));
         for ((key, part), known) in parts {
             for (key, leaf) in template::leaves(&key, &part) {
-                let text = leaf.to_string();
+                let text = format!("{key} {leaf}");
                 if let Some((_, name)) =
                     template::placeholders(&text).find(|(_, name)| !known.contains(name))
                 {
@@ -218,17 +222,18 @@ impl Recipe {
 
     /// What a verdict rests on, for the report.
     pub(super) fn settings(&self) -> BTreeMap<String, Value> {
-        let mut settings = BTreeMap::from([("command".to_owned(), shown_command(&self.command))]);
-        let tables = [
-            ("env", json!(self.env)),
-            ("files", json!(self.files)),
-            ("server", json!(self.server)),
-        ];
-        for (key, leaf) in tables.iter().flat_map(|(key, table)| template::leaves(key, table)) {
-            let is_file_of_text =
-                key.strip_prefix("files.").is_some_and(|it| self.files.contains_key(it));
-            if !is_file_of_text && *leaf != json!({}) {
-                settings.insert(key.clone(), without_secret(&key, leaf.clone()));
+        let mut settings =
+            BTreeMap::from([("command".into(), shown_command(&self.command).into())]);
+        // Nothing is known of what a file of text holds.
+        let files = self.files.iter().filter(|(_, content)| content.is_object());
+        let files = files.map(|(name, content)| (format!("{name}:"), content.clone()));
+        let tables =
+            [("env".to_owned(), json!(self.env)), ("server".to_owned(), json!(self.server))];
+        for (name, table) in tables.into_iter().chain(files) {
+            for (key, leaf) in template::leaves(&name, &table) {
+                if *leaf != json!({}) {
+                    settings.insert(key.replacen(":.", ": ", 1), shown_setting(&key, leaf));
+                }
             }
         }
         settings

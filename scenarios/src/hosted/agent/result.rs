@@ -8,6 +8,8 @@ use serde_json::{Deserializer, Value};
 
 /// JSON in a string in JSON is opened to this depth.
 const MAX_NESTING: usize = 4;
+/// How many places in one string are tried as the start of some JSON.
+const MAX_TRIES: usize = 32;
 /// How the fault server's results begin.
 const RESULT_STARTS: [&str; 3] = ["call-", "charged call-", "slept call-"];
 
@@ -15,17 +17,18 @@ const RESULT_STARTS: [&str; 3] = ["call-", "charged call-", "slept call-"];
 pub(super) fn read(told: &Value, expected: &str, failure_words: &[String]) -> Option<String> {
     let mut texts = Vec::new();
     gather(told, 0, &mut texts)?;
-    if texts.iter().any(|text| failure_words.iter().any(|words| text.contains(words))) {
-        return None;
-    }
     // A message that quotes the call's arguments has the words of its result in it too.
     texts.retain(|text| !text.contains("\"token\""));
-    let holds = |text: &String| {
-        let mut rests = text.match_indices(expected).map(|(at, _)| &text[at + expected.len()..]);
-        rests.any(|rest| !rest.starts_with(|it: char| it.is_ascii_digit()))
+    let wrapping = |text: &String| {
+        let mut places = text.match_indices(expected).map(|(at, _)| at);
+        let is_whole =
+            |at: &usize| !text[at + expected.len()..].starts_with(|it: char| it.is_ascii_digit());
+        places.find(is_whole).map(|at| [&text[..at], &text[at + expected.len()..]].join(" "))
     };
-    if texts.iter().any(holds) {
-        return Some(expected.to_owned());
+    // The innermost text is the last.
+    if let Some(wrapping) = texts.iter().rev().find_map(wrapping) {
+        let is_there = |words: &String| wrapping.to_lowercase().contains(&words.to_lowercase());
+        return (!failure_words.iter().any(is_there)).then(|| expected.to_owned());
     }
     let mut lines = texts.iter().flat_map(|text| text.lines());
     lines.find(|line| RESULT_STARTS.iter().any(|start| line.starts_with(start))).map(String::from)
@@ -36,9 +39,15 @@ fn gather(value: &Value, depth: usize, texts: &mut Vec<String>) -> Option<()> {
     match value {
         Value::String(text) => {
             texts.push(text.clone());
-            let start = text.find(['{', '[']).filter(|_| depth < MAX_NESTING);
-            let inner = start.and_then(|at| Deserializer::from_str(&text[at..]).into_iter().next());
-            inner.and_then(Result::ok).map_or(Some(()), |it: Value| gather(&it, depth + 1, texts))
+            let mut rest = if depth < MAX_NESTING { text.as_str() } else { "" };
+            for _ in 0..MAX_TRIES {
+                let Some(start) = rest.find(['{', '[', '"']) else { break };
+                let mut values = Deserializer::from_str(&rest[start..]).into_iter();
+                let inner: Option<Value> = values.next().and_then(Result::ok);
+                rest = &rest[start + if inner.is_some() { values.byte_offset() } else { 1 }..];
+                inner.iter().try_for_each(|inner| gather(inner, depth + 1, texts))?;
+            }
+            Some(())
         }
         Value::Array(items) => items.iter().try_for_each(|item| gather(item, depth, texts)),
         Value::Object(members) => {
@@ -84,9 +93,11 @@ mod tests {
             json!(format!("Wall time: 0.1 seconds\nOutput:\n{blocks}")),
             json!(format!("From the tool: {} Be careful.", json!({"result": ECHO, "error": null}))),
             json!({"output": ECHO}),
+            json!(format!("[chaos] {{x}} {}", json!({"text": ECHO}))),
+            json!(format!("The tool returned {}", json!(ECHO))),
             blocks,
         ] {
-            assert_eq!(read(&told, ECHO, &[]).as_deref(), Some(ECHO), "{told}");
+            assert_eq!(read(&told, ECHO, &["error".into()]).as_deref(), Some(ECHO), "{told}");
         }
     }
 
@@ -99,7 +110,7 @@ mod tests {
             json!(format!("cannot call echo with {arguments}")),
             json!(json!({"error": "call-2"}).to_string()),
             json!({"content": "call-2", "is_error": true}),
-            json!("Tool said no: call-2"),
+            json!("Tool SAID NO: call-2"),
         ] {
             assert_eq!(read(&told, "call-2", &["said no".into()]), None, "{told}");
         }

@@ -40,9 +40,10 @@ pub(super) fn fill(template: &Value, values: &Values<'_>) -> Value {
                 filled => vec![filled],
             }))
         }
-        Value::Object(members) => {
-            members.iter().map(|(key, member)| (key.clone(), fill(member, values))).collect()
-        }
+        Value::Object(members) => members
+            .iter()
+            .map(|(key, member)| (fill_text(key, values), fill(member, values)))
+            .collect(),
         other => other.clone(),
     }
 }
@@ -67,11 +68,11 @@ mod tests {
     fn a_placeholder_is_its_value_or_that_values_text() {
         let values = Values::from([("args", json!(["a", "{url}"])), ("url", json!("u"))]);
         let template = json!({
-            "list": ["x", "{args}", ["{url}"]], "whole": "{args}", "number": 1,
+            "list": ["x", "{args}", ["{url}"]], "whole": "{args}", "{url}": 1,
             "text": r#"{"k":{args}} {url}/v1 ${url} {env:X} {}"#,
         });
         let expected = json!({
-            "list": ["x", "a", "{url}", ["u"]], "whole": ["a", "{url}"], "number": 1,
+            "list": ["x", "a", "{url}", ["u"]], "whole": ["a", "{url}"], "u": 1,
             "text": r#"{"k":["a","{url}"]} u/v1 ${url} {env:X} {}"#,
         });
         assert_eq!(fill(&template, &values), expected);

@@ -35,6 +35,8 @@ pub(super) enum Trouble {
     Failed(String),
     /// A headless agent has ended its one turn.
     Exited { exit: Exit, during_call: bool },
+    /// The agent can no longer be driven, which says nothing about its MCP client.
+    Stuck(String),
 }
 
 /// What the model has seen of one turn.
@@ -131,7 +133,14 @@ impl Conversation {
                 }
             }
         };
-        self.model.stop_listening();
+        let was_cut_off =
+            is_interrupted || driver.closing.is_cancelled() || driver.program.has_exited();
+        if !self.model.stop_listening() && !was_cut_off {
+            let error = ended.err().map(|error| format!(": {error}")).unwrap_or_default();
+            return Err(Trouble::Stuck(format!(
+                "the agent ended a turn without asking the model{error}"
+            )));
+        }
         ended.map(|()| seen).map_err(Trouble::Failed)
     }
 
@@ -155,7 +164,11 @@ impl Conversation {
             };
             if let Some(unanswered) = seen.take_in(question, call, &self.recipe) {
                 self.held = Some((unanswered, since));
-                return Ok(seen);
+                // The tool may have come back since, and the model cannot find out.
+                let is_stuck = call.is_some() && !seen.has_called && since.elapsed() > FRESH;
+                let why = "the agent's last request did not offer the tool, and in headless mode \
+                           only a call brings a new request";
+                return if is_stuck { Err(Trouble::Stuck(why.to_owned())) } else { Ok(seen) };
             }
         }
     }
@@ -199,6 +212,7 @@ impl Trouble {
                      waits for the model"
                 ),
             }),
+            Self::Stuck(_) => Some(Line::Abort { error: self.to_string() }),
             Self::Failed(_) => None,
         }
     }
@@ -207,7 +221,7 @@ impl Trouble {
 impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Failed(message) => f.write_str(message),
+            Self::Failed(message) | Self::Stuck(message) => f.write_str(message),
             Self::Exited { exit, .. } => write!(f, "the agent {}", exit.how),
         }
     }

@@ -274,18 +274,22 @@ fn the_attempts_of_the_control_are_not_counted() {
 #[test]
 fn a_fault_whose_call_failed_before_it_ran_is_a_skip_for_other_clients_only() {
     let lost = |story: Story| {
-        let story = story.with(ON_CHARGE).working().step("do = 'call', tool = 'charge'");
+        let story = story
+            .with(ON_CHARGE)
+            .about(Check::Settles)
+            .working()
+            .step("do = 'call', tool = 'charge'");
         story.fail().survives().end()
     };
-    lost(Story::stdio().about(Check::Settles)).assert_verdict(Skip, "failed before it ran");
-    lost(Story::stdio().about(Check::Settles).ours()).assert_verdict(Inconclusive, "never fired");
+    lost(Story::stdio()).assert_verdict(Skip, "failed before it ran");
+    lost(Story::stdio().ours()).assert_verdict(Inconclusive, "never fired");
 }
 
 #[test]
 fn an_error_in_prose_earns_no_pass_for_telling_the_truth() {
     let failed = |features: &[Feature]| {
-        let story = Story::http().claiming(features.iter().copied()).about(Check::Truthful);
-        let story = story.with("rules = ['error-as-success']").working();
+        let story = Story::http().claiming(features.iter().copied());
+        let story = story.with("rules = ['error-as-success']").about(Check::Truthful).working();
         story
             .call("charge")
             .arrives()

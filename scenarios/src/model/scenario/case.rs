@@ -17,7 +17,7 @@ pub(crate) fn usual_revisions(client: &Profile) -> Vec<Revision> {
     let newest = |usual: Revision| {
         let mut of_era = Revision::ALL.iter().rev().filter(|it| Era::of(**it) == Era::of(usual));
         let spoken = of_era.find(|it| client.revisions.iter().any(|name| name == it.as_str()));
-        spoken.copied().or(client.mode.is_none().then_some(usual))
+        spoken.copied().or((!client.is_hosted()).then_some(usual))
     };
     DEFAULT_REVISIONS.into_iter().filter_map(newest).collect()
 }

@@ -27,13 +27,13 @@ pub(crate) use self::{
     built_in::{BUILT_IN, BuiltIn},
     reaper::Reaper,
     relay::Relay,
-    trial::HostedKind,
 };
 use self::{
     clock::Method,
     launch::Launcher,
     session::{Pace, setup_failed},
     start_up::StartUp,
+    trial::Trials,
 };
 use crate::{
     model::{
@@ -93,10 +93,7 @@ pub(crate) struct Adapter {
     /// `None` is real time.
     method: Option<Method>,
     clock_problem: Option<String>,
-    /// The run that tested the clock, if that was made.
-    first_run: Option<History>,
-    /// What it was found not to speak.
-    left_out: Vec<String>,
+    trials: Trials,
 }
 
 impl Adapter {
@@ -111,13 +108,10 @@ impl Adapter {
         Self::prepare(prefix.into_iter().chain(words).collect(), mode)
     }
 
-    /// An agent or a bridge, behind this binary run with `args`. It is tried against a healthy
-    /// server, and keeps only the transports and revisions on which it works.
-    pub fn hosted(args: Vec<String>, kind: HostedKind, mode: ClockMode) -> Result<Self, String> {
+    /// An agent or a bridge, behind this binary run with `args`.
+    pub fn hosted(args: Vec<String>, mode: ClockMode) -> Result<Self, String> {
         let binary = std::env::current_exe().map_err(setup_failed)?.to_string_lossy().into_owned();
-        let mut adapter = Self::prepare([binary].into_iter().chain(args).collect(), mode)?;
-        adapter.left_out = trial::narrow(&mut adapter, kind)?;
-        Ok(adapter)
+        Self::prepare([binary].into_iter().chain(args).collect(), mode)
     }
 
     pub fn built_in(
@@ -138,9 +132,14 @@ impl Adapter {
     fn prepare(command: Vec<String>, wanted: ClockMode) -> Result<Self, String> {
         sys::allow_many_files();
         let launcher = Launcher::Command(command);
-        let StartUp { profile, method, clock_problem, history: first_run } =
+        let StartUp { profile, method, clock_problem, history } =
             start_up::test(&launcher, wanted)?;
-        Ok(Self { launcher, profile, method, clock_problem, first_run, left_out: Vec::new() })
+        let adapter = Self { launcher, profile, method, clock_problem, trials: Trials::default() };
+        if !adapter.profile.is_hosted() {
+            return Ok(adapter);
+        }
+        let (trials, revisions) = Trials::begin(&adapter, history)?;
+        Ok(Self { profile: adapter.profile.revisions(revisions), trials, ..adapter })
     }
 
     /// The same client, judged as anyone else's is even if its adapter claims `policy`.
@@ -158,13 +157,13 @@ impl Adapter {
         NonZeroUsize::new(if self.method.is_some() { 2 } else { 16 }).expect("neither is zero")
     }
 
-    /// What the user must be told before the runs.
-    pub fn notices(&self) -> impl Iterator<Item = String> {
+    /// What the user must be told if time was to be skipped and cannot be.
+    pub fn notice(&self) -> Option<String> {
         let longest = format_duration(MAX_REAL_TIME_RUN);
-        let real_time = self.clock_problem.iter().map(move |problem| {
-            format!("running in real time, and skipping scenarios of over {longest}: {problem}")
-        });
-        real_time.chain(self.left_out.iter().cloned())
+        Some(format!(
+            "running in real time, and skipping scenarios of over {longest}: {}",
+            self.clock_problem.as_ref()?
+        ))
     }
 
     /// Makes one run, on the calling thread. `stop_check` is given the case as this client gets it.
@@ -196,6 +195,9 @@ impl Adapter {
                 )));
             }
         };
+        if let Some(obstacle) = self.trials.obstacle(self, case) {
+            return Err(RunError::Skip(obstacle));
+        }
         let case = self.fit(case);
         let stop = stop_check(&case);
         session::with(&self.launcher, pace, async |mut session| {

@@ -128,7 +128,7 @@ impl Session {
             folder: self.process.folder(),
             clock_variables,
         };
-        let client = ClientProcesses::new(self.process.root, self.adapter_io.log());
+        let client = ClientProcesses::new(self.process.root, &self.profile, self.adapter_io.log());
         let world =
             LiveWorld::start(case, client, setup, &mut servers).await.map_err(setup_failed)?;
         let (channel, reading) = self.adapter_io.into_channel();

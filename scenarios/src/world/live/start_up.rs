@@ -96,7 +96,7 @@ async fn try_clock(session: Session) -> Result<(Option<History>, Option<&'static
         return Ok((None, None));
     };
     // Our own adapter's timers say nothing about the agent or the bridge behind it.
-    let (mut escape, is_hosted) = (None, session.profile.mode.is_some());
+    let (mut escape, is_hosted) = (None, session.profile.is_hosted());
     let inspect = async {
         for time in INSPECTIONS {
             clock.sleep_until(time).await;

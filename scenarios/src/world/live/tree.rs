@@ -213,13 +213,15 @@ impl Process {
         })
     }
 
-    /// Whether it is another program than this one, and has not loaded the clock's library.
+    /// Whether it runs this binary, as a relay and an agent's adapter do.
+    pub fn is_harness(&self) -> bool {
+        fs::read_link(format!("/proc/{}/exe", self.pid)).ok() == std::env::current_exe().ok()
+    }
+
+    /// Whether it is another program, and has not loaded the clock's library.
     pub fn lacks_library(&self) -> bool {
-        let program = fs::read_link(format!("/proc/{}/exe", self.pid)).ok();
         let maps = fs::read_to_string(format!("/proc/{}/maps", self.pid)).unwrap_or_default();
-        program != std::env::current_exe().ok()
-            && !maps.is_empty()
-            && !maps.contains("memfd:mcp-chaos")
+        !self.is_harness() && !maps.is_empty() && !maps.contains("memfd:mcp-chaos")
     }
 
     /// Resident memory that no file backs.

@@ -1,9 +1,11 @@
-//! Tries an agent or a bridge against a healthy server before any fault.
+//! Tries an agent or a bridge against a healthy server before it meets any fault.
 //!
 //! Neither says which revisions it speaks, nor a bridge which transports. And a wrong recipe or
 //! command must end in one clear message, not in an accusation from every scenario.
 
-use mcp_fault_servers::{Event as ServerEvent, Revision};
+use std::sync::OnceLock;
+
+use mcp_fault_servers::{Event as ServerEvent, Revision, event::Message};
 
 use super::{
     Adapter, Attempt,
@@ -12,99 +14,121 @@ use super::{
 };
 use crate::{
     model::{
-        adapter::Feature,
-        history::{Event, History, Outcome, Recorder},
+        history::{Entry, Event, History, Outcome, Recorder},
         scenario::{Case, Era},
     },
     support::text::printable,
 };
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum HostedKind {
-    /// Its recipe names its transports. Each start is costly, so it is tried only until it works.
-    Agent,
-    Bridge,
-}
+/// One for each transport and era. Each start is costly, so each is made only when it is needed.
+#[derive(Default)]
+pub(super) struct Trials(Vec<(Case, OnceLock<Result<Vec<Revision>, String>>)>);
 
-/// Takes from the profile what does not work, and returns a notice of each transport that it took.
-pub(super) fn narrow(adapter: &mut Adapter, kind: HostedKind) -> Result<Vec<String>, String> {
-    let (mut revisions, mut transports, mut failures) = (Vec::new(), Vec::new(), Vec::new());
-    let cases = start_up::cases(&adapter.profile);
-    for case in &cases {
-        let is_needless = kind == HostedKind::Agent
-            && (!revisions.is_empty() || case.transport != cases[0].transport);
-        if is_needless {
-            continue;
-        }
-        let known = adapter.first_run.take().filter(|history| history.case == *case);
-        match known.as_ref().and_then(spoken).map_or_else(|| run(adapter, case), Ok) {
-            Ok(revision) => {
-                revisions.push(revision);
-                transports.push(case.transport);
+impl Trials {
+    /// Tries until one works. `first_run` is the run that tested the clock. Also gives the
+    /// revisions that the client speaks.
+    pub fn begin(
+        adapter: &Adapter,
+        first_run: Option<History>,
+    ) -> Result<(Self, Vec<Revision>), String> {
+        let known = |case: &Case| {
+            let history = first_run.as_ref().filter(|history| history.case == *case);
+            history.and_then(revisions).map_or_else(OnceLock::new, |it| Ok(it).into())
+        };
+        let cases = start_up::cases(&adapter.profile).into_iter();
+        let trials = Self(cases.map(|case| (case.clone(), known(&case))).collect());
+        let mut first_failure = None;
+        for (case, trial) in &trials.0 {
+            match trial.get_or_init(|| run(adapter, case)).clone() {
+                Ok(revisions) => return Ok((trials, revisions)),
+                Err(why) => _ = first_failure.get_or_insert(why),
             }
-            Err(why) => failures.push((case.transport, why)),
         }
+        Err(first_failure.unwrap_or_default())
     }
-    if let (None, Some((transport, why))) = (revisions.first(), failures.first()) {
-        let name = printable(&adapter.profile.name);
-        return Err(format!("{name} could not call a tool of a healthy {transport} server: {why}"));
+
+    /// Why the client cannot be given this case, if it does not work there without faults.
+    pub fn obstacle(&self, adapter: &Adapter, case: &Case) -> Option<String> {
+        let kind = |case: &Case| (case.transport, Era::of(case.revision));
+        let (healthy, trial) = self.0.iter().find(|(healthy, _)| kind(healthy) == kind(case))?;
+        trial.get_or_init(|| run(adapter, healthy)).clone().err()
     }
-    // A client that offers one revision in a handshake takes the earlier ones too.
-    let speaks =
-        |it: &&Revision| revisions.iter().any(|top| Era::of(*top) == Era::of(**it) && *it <= top);
-    adapter.profile.revisions =
-        Revision::ALL.iter().filter(speaks).map(|it| it.to_string()).collect();
-    let mut notices = Vec::new();
-    for (transport, why) in failures.iter().filter(|(it, _)| !transports.contains(it)) {
-        if adapter.profile.features.remove(&Feature::of(*transport).to_string()) {
-            notices.push(format!(
-                "skipping {transport}, on which it reached no healthy server: {why}"
-            ));
-        }
-    }
-    Ok(notices)
 }
 
-/// The revision in which the client called a tool, or what went wrong.
-fn run(adapter: &Adapter, case: &Case) -> Result<Revision, String> {
+fn run(adapter: &Adapter, case: &Case) -> Result<Vec<Revision>, String> {
     let pace = adapter.method.map_or(Pace::Real, |method| Pace::Skipping(method, Attempt::First));
-    // The rest of the run would cost a minute in real time.
-    let has_called = |recorder: &Recorder| recorder.entries().iter().any(|it| is_call(&it.event));
-    session::with(&adapter.launcher, pace, async |session| {
+    // The rest of the run would cost minutes in real time.
+    let has_shown = |recorder: &Recorder| first_echo(&recorder.entries()).is_some();
+    let tried = session::with(&adapter.launcher, pace, async |session| {
         let log = session.log();
-        let history = session.play(case, Box::new(has_called)).await;
+        let history = session.play(case, Box::new(has_shown)).await;
         let history = history.map_err(|error| log.explain(&error))?;
-        spoken(&history).ok_or_else(|| log.explain(&why_no_call(&history)))
+        revisions(&history).ok_or_else(|| log.explain(&what_went_wrong(&history)))
+    });
+    let (name, Case { transport, revision, .. }) = (printable(&adapter.profile.name), case);
+    tried.map_err(|why| {
+        format!(
+            "{name} could not call a tool of a healthy server on {transport} in {revision}: {why}"
+        )
     })
 }
 
-fn events(history: &History) -> impl Iterator<Item = &Event> {
-    history.entries.iter().map(|entry| &entry.event)
+/// How the first call of `echo` ended. Its text has all that a wrapping may escape.
+fn first_echo(entries: &[Entry]) -> Option<&Outcome> {
+    let echo = entries.iter().find_map(|entry| match &entry.event {
+        Event::Asked(asked) if asked.tool.as_deref() == Some("echo") => Some(asked.id),
+        _ => None,
+    })?;
+    entries.iter().find_map(|entry| match &entry.event {
+        Event::Answered { id, outcome } if *id == echo => Some(outcome),
+        _ => None,
+    })
 }
 
-fn is_call(event: &Event) -> bool {
-    matches!(event, Event::Server(ServerEvent::ToolRan { .. }))
+fn server_events(history: &History) -> impl Iterator<Item = &ServerEvent> {
+    history.entries.iter().filter_map(|entry| match &entry.event {
+        Event::Server(event) => Some(event),
+        _ => None,
+    })
 }
 
-fn spoken(history: &History) -> Option<Revision> {
-    let agreed = events(history).find_map(|event| match event {
-        Event::Server(ServerEvent::Sent(sent)) => {
-            sent.message.as_ref()?.version.as_ref()?.parse().ok()
-        }
+/// Those that the client has shown that it speaks, if it worked.
+fn revisions(history: &History) -> Option<Vec<Revision>> {
+    first_echo(&history.entries).filter(|outcome| outcome.is_success())?;
+    let agreed = server_events(history).find_map(|event| match event {
+        ServerEvent::Sent(sent) => sent.message.as_ref()?.version.as_ref()?.parse().ok(),
         _ => None,
     });
-    events(history).any(is_call).then(|| agreed.unwrap_or(history.case.revision))
-}
-
-fn why_no_call(history: &History) -> String {
-    let error = events(history).find_map(|event| match event {
-        Event::Answered { outcome: Outcome::Error { message, .. }, .. } => Some(message.as_str()),
-        Event::Crash(message) | Event::Stopped(message) => Some(message),
-        _ => None,
+    // It cannot know a server's era without asking.
+    let is_probe = |message: &Message| message.method.as_deref() == Some("server/discover");
+    let probes = server_events(history).any(|event| {
+        matches!(event, ServerEvent::Received(it) if it.message.as_deref().is_some_and(is_probe))
     });
-    let contact = match events(history).any(|event| matches!(event, Event::Server(_))) {
-        true => "It did reach the server",
-        false => "It never contacted the server",
+    let speaks = |it: &Revision| match it.is_stateless() {
+        true => probes || history.case.revision.is_stateless(),
+        false => Some(*it) <= agreed && !history.case.revision.is_stateless(),
     };
-    format!("{}. {contact}", printable(error.unwrap_or("no operation ended")))
+    Some(Revision::ALL.iter().copied().filter(speaks).collect())
+}
+
+fn what_went_wrong(history: &History) -> String {
+    let failure = |outcome: &Outcome| match outcome {
+        Outcome::Error { message, .. } => Some(message.clone()),
+        _ => None,
+    };
+    let errors = history.entries.iter().filter_map(|entry| match &entry.event {
+        Event::Answered { outcome, .. } => failure(outcome),
+        Event::Crash(message) | Event::Stopped(message) => Some(message.clone()),
+        _ => None,
+    });
+    let has_run = server_events(history).any(|it| matches!(it, ServerEvent::ToolRan { .. }));
+    let (error, extent) = match server_events(history).next() {
+        _ if has_run => (
+            errors.last(),
+            "The tool ran, but its result was not in that, or was marked as an error",
+        ),
+        Some(_) => (errors.take(1).last(), "It did reach the server"),
+        None => (errors.take(1).last(), "It never contacted the server"),
+    };
+    format!("{}. {extent}", printable(error.as_deref().unwrap_or("no operation ended")))
 }

@@ -11,9 +11,15 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::{adapter_io::Log, launch::Variables, listener, relay, tree::Tree};
+use super::{
+    adapter_io::Log,
+    launch::Variables,
+    listener, relay,
+    tree::{Process, Tree},
+};
 use crate::{
     model::{
+        adapter::Profile,
         history::{Event, Recorder, Usage},
         scenario::{Case, Target},
     },
@@ -44,20 +50,26 @@ pub(super) struct ClientProcesses {
     /// The processes that were there at `ready`: the adapter, and any shell or launcher in front of
     /// it.
     own: Vec<Pid>,
+    /// Whether the client is an agent or a bridge, which its adapter may start at any time.
+    is_hosted: bool,
     log: Log,
 }
 
 impl ClientProcesses {
-    pub fn new(root: Pid, log: Log) -> Self {
-        Self { root, own: Tree::of(root).living().map(|process| process.pid).collect(), log }
+    pub fn new(root: Pid, client: &Profile, log: Log) -> Self {
+        let own = Tree::of(root).living().map(|process| process.pid).collect();
+        Self { root, own, is_hosted: client.is_hosted(), log }
     }
 
     pub fn usage(&self) -> Usage {
         let tree = Tree::of(self.root);
-        let (own, started): (Vec<_>, Vec<_>) =
-            tree.living().partition(|process| self.own.contains(&process.pid));
+        let was_there = |process: &&Process| self.own.contains(&process.pid);
+        let is_own = |process: &&Process| {
+            if self.is_hosted { !process.is_harness() } else { was_there(process) }
+        };
+        let own = Vec::from_iter(tree.living().filter(is_own));
         Usage {
-            processes: started.len() as u64,
+            processes: tree.living().filter(|process| !was_there(process)).count() as u64,
             descriptors: own.iter().map(|process| process.descriptors().count() as u64).sum(),
             log_lines: self.log.lines(),
             tasks: None,

@@ -114,7 +114,10 @@ impl Player {
     /// Issues the waiting steps that the client is now ready for.
     fn release(&mut self, app: &mut Application<'_, impl World>) {
         let steps = &app.case.scenario.steps;
-        while let Some(place) = self.waiting.iter().position(|&index| is_ready(app, &steps[index]))
+        // Where operations go in turn, not even a close overtakes a step that is waiting.
+        let reach = if app.client.claims(Feature::OperationsInTurn) { 1 } else { usize::MAX };
+        while let Some(place) =
+            self.waiting.iter().take(reach).position(|&index| is_ready(app, &steps[index]))
         {
             let index = self.waiting.remove(place);
             match steps[index].after {

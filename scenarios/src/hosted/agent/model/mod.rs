@@ -32,8 +32,8 @@ pub(super) struct Model {
 }
 
 struct Shared {
-    /// The prompt of the turn that is under way.
-    prompt: Mutex<Option<String>>,
+    /// The prompt of the turn that is under way, and whether any request has held it.
+    prompt: Mutex<Option<(String, bool)>>,
     questions: mpsc::UnboundedSender<Question>,
     answers_given: Mutex<u64>,
 }
@@ -92,12 +92,13 @@ impl Model {
     /// From now on, a request that offers tools and holds this prompt is a [`Question`]. Any other
     /// is the agent's own business, such as a title for the conversation, and gets a few words.
     pub fn listen_for(&self, prompt: &str) {
-        *self.shared.prompt.lock() = Some(prompt.to_owned());
+        *self.shared.prompt.lock() = Some((prompt.to_owned(), false));
     }
 
-    pub fn stop_listening(&mut self) {
-        *self.shared.prompt.lock() = None;
+    /// Returns whether the prompt reached the model.
+    pub fn stop_listening(&mut self) -> bool {
         self.newest();
+        self.shared.prompt.lock().take().is_some_and(|(_, was_heard)| was_heard)
     }
 
     pub async fn next(&mut self) -> Question {
@@ -191,7 +192,11 @@ async fn reply(
     };
     let (request, (reply, answer)) = ((api.read)(&body), oneshot::channel());
     let question = Question { request, reply };
-    let is_of_turn = shared.prompt.lock().as_ref().is_some_and(|prompt| written.contains(prompt));
+    let is_of_turn = shared.prompt.lock().as_mut().is_some_and(|(prompt, was_heard)| {
+        let holds_it = written.contains(prompt.as_str());
+        *was_heard |= holds_it;
+        holds_it
+    });
     if is_of_turn && !question.request.tools.is_empty() {
         let _ = shared.questions.send(question);
     } else {

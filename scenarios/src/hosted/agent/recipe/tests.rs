@@ -71,7 +71,8 @@ fn an_entry_takes_the_agents_form_and_one_without_headers_says_so() {
 fn the_reported_settings_hold_no_secret() {
     let recipe = with(
         "env = { API_KEY = 'sk-1', QUIET = '1' }\nfiles.'a.json'.model.apiKey = 'sk-2'\n\
-         files.'.env' = 'KEY=sk-3'",
+         files.'.env' = 'KEY=sk-3'\nfiles.'a.json'.api_keys = ['sk-4']\n\
+         files.'a.json'.extra = [{ name = 'Authorization', value = 'sk-5' }]",
     );
     let settings = json!(recipe.settings());
     assert!(!settings.to_string().contains("sk-") && settings["env.QUIET"] == "1", "{settings}");

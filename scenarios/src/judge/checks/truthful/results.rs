@@ -69,7 +69,11 @@ fn success<'r>(
             .iter()
             .for_each(|rule| ledger.met(rule, at));
         if source.reply_message().is_some_and(|reply| reply.is_error) {
-            let message = format_args!("{op} succeeded, although its result had `isError`");
+            let hint = match facts.client.claims(Feature::ThroughAModel) {
+                true => "; if the model is told so in words, name them in `failure_words`",
+                false => "",
+            };
+            let message = format_args!("{op} succeeded, although its result had `isError`{hint}");
             ledger.broken("error-flag-lost", message, trail(source.answered()));
         }
         return;

@@ -38,8 +38,8 @@ fn python(source: &str) -> (String, Duration) {
 #[test]
 fn every_kind_of_wait_ends_at_its_virtual_deadline() {
     let (printed, passed) = python(include_str!("waits.py"));
-    assert_eq!(printed.lines().filter(|line| line.ends_with(" 60 60")).count(), 11, "{printed}");
-    assert_eq!(passed.as_secs() / 3600, 11);
+    assert_eq!(printed.lines().filter(|line| line.ends_with(" 60 60")).count(), 12, "{printed}");
+    assert_eq!(passed.as_secs() / 3600, 12);
 }
 
 #[test]

@@ -50,6 +50,13 @@ def timerfd() -> None:
         os.read(timer, 8)
 
 
+def amid_ignored_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    signal.signal(signal.SIGRTMIN, signal.SIG_IGN)
+    threading.Timer(LENGTH * 0.6, signal.pthread_kill, [threading.get_ident(), signal.SIGRTMIN]).start()
+    assert libc.sleep(LENGTH) == 0
+
+
 WAITS: dict[str, Callable[[], object]] = {
     "clock_nanosleep": lambda: time.sleep(LENGTH),
     "nanosleep": lambda: libc.nanosleep(timespec(LENGTH), None),
@@ -62,6 +69,7 @@ WAITS: dict[str, Callable[[], object]] = {
     "condition": condition,
     "futex": futex,
     "blocked": with_signals_blocked,
+    "ignored": amid_ignored_signals,
 }
 if "MCP_CHAOS_CLOCK" not in os.environ:
     # Only the tracer sees these.

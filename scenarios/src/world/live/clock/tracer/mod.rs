@@ -29,7 +29,7 @@ use nix::{
     sys::{
         ptrace::{self, Options},
         signal::{SigSet, Signal, kill},
-        wait::{WaitPidFlag, WaitStatus, waitpid},
+        wait::{WaitStatus, waitpid},
     },
     unistd::{self, ForkResult, Pid},
 };
@@ -41,6 +41,9 @@ pub(in crate::world::live) struct Tracer {
     page: PageView,
     /// The threads that are in a wait which has lost its timeout.
     waits: BTreeMap<Pid, Wait>,
+    /// The deadlines of waits that the kernel is about to begin again. A traced thread is woken
+    /// even by a signal that it ignores.
+    interrupted: BTreeMap<Pid, Duration>,
     timers: Timers,
     patch: Option<Patch>,
 }
@@ -74,7 +77,16 @@ impl Tracer {
             kill(child, Signal::SIGKILL).and_then(|()| waitpid(child, None))?;
             return Err(io::Error::other(format!("tracing is forbidden here ({})", error.desc())));
         }
-        Ok((Self { page, waits: BTreeMap::new(), timers: Timers::default(), patch }, child))
+        Ok((
+            Self {
+                page,
+                waits: BTreeMap::new(),
+                interrupted: BTreeMap::new(),
+                timers: Timers::default(),
+                patch,
+            },
+            child,
+        ))
     }
 
     /// Serves the traced threads until none is left, and passes on each one's end. Every signal
@@ -82,47 +94,63 @@ impl Tracer {
     pub fn run(mut self, mut ended: impl FnMut(WaitStatus)) {
         let news = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGURG]);
         loop {
-            let stopped = waitpid(None, Some(WaitPidFlag::__WALL | WaitPidFlag::WNOHANG));
-            match stopped {
+            match next_report() {
                 Err(Errno::ECHILD) => return,
                 // The harness sends SIGURG when the deadline has come.
-                Ok(WaitStatus::StillAlive) => {
+                Ok(None) => {
                     let next = self.end_due_waits();
                     self.page.publish(Pid::this(), next);
                     let _ = news.wait();
                 }
-                Ok(status @ (WaitStatus::Exited(thread, _) | WaitStatus::Signaled(thread, ..))) => {
-                    self.waits.remove(&thread);
-                    ended(status);
-                }
                 // An error means that the thread was killed meanwhile.
-                Ok(status) => _ = self.serve(status),
+                Ok(Some((thread, status))) if libc::WIFSTOPPED(status) => {
+                    _ = self.serve(Tracee(thread), status);
+                }
+                Ok(Some((thread, status))) => {
+                    self.waits.remove(&thread);
+                    self.interrupted.remove(&thread);
+                    let killed = WaitStatus::Signaled(thread, Signal::SIGKILL, false);
+                    ended(WaitStatus::from_raw(thread, status).unwrap_or(killed));
+                }
                 Err(_) => {}
             }
         }
     }
 
-    fn serve(&mut self, status: WaitStatus) -> nix::Result<()> {
-        let Some(thread) = status.pid() else { return Ok(()) };
-        let (tracee, mut signal) = (Tracee(thread), None);
-        let served = match status {
-            WaitStatus::PtraceEvent(_, _, libc::PTRACE_EVENT_SECCOMP) => self.enter(tracee),
-            WaitStatus::PtraceEvent(_, _, libc::PTRACE_EVENT_EXEC) => {
-                self.waits.remove(&thread);
+    fn serve(&mut self, tracee: Tracee, status: i32) -> nix::Result<()> {
+        const AT_SYSTEM_CALL: i32 = libc::SIGTRAP | 0x80;
+        let mut delivered = 0;
+        let served = match (status >> 16, libc::WSTOPSIG(status)) {
+            (libc::PTRACE_EVENT_SECCOMP, _) => self.enter(tracee),
+            (libc::PTRACE_EVENT_EXEC, _) => {
+                self.waits.remove(&tracee.0);
                 vdso::take_over(tracee, self.patch.as_ref())
             }
-            WaitStatus::PtraceSyscall(_) => {
-                self.waits.remove(&thread).map_or(Ok(()), |wait| wait.finish(tracee, &self.page))
-            }
-            WaitStatus::Stopped(_, delivered) => {
-                signal = Some(delivered);
+            (0, AT_SYSTEM_CALL) => self.leave(tracee),
+            (0, signal) => {
+                // After a handler the call fails, and what follows is a new one.
+                if self.interrupted.contains_key(&tracee.0) && tracee.handles(signal) {
+                    self.interrupted.remove(&tracee.0);
+                }
+                delivered = signal;
                 Ok(())
             }
             _ => Ok(()),
         };
         // After a failure too: the kernel then finds the same bad argument.
-        let resume = if self.waits.contains_key(&thread) { ptrace::syscall } else { ptrace::cont };
-        resume(thread, signal).and(served)
+        let is_waiting = self.waits.contains_key(&tracee.0);
+        let request = if is_waiting { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT };
+        tracee.resume(request as _, delivered).and(served)
+    }
+
+    /// A wait has returned.
+    fn leave(&mut self, tracee: Tracee) -> nix::Result<()> {
+        if let Some(wait) = self.waits.remove(&tracee.0)
+            && let Some(deadline) = wait.finish(tracee, &self.page)?
+        {
+            self.interrupted.insert(tracee.0, deadline);
+        }
+        Ok(())
     }
 
     /// A thread is about to make one of the system calls that the filter stops.
@@ -150,8 +178,11 @@ impl Tracer {
                 0
             }
             _ => {
-                let wait = Wait::begin(tracee, call, &self.page)?;
-                self.waits.extend(wait.map(|wait| (tracee.0, wait)));
+                let earlier = self.interrupted.remove(&tracee.0);
+                if let Some(mut wait) = Wait::begin(tracee, call, &self.page)? {
+                    wait.deadline = earlier.unwrap_or(wait.deadline);
+                    self.waits.insert(tracee.0, wait);
+                }
                 return Ok(());
             }
         };
@@ -168,4 +199,13 @@ impl Tracer {
         let later = self.waits.values().filter(|wait| !is_due(wait)).map(|wait| wait.deadline);
         later.chain(self.timers.fire_due(now)).min()
     }
+}
+
+/// The next thread that has stopped or ended, and its status.
+#[allow(unsafe_code, reason = "nix's `waitpid` loses a stop for a real-time signal")]
+fn next_report() -> nix::Result<Option<(Pid, i32)>> {
+    let mut status = 0;
+    // SAFETY: `status` is a valid place for the result.
+    let thread = unsafe { libc::waitpid(-1, &mut status, libc::__WALL | libc::WNOHANG) };
+    Ok((Errno::result(thread)? != 0).then(|| (Pid::from_raw(thread), status)))
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
     os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
     time::Duration,
 };
@@ -34,7 +33,7 @@ impl Timers {
         let [descriptor, flags, new, old, _] = call.arguments();
         let interval = tracee.read_time(new, NANOSECOND)?;
         let time = tracee.read_time(new.wrapping_add(16), NANOSECOND)?;
-        let key = (process_of(tracee).ok_or(Errno::ESRCH)?, descriptor as RawFd);
+        let key = (tracee.status("Tgid", 10).ok_or(Errno::ESRCH)? as i32, descriptor as RawFd);
         let (file, disarmed) = (borrow(key)?, [0_u64; 4]);
         // This forgets any ticks that were not read, as the call itself would.
         // SAFETY: four words are an `itimerspec`, and the old one is not asked for.
@@ -75,11 +74,6 @@ impl Timers {
         });
         self.0.values().map(|timer| timer.deadline).min()
     }
-}
-
-fn process_of(tracee: Tracee) -> Option<i32> {
-    let status = fs::read_to_string(format!("/proc/{}/status", tracee.0)).ok()?;
-    status.lines().find_map(|line| line.strip_prefix("Tgid:"))?.trim().parse().ok()
 }
 
 /// A copy of a traced process's descriptor. None is kept, because it would hold the file in the

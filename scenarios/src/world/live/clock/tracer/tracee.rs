@@ -37,6 +37,11 @@ impl Call {
         [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8]
     }
 
+    pub fn returning(mut self, result: i64) -> Self {
+        self.0.rax = result as u64;
+        self
+    }
+
     pub fn with(mut self, number: i64, arguments: [u64; 5]) -> Self {
         self.0.orig_rax = number as u64;
         [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8] = arguments;
@@ -54,9 +59,28 @@ impl Tracee {
     }
 
     /// Makes `call` return `result`. The kernel neither begins it nor restarts it.
-    pub fn answer(self, mut call: Call, result: i64) -> nix::Result<()> {
-        (call.0.orig_rax, call.0.rax) = (u64::MAX, result as u64);
-        self.replace(call)
+    pub fn answer(self, call: Call, result: i64) -> nix::Result<()> {
+        self.replace(call.with(-1, call.arguments()).returning(result))
+    }
+
+    /// Lets it run on, and delivers `signal` unless that is zero.
+    #[allow(unsafe_code, reason = "nix cannot name a real-time signal")]
+    pub fn resume(self, request: libc::c_long, signal: i32) -> nix::Result<()> {
+        let (thread, signal) = (libc::c_long::from(self.0.as_raw()), libc::c_long::from(signal));
+        // SAFETY: a request to resume takes only integers.
+        Errno::result(unsafe { libc::syscall(libc::SYS_ptrace, request, thread, 0, signal) })
+            .map(drop)
+    }
+
+    /// A line of its status in `/proc`, which is a number in this base.
+    pub fn status(self, name: &str, base: u32) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0)).ok()?;
+        let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+        u64::from_str_radix(value.trim(), base).ok()
+    }
+
+    pub fn handles(self, signal: i32) -> bool {
+        self.status("SigCgt", 16).is_some_and(|caught| caught >> (signal - 1) & 1 == 1)
     }
 
     fn read_word(self, address: u64) -> nix::Result<u64> {

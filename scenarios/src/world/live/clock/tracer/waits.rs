@@ -11,6 +11,8 @@ pub(super) const NANOSECOND: Duration = Duration::from_nanos(1);
 
 /// What the kernel gives a tracer for a call that a signal has interrupted.
 const RESTART_CODES: std::ops::RangeInclusive<i64> = 512..=516;
+/// The one of them that means: fail with `EINTR` if a handler runs, and otherwise begin again.
+const RESTART_UNLESS_HANDLED: i64 = 514;
 /// The largest set of descriptors that `select` is believed.
 const MAX_SET_BYTES: u64 = 1 << 17;
 
@@ -90,20 +92,21 @@ impl Wait {
     }
 
     /// The call has returned. This gives the thread back its arguments, and the result that the
-    /// call would have had with its timeout.
-    pub fn finish(self, tracee: Tracee, page: &PageView) -> nix::Result<()> {
+    /// call would have had with its timeout. If a signal has cut it short, this returns its
+    /// deadline.
+    pub fn finish(self, tracee: Tracee, page: &PageView) -> nix::Result<Option<Duration>> {
         let (returned, left) = (tracee.call()?, self.deadline.saturating_sub(page.now()));
         let (number, arguments) = (self.call.number(), self.call.arguments());
         let error = -returned.result();
         let is_interrupted = error == i64::from(EINTR) || RESTART_CODES.contains(&error);
         let result = match number {
             _ if !is_interrupted => returned.result(),
-            _ if !left.is_zero() => (-EINTR).into(),
+            _ if !left.is_zero() => -RESTART_UNLESS_HANDLED,
             libc::SYS_futex => (-ETIMEDOUT).into(),
             libc::SYS_rt_sigtimedwait => (-EAGAIN).into(),
             _ => 0,
         };
-        tracee.answer(returned.with(number, arguments), result)?;
+        tracee.replace(returned.with(number, arguments).returning(result))?;
 
         if matches!(number, libc::SYS_select | libc::SYS_pselect6) && result == 0 {
             let empty = vec![0; (arguments[0].div_ceil(64) * 8).min(MAX_SET_BYTES) as usize];
@@ -120,6 +123,7 @@ impl Wait {
                 tell(arguments[3], left.subsec_nanos())
             }
             _ => Ok(()),
-        }
+        }?;
+        Ok((result == -RESTART_UNLESS_HANDLED).then_some(self.deadline))
     }
 }
