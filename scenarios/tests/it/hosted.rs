@@ -176,7 +176,9 @@ fn a_recipe_that_does_not_work_is_one_message_and_no_accusation() {
 
 #[test]
 fn a_bridge_is_judged_on_what_it_speaks() {
-    for (flaw, expected) in [("", &[][..]), ("repeats", &["at-most-once/ran-twice"])] {
+    for (flaw, expected) in
+        [("", &[][..]), ("repeats", &["at-most-once/ran-twice", "protocol/id-reused"])]
+    {
         let scratch = Scratch::new();
         let bridge = shlex::try_join(["python3", BRIDGE, "{url}"]).unwrap();
         let command = shlex::try_quote(&format!("{bridge} {flaw}")).unwrap().into_owned();

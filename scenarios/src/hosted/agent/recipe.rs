@@ -109,6 +109,8 @@ impl Recipe {
         let mistake = |key: &str, message: &str| Err((key.to_owned(), message.to_owned(), None));
         if self.command.first().is_none_or(|program| program.is_empty() || program.contains('{')) {
             return mistake("command", "`command` must begin with the agent's program");
+        } else if self.name.trim().is_empty() {
+            return mistake("name", "`name` must not be empty");
         } else if self.transports.is_empty() {
             return mistake("transports", "`transports` must list stdio, http or sse");
         } else if self.tool_name.as_ref().is_some_and(|it| it.matches("{tool}").count() != 1) {

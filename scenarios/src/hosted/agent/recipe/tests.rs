@@ -36,6 +36,7 @@ fn a_mistake_is_shown_at_its_line() {
     }
     for (from, to, says) in [
         ("{model_url}", "x", "gives the agent {model_url}"),
+        ("name = 'a'", "name = ''", "must not be empty"),
         ("'acp'", "'headless'", "gives the agent {prompt}"),
         ("format = 1", "format = 2", "needs a newer mcp-chaos"),
         ("'a', '{model_url}'", "", "must begin with the agent's program"),

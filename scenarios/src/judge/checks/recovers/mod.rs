@@ -4,7 +4,7 @@ mod interests;
 
 use crate::{
     judge::{
-        facts::{Facts, within},
+        facts::{Facts, Operation, within},
         ledger::Ledger,
     },
     model::{
@@ -50,11 +50,16 @@ fn recovery(facts: &Facts<'_>, target: Target, ledger: &mut Ledger<'_>) -> Optio
         connect.filter(|op| facts.bounds.may_abandon_first_connect && !facts.has_connected(op));
     // A client that has served a call since, or still knocks at the end, has shown that it retries.
     let has_worked = |since: usize| {
-        facts.calls().any(|op| op.asked > since && op.target == target && op.succeeded())
+        let is_unaided = |op: &Operation<'_>| (since..last.asked).contains(&op.asked);
+        facts.calls().any(|op| is_unaided(op) && op.target == target && op.succeeded())
             || (server.is_stdio()
                 && !within(&server.attempts.starts, first.asked..last.asked).is_empty())
     };
-    let never_connected = never_connected.map(|op| op.asked).filter(|&at| !has_worked(at));
+    // So has one that says that it is waiting to try again.
+    let state = server.states.iter().rfind(|(at, _)| *at < last.asked);
+    let says_it_retries = state.is_some_and(|(_, state)| matches!(*state, "backoff" | "parked"));
+    let never_connected =
+        never_connected.map(|op| op.asked).filter(|&at| !has_worked(at) && !says_it_retries);
     let excuse = (!claims_it)
         .then_some(Reason::NoReconnect.at(last.asked))
         .or(never_connected.map(|at| Reason::FirstConnectFailed.at(at)))

@@ -40,6 +40,13 @@ pub(super) fn rows(table: &mut Table) {
     table.excused(FirstConnectFailed, "not once a call has worked", |over| {
         refused().fail().when(over, |it| it.call("echo").succeed()).stays_dead()
     });
+    table.excused(FirstConnectFailed, "even if a fresh client works afterwards", |over| {
+        let dead = refused().fail().when(over, |it| it.call("echo").succeed()).stays_dead();
+        dead.stage(Stage::Control).perform(Verb::Connect).call("echo").succeed()
+    });
+    table.excused(FirstConnectFailed, "not if it says that it will try again", |over| {
+        refused().state(if over { "parked" } else { "closed" }).fail().stays_dead()
+    });
     table.excused(DeclaredDesign, "each call starts a child that needs over 30 s", |over| {
         let slow = format!("server.startup = '{}ms'", at_least(30_001, over));
         Story::stdio()
