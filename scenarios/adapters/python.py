@@ -3,6 +3,8 @@
 Its settings are the defaults, unless the environment has MCP_CHAOS_SETTINGS=resilient.
 """
 
+from __future__ import annotations
+
 import asyncio
 import json
 import os
@@ -11,6 +13,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
+from importlib.util import find_spec
 from tempfile import NamedTemporaryFile
 from typing import Any
 from urllib.parse import urljoin
@@ -18,16 +21,20 @@ from urllib.parse import urljoin
 try:
     import httpx2
     from mcp import Client, StdioServerParameters, types
-    from mcp.client import oauth
     from mcp.client.sse import sse_client
+    from mcp.client.stdio import stdio_client
     from mcp.client.streamable_http import streamable_http_client
     from mcp.shared._httpx_utils import create_mcp_http_client
 except ImportError as missing:
-    sys.exit(f"{missing}. Activate the right environment, or run: {sys.executable} -m pip install 'mcp>=2.4'")
+    sys.exit(f"{missing}. Activate the right environment, or run: {sys.executable} -m pip install 'mcp>=2'")
+
+# Releases before 2.4 are tested without OAuth.
+if HAS_OAUTH := find_spec("mcp.client.oauth") is not None:
+    from mcp.client import oauth
 
 Json = dict[str, Any]
 REVISIONS = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"]
-FEATURES = ["stdio", "http", "sse", "cancel", "answers", "tls", "oauth", "shared-store"]
+FEATURES = ["stdio", "http", "sse", "cancel", "answers", "tls", *(["oauth", "shared-store"] if HAS_OAUTH else [])]
 LEFT_TO_THE_APPLICATION = ["manual-paging", "manual-session"]
 RESILIENT = {"keep_open_on_network_error": True, "read_timeout_seconds": 60}
 # Nothing listens here: `log_in` reads the redirect and does not follow it.
@@ -97,13 +104,13 @@ async def store_tokens(store: oauth.OAuthStore, url: str, given: Json) -> None:
 
 
 @asynccontextmanager
-async def open_client(request: Json, settings: Json, store: oauth.OAuthStore) -> AsyncIterator[Client]:
+async def open_client(request: Json, settings: Json, store: oauth.OAuthStore | None) -> AsyncIterator[Client]:
     server, options = request["server"], request.get("options", {})
     url, headers = server.get("url"), server.get("headers")
-    keep_open = settings.get("keep_open_on_network_error", False)
+    keep_open: Json = {"keep_open_on_network_error": True} if settings else {}
     arguments = callbacks(options)
     auth = None
-    if "oauth" in request:
+    if store is not None:
         await store_tokens(store, url, request["oauth"])
         app = oauth.OAuthApp("mcp-chaos", store=store, redirect_uri=REDIRECT_URI, authorization_handler=log_in)
         auth = app.auth(url, user_id="user")
@@ -117,12 +124,12 @@ async def open_client(request: Json, settings: Json, store: oauth.OAuthStore) ->
             target = sse_client(url, headers, auth=auth)
         elif url and headers:
             http = await stack.enter_async_context(create_mcp_http_client(headers, auth=auth))
-            target = streamable_http_client(url, http_client=http, keep_open_on_network_error=keep_open)
+            target = streamable_http_client(url, http_client=http, **keep_open)
         elif url:
             target = url
-            arguments |= {"auth": auth, "keep_open_on_network_error": keep_open}
+            arguments |= keep_open | ({"auth": auth} if auth else {})
         else:
-            target = StdioServerParameters(**server)
+            target = stdio_client(StdioServerParameters(**server))
         async with Client(target, read_timeout_seconds=settings.get("read_timeout_seconds"), **arguments) as client:
             yield client
 
@@ -131,7 +138,7 @@ class Adapter:
     def __init__(self, settings: Json) -> None:
         self.settings = settings
         self.url = ""
-        self.store = oauth.InMemoryOAuthStore()
+        self.store: oauth.OAuthStore | None = None
         self.client: Client | None = None
         self.owner: asyncio.Task[None] | None = None
         self.closing = asyncio.Event()
@@ -153,7 +160,8 @@ class Adapter:
         match request["op"], self.client:
             case "connect", _ if not self.owner or self.owner.done():
                 self.client, self.closing, connected = None, asyncio.Event(), asyncio.Future[None]()
-                self.url, self.store = request["server"].get("url", ""), oauth.InMemoryOAuthStore()
+                self.url = request["server"].get("url", "")
+                self.store = oauth.InMemoryOAuthStore() if "oauth" in request else None
                 self.owner = asyncio.create_task(self.own(request, connected))
                 await connected
             case "close", client:
@@ -161,7 +169,7 @@ class Adapter:
                 if self.owner and not client:
                     asyncio.get_running_loop().call_soon(self.owner.cancel)
                 await (self.owner or asyncio.sleep(0))
-            case "store-tokens", _:
+            case "store-tokens", _ if self.store is not None:
                 await store_tokens(self.store, self.url, request["oauth"])
             case "cancel", _:
                 return request["target"] in self.operations and self.operations[request["target"]].cancel()
