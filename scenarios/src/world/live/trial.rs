@@ -22,7 +22,10 @@ use crate::{
 
 /// One for each transport and era. Each start is costly, so each is made only when it is needed.
 #[derive(Default)]
-pub(super) struct Trials(Vec<(Case, OnceLock<Result<Vec<Revision>, String>>)>);
+pub(super) struct Trials(Vec<(Case, OnceLock<Tried>)>);
+
+/// The revisions that the client has shown that it speaks, or what went wrong.
+type Tried = Result<Vec<Revision>, String>;
 
 impl Trials {
     /// Tries until one works. `first_run` is the run that tested the clock. Also gives the
@@ -55,7 +58,7 @@ impl Trials {
     }
 }
 
-fn run(adapter: &Adapter, case: &Case) -> Result<Vec<Revision>, String> {
+fn run(adapter: &Adapter, case: &Case) -> Tried {
     let pace = adapter.method.map_or(Pace::Real, |method| Pace::Skipping(method, Attempt::First));
     // The rest of the run would cost minutes in real time.
     let has_shown = |recorder: &Recorder| first_echo(&recorder.entries()).is_some();
@@ -116,7 +119,7 @@ fn what_went_wrong(history: &History) -> String {
         Outcome::Error { message, .. } => Some(message.clone()),
         _ => None,
     };
-    let errors = history.entries.iter().filter_map(|entry| match &entry.event {
+    let mut errors = history.entries.iter().filter_map(|entry| match &entry.event {
         Event::Answered { outcome, .. } => failure(outcome),
         Event::Crash(message) | Event::Stopped(message) => Some(message.clone()),
         _ => None,
@@ -124,11 +127,11 @@ fn what_went_wrong(history: &History) -> String {
     let has_run = server_events(history).any(|it| matches!(it, ServerEvent::ToolRan { .. }));
     let (error, extent) = match server_events(history).next() {
         _ if has_run => (
-            errors.last(),
+            errors.next_back(),
             "The tool ran, but its result was not in that, or was marked as an error",
         ),
-        Some(_) => (errors.take(1).last(), "It did reach the server"),
-        None => (errors.take(1).last(), "It never contacted the server"),
+        Some(_) => (errors.next(), "It did reach the server"),
+        None => (errors.next(), "It never contacted the server"),
     };
     format!("{}. {extent}", printable(error.as_deref().unwrap_or("no operation ended")))
 }
