@@ -75,7 +75,9 @@ pub(super) fn check(args: &CheckArgs) -> CommandResult {
         "Ready",
         printable(&format!("{} {}: {claims}", profile.name, profile.version)),
     ));
-    adapter.notice().into_iter().for_each(Console::note);
+    if let Some(notice) = adapter.notice() {
+        Console::note(notice);
+    }
     if !adapter.exits_at_end_of_input()? {
         return Err("the adapter must exit at the end of its input, and it did not"
             .to_owned()

@@ -118,7 +118,9 @@ impl ClientArgs {
     fn client(&self) -> Result<Client, Error> {
         let name = self.client.as_deref().unwrap_or("reference");
         let live = |adapter: Adapter| {
-            adapter.notice().into_iter().for_each(Console::note);
+            if let Some(notice) = adapter.notice() {
+                Console::note(notice);
+            }
             Client::Live(Box::new(if self.as_outsider { adapter.into_outsider() } else { adapter }))
         };
         let agent = self.agent.as_deref().map(|agent| self.agent_args(agent)).transpose()?;

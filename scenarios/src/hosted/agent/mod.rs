@@ -45,7 +45,6 @@ pub(crate) struct Agent {
     recipe: Recipe,
     home: Home,
     events: Lines,
-    version: String,
     running: Mutex<Option<Arc<Driver>>>,
     /// Operations take their turns by this lock.
     conversation: tokio::sync::Mutex<Conversation>,
@@ -57,10 +56,11 @@ impl Agent {
         let model = Model::start().await.map_err(|error| format!("cannot listen: {error}"))?;
         let home = Home::new(program, model.url())?;
         let conversation = Conversation::new(model, recipe.clone()).into();
-        let version = recipe.version.clone();
-        let mut agent = Self { recipe, home, events, version, running: None.into(), conversation };
-        if !agent.recipe.needs_server_at_start() {
-            agent.version = agent.launch(None).await?.version().unwrap_or(agent.version);
+        let mut agent = Self { recipe, home, events, running: None.into(), conversation };
+        if !agent.recipe.needs_server_at_start()
+            && let Some(stated) = agent.launch(None).await?.version()
+        {
+            agent.recipe.version = stated;
         }
         Ok(agent)
     }
@@ -152,7 +152,7 @@ impl Hosted for Agent {
         let always = [Reconnect, TextOnly, OperationsInTurn, ConnectsInBackground, ThroughAModel];
         let features = (always.into_iter().chain(recipe.features()))
             .chain((recipe.mode != Mode::Headless).then_some(Cancel));
-        let mut profile = Profile::new(&recipe.name, &self.version)
+        let mut profile = Profile::new(&recipe.name, &recipe.version)
             .features(features)
             .revisions(mcp_fault_servers::Revision::ALL);
         profile.default_timeout_ms = recipe.call_timeout.map(|timeout| timeout.as_millis());

@@ -24,7 +24,7 @@ use crate::{
     load::ScenarioFile,
     model::{
         adapter::Profile,
-        history::{Event, History},
+        history::{Asked, Entry, Event, History, Outcome},
         scenario::{Case, Matrix, Verb, usual_revisions},
     },
     world::StopCheck,
@@ -128,16 +128,22 @@ pub(super) fn cases(client: &Profile) -> Vec<Case> {
 
 /// Direct proof: a timer of the client's own fired at its virtual time.
 fn timed_out(history: &History) -> bool {
-    let call = history.entries.iter().find_map(|entry| match &entry.event {
-        Event::Asked(asked) if asked.op == Verb::Call => Some((asked.id, entry.ms)),
+    first_answer(&history.entries, |asked| asked.op == Verb::Call)
+        .is_some_and(|(took_ms, _)| TIMED_OUT_MS.contains(&took_ms))
+}
+
+/// How many milliseconds the first `wanted` operation took, and how it ended.
+pub(super) fn first_answer(
+    entries: &[Entry],
+    wanted: impl Fn(&Asked) -> bool,
+) -> Option<(u64, &Outcome)> {
+    let (op, began) = entries.iter().find_map(|entry| match &entry.event {
+        Event::Asked(asked) if wanted(asked) => Some((asked.id, entry.ms)),
         _ => None,
-    });
-    call.is_some_and(|(call, asked)| {
-        let answers = |event: &Event| matches!(event, Event::Answered { id, .. } if *id == call);
-        history
-            .entries
-            .iter()
-            .any(|entry| answers(&entry.event) && TIMED_OUT_MS.contains(&(entry.ms - asked)))
+    })?;
+    entries.iter().find_map(|entry| match &entry.event {
+        Event::Answered { id, outcome } if *id == op => Some((entry.ms - began, outcome)),
+        _ => None,
     })
 }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     model::{
-        history::{Entry, Event, History, Outcome, Recorder},
+        history::{Asked, Entry, Event, History, Outcome, Recorder},
         scenario::{Case, Era},
     },
     support::text::printable,
@@ -78,14 +78,8 @@ fn run(adapter: &Adapter, case: &Case) -> Tried {
 
 /// How the first call of `echo` ended. Its text has all that a wrapping may escape.
 fn first_echo(entries: &[Entry]) -> Option<&Outcome> {
-    let echo = entries.iter().find_map(|entry| match &entry.event {
-        Event::Asked(asked) if asked.tool.as_deref() == Some("echo") => Some(asked.id),
-        _ => None,
-    })?;
-    entries.iter().find_map(|entry| match &entry.event {
-        Event::Answered { id, outcome } if *id == echo => Some(outcome),
-        _ => None,
-    })
+    let is_echo = |asked: &Asked| asked.tool.as_deref() == Some("echo");
+    start_up::first_answer(entries, is_echo).map(|(_, outcome)| outcome)
 }
 
 fn server_events(history: &History) -> impl Iterator<Item = &ServerEvent> {
