@@ -67,6 +67,7 @@ pub mod unstable {
     pub use crate::{
         digest::{NO_RESULT, digest_json, digest_result, parse_json},
         fault::effect::{Effect, LARGEST_USUAL_REPLY, Length, Scope, effect},
+        protocol::is_mcp_path,
         tools::{is_tool_description, result_text},
     };
 }

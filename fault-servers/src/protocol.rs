@@ -9,6 +9,13 @@ use crate::invalid::Invalid;
 
 /// The path of the MCP endpoint, on both HTTP transports.
 pub(crate) const MCP_PATH: &str = "/mcp";
+/// Where an HTTP+SSE client posts its messages.
+pub(crate) const MESSAGES_PATH: &str = "/messages";
+
+/// Whether a request for this path is for the MCP server, and not for OAuth or an unknown page.
+pub fn is_mcp_path(path: &str) -> bool {
+    [MCP_PATH, MESSAGES_PATH].contains(&path)
+}
 
 /// How a client reaches a server.
 #[derive(

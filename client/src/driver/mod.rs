@@ -53,7 +53,7 @@ enum Job {
 
 enum JobOutput {
     Nothing,
-    Result(Value),
+    Result { result: Value, is_local: bool },
     Tools(Arc<[Tool]>),
 }
 
@@ -261,9 +261,10 @@ impl Driver {
         if let Some(handle) = self.connections.get_mut(&epoch) {
             handle.jobs.remove(&job);
         }
+        let is_local = matches!(outcome, Ok(JobOutput::Result { is_local: true, .. }));
         let outcome = outcome.map(|output| match (output, job) {
             (JobOutput::Tools(tools), _) => self.listed = tools,
-            (JobOutput::Result(result), Job::Call(id)) => {
+            (JobOutput::Result { result, .. }, Job::Call(id)) => {
                 if let Some((_, slot)) = self.calls.get_mut(&id) {
                     *slot = Some(result);
                 }
@@ -271,6 +272,7 @@ impl Driver {
             _ => {}
         });
         let report = match job {
+            Job::Call(id) if is_local => Report::CallEndedLocally(id),
             Job::Call(id) => Report::CallEnded(id, outcome),
             Job::Probe(probe) => Report::ProbeEnded(probe, outcome),
             Job::Refresh => Report::Refreshed(outcome),
@@ -383,7 +385,9 @@ impl Driver {
             self.machine.handle(Instant::now(), Input::Repeatable(id));
         }
         self.start_job(epoch, Job::Call(id), |session| async move {
-            session.perform(&request, initiator).await.map(JobOutput::Result)
+            let is_local = session.may_end_locally(&request);
+            let result = session.perform(&request, initiator).await?;
+            Ok(JobOutput::Result { result, is_local })
         });
     }
 

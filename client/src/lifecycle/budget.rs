@@ -111,6 +111,7 @@ impl Budget {
 
     /// Decides what follows a failed attempt, or the end of an unproven connection.
     pub(super) fn record_failure(&mut self, now: Instant, cause: Cause, policy: &Policy) -> Next {
+        let least_wait = self.startup.failed(policy);
         if cause == Cause::Disabled {
             return Next::Pause;
         }
@@ -132,7 +133,8 @@ impl Budget {
         if is_permanent {
             self.park(now, policy.parked_max, policy)
         } else if self.parked || self.failures > retries || self.startup.outlasts(retries, policy) {
-            self.park(now, doubled(policy.backoff, doublings, policy.parked_max), policy)
+            let wait = doubled(policy.backoff, doublings, policy.parked_max);
+            self.park(now, wait.max(least_wait), policy)
         } else {
             let wait = doubled(policy.backoff, doublings, policy.backoff_max);
             Next::Retry(self.jittered_deadline(now, wait, policy))

@@ -105,6 +105,14 @@ impl Lifecycle {
         }
     }
 
+    pub(super) fn call_ended_locally(&mut self, id: CallId) {
+        if self.calls.in_flight().contains(&id)
+            && let Some(call) = self.calls.remove(id)
+        {
+            self.finish(id, &call, Ok(()));
+        }
+    }
+
     pub(super) fn call_ended(&mut self, now: Instant, id: CallId, outcome: Result<(), Failure>) {
         if !self.calls.in_flight().contains(&id) {
             return;

@@ -93,6 +93,8 @@ pub enum Report {
     Answered(Option<CallId>),
     /// A call that was sent got its result, or failed.
     CallEnded(CallId, Result<(), Failure>),
+    /// A call succeeded without a word from the server, so it says nothing of the connection.
+    CallEndedLocally(CallId),
     /// A probe got its result, or failed.
     ProbeEnded(Probe, Result<(), Failure>),
     /// The server's tools may have changed.
@@ -152,7 +154,7 @@ pub enum Output {
 /// An order for one connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Order {
-    /// Send a call. Report `CallEnded`.
+    /// Send a call. Report `CallEnded` or `CallEndedLocally`.
     Send(CallId),
     /// Stop waiting for a call, and cancel it on the wire.
     Abort(CallId),

@@ -139,6 +139,7 @@ impl Lifecycle {
             Report::Asking(call) => self.question_changed(now, call, true),
             Report::Answered(call) => self.question_changed(now, call, false),
             Report::CallEnded(call, outcome) => self.call_ended(now, call, outcome),
+            Report::CallEndedLocally(call) => self.call_ended_locally(call),
             Report::ProbeEnded(probe, outcome) => self.probe_ended(now, probe, outcome),
             Report::ToolsChanged => self.tools_changed(now),
             Report::Refreshed(outcome) => self.refreshed(now, outcome),

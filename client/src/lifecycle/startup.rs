@@ -1,6 +1,6 @@
 //! How long an attempt may take. A child that starts too slowly gets longer the next time.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use crate::policy::Policy;
 
@@ -12,6 +12,8 @@ pub(super) struct Startup {
     extended: Option<Duration>,
     /// The time that has gone into children that did not start, since the last connection.
     wasted: Duration,
+    /// Whether the attempt that is ending was such a child.
+    has_timed_out: bool,
 }
 
 impl Startup {
@@ -32,6 +34,16 @@ impl Startup {
         self.wasted = self.wasted.saturating_add(limit);
         let longer = limit.saturating_mul(GROWTH).min(policy.startup_max);
         self.extended = (longer > limit).then_some(longer);
+        self.has_timed_out = true;
+    }
+
+    /// An attempt failed. Returns the least wait before the next. Slow starts are few, so they
+    /// hardly lengthen the backoff: without this, minutes of them could end in quick retries.
+    pub(super) fn failed(&mut self, policy: &Policy) -> Duration {
+        match mem::take(&mut self.has_timed_out) {
+            true => Duration::ZERO,
+            false => self.wasted.min(policy.parked_max),
+        }
     }
 
     /// A server that was slow this time is likely to be slow the next.

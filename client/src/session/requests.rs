@@ -91,6 +91,17 @@ impl Request {
 }
 
 impl Session {
+    /// Whether the request can succeed without the server's answer.
+    pub fn may_end_locally(&self, request: &Request) -> bool {
+        let has_requests = self.era() == Era::Handshake;
+        match request {
+            Request::Call { .. } => false,
+            Request::List(list) => !self.offers(list),
+            Request::Subscribe(_) | Request::SetLogLevel(_) => !has_requests,
+            Request::Unsubscribe(_) => !has_requests || !self.takes_subscriptions(),
+        }
+    }
+
     pub async fn perform(&self, request: &Request, initiator: Initiator) -> Result<Value, Failure> {
         let outcome = match request {
             Request::Call { method, params } => {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     event::Auth,
-    protocol::{MCP_PATH, Revision, Transport},
+    protocol::{MCP_PATH, MESSAGES_PATH, Revision, Transport, is_mcp_path},
     termination::Hangup,
     wire::{
         http::{
@@ -25,15 +25,13 @@ use crate::{
 
 pub(super) const SESSION_HEADER: &str = "mcp-session-id";
 pub(super) const VERSION_HEADER: &str = "mcp-protocol-version";
-/// Where an HTTP+SSE client posts its messages.
-pub(super) const MESSAGES_PATH: &str = "/messages";
 
 pub(super) fn session_name(id: SessionId) -> String {
     format!("session-{id}")
 }
 
 pub(super) fn is_for_mcp(request: &Request) -> bool {
-    [MCP_PATH, MESSAGES_PATH].contains(&&*request.path)
+    is_mcp_path(&request.path)
 }
 
 fn refusal(status: u16, exchange: &Exchange, code: i64, why: &str) -> Reply {

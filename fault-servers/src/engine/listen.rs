@@ -4,14 +4,17 @@ use serde_json::{Value, json};
 
 use super::{
     Engine, Step,
-    admit::{MESSAGES_PATH, session_name},
+    admit::session_name,
     ids::{ConnId, ExchangeId, SessionId},
     resources,
     resume::StreamId,
     send::Outgoing,
     stream::Streaming,
 };
-use crate::{protocol::Transport, wire::rpc};
+use crate::{
+    protocol::{MESSAGES_PATH, Transport},
+    wire::rpc,
+};
 
 /// A stream on which a session receives notifications.
 #[derive(Clone)]

@@ -396,3 +396,13 @@ fn only_a_new_problem_is_logged_as_a_warning() {
         (texts == expected).then_some(()).ok_or(format!("{texts:?}"))
     });
 }
+
+#[test]
+fn a_call_that_the_server_had_no_part_in_proves_nothing() {
+    let mut harness = Harness::new(without_jitter()).serving();
+    let call = harness.call();
+    harness.report(Report::CallEndedLocally(call));
+    assert_eq!((harness.outcome(call), harness.saw(&Output::Proven)), (Some(Ok(())), false));
+    harness.succeed();
+    assert!(harness.saw(&Output::Proven));
+}

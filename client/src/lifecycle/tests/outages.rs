@@ -79,6 +79,15 @@ fn a_slow_child_gets_longer_each_time_up_to_the_limit() {
 }
 
 #[test]
+fn minutes_of_slow_starts_do_not_end_in_quick_retries() {
+    let mut harness = Harness::new(without_jitter().connect_timeout(secs(60))).stdio().started();
+    assert_eq!([(); 2].map(|()| harness.outwait_child()), [60, 180]);
+    assert_eq!(harness.until_attempt(), secs(2));
+    harness.fail(Cause::Disconnected);
+    assert_eq!(harness.until_attempt(), secs(240));
+}
+
+#[test]
 fn start_does_not_wait_out_a_long_attempt() {
     let mut harness = Harness::new(without_jitter().connect_timeout(secs(60))).stdio().started();
     assert_eq!([(); 2].map(|()| harness.outwait_child()), [60, 180]);

@@ -199,7 +199,7 @@ fn occurrences(facts: &Facts<'_>, expectation: &Expectation, counted: Counted) -
         Counted::Attempts if server.is_stdio() => server.attempts.knocks.clone(),
         Counted::Attempts => server.attempts.starts.clone(),
         Counted::Requests => requests
-            .filter(|it| !it.is_oauth() && allows(&expectation.method, it.method()))
+            .filter(|it| it.is_for_mcp() && allows(&expectation.method, it.method()))
             .filter(|it| allows(&expectation.verb, it.verb()))
             .map(|it| it.at)
             .collect(),

@@ -67,14 +67,30 @@ impl Wait<'_, '_> {
         let excuse =
             (facts.lost_on_the_way(server, carrier.unwrap_or(request).received.conn, failure))
                 .or_else(|| self.may_be_resending(request, failure, pause));
-        let sign = match request.responded.filter(|(at, _)| *at == failure) {
-            Some((_, responded)) => format!("the server answered HTTP {}", responded.status),
-            None if server.is_stdio() => "the server exited or closed its stdout".to_owned(),
-            None => "the stream for its reply ended".to_owned(),
-        };
-        let message = self.extent(failure, &sign);
+        let message = self.extent_after_failure(request, failure);
         ledger.unmet("missed-failure", excuse, message, self.trail().chain([failure]));
         excuse.is_none()
+    }
+
+    fn extent_after_failure(&self, request: &Exchange<'_>, failure: usize) -> String {
+        let is_stdio = self.facts.server(request.target).is_stdio();
+        let sign = match request.responded.filter(|(at, _)| *at == failure) {
+            Some((_, responded)) => format!("the server answered HTTP {}", responded.status),
+            None if is_stdio => "the server exited or closed its stdout".to_owned(),
+            None => "the stream for its reply ended".to_owned(),
+        };
+        self.extent(failure, &sign)
+    }
+
+    /// The last request of a connect or a listing, and where it failed in plain sight, if the
+    /// client then did nothing for longer than any operation may take.
+    fn ignored_failure(&self) -> Option<(&Exchange<'_>, usize)> {
+        let Self { facts, op, end } = *self;
+        let mut sent = facts.server(op.target).exchanges_in(op.asked..end).iter();
+        let request = sent.rfind(|it| it.is_request()).filter(|_| op.verb() != Verb::Call)?;
+        let refusal = request.responded.filter(|(_, it)| it.status >= 400).map(|(at, _)| at);
+        let failure = refusal.or_else(|| facts.visible_failure(request))?;
+        (failure < end && facts.between(failure, end) > CEILING).then_some((request, failure))
     }
 
     /// The end of the client's tries to resume the stream. `None` if one was still open.
@@ -186,6 +202,15 @@ impl Wait<'_, '_> {
         }
         let excuse =
             self.logging_in(took - limit).filter(|_| matches!(rule, "no-timeout" | "too-slow"));
+        if rule == "no-timeout"
+            && excuse.is_none()
+            && let Some((request, failure)) = self.ignored_failure()
+        {
+            let message = self.extent_after_failure(request, failure);
+            let evidence = self.trail().chain(request.fault()).chain([failure]);
+            ledger.broken("missed-failure", message, evidence);
+            return true;
+        }
         let allowed = match op.deadline.filter(|_| rule == "missed-deadline") {
             Some(deadline) => format!("its deadline was {}", format_duration(deadline)),
             None => format!("the limit is {}", format_duration(limit)),

@@ -180,6 +180,7 @@ impl Facts<'_> {
             }
             _ => request.ended.filter(|end| !end.complete).map(|end| end.at),
         };
-        end.filter(|&at| at > request.at)
+        // What ends after an error reply has lost nothing of this request.
+        end.filter(|&at| at > request.at && request.replied().is_none_or(|reply| reply > at))
     }
 }

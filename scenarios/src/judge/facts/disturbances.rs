@@ -185,7 +185,7 @@ impl Facts<'_> {
     fn unauthorized(&self, server: &Server<'_>) -> Vec<Time> {
         let (mut periods, mut next_taken) = (Vec::new(), Duration::MAX);
         for exchange in server.exchanges.iter().rev() {
-            if exchange.is_oauth() || exchange.status() == Some(401) {
+            if !exchange.is_for_mcp() || exchange.status() == Some(401) {
                 let asked = self.period(exchange.at, Duration::ZERO);
                 let over = exchange.finished().map_or(Duration::MAX, |at| self.time(at));
                 periods.push(Period { until: next_taken.max(over), ..asked });

@@ -5,7 +5,7 @@ use std::time::Duration;
 use mcp_fault_servers::{
     event::{Auth, Grant, Message, Outcome, Received, Responded, Sent, Side},
     fault::OAuthEndpoint,
-    unstable::Effect,
+    unstable::{Effect, is_mcp_path},
 };
 use serde_json::Value;
 
@@ -134,9 +134,15 @@ impl<'a> Exchange<'a> {
         self.oauth_endpoint().is_some()
     }
 
+    /// Whether it is for the MCP server. Looking for OAuth metadata, a client also tries paths that
+    /// are neither that server's nor the OAuth server's.
+    pub fn is_for_mcp(&self) -> bool {
+        self.received.http.as_ref().is_none_or(|http| is_mcp_path(&http.path))
+    }
+
     /// Whether it asks the MCP endpoint for a stream.
     pub fn is_get(&self) -> bool {
-        self.verb() == Some("GET") && !self.is_oauth()
+        self.verb() == Some("GET") && self.is_for_mcp()
     }
 
     /// The event id after which it resumes a stream.
@@ -174,7 +180,12 @@ impl<'a> Exchange<'a> {
 
     /// Where it got a whole reply that is no error.
     pub fn served(&self) -> Option<usize> {
-        let (at, sent) = self.result()?;
+        self.result().and(self.replied())
+    }
+
+    /// Where it got a whole reply, which may be an error.
+    pub fn replied(&self) -> Option<usize> {
+        let (at, sent) = self.reply?;
         let delivered = self.ended.is_none_or(|end| end.complete || end.at < at);
         (delivered && !sent.damaged).then_some(at)
     }

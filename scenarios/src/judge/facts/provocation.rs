@@ -119,7 +119,7 @@ fn unscripted_refusal(server: &Server<'_>, request: &Exchange<'_>) -> Option<(us
     let (at, responded) = request.responded?;
     // A sound client meets these on its way to a connection, or as it leaves one.
     let is_routine = responded.status == 405
-        || request.is_oauth()
+        || !request.is_for_mcp()
         || request.asks_for_fallback()
         || request.auth() == Some(Auth::Missing)
         || request.verb() == Some("DELETE");
@@ -135,6 +135,8 @@ fn of_status(server: &Server<'_>, request: &Exchange<'_>, status: u16) -> Option
     Some(match status {
         ..300 => return None,
         _ if request.is_oauth() => FaultKind::Credentials,
+        // No other token would be taken either, so it is a refusal like any other.
+        403 if request.auth() == Some(Auth::Valid) => FaultKind::ErrorStatus,
         401 | 403 if server.plan.uses_oauth() => FaultKind::Credentials,
         404 if has_session => FaultKind::SessionLost,
         _ => FaultKind::ErrorStatus,

@@ -118,7 +118,7 @@ impl Facts<'_> {
     /// person can help then.
     pub fn needs_login(&self, server: &Server<'_>) -> Option<Excuse> {
         let end = self.stage(Stage::Shutdown).unwrap_or(self.scripted_end());
-        let last = server.exchanges_in(0..end).iter().rfind(|it| !it.is_oauth())?;
+        let last = server.exchanges_in(0..end).iter().rfind(|it| it.is_for_mcp())?;
         let has_token = matches!(server.tokens.holding(end), Holding::Good(_));
         (server.plan.uses_oauth() && last.status() == Some(401) && !has_token)
             .then_some(Reason::NeedsLogin.at(last.at))
@@ -183,7 +183,7 @@ impl Facts<'_> {
         let settled = self.around(at).start;
         let is_taken = |it: &Exchange<'_>| {
             let taken = it.responded.filter(|(_, head)| (200..300).contains(&head.status));
-            !it.is_oauth() && taken.is_some_and(|(at, _)| at < settled)
+            it.is_for_mcp() && taken.is_some_and(|(at, _)| at < settled)
         };
         server.exchanges_in(issued..settled).iter().any(is_taken)
     }

@@ -456,7 +456,11 @@ impl Story {
         self.network(NetworkKind::Hold, ms)
     }
 
-    pub fn receive(mut self, message: Value, http: Value) -> Self {
+    /// An HTTP request is for the MCP endpoint, unless it has a path.
+    pub fn receive(mut self, message: Value, mut http: Value) -> Self {
+        if let Some(http) = http.as_object_mut() {
+            http.entry("path").or_insert("/mcp".into());
+        }
         self.exchange.advance();
         self.server("received", json!({"message": message, "http": http}))
     }
@@ -508,7 +512,8 @@ impl Story {
     pub fn oauth(mut self, endpoint: &str) -> Self {
         let session = self.session.take();
         let verb = if endpoint == "token" { "POST" } else { "GET" };
-        Self { session, ..self.receive(json!(null), json!({"verb": verb, "oauth": endpoint})) }
+        let http = json!({"verb": verb, "path": format!("/{endpoint}"), "oauth": endpoint});
+        Self { session, ..self.receive(json!(null), http) }
     }
 
     pub fn grant(self, grant: &str, outcome: &str) -> Self {

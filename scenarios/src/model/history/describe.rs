@@ -5,6 +5,7 @@ use std::fmt::Write;
 use mcp_fault_servers::{
     Event as ServerEvent, Exit,
     event::{Message, Received, Responded, Sent, Side},
+    unstable::is_mcp_path,
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -174,7 +175,7 @@ fn request(received: &Received) -> String {
     let mut text = format!("-> x{}", received.exchange);
     if let Some(http) = &received.http {
         let _ = write!(text, " {}", http.verb);
-        if http.oauth.is_some() {
+        if !is_mcp_path(&http.path) {
             let _ = write!(text, " {}", http.path);
         }
         if let Some(id) = &http.last_event_id {

@@ -7,6 +7,7 @@ use mcp_fault_servers::{
         Certificate, Corrupt, Cut, Habits, How, Inject, Mutate, Notice, Override, Phase, Question,
         Reshape, Stall, Stalled, WrongId,
     },
+    unstable::is_mcp_path,
 };
 
 use super::{Event, History};
@@ -90,7 +91,7 @@ pub(crate) fn name_of(request: &Received) -> String {
     let method = request.message.as_ref().and_then(|message| message.method.as_deref());
     match (method, &request.http) {
         (Some(method), _) => quoted(method),
-        (None, Some(http)) if http.oauth.is_some() => {
+        (None, Some(http)) if !is_mcp_path(&http.path) => {
             format!("a request for {}", quoted(&http.path))
         }
         (None, Some(http)) if http.last_event_id.is_some() => "a GET that resumes".to_owned(),

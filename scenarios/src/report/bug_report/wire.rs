@@ -5,6 +5,7 @@ use std::time::Duration;
 use mcp_fault_servers::{
     Event as ServerEvent, Transport,
     event::{Message, Received, Side},
+    unstable::is_mcp_path,
 };
 use serde_json::{Map, Value, json};
 
@@ -123,7 +124,7 @@ fn request(received: &Received) -> String {
     let mut parts = Vec::new();
     if let Some(http) = &received.http {
         parts.push(http.verb.clone());
-        parts.extend(http.oauth.map(|_| http.path.clone()));
+        parts.extend((!is_mcp_path(&http.path)).then(|| http.path.clone()));
         parts.extend(received.session.map(|session| format!("(session {session})")));
         parts.extend(http.last_event_id.as_ref().map(|id| format!("Last-Event-ID: {id}")));
     }

@@ -56,7 +56,7 @@ pub(super) fn are_kept(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledg
 
 /// A load balancer finds a session's node by the cookie that it has set.
 pub(super) fn are_found(server: &Server<'_>, ledger: &mut Ledger<'_>) {
-    for request in &server.exchanges {
+    for request in server.exchanges.iter().filter(|it| it.is_for_mcp()) {
         let cookie = request.received.http.as_ref().and_then(|http| http.cookie);
         let session = server.session(request.received.session).filter(|it| it.started < request.at);
         let Some((has_cookie, session)) = cookie.zip(session) else { continue };

@@ -130,7 +130,7 @@ fn rounds(
     requests: &[Exchange<'_>],
     ledger: &mut Ledger<'_>,
 ) {
-    let taken = responses(requests, |it, status| !it.is_oauth() && (200..300).contains(&status));
+    let taken = responses(requests, |it, status| it.is_for_mcp() && (200..300).contains(&status));
     let is_round = |it: &&Exchange<'_>| it.oauth_endpoint() == Some(OAuthEndpoint::Token);
     let rounds: Vec<_> = requests.iter().filter(is_round).map(|it| it.at).collect();
     for streak in rounds.chunk_by(|&earlier, &later| within(&taken, earlier..later).is_empty()) {

@@ -32,6 +32,8 @@ impl<'a> Sameness<'a> {
         let is_unique = it.message().is_some_and(|it| it.method.is_none() || it.cancels.is_some());
         let session = it.received.session.filter(|_| it.verb() == Some("DELETE"));
         let is_unique = is_unique || (it.verb() == Some("DELETE") && session.is_none());
+        // An unknown page is neither server, and the next one that is tried is another.
+        let is_unique = is_unique || !(it.is_for_mcp() || it.is_oauth());
         (!is_unique).then(|| {
             Self([it.verb(), it.method(), it.token(), it.resumes()], it.is_oauth(), session)
         })

@@ -153,7 +153,8 @@ fn outage_probes(facts: &Facts<'_>, server: &Server<'_>) -> Vec<usize> {
     let (starts, mut probes) = (&server.attempts.starts, Vec::<usize>::new());
     for pair in starts.windows(2).filter(|_| !server.is_stdio()) {
         let (last, at) = (pair[0], pair[1]);
-        let is_served = |it: &Exchange<'_>| !it.is_oauth() && matches!(it.status(), Some(200..300));
+        let is_served =
+            |it: &Exchange<'_>| it.is_for_mcp() && matches!(it.status(), Some(200..300));
         let is_spaced =
             |&probe: &usize| facts.between(probe, at) + LATENCY >= OUTAGE_PROBE_INTERVAL;
         if !facts.asked_in(server.target, last..at).is_empty()

@@ -115,8 +115,12 @@ impl Interest<'_> {
         let method =
             if self.step.verb == Verb::Subscribe { "subscriptions/listen" } else { "tools/call" };
         let later = server.exchanges_in(self.life.start..self.life.end.max(self.life.start)).iter();
+        // A call that is sent again may be the same message, with the level that it first had.
+        let is_older =
+            |it: &Exchange<'_>| facts.call_of(it).is_some_and(|call| call.asked < self.life.start);
         let later: Vec<_> = later
             .filter(|it| it.method() == Some(method) && facts.sent_from(it) > settled)
+            .filter(|it| !is_older(it))
             .collect();
         for request in &later {
             // A client may keep one stream for its resources, and another for its tools.

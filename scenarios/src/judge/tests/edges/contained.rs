@@ -12,6 +12,11 @@ pub(super) fn rows(table: &mut Table) {
         story.receive(json!(null), json!({"verb": "GET", "cookie": cookie})).status(404)
     };
     table.met("the request had it", |over| sent(Story::http().connected(), !over));
+    table.unbound("the 404 is for a page that no node has", |over| {
+        let path = if over { "/mcp" } else { "/.well-known/openid-configuration" };
+        let http = json!({"verb": "GET", "path": path, "cookie": false});
+        Story::http().connected().receive(json!(null), http).status(404)
+    });
     table.unbound("the session was gone anyway", |over| {
         sent(Story::http().connected().when(!over, Story::end_session), false)
     });

@@ -226,6 +226,11 @@ fn repeats(table: &mut Table) {
     table.unbound("resuming another stream repeats nothing", |over| {
         Story::http().resume("a").busy().resume(if over { "a" } else { "b" })
     });
+    table.unbound("nor does a search for OAuth metadata", |over| {
+        let path = if over { "/mcp" } else { "/.well-known/openid-configuration" };
+        let get = |it: Story| it.receive(json!(null), json!({"verb": "GET", "path": path}));
+        get(get(Story::sse()).busy())
+    });
     table.unbound("nor does ending another session", |over| {
         Story::http().spawn().delete().busy().when(!over, Story::spawn).delete()
     });

@@ -130,6 +130,13 @@ fn interests(table: &mut Table) {
             let story = stateless().wait(10_000);
             later(if over { story.request(method) } else { asking(story, method) })
         });
+        if verb == Verb::LogLevel {
+            table.unbound("a call from before it is sent again", |over| {
+                let story = Story::http().stateless().connected().call("echo").perform(verb);
+                let story = story.wait(10_000);
+                later(if over { story.call("echo") } else { story.back_to_op(2) }.arrives())
+            });
+        }
         table.unbound("that may have been on its way", |over| {
             later(stateless().wait(at_least(5_301, !over)).request(method))
         });

@@ -118,6 +118,14 @@ fn visible_failures(table: &mut Table) {
         let first = resumed().stream().when(over, Story::cut);
         first.resume("e1").stream().cut().wait(60_000).fail()
     });
+    table.unbound("the call had its error reply before the exit", |over| {
+        let call = open(Story::stdio(), "charge");
+        call.when(!over, |it| it.reply(json!({"error": -32000}))).exit().wait(21_000).fail()
+    });
+    table.unbound("a listing has six minutes to try again", |over| {
+        let listing = Story::http().connected().ask(Verb::Tools).wait(60_000).request("tools/list");
+        listing.status(500).wait(at_most(360_000, over)).end()
+    });
     table.unbound("a 401 from a server with OAuth is a challenge", |over| {
         let story = Story::http().when(!over, |it| it.with("server.oauth = {}"));
         open(story, "charge").status(401).wait(21_000).fail()
