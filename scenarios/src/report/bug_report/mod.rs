@@ -125,7 +125,9 @@ impl BugReport<'_> {
         );
         // Only where the fault is part of the problem does another one say anything of it.
         let mut faults = Vec::from_iter(finding.fault.iter().map(|it| &it.text));
-        for (_, other) in problem.breaches(&report.runs).filter(|_| problem.fault_kind.is_some()) {
+        let is_alike = |(_, other): &(_, &FindingRecord)| other.rule_id == problem.rule_id;
+        let others = problem.breaches(&report.runs).filter(is_alike);
+        for (_, other) in others.filter(|_| problem.fault_kind.is_some()) {
             let new = other.fault.as_ref().map(|it| &it.text).filter(|it| !faults.contains(it));
             faults.extend(new.filter(|_| faults.len() <= MAX_OTHER_FAULTS));
         }

@@ -2,7 +2,10 @@
 //!
 //! A problem is a broken rule. Where unrelated bugs can break a rule, each kind of fault makes a
 //! problem of its own; and so does each transport that fails apart from the others. A finding that
-//! only follows from another in its run joins that one's problem.
+//! only follows from another in its run joins that one's problem, and [`join`] does the same
+//! across runs.
+
+mod join;
 
 use std::{
     cmp::Reverse,
@@ -115,7 +118,10 @@ pub(super) fn find(runs: &[RunRecord], fail_on: Level) -> Vec<Problem> {
             problems.push(problem(cause, own.cloned().collect(), families.len() > 1));
         }
     }
-    problems.sort_by_key(|it| (it.harm, Reverse((it.level, it.runs.len()))));
+    let order = |it: &Problem| (it.harm, Reverse((it.level, it.runs.len())));
+    problems.sort_by_key(order);
+    join::join(&mut problems, runs);
+    problems.sort_by_key(order);
     problems
 }
 

@@ -91,6 +91,35 @@ fn a_consequence_joins_its_cause_and_an_unrelated_finding_does_not() {
 }
 
 #[test]
+fn failed_calls_join_the_one_hang_that_the_same_fault_brings_on_the_same_transports() {
+    let failed = "a sse contained/call-failed@error-status";
+    let hang = "b sse settles/missed-failure@error-status";
+    assert_eq!(problems(&[failed, hang]), ["settles-missed-failure.error-status b.sse a.sse"]);
+    for other in ["b http settles/missed-failure@error-status", "b sse contained/crash@junk"] {
+        assert_eq!(problems(&[failed, other]).len(), 2, "{other}");
+    }
+    assert_eq!(problems(&[failed, hang, "c sse contained/crash@error-status"]).len(), 3);
+    assert_eq!(problems(&["a sse recovers/stayed-dead@error-status", hang]).len(), 2);
+}
+
+#[test]
+fn a_crash_after_silence_joins_one_after_a_lost_connection() {
+    let lost = "a http contained/crash@connection-lost";
+    let joined = ["contained-crash.connection-lost a.http b.http"];
+    assert_eq!(problems(&[lost, "b http contained/crash@silence"]), joined);
+    assert_eq!(problems(&[lost, "b stdio contained/crash@silence"]).len(), 2);
+}
+
+#[test]
+fn rules_that_are_only_ever_broken_together_are_one_problem() {
+    let both = "stdio settles/missed-failure@half-exit clean-exit/descendant-left@half-exit";
+    let [a, b] = ["a", "b"].map(|scenario| format!("{scenario} {both}"));
+    assert_eq!(problems(&[&a, &b]), ["settles-missed-failure.half-exit a.stdio b.stdio"]);
+    assert_eq!(problems(&[&a]).len(), 2);
+    assert_eq!(problems(&[&a, &b, "c stdio clean-exit/descendant-left@half-exit"]).len(), 2);
+}
+
+#[test]
 fn problems_are_in_order_of_harm_and_a_warning_is_none() {
     let rules = "protocol/accept-header paced/ping-storm paced/extra-connections \
                  protocol/no-handshake settles/close-hangs truthful/wrong-result";
@@ -100,7 +129,7 @@ fn problems_are_in_order_of_harm_and_a_warning_is_none() {
 }
 
 #[test]
-fn every_failing_run_is_in_a_problem_whose_rule_it_breaks() {
+fn every_failing_run_is_in_a_problem_that_names_a_rule_that_it_breaks() {
     let mut rng = fastrand::Rng::with_seed(1);
     let rules: Vec<_> = rule::all().iter().filter(|it| it.own_level() > Level::Warning).collect();
     let draw = |number: usize| {
@@ -116,7 +145,9 @@ fn every_failing_run_is_in_a_problem_whose_rule_it_breaks() {
     assert_eq!(BTreeSet::from_iter(found.iter().map(|it| &it.id)).len(), found.len());
     let mut covered = BTreeSet::new();
     for problem in &found {
-        assert!(problem.breaches(&runs).all(|(_, finding)| finding.rule_id == problem.rule_id));
+        assert_eq!(problem.example(&runs).1.rule_id, problem.rule_id);
+        let is_named = |id: &String| *id == problem.rule_id || problem.also.contains(id);
+        assert!(problem.breaches(&runs).all(|(_, finding)| is_named(&finding.rule_id)));
         assert_eq!(BTreeSet::from_iter(&problem.runs).len(), problem.runs.len());
         covered.extend(&problem.runs);
     }
