@@ -127,8 +127,8 @@ impl Facts<'_> {
         (by == Side::Client && self.between(sent, closed) <= LATENCY).then_some(closed)
     }
 
-    /// An answer to a call makes a probe needless, and so does the loss of its session. The answer
-    /// to one opening request settles the other.
+    /// An answer to any request of the application's makes a probe needless, and so does the loss
+    /// of its session. The answer to one opening request settles the other.
     fn rival_answer(&self, probe: &Exchange<'_>, sent: usize) -> Option<usize> {
         let is_keepalive = matches!(probe.method(), Some("ping" | "tools/list"));
         if !is_keepalive && !matches!(probe.method(), Some("server/discover" | "initialize")) {
@@ -142,7 +142,12 @@ impl Facts<'_> {
                 && other.status() == Some(404)
                 && other.method() != Some("server/discover");
             let overlaps = other.at < sent && answer > probe.at;
-            (other.call.is_some() || ends_session || overlaps).then_some(answer)
+            let is_applications = other.call.is_some()
+                || matches!(
+                    other.method(),
+                    Some("resources/subscribe" | "resources/unsubscribe" | "logging/setLevel")
+                );
+            (is_applications || ends_session || overlaps).then_some(answer)
         };
         server.exchanges_in(0..around.end).iter().rev().take(NEIGHBOURS).find_map(rival)
     }

@@ -6,7 +6,7 @@ use mcp_fault_servers::Transport;
 
 use crate::{
     judge::{
-        facts::{Exchange, Facts, LATENCY, Server, within},
+        facts::{Exchange, Facts, LATENCY, Operation, Server, within},
         ledger::Ledger,
     },
     model::{bounds::GRACE, rule::Reason, scenario::Verb},
@@ -221,6 +221,15 @@ fn streams(facts: &Facts<'_>, server: &Server<'_>, ledger: &mut Ledger<'_>) {
     let mut fruit: Vec<_> = opens.iter().filter(is_fruitful).map(|open| open.at).collect();
     fruit.extend(&server.attempts.fresh_starts);
     fruit.extend(facts.controls_in(server.target, 0..usize::MAX).map(|op| op.asked));
+    // In 2026-07-28 it also belongs to the resources that the stream names. They change when the
+    // application asks, and again if that fails.
+    let changes_resources = |op: &&Operation<'_>| {
+        op.target == server.target && matches!(op.verb(), Verb::Subscribe | Verb::Unsubscribe)
+    };
+    if facts.case.revision.is_stateless() {
+        let changes = facts.ops.iter().filter(changes_resources);
+        fruit.extend(changes.flat_map(|op| [op.asked].into_iter().chain(op.answered())));
+    }
     fruit.sort_unstable();
     // A server that sets `retry` has chosen the pace itself, and a client may follow it for ever.
     let follows_retry = |pair: &[&Exchange<'_>]| {

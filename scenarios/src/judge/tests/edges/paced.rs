@@ -168,6 +168,11 @@ fn streams(table: &mut Table) {
         let reconnect = |it: Story| it.when(!over, |it| it.perform(Verb::Reconnect));
         Story::http().stateless().times(40, |it| listen(reconnect(it)))
     });
+    table.met("and each change of the resources, but not the retries after it", |over| {
+        let listen = |it: Story| it.request("subscriptions/listen").status(503);
+        let subscribed = Story::http().stateless().times(20, listen).perform(Verb::Subscribe);
+        subscribed.times(at_most(30, over), listen)
+    });
     table.met("the first request of an attempt is no retry", |over| {
         Story::http().times(40, |it| refused(it.when(!over, |it| it.request("initialize"))))
     });
@@ -303,6 +308,11 @@ fn unread_refusals(table: &mut Table) {
     table.excused(NotRead, "it crossed the end of the stream that is the session", |over| {
         let cut = Story::sse().connected().back_by(2).cut().wait(at_most(100, over));
         cut.request("tools/list").busy().wait(1_000).request("tools/list")
+    });
+    table.excused(NotRead, "a subscription's answer made the keepalive needless", |over| {
+        let subscribed = Story::http().connected().wait(1_000).request("resources/subscribe");
+        let ping = subscribed.serve().wait(at_most(100, over)).request("ping");
+        ping.busy().wait(1_000).request("ping")
     });
     table.excused(NotRead, "a call's answer made the keepalive needless", |over| {
         let refused = Story::http().call("echo").request("ping").busy();
