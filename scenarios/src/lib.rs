@@ -17,8 +17,8 @@
 //! `examples/plain_rmcp.rs` is a whole `Subject`. For exact replay of ties, build with
 //! `--cfg tokio_unstable`.
 
-// Much of what the lower layers offer is used by the command line alone.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+// Much of what the lower layers offer is used by the command line alone, and some only on Unix.
+#![cfg_attr(not(all(feature = "cli", unix)), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -32,7 +32,7 @@ mod load;
 mod model;
 mod report;
 mod run;
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "cli", unix))]
 mod serve;
 mod subject;
 mod suite;

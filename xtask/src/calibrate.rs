@@ -85,7 +85,7 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
     }
     for bug in bugs.iter().filter(|bug| is_picked(bug.name)) {
         let adapter = adapter(&format!("{} {}", bug.design, bug.name));
-        let client = [&["--adapter", &adapter], &bug.args[..]].concat();
+        let client = [&["--fork", "--adapter", &adapter], &bug.args[..]].concat();
         for scenario in bug.scenarios.iter().take(if is_quick { 1 } else { usize::MAX }) {
             calibration.prove_caught(bug.name, &client, bug.rule, scenario);
         }
@@ -152,8 +152,11 @@ impl Calibration {
     /// A sound design exits with 0 on these scenarios, or with none named on all.
     fn passes(&self, design: &str, scenarios: &[&str]) -> Result<()> {
         let adapter = adapter(design);
-        let client: &[&str] =
-            if design == REFERENCE { &["--as-outsider"] } else { &["--adapter", &adapter] };
+        let client: &[&str] = if design == REFERENCE {
+            &["--as-outsider"]
+        } else {
+            &["--fork", "--adapter", &adapter]
+        };
         let out = out_dir(design);
         let (output, report) = self.judge(&[scenarios, client].concat(), &out)?;
         let accused = items(&report["runs"])

@@ -28,7 +28,7 @@ struct Leader {
 
 /// The id of a process group, which is the process id of its leader.
 #[derive(Clone, Copy)]
-struct GroupId(u32);
+struct GroupId(#[cfg_attr(windows, allow(dead_code))] u32);
 
 struct Group {
     id: GroupId,

@@ -46,7 +46,7 @@ impl System {
     }
 
     fn start(&self, spec: &Command) -> io::Result<Child> {
-        let mut command = tokio::process::Command::new(&spec.program);
+        let mut command = tokio::process::Command::new(program(spec));
         if !self.inherit_all_vars {
             command.env_clear().envs(std::env::vars_os().filter(|(name, _)| is_basic(name)));
         }
@@ -64,6 +64,21 @@ impl System {
         }
         group::spawn(command)
     }
+}
+
+/// Windows itself finds only `.exe` files by their bare names, and `npx` there is `npx.cmd`.
+#[cfg(windows)]
+fn program(spec: &Command) -> impl AsRef<OsStr> {
+    let own_path = spec.env.iter().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
+    let path = own_path.map(|(_, path)| path.into()).or_else(|| std::env::var_os("PATH"));
+    let here = std::env::current_dir().unwrap_or_default();
+    let cwd = here.join(spec.cwd.as_deref().unwrap_or(&here));
+    which::which_in(&spec.program, path, cwd).unwrap_or_else(|_| spec.program.clone().into())
+}
+
+#[cfg(not(windows))]
+fn program(spec: &Command) -> impl AsRef<OsStr> {
+    &spec.program
 }
 
 fn is_basic(name: &OsStr) -> bool {

@@ -20,7 +20,7 @@ use crate::{
         runner::{Client, Runner},
     },
     support::{interrupt, text::printable},
-    world::live::{Adapter, BUILT_IN, ClockMode},
+    world::live::{Adapter, BUILT_IN, ClockMode, Start},
 };
 
 const CHECK: &[u8] = include_bytes!("adapter-check.toml");
@@ -65,7 +65,7 @@ pub(super) struct CheckArgs {
 
 pub(super) fn check(args: &CheckArgs) -> CommandResult {
     signals::watch();
-    let adapter = Adapter::from_command(&args.command, ClockMode::Skip)?;
+    let adapter = Adapter::from_command(&args.command, ClockMode::Skip, Start::Fresh)?;
     let profile = adapter.profile().clone();
     let claims =
         Vec::from_iter(profile.features.iter().chain(&profile.honours).map(String::as_str))

@@ -16,7 +16,7 @@ use crate::{
     run::runner::{Client, Runner},
     subject::{mutants, reference::Reference},
     world::{
-        live::{Adapter, BUILT_IN, BuiltIn, ClockMode},
+        live::{Adapter, BUILT_IN, BuiltIn, ClockMode, Start, UNSUPPORTED},
         sim,
     },
 };
@@ -32,6 +32,9 @@ pub(super) struct ClientArgs {
     /// Any other client: the command that starts its adapter
     #[arg(long, value_name = "COMMAND", group = "which")]
     adapter: Option<String>,
+    /// For a Python adapter: make its imports once, and fork each run from that process
+    #[arg(long, requires = "adapter")]
+    fork: bool,
     /// A finished agent on the PATH: codex, gemini, opencode or hermes; or a recipe file
     #[arg(long, value_name = "NAME|FILE", group = "which")]
     agent: Option<String>,
@@ -131,7 +134,8 @@ impl ClientArgs {
             let args = vec!["adapter".to_owned(), format!("--bridge={}", command.typed)];
             return Ok(live(Adapter::hosted(args, self.clock)?));
         } else if let Some(command) = &self.adapter {
-            return Ok(live(Adapter::from_command(command, self.clock)?));
+            let start = if self.fork { Start::Forked } else { Start::Fresh };
+            return Ok(live(Adapter::from_command(command, self.clock, start)?));
         } else if let Some((adapter, prefix)) = BuiltIn::named(name) {
             return Ok(live(Adapter::built_in(adapter, prefix, self.clock)?));
         } else if let Some(reference) = Reference::named(name) {
@@ -149,6 +153,9 @@ impl ClientArgs {
 
     /// Cuts this process off from the network, and gives the arguments of the agent's adapter.
     fn agent_args(&self, selector: &str) -> Result<Vec<String>, Error> {
+        if cfg!(not(unix)) {
+            return Err(UNSUPPORTED.to_owned().into());
+        }
         let recipe = Recipe::find(Path::new(selector))?;
         let agent = json!([recipe, recipe.program()?.to_string_lossy()]);
         if self.no_network_isolation {
@@ -186,6 +193,7 @@ impl ClientArgs {
         ];
         let options = options.into_iter().filter_map(|(flag, value)| Some([flag, value?]));
         (options.flatten())
+            .chain(self.fork.then_some("--fork"))
             .chain(self.as_outsider.then_some("--as-outsider"))
             .chain(self.no_network_isolation.then_some("--no-network-isolation"))
             .collect()

@@ -12,6 +12,7 @@ mod explore;
 mod mutants;
 mod reports;
 mod run;
+#[cfg_attr(not(unix), path = "no_serve.rs")]
 mod serve;
 mod signals;
 mod timeline;
@@ -21,7 +22,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::console::Console;
-use crate::{load::LoadError, model::check::Verdict, support::text::printable, world::live};
+#[cfg(unix)]
+use crate::world::live;
+use crate::{load::LoadError, model::check::Verdict, support::text::printable};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -74,8 +77,10 @@ enum Command {
     Template(adapters::TemplateArgs),
     /// Check that an adapter keeps to the protocol
     CheckAdapter(adapters::CheckArgs),
+    #[cfg(unix)]
     #[command(hide = true)]
     Relay(live::Relay),
+    #[cfg(unix)]
     #[command(hide = true, alias = "warden")]
     Reaper(live::Reaper),
     /// Print the JSON Schema of scenario files, for editors
@@ -157,9 +162,11 @@ fn execute(command: Command) -> CommandResult {
         Command::Validate(args) => author::validate(&args),
         Command::Template(args) => adapters::template(&args),
         Command::CheckAdapter(args) => adapters::check(&args),
+        #[cfg(unix)]
         Command::Relay(relay) => {
             relay.run().map(|()| Exit::Passed).map_err(|error| format!("relay: {error}").into())
         }
+        #[cfg(unix)]
         Command::Reaper(reaper) => {
             reaper.run().map(|()| Exit::Passed).map_err(|error| format!("reaper: {error}").into())
         }

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, process::Stdio, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use mcp_fault_servers::unstable::parse_json;
+#[cfg(unix)]
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -172,6 +173,7 @@ async fn supervise(
     exited: watch::Sender<Option<Exit>>,
 ) {
     if stopping.run_until_cancelled(child.wait()).await.is_none() {
+        #[cfg(unix)]
         for signal in [Signal::SIGTERM, Signal::SIGKILL] {
             // A child has an id only until it is reaped, so the signal can reach nobody else.
             if timeout(EXIT_GRACE, child.wait()).await.is_err()

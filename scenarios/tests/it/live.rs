@@ -200,6 +200,49 @@ fn nothing_is_left_behind_when_the_harness_is_interrupted_or_killed() {
     }
 }
 
+/// A sound client's adapter, behind a script that first does `on_load`.
+fn python_adapter(scratch: &Scratch, on_load: &str) -> &'static str {
+    let calibration = concat!(env!("CARGO_MANIFEST_DIR"), "/calibration");
+    scratch.write("slow_import.py", on_load);
+    let script = format!(
+        "import sys, slow_import\nsys.path.append({calibration:?})\nimport adapter\n\
+         if __name__ == '__main__':\n    adapter.main()\n"
+    );
+    scratch.write("mine.py", &script);
+    "python3 -B mine.py on-demand"
+}
+
+#[test]
+fn a_forked_adapter_imports_once_for_all_its_runs_and_gets_the_same_verdicts() {
+    let imports_and_verdicts = |selection| {
+        let scratch = Scratch::new();
+        let adapter = python_adapter(&scratch, "print(file=open('imports', 'a'))");
+        let (status, printed) = run(&scratch, adapter, selection);
+        assert_eq!(status, 0, "{printed}");
+        assert!(is_clean(&scratch));
+        (fs::read_to_string(scratch.path("imports")).unwrap().len(), verdicts(&scratch))
+    };
+    let (imports, verdicts) = imports_and_verdicts("hang-mid-call");
+    assert!(imports > 2);
+    // Once for the start-up test, and once in the process that the runs are forked from.
+    assert_eq!(imports_and_verdicts("hang-mid-call --fork"), (2, verdicts));
+}
+
+#[test]
+fn an_adapter_that_cannot_be_forked_is_told_why() {
+    let scratch = Scratch::new();
+    let thread = "import threading as t\n\
+                  t.Thread(target=t.Event().wait, name='metrics', daemon=True).start()";
+    for (adapter, cause) in [
+        (python_adapter(&scratch, thread), "loading it starts the thread 'metrics'"),
+        (&reference(), "--fork needs a command that names Python and a script"),
+    ] {
+        let (status, printed) = run(&scratch, adapter, "healthy-control --fork");
+        assert_eq!(status, 2);
+        assert_says(&printed, &[cause]);
+    }
+}
+
 #[test]
 fn check_adapter_tells_a_true_adapter_from_a_false_one() {
     for (adapter, status) in [(reference(), 0), (misbehaving("fails"), 1), (misbehaving("junk"), 2)]

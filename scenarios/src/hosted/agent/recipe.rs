@@ -2,8 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    env, fmt,
-    os::unix::fs::PermissionsExt,
+    fmt,
     path::{self, Component, Path, PathBuf},
 };
 
@@ -176,15 +175,7 @@ impl Recipe {
     /// The agent's program, as an absolute path.
     pub fn program(&self) -> Result<PathBuf, String> {
         let name = &self.command[0];
-        let folders = match name.contains('/') {
-            true => vec![PathBuf::new()],
-            false => env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect(),
-        };
-        let runs = |path: &PathBuf| {
-            path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
-        };
-        let found = folders.iter().map(|folder| folder.join(name)).find(runs);
-        found.and_then(|path| path::absolute(path).ok()).ok_or_else(|| {
+        which::which(name).ok().and_then(|path| path::absolute(path).ok()).ok_or_else(|| {
             let hint = self.install.as_ref().map(|it| format!("; install it with: {it}"));
             format!("the agent's program `{name}` is not on the PATH{}", hint.unwrap_or_default())
         })

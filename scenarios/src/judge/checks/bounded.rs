@@ -79,7 +79,11 @@ fn peak(spans: impl Iterator<Item = (usize, Option<usize>)>) -> (usize, usize) {
 }
 
 fn growth(facts: &Facts<'_>, samples: &[Sample<'_>], ledger: &mut Ledger<'_>) {
-    if samples.len() < 3 {
+    // Without `/proc`, the live world sees nothing of a client but its log.
+    let is_blind = |(_, usage): &Sample<'_>| {
+        **usage == Usage { log_lines: usage.log_lines, ..Usage::default() }
+    };
+    if samples.len() < 3 || samples.iter().all(is_blind) {
         return;
     }
     let points = [samples[0], samples[samples.len() / 2], samples[samples.len() - 1]];

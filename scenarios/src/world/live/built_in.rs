@@ -2,8 +2,6 @@
 
 use std::{env, path::Path};
 
-const FORKER: &str = include_str!("../../../adapters/forker.py");
-
 /// Ends the name of an adapter that turns its SDK's opt-in resilience settings on.
 const RESILIENT: &str = "-resilient";
 
@@ -91,15 +89,15 @@ impl BuiltIn {
         }
     }
 
-    pub(super) fn forker_command(&self) -> Option<Vec<String>> {
+    /// For a Python adapter, the modules that its package would import only at first use.
+    pub(super) fn python_imports(&self) -> Option<&'static [&'static str]> {
         let Runtime::Python(modules) = self.runtime else { return None };
-        let arguments = ["-c", FORKER, self.source].into_iter().chain(modules.iter().copied());
-        Some([python()].into_iter().chain(arguments.map(Into::into)).collect())
+        Some(modules)
     }
 }
 
 /// The active virtual environment's interpreter, or else the one on the path.
-fn python() -> String {
+pub(super) fn python() -> String {
     let active = env::var_os("VIRTUAL_ENV").map(|folder| Path::new(&folder).join("bin/python"));
     active
         .filter(|python| python.exists())

@@ -60,26 +60,13 @@ pub(super) struct Pipes {
 }
 
 impl Launcher {
-    /// Starts a forker. It has the library loaded but no page, so its clock is real until a run
-    /// names one.
-    pub fn forker(command: Vec<String>) -> io::Result<Self> {
-        let clock = SharedClock::new(Method::Preload)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (process, pipes) =
-            runtime.block_on(Self::Command(command).launch_with(vec![clock.preload()], None))?;
-        Ok(Self::Forker {
-            requests: pipes.stdin,
-            _keep: Box::new((process, pipes.stdout, pipes.stderr, clock)),
-        })
-    }
-
     /// Starts an adapter on this clock, or else in real time.
     pub async fn launch(&self, clock: Option<&SharedClock>) -> io::Result<(Launched, Pipes)> {
         let traced = clock.filter(|it| it.method == Method::Trace).map(SharedClock::page_path);
         self.launch_with(clock.map(SharedClock::variables).unwrap_or_default(), traced).await
     }
 
-    async fn launch_with(
+    pub async fn launch_with(
         &self,
         mut variables: Variables,
         traced_page: Option<String>,

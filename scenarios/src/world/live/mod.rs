@@ -3,58 +3,49 @@
 //!
 //! Each run has a thread with a runtime of its own for its servers and its script, a [`reaper`] at
 //! the root of the client's processes, and, where time is skipped, a thread that moves its
-//! [`clock`].
+//! [`clock`]. It needs Unix.
 
+#[cfg_attr(not(unix), path = "no_adapter.rs")]
+mod adapter;
+#[cfg(unix)]
 mod adapter_io;
 mod built_in;
+#[cfg(unix)]
 mod clock;
+#[cfg(unix)]
+mod forker;
+#[cfg(unix)]
 mod launch;
+#[cfg(unix)]
 pub(crate) mod listener;
+#[cfg(unix)]
 mod reaper;
+#[cfg(unix)]
 pub(crate) mod relay;
+#[cfg(unix)]
 mod session;
+#[cfg(unix)]
 mod start_up;
+#[cfg(unix)]
 mod sys;
+#[cfg(unix)]
 mod tree;
+#[cfg(unix)]
 mod trial;
+#[cfg(unix)]
 mod world;
 
-use std::{num::NonZeroUsize, sync::Arc, time::Duration};
-
-use mcp_fault_servers::{Action, Fault, Span, Transport};
-
 pub(crate) use self::{
+    adapter::Adapter,
     built_in::{BUILT_IN, BuiltIn},
-    reaper::Reaper,
-    relay::Relay,
 };
-use self::{
-    clock::Method,
-    launch::Launcher,
-    session::{Pace, setup_failed},
-    start_up::StartUp,
-    trial::Trials,
-};
-use crate::{
-    model::{
-        adapter::Profile,
-        history::History,
-        scenario::{Case, Ending, Step, Verb},
-    },
-    support::text::format_duration,
-    world::StopCheck,
-};
+#[cfg(unix)]
+pub(crate) use self::{reaper::Reaper, relay::Relay};
 
-/// In real time, a scenario whose faults and quiet last longer than this is skipped.
-const MAX_REAL_TIME_RUN: Duration = Duration::from_secs(180);
-
-/// In real time, another client's timers are set to these unless the scenario sets them.
-const SHORT_TIMERS: [(&str, &str); 2] = [("keepalive", "5s"), ("connect_timeout", "30s")];
-
-/// HTTP libraries give up on a stream that is silent for minutes. Unless a scenario says otherwise,
-/// streams get a comment this often, so that this does not pass for a reaction to the scenario's
-/// fault.
-const HEARTBEAT: Span = Span::from_secs(55);
+/// What a system without the live world says to a command that needs it.
+pub(crate) const UNSUPPORTED: &str = "adapters, agents, bridges and `serve` need Linux or macOS; \
+    on Windows, run mcp-chaos in WSL. Only the simulation runs here: the reference client, its \
+    mutants, and Rust clients through `Suite`";
 
 /// How time passes in live runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -86,168 +77,10 @@ pub(crate) enum RunError {
     Broken(String),
 }
 
-/// A client behind an adapter command, which has been started once to learn what it can do.
-pub(crate) struct Adapter {
-    launcher: Launcher,
-    profile: Profile,
-    /// `None` is real time.
-    method: Option<Method>,
-    clock_problem: Option<String>,
-    trials: Trials,
-}
-
-impl Adapter {
-    /// `command` is split into words as a shell would, and no shell runs it.
-    pub fn from_command(command: &str, mode: ClockMode) -> Result<Self, String> {
-        let words = shlex::split(command).ok_or("the adapter's command has an unclosed quote")?;
-        if words.is_empty() {
-            return Err("the adapter's command is empty".into());
-        }
-        // `env` takes the leading `NAME=value` words that people bring from their shells.
-        let prefix = words[0].contains('=').then(|| "env".to_owned());
-        Self::prepare(prefix.into_iter().chain(words).collect(), mode)
-    }
-
-    /// An agent or a bridge, behind this binary run with `args`.
-    pub fn hosted(args: Vec<String>, mode: ClockMode) -> Result<Self, String> {
-        let binary = std::env::current_exe().map_err(setup_failed)?.to_string_lossy().into_owned();
-        Self::prepare([binary].into_iter().chain(args).collect(), mode)
-    }
-
-    pub fn built_in(
-        adapter: &BuiltIn,
-        prefix: Vec<String>,
-        mode: ClockMode,
-    ) -> Result<Self, String> {
-        let mut prepared = Self::prepare([prefix.clone(), adapter.command()].concat(), mode)?;
-        if prepared.method == Some(Method::Preload)
-            && let Some(forker) = adapter.forker_command()
-        {
-            prepared.launcher =
-                Launcher::forker([prefix, forker].concat()).map_err(setup_failed)?;
-        }
-        Ok(prepared)
-    }
-
-    fn prepare(command: Vec<String>, wanted: ClockMode) -> Result<Self, String> {
-        sys::allow_many_files();
-        let launcher = Launcher::Command(command);
-        let StartUp { profile, method, clock_problem, history } =
-            start_up::test(&launcher, wanted)?;
-        let adapter = Self { launcher, profile, method, clock_problem, trials: Trials::default() };
-        if !adapter.profile.is_hosted() {
-            return Ok(adapter);
-        }
-        let (trials, revisions) = Trials::begin(&adapter, history)?;
-        Ok(Self { profile: adapter.profile.revisions(revisions), trials, ..adapter })
-    }
-
-    /// The same client, judged as anyone else's is even if its adapter claims `policy`.
-    pub fn into_outsider(self) -> Self {
-        Self { profile: self.profile.into_outsider(), ..self }
-    }
-
-    pub fn profile(&self) -> &Profile {
-        &self.profile
-    }
-
-    /// A run that skips time leaves short gaps for another to fill, and one in real time mostly
-    /// sleeps.
-    pub fn runs_per_core(&self) -> NonZeroUsize {
-        NonZeroUsize::new(if self.method.is_some() { 2 } else { 16 }).expect("neither is zero")
-    }
-
-    /// What the user must be told if time was to be skipped and cannot be.
-    pub fn notice(&self) -> Option<String> {
-        let longest = format_duration(MAX_REAL_TIME_RUN);
-        Some(format!(
-            "running in real time, and skipping scenarios of over {longest}: {}",
-            self.clock_problem.as_ref()?
-        ))
-    }
-
-    /// Makes one run, on the calling thread. `stop_check` is given the case as this client gets it.
-    pub fn run(
-        &self,
-        case: &Case,
-        attempt: Attempt,
-        stop_check: impl FnOnce(&Case) -> StopCheck,
-    ) -> Result<History, RunError> {
-        if !case.scenario.network.is_empty() {
-            return Err(RunError::Skip(
-                "only the simulation can stage a fault of the network or the host".into(),
-            ));
-        }
-        if self.profile.is_ours() && needs_a_closed_port(case) {
-            return Err(RunError::Skip(
-                "only the simulation can refuse a connection before the call is written to it"
-                    .into(),
-            ));
-        }
-        let takes = case.scenario.calm() + case.scenario.quiet();
-        let pace = match self.method {
-            Some(method) => Pace::Skipping(method, attempt),
-            None if takes <= MAX_REAL_TIME_RUN => Pace::Real,
-            None => {
-                return Err(RunError::Skip(format!(
-                    "it would take over {} in real time",
-                    format_duration(takes)
-                )));
-            }
-        };
-        if let Some(obstacle) = self.trials.obstacle(self, case) {
-            return Err(RunError::Skip(obstacle));
-        }
-        let case = self.fit(case);
-        let stop = stop_check(&case);
-        session::with(&self.launcher, pace, async |mut session| {
-            session.profile = self.profile.clone();
-            session.play(&case, stop).await
-        })
-        .map_err(RunError::Broken)
-    }
-
-    /// Whether the adapter exits at the end of its input, as the protocol asks.
-    pub fn exits_at_end_of_input(&self) -> Result<bool, String> {
-        session::with(&self.launcher, Pace::Real, async |session| Ok(session.exits().await))
-    }
-
-    /// The case as another's client gets it. What a scenario expects of our own counts on its exact
-    /// settings.
-    fn fit(&self, case: &Case) -> Case {
-        let mut case = case.clone();
-        if self.profile.is_ours() {
-            return case;
-        }
-        let scenario = Arc::make_mut(&mut case.scenario);
-        scenario.steps = scenario.steps.drain(..).flat_map(with_listing).collect();
-        scenario.server.heartbeat.get_or_insert(HEARTBEAT);
-        if self.method.is_none() {
-            for (timer, short) in SHORT_TIMERS {
-                scenario.client.entry(timer).or_insert(short.into());
-            }
-        }
-        case
-    }
-}
-
-/// Whether a call with side effects must outlast an outage. Live, a server that is down accepts and
-/// then resets, after which a careful client cannot send such a call again.
-fn needs_a_closed_port(case: &Case) -> bool {
-    let is_down = |fault: &Fault| matches!(fault.action, Action::Refuse | Action::Outage(_));
-    case.transport == Transport::Http
-        && case.scenario.faults.iter().any(is_down)
-        && case
-            .scenario
-            .steps
-            .iter()
-            .any(|step| step.tool() == "charge" && step.ends == Some(Ending::Ok))
-}
-
-/// Our client lists the tools as it connects, and many faults wait for that. Most leave it to the
-/// application.
-fn with_listing(step: Step) -> impl Iterator<Item = Step> {
-    let listing = Step { verb: Verb::Tools, at: step.at, server: step.server, ..Step::default() };
-    let connects = step.verb == Verb::Connect;
-    [step].into_iter().chain(connects.then_some(listing))
+/// How the process of each run comes to be.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Start {
+    Fresh,
+    /// From a Python process that has made the adapter's imports.
+    Forked,
 }

@@ -1,19 +1,23 @@
-//! The system calls that only Linux has. Elsewhere each reports that it is unsupported.
+//! The system calls that differ between systems. Most are Linux's own, and elsewhere report that
+//! they are unsupported.
 
 pub(super) use imp::*;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+/// Lifts the limit on open files, as each run takes dozens and each thread that is watched two.
+pub(super) fn allow_many_files() {
+    // macOS refuses more, whatever its hard limit says.
+    let most = if cfg!(target_os = "macos") { 10_240 } else { 1 << 16 };
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(most)), hard);
+    }
+}
 
 #[cfg(target_os = "linux")]
 mod imp {
     use std::{fs::File, io, time::Duration};
 
-    use nix::{
-        sys::{
-            memfd,
-            resource::{Resource, getrlimit, setrlimit},
-        },
-        time::clock_getcpuclockid,
-        unistd::Pid,
-    };
+    use nix::{sys::memfd, time::clock_getcpuclockid, unistd::Pid};
 
     /// A file that lives in memory and has no name to clean up.
     pub fn memory_file() -> io::Result<File> {
@@ -23,13 +27,6 @@ mod imp {
     /// Makes this process the parent of every descendant that loses its own.
     pub fn adopt_orphans() -> io::Result<()> {
         Ok(nix::sys::prctl::set_child_subreaper(true)?)
-    }
-
-    /// Lifts the limit on open files as far as it goes, as each thread that is watched takes two.
-    pub fn allow_many_files() {
-        if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-            let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(1 << 16)), hard);
-        }
     }
 
     pub fn this_thread() -> Pid {
@@ -83,8 +80,6 @@ mod imp {
     pub fn adopt_orphans() -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
-
-    pub fn allow_many_files() {}
 
     pub fn this_thread() -> Pid {
         Pid::this()

@@ -38,7 +38,7 @@ impl Trials {
             let history = first_run.as_ref().filter(|history| history.case == *case);
             history.and_then(revisions).map_or_else(OnceLock::new, |it| Ok(it).into())
         };
-        let cases = start_up::cases(&adapter.profile).into_iter();
+        let cases = start_up::cases(adapter.profile()).into_iter();
         let trials = Self(cases.map(|case| (case.clone(), known(&case))).collect());
         let mut first_failure = None;
         for (case, trial) in &trials.0 {
@@ -68,7 +68,7 @@ fn run(adapter: &Adapter, case: &Case) -> Tried {
         let history = history.map_err(|error| log.explain(&error))?;
         revisions(&history).ok_or_else(|| log.explain(&what_went_wrong(&history)))
     });
-    let (name, Case { transport, revision, .. }) = (printable(&adapter.profile.name), case);
+    let (name, Case { transport, revision, .. }) = (printable(&adapter.profile().name), case);
     tried.map_err(|why| {
         format!(
             "{name} could not call a tool of a healthy server on {transport} in {revision}: {why}"

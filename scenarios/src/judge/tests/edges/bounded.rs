@@ -46,6 +46,9 @@ pub(super) fn rows(table: &mut Table) {
     ] {
         table.met(about, |over| measured().grows(gauge, at_most(slack, over)));
     }
+    table.unbound("a world that sees only the log", |over| {
+        measured().grows(if over { DESCRIPTORS } else { LOG }, 17)
+    });
     table.met("growth that levels off", |over| {
         measured().samples(DESCRIPTORS, &[5, 90, at_most(106, over)])
     });

@@ -47,7 +47,7 @@ pub(in crate::world::live) struct SharedClock {
 impl SharedClock {
     pub fn new(method: Method) -> io::Result<Self> {
         if (LIBRARY.is_empty() && method == Method::Preload) || !tree::is_visible() {
-            return Err(io::Error::other("this system cannot shift another program's clock"));
+            return Err(io::Error::other("another program's clock can be shifted only on Linux"));
         }
         let (mut library, file) = (sys::memory_file()?, sys::memory_file()?);
         library.write_all(LIBRARY)?;
