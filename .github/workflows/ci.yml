@@ -42,3 +42,16 @@ jobs:
             target/chaos/report.json
             target/chaos/junit.xml
           if-no-files-found: ignore
+
+  platforms:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - uses: Swatinem/rust-cache@v2
+      - run: cargo check --locked -p mcp-chaos -p xtask

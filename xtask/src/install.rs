@@ -24,17 +24,29 @@ const JVM_FLAGS: &str = "-Dfile.encoding=UTF-8 -XX:+UseSerialGC -XX:-UsePerfData
 
 /// Makes a virtual environment called `name` from a requirements file, and returns its `python`.
 pub fn python(name: &str, requirements: &Path) -> Result<PathBuf> {
-    let python = |folder: &Path| {
-        folder.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" })
-    };
     let folder = once(name, &read(requirements)?, |folder| {
-        shell::run(Command::new("python3").args(["-m", "venv"]).arg(folder))
-            .context("this needs Python 3.11 or later, with its venv module")?;
-        let pip =
-            ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--requirement"];
-        shell::run(Command::new(python(folder)).args(pip).arg(requirements))
+        shell::run(pip(&virtual_environment(folder)?).arg("--requirement").arg(requirements))
     })?;
-    Ok(python(&folder))
+    Ok(python_in(&folder))
+}
+
+/// Makes one in `folder`, and returns its `python`.
+pub fn virtual_environment(folder: &Path) -> Result<PathBuf> {
+    let python = if cfg!(windows) { "python" } else { "python3" };
+    shell::run(Command::new(python).args(["-m", "venv"]).arg(folder))
+        .context("this needs Python 3.11 or later, with its venv module")?;
+    Ok(python_in(folder))
+}
+
+fn python_in(environment: &Path) -> PathBuf {
+    environment.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" })
+}
+
+/// `pip install`, without its arguments.
+pub fn pip(python: &Path) -> Command {
+    let mut pip = Command::new(python);
+    pip.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]);
+    pip
 }
 
 /// Installs what the `package.json` and `package-lock.json` in `source` pin, and returns the folder
@@ -99,7 +111,7 @@ fn node_major(program: impl AsRef<OsStr>) -> Option<u32> {
     String::from_utf8(version).ok()?.strip_prefix('v')?.split('.').next()?.parse().ok()
 }
 
-fn run_npm(folder: &Path, args: &[&str]) -> Result<()> {
+pub fn run_npm(folder: &Path, args: &[&str]) -> Result<()> {
     let mut npm = Command::new(if cfg!(windows) { "npm.cmd" } else { "npm" });
     npm.current_dir(folder).args(args).args(["--no-audit", "--no-fund", "--loglevel=error"]);
     shell::run(&mut npm).context("this needs Node.js and npm")
@@ -108,6 +120,16 @@ fn run_npm(folder: &Path, args: &[&str]) -> Result<()> {
 /// Builds the Go SDK's adapter, and returns the command for `--adapter`.
 pub fn go_adapter() -> Result<String> {
     Ok(quote(go_module()?.join(format!("adapter{}", env::consts::EXE_SUFFIX))))
+}
+
+/// Builds actionlint, the linter for GitHub's workflows, and returns its path.
+pub fn actionlint() -> Result<PathBuf> {
+    const MODULE: &str = "github.com/rhysd/actionlint/cmd/actionlint@v1.7.12";
+    let folder = once("actionlint", MODULE, |folder| {
+        shell::run(Command::new("go").env("GOBIN", folder).args(["install", MODULE]))
+            .context(NEEDS_GO)
+    })?;
+    Ok(folder.join("actionlint"))
 }
 
 /// A folder with the Go adapter's source, its pins and its program.

@@ -20,6 +20,7 @@ pub fn run(_: &[String]) -> Result<ExitCode> {
     javascript()?;
     go()?;
     java()?;
+    workflows()?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -109,6 +110,14 @@ fn java() -> Result<()> {
     javac.args(["--release", "17", "-Xlint:all", "-Werror", "-cp"]).arg(install::java_jars()?);
     javac.arg("-d").arg(shell::target_dir().join("lint/java"));
     shell::run(javac.arg(shell::root().join(install::JAVA_SOURCE)))
+}
+
+/// actionlint checks the composite action through the workflow that uses it.
+fn workflows() -> Result<()> {
+    let workflows = sources(&shell::root().join(".github/workflows"), "yml")?;
+    let examples = sources(&shell::root().join("docs"), "yml")?;
+    let mut actionlint = Command::new(install::actionlint()?);
+    shell::run(actionlint.current_dir(shell::root()).args(workflows).args(examples))
 }
 
 /// The project's own files with this extension.

@@ -5,11 +5,13 @@ mod browser;
 mod calibrate;
 mod catalogue;
 mod checks;
+mod dist;
 mod install;
 mod json;
 mod lint;
 mod mutants;
 mod peers;
+mod platforms;
 mod scoreboard;
 mod shell;
 
@@ -27,9 +29,11 @@ const TASKS: &[(&str, &str, Task)] = &[
     ("calibrate", "judge sound clients and planted bugs: [NAME]... or --quick", calibrate::run),
     ("catalogue", "write docs/catalogue.md and docs/checks.md; or --check them", catalogue::run),
     ("chaos", "build, then run the scenarios: mcp-chaos run ARGS --out target/chaos", chaos),
+    ("dist", "build the archive, the wheel and the npm packages in target/dist", dist::run),
     ("lint", "lint and type-check all source that cargo does not", lint::run),
     ("mutants", "count the mutants that exploring finds: [SEED]...", mutants::run),
     ("peers", "run the client against real servers and the conformance suite", peers::run),
+    ("platforms", "check that the code compiles for macOS and Windows", platforms::run),
     (
         "scoreboard",
         "run the corpus against the pinned clients: [CLIENT]... or --quick",
