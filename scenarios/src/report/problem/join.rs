@@ -1,4 +1,4 @@
-//! Joins problems that show in different runs, or under different rules, and still look like one bug.
+//! Joins problems that show in different runs or under different rules, and look like one bug.
 
 use std::collections::BTreeSet;
 
