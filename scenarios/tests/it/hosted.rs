@@ -176,9 +176,7 @@ fn a_recipe_that_does_not_work_is_one_message_and_no_accusation() {
 
 #[test]
 fn a_bridge_is_judged_on_what_it_speaks() {
-    for (flaw, expected) in
-        [("", &[][..]), ("repeats", &["at-most-once/ran-twice", "protocol/id-reused"])]
-    {
+    for (flaw, expected) in [("", &[][..]), ("repeats", &["at-most-once/ran-twice"])] {
         let scratch = Scratch::new();
         let bridge = shlex::try_join(["python3", BRIDGE, "{url}"]).unwrap();
         let command = shlex::try_quote(&format!("{bridge} {flaw}")).unwrap().into_owned();
@@ -187,6 +185,10 @@ fn a_bridge_is_judged_on_what_it_speaks() {
         let ran = scratch.chaos(&format!("run {selection} --out out --bridge {command}"), status);
         assert_says(&ran.stdout, &["against toy_bridge.py (bridge)", "healthy server on sse"]);
         assert_eq!(problems(&scratch), expected);
+        // Sending the same message again is one bug, which breaks two rules.
+        for problem in scratch.json("out/report.json")["problems"].as_array().unwrap() {
+            assert!(problem["also"].as_array().unwrap().contains(&"protocol/id-reused".into()));
+        }
     }
     let scratch = Scratch::new();
     assert_says(&scratch.chaos("run --bridge 'cat'", 2).stderr, &["needs {url}"]);
