@@ -5,7 +5,7 @@ use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 use mcp_fault_servers::{Action, Fault, Span, Transport};
 
 use super::{
-    Attempt, BuiltIn, ClockMode, RunError, Start, built_in,
+    Attempt, BuiltIn, ClockMode, RunError, Start,
     clock::Method,
     forker,
     launch::Launcher,
@@ -71,11 +71,11 @@ impl Adapter {
         prefix: Vec<String>,
         mode: ClockMode,
     ) -> Result<Self, String> {
-        let forker = adapter.python_imports().map(|modules| {
-            let source = vec!["-c".to_owned(), adapter.source.to_owned()];
-            forker::command([prefix.clone(), vec![built_in::python()]].concat(), modules, source)
-        });
-        Self::prepare([prefix, adapter.command()].concat(), mode)?.forking(forker)
+        let after_python = prefix.len() + 1;
+        let command = [prefix, adapter.command()].concat();
+        let forker = (adapter.python_imports())
+            .map(|modules| forker::command(command.split_at(after_python), modules));
+        Self::prepare(command, mode)?.forking(forker)
     }
 
     /// A forked process can join only the preloaded clock. On any other, each run starts afresh.

@@ -97,7 +97,7 @@ impl BuiltIn {
 }
 
 /// The active virtual environment's interpreter, or else the one on the path.
-pub(super) fn python() -> String {
+fn python() -> String {
     let active = env::var_os("VIRTUAL_ENV").map(|folder| Path::new(&folder).join("bin/python"));
     active
         .filter(|python| python.exists())

@@ -13,16 +13,16 @@ const SOURCE: &str = include_str!("../../../adapters/forker.py");
 const READY: &str = "ready";
 const MAX_LINE_BYTES: u64 = 2_000;
 
-/// `python` starts the interpreter, and `program` is what would follow that. `modules` are imported
-/// beside the program's own.
-pub(super) fn command(python: Vec<String>, modules: &[&str], program: Vec<String>) -> Vec<String> {
-    [python, vec!["-c".to_owned(), SOURCE.to_owned(), modules.join(" ")], program].concat()
+/// Puts the forker into an adapter's command, between the words that start Python and the program.
+/// `modules` are imported beside the program's own.
+pub(super) fn command((python, program): (&[String], &[String]), modules: &[&str]) -> Vec<String> {
+    [python, &["-c".to_owned(), SOURCE.to_owned(), modules.join(" ")], program].concat()
 }
 
 /// The forker for a command such as `python -u adapter.py ARGS`.
 pub(super) fn of_script(words: &[String]) -> Result<Vec<String>, String> {
     match words.iter().position(|word| word.ends_with(".py")) {
-        Some(script @ 1..) => Ok(command(words[..script].to_vec(), &[], words[script..].to_vec())),
+        Some(script @ 1..) => Ok(command(words.split_at(script), &[])),
         _ => Err("--fork needs a command that names Python and a script, such as \
                   'python adapter.py'"
             .to_owned()),
