@@ -314,11 +314,11 @@ fn parse_result<T: DeserializeOwned>(result: Value) -> Result<T, Error> {
 }
 
 fn name_and_arguments(name: &str, arguments: Value) -> Result<Value, Error> {
-    let mut params = json!({ "name": name, "arguments": {} });
-    match arguments {
-        Value::Null => {}
-        Value::Object(_) => params["arguments"] = arguments,
+    let mut params = json!({ "name": name });
+    params["arguments"] = match arguments {
+        Value::Null => json!({}),
+        Value::Object(_) => arguments,
         _ => return Err(Error::new(ErrorKind::NotSent, "the arguments must be a JSON object")),
-    }
+    };
     Ok(params)
 }

@@ -101,7 +101,7 @@ impl Connection {
         // Let the calls that failed with this connection return before the close does its work.
         tokio::task::yield_now().await;
         if let Some(session) = self.session.take() {
-            session.close(mode).await;
+            session.close(mode).boxed().await;
         }
         notices.report(Report::Closed).await;
     }
@@ -112,13 +112,13 @@ impl Connection {
         target: &Target,
         established: oneshot::Sender<Established>,
     ) -> Failure {
-        // Boxed, so that an idle connection does not keep the handshake's memory.
+        // Each step is boxed, so that an idle connection does not keep its memory.
         let session = match self.establish(target).boxed().await {
             Ok(session) => session,
             Err(failure) => return failure,
         };
         let foreground = pin!(async {
-            let tools = match session.list_tools(&self.initiator).await {
+            let tools = match session.list_tools(&self.initiator).boxed().await {
                 Ok(tools) => tools,
                 Err(failure) => return failure,
             };
@@ -153,7 +153,7 @@ impl Connection {
             outcome => return outcome,
         };
         if let Some(session) = self.session.take() {
-            session.close(CloseMode::Abrupt).await;
+            session.close(CloseMode::Abrupt).boxed().await;
         }
         self.retry_after.lock().begin_fallback(refusal.retry_after);
         match self.open(target, first.other()).await {
@@ -194,9 +194,8 @@ impl Connection {
                         Transport::Streamable(Streamable::new(http, inbox.clone()).into())
                     }
                     HttpTransport::Sse => {
-                        let sse =
-                            Sse::open(http, inbox.clone(), self.initiator.interaction()).await?;
-                        Transport::Sse(sse.into())
+                        let sse = Sse::open(http, inbox.clone(), self.initiator.interaction());
+                        Transport::Sse(sse.boxed().await?.into())
                     }
                 }
             }

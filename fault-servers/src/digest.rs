@@ -1,5 +1,6 @@
 //! Short stand-ins for what a call and its result hold, so that the two ends can be compared.
 
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -35,9 +36,24 @@ pub fn digest_result(result: &Value) -> String {
 
 /// A hash of any JSON, whatever the order of its members.
 pub fn digest_json(value: &Value) -> String {
-    let mut sorted = value.clone();
-    sorted.sort_all_objects();
-    hash(&sorted.to_string(), 4)
+    hash(serde_json::to_vec(&Sorted(value)).expect("a JSON value serializes"), 4)
+}
+
+/// Another crate in the build may have made serde_json keep members in their order of arrival.
+struct Sorted<'a>(&'a Value);
+
+impl Serialize for Sorted<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Sorted)),
+            Value::Object(members) => {
+                let mut members = Vec::from_iter(members.iter().map(|(key, it)| (key, Sorted(it))));
+                members.sort_by_key(|(key, _)| *key);
+                serializer.collect_map(members)
+            }
+            scalar => scalar.serialize(serializer),
+        }
+    }
 }
 
 /// A result's `resultType`, unless it is `complete`.
@@ -79,14 +95,16 @@ fn block(block: &Value) -> String {
     if let Some(text) = block["text"].as_str() {
         return digest(text);
     }
-    let members =
-        ["/data", "/mimeType", "/uri", "/resource/uri", "/resource/text", "/resource/blob"];
-    let held = members.map(|member| block.pointer(member).and_then(Value::as_str).unwrap_or(""));
-    format!("[{} {}]", digest(block["type"].as_str().unwrap_or("?")), hash(&held.join("\0"), 4))
+    let own = ["data", "mimeType", "uri"].map(|key| &block[key]);
+    let embedded = ["uri", "text", "blob"].map(|key| &block["resource"][key]);
+    let held = Vec::from_iter(own.iter().chain(&embedded).map(|it| it.as_str().unwrap_or("")));
+    format!("[{} {}]", digest(block["type"].as_str().unwrap_or("?")), hash(held.join("\0"), 4))
 }
 
-fn hash(text: &str, bytes: usize) -> String {
-    Sha256::digest(text)[..bytes].iter().map(|byte| format!("{byte:02x}")).collect()
+/// The first `bytes` of its SHA-256, of which there may be up to 8, in hexadecimal.
+fn hash(data: impl AsRef<[u8]>, bytes: usize) -> String {
+    let start = Sha256::digest(data)[..bytes].iter().fold(0, |sum, &it| sum << 8 | u64::from(it));
+    format!("{start:0digits$x}", digits = 2 * bytes)
 }
 
 #[cfg(test)]
@@ -121,6 +139,14 @@ mod tests {
         ];
         let digests: std::collections::BTreeSet<_> = results.iter().map(digest_result).collect();
         assert_eq!(digests.len(), results.len());
+    }
+
+    #[test]
+    fn digests_are_those_that_stored_histories_hold() {
+        assert_eq!(digest_json(&json!({"b": null, "a": [{"y": "é", "x": 1}]})), "8940ca45");
+        let image = json!({"type": "image", "data": "AA==", "mimeType": "image/png"});
+        assert_eq!(digest_result(&json!({"content": [image]})), "[image 7e091bcc]");
+        assert_eq!(digest(&"a".repeat(81)), "81 bytes, sha256 8c48280d57fb88f1");
     }
 
     #[test]

@@ -97,7 +97,8 @@ impl Tools {
             content.push(json!({"type": "text", "text": note}));
             content.push(json!({"type": "image", "data": PIXEL, "mimeType": "image/gif"}));
         }
-        Some(ToolRun { result: json!({"content": content}), duration: Span::from_millis(millis) })
+        let result = Value::from_iter([("content", content)]);
+        Some(ToolRun { result, duration: Span::from_millis(millis) })
     }
 }
 

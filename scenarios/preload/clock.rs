@@ -7,7 +7,7 @@ use core::{
 };
 
 use crate::{
-    page::{ALARM_SIGNAL, Page, Slot, VARIABLE},
+    page::{ALARM_SIGNAL, ENTRY_MARKER, Page, Slot, VARIABLE},
     sys::{self, Timespec},
 };
 
@@ -34,7 +34,11 @@ impl Clock {
 
     /// The time on clock `id` in nanoseconds, unless that is a CPU clock.
     pub fn read(self, id: c_int) -> Option<u64> {
-        self.0.read(id)
+        let time = self.0.read(id)?;
+        if !self.0.was_read.load(SeqCst) && !sys::is_set(ENTRY_MARKER) {
+            self.0.was_read.store(true, SeqCst);
+        }
+        Some(time)
     }
 
     /// The deadline of a wait of `nanos`, unless that is no wait at all.

@@ -1,10 +1,13 @@
 //! The memory that the harness shares with every process of one client. Both sides compile this
 //! file.
 
-use core::sync::atomic::{AtomicI32, AtomicI64, AtomicU64, Ordering::SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicU64, Ordering::SeqCst};
 
 /// The variable that tells the library which file holds the page.
 pub(crate) const VARIABLE: &core::ffi::CStr = c"MCP_CHAOS_CLOCK";
+
+/// A variable that every stdio entry has, and so the servers that a client starts.
+pub(crate) const ENTRY_MARKER: &core::ffi::CStr = c"MCP_CHAOS_ENTRY";
 
 /// Ends a wait whose deadline has come. This is SIGURG, which harms nobody if it arrives late.
 pub(crate) const ALARM_SIGNAL: i32 = 23;
@@ -27,8 +30,9 @@ pub(crate) struct Page {
     pub monotonic_origin: AtomicU64,
     /// What `CLOCK_REALTIME` reads when `now` is zero, in nanoseconds.
     pub realtime_origin: AtomicU64,
-    /// How often the client has asked the time.
-    pub readings: AtomicU64,
+    /// Whether the client has asked the library for the time. What its stdio servers ask does not
+    /// count.
+    pub was_read: AtomicBool,
     pub slots: [Slot; 256],
 }
 
@@ -40,7 +44,6 @@ impl Page {
             bit if bit & MONOTONIC_CLOCKS != 0 => &self.monotonic_origin,
             _ => return None,
         };
-        self.readings.fetch_add(1, SeqCst);
         Some(origin.load(SeqCst) + self.now.fetch_add(READING_NANOS, SeqCst))
     }
 

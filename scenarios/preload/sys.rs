@@ -123,6 +123,12 @@ pub(crate) fn errno() -> c_int {
     unsafe { *__errno_location() }
 }
 
+/// Whether the environment has this variable.
+pub(crate) fn is_set(variable: &CStr) -> bool {
+    // SAFETY: it is a C string.
+    !unsafe { getenv(variable.as_ptr()) }.is_null()
+}
+
 /// Maps, shared and writable, the file whose path is in the environment variable `variable`.
 pub(crate) fn map_file_named_by(variable: &CStr, size: usize) -> Option<*mut c_void> {
     const O_RDWR_CLOEXEC: c_int = 0o2_000_002;

@@ -18,12 +18,11 @@ use mcp_resilient_client::{
     config::ServerConfig,
     env::{Child, Command, Environment, Process, Socket},
 };
+use serde_json::json;
 use tokio::{
     runtime,
     time::{Instant, sleep_until},
 };
-
-use crate::clients::ClientUnderTest;
 
 const LENGTH_SECS: u64 = 600;
 const CALL_EVERY_SECS: u64 = 30;
@@ -78,10 +77,14 @@ pub fn exchange(transport: Transport, revision: Revision) -> Result<()> {
             let mut calls = 0;
             for second in (0..=LENGTH_SECS).step_by(CALL_EVERY_SECS as usize) {
                 sleep_until(start + Duration::from_secs(second)).await;
-                client.echo().await?;
+                // The arguments that the harness gives each call.
+                let (token, note) = (format!("call-{calls}"), "é東😀 \"q\"\n\\");
+                let arguments = json!({"text": token, "token": token, "note": note});
+                let result = client.call_tool("echo", arguments).await?;
+                ensure!(result.content.len() == 3, "`echo` answered {result:?}");
                 calls += 1;
             }
-            Client::close(&client).await;
+            client.close().await;
             verify(calls, sessions.try_iter().count())
         },
     )

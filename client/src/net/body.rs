@@ -62,15 +62,15 @@ impl Body {
     /// connection.
     pub fn release(mut self) {
         if let Source::Socket(body) = &mut self.0 {
-            body.hand_back();
+            body.hand_back(IdleSet::put);
         }
     }
 }
 
 impl SocketBody {
-    fn hand_back(&mut self) {
+    fn hand_back(&mut self, put: fn(&IdleSet, Transfer)) {
         if let (Some(transfer), Some(idle)) = (self.open.take(), self.idle.upgrade()) {
-            idle.put(transfer);
+            put(&idle, transfer);
         }
     }
 }
@@ -111,7 +111,7 @@ impl Stream for SocketBody {
         match &next {
             Some(Ok(_)) => {}
             Some(Err(_)) => self.open = None,
-            None => self.hand_back(),
+            None => self.hand_back(IdleSet::put),
         }
         Poll::Ready(next.map(|chunk| chunk.map_err(|error| io::Error::other(describe(&error)))))
     }
@@ -120,7 +120,7 @@ impl Stream for SocketBody {
 impl Drop for SocketBody {
     fn drop(&mut self) {
         if self.open.as_ref().is_some_and(|transfer| transfer.incoming.is_end_stream()) {
-            self.hand_back();
+            self.hand_back(IdleSet::put_unread);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One HTTP/1.1 connection, driven by whoever holds it.
+//! One HTTP/1.1 exchange on a socket, driven by whoever holds it.
 
 use std::{
     future::poll_fn,
@@ -37,6 +37,13 @@ pub(super) enum Peer {
     Proxy(Option<HeaderValue>),
 }
 
+/// An open socket with no request on it. It has none of a [`Connection`]'s buffers.
+pub(super) struct Link {
+    pub socket: Box<dyn Socket>,
+    pub origin: Origin,
+    pub peer: Peer,
+}
+
 pub(super) struct Connection {
     pub origin: Origin,
     /// How long it stays fit for reuse after its last response.
@@ -49,11 +56,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub async fn new(
-        socket: Box<dyn Socket>,
-        origin: Origin,
-        peer: Peer,
-    ) -> Result<Self, SendError> {
+    pub async fn new(Link { socket, origin, peer }: Link) -> Result<Self, SendError> {
         let wrote = Arc::new(AtomicBool::new(false));
         let (sender, io) =
             http1::handshake(TokioIo::new(TrackedSocket { socket, wrote: wrote.clone() }))
@@ -70,16 +73,18 @@ impl Connection {
         }
     }
 
-    /// Whether it can take a request, as of the last [`drive`](Self::drive).
-    pub fn is_ready(&self) -> bool {
-        self.io.is_some() && self.sender.is_ready()
+    /// The socket, if it can take another request as of the last [`drive`](Self::drive).
+    pub fn into_link(self) -> Option<Link> {
+        let Self { origin, peer, sender, io, .. } = self;
+        let parts = io.filter(|_| sender.is_ready())?.into_parts();
+        let socket = parts.io.into_inner().socket;
+        parts.read_buf.is_empty().then_some(Link { socket, origin, peer })
     }
 
     pub async fn send(
         &mut self,
         request: &Request<Bytes>,
     ) -> Result<Response<Incoming>, SendError> {
-        self.wrote.store(false, Relaxed);
         let request = self.wire_request(request);
         let mut response = pin!(self.sender.send_request(request));
         let outcome = poll_fn(|cx| {

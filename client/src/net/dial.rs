@@ -7,7 +7,11 @@ use http::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use tokio::time::Instant;
 
-use super::{Connection, HttpOptions, SendError, connection::Peer, tunnel::tunnel};
+use super::{
+    HttpOptions, SendError,
+    connection::{Link, Peer},
+    tunnel::tunnel,
+};
 use crate::env::{Environment, Socket};
 
 /// How long one address of a name may take before the next is tried beside it (RFC 8305).
@@ -63,27 +67,29 @@ impl Dialer {
         Self { env, options }
     }
 
-    pub async fn connect(&self, origin: Origin) -> Result<Connection, SendError> {
+    pub async fn connect(&self, origin: Origin) -> Result<Link, SendError> {
         let Some(proxy) = self.proxy_for(&origin) else {
-            return Connection::new(self.open(&origin).await?, origin, Peer::Server).await;
+            return Ok(Link { socket: self.open(&origin).await?, origin, peer: Peer::Server });
         };
         let socket = self
             .open(&Origin::of(proxy.uri())?)
             .await
             .map_err(|error| SendError { message: format!("proxy: {error}"), ..error })?;
         if !origin.tls {
-            return Connection::new(socket, origin, Peer::Proxy(proxy.basic_auth().cloned())).await;
+            return Ok(Link { socket, origin, peer: Peer::Proxy(proxy.basic_auth().cloned()) });
         }
-        let socket = tunnel(socket, &origin, proxy.basic_auth()).await.map_err(|error| {
+        let tunnel = Box::pin(tunnel(socket, &origin, proxy.basic_auth()));
+        let socket = tunnel.await.map_err(|error| {
             SendError::unsent(format!("the proxy opened no tunnel to {origin}: {error}"))
         })?;
-        Connection::new(self.options.secure(socket, &origin).await?, origin, Peer::Server).await
+        let socket = Box::pin(self.options.secure(socket, &origin)).await?;
+        Ok(Link { socket, origin, peer: Peer::Server })
     }
 
     async fn open(&self, origin: &Origin) -> Result<Box<dyn Socket>, SendError> {
         let socket = (self.race(origin).await)
             .map_err(|error| SendError::unsent(format!("cannot connect to {origin}: {error}")))?;
-        if origin.tls { self.options.secure(socket, origin).await } else { Ok(socket) }
+        if origin.tls { Box::pin(self.options.secure(socket, origin)).await } else { Ok(socket) }
     }
 
     /// The first socket that any of the origin's addresses gives.

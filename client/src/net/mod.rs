@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 pub(crate) use body::{Body, collect};
 use bytes::Bytes;
-use connection::Connection;
+use connection::{Connection, Link};
 use dial::{Dialer, Origin};
 use http::{Request, Response};
 use idle::IdleSet;
@@ -51,23 +51,24 @@ impl HttpClient {
     /// Sends a request with an absolute URI, and returns whatever comes back, even a redirect.
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, SendError> {
         let origin = Origin::of(request.uri())?;
-        if let Some(connection) = self.idle.take(&origin) {
-            match self.exchange(connection, &request).await {
+        if let Some(link) = self.idle.take(&origin) {
+            match self.exchange(link, &request).await {
                 // The server may have closed the connection just as we took it.
                 Err(error) if !error.may_have_been_sent() || request.method().is_idempotent() => {}
                 outcome => return outcome,
             }
         }
-        // Boxed, because a TLS handshake's state would otherwise be part of every request's future.
-        let connection = Box::pin(self.dialer.connect(origin)).await?;
-        self.exchange(connection, &request).await
+        // Boxed, because a dial's state would otherwise be part of every request's future.
+        let link = Box::pin(self.dialer.connect(origin)).await?;
+        self.exchange(link, &request).await
     }
 
     async fn exchange(
         &self,
-        mut connection: Connection,
+        link: Link,
         request: &Request<Bytes>,
     ) -> Result<Response<Body>, SendError> {
+        let mut connection = Connection::new(link).await?;
         let response = connection.send(request).await?;
         Ok(response.map(|incoming| Body::new(incoming, connection, Arc::downgrade(&self.idle))))
     }

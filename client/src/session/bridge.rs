@@ -12,7 +12,10 @@ use std::{
 
 use rmcp::{
     RoleClient,
-    model::{ClientJsonRpcMessage, GetExtensions, JsonRpcMessage, ServerJsonRpcMessage},
+    model::{
+        ClientJsonRpcMessage, ClientRequest, GetExtensions, JsonRpcMessage, JsonRpcRequest,
+        RequestMetaObject, ServerJsonRpcMessage,
+    },
 };
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -21,21 +24,21 @@ use crate::{
     failure::Failure,
     message::{Initiator, Outgoing, ProgressToken, SendTracker},
     seams::Sending,
-    transport::{Inbox, Transport},
+    transport::{Inbox, Incoming, Transport},
 };
 
 /// rmcp's view of a connection. A message's [`SendTracker`] travels in its extensions.
 pub(super) struct Bridge {
     pub transport: Transport,
     pub inbox: Arc<Inbox>,
-    pub incoming: mpsc::Receiver<ServerJsonRpcMessage>,
+    pub incoming: mpsc::Receiver<Incoming>,
     /// How many requests wait in rmcp's queue. It can lag behind, but is never too high.
     pub queued: Arc<AtomicIsize>,
 }
 
 impl Bridge {
-    fn prepare(&self, message: &ClientJsonRpcMessage) -> Outgoing {
-        let tracker = match message {
+    fn prepare(&self, message: ClientJsonRpcMessage) -> Outgoing {
+        let tracker = match &message {
             JsonRpcMessage::Request(request) => {
                 request.request.extensions().get::<Arc<SendTracker>>()
             }
@@ -45,7 +48,7 @@ impl Bridge {
             _ => None,
         };
         let tracker = tracker.cloned().unwrap_or_default();
-        let mut message = json!(message);
+        let mut message = into_json(message);
         // rmcp asks for progress on every request. Only the application's calls have a use for it.
         match (message["params"]["_meta"]["progressToken"].as_i64(), &tracker.initiator) {
             (Some(token), Initiator::Call(..)) => {
@@ -72,7 +75,7 @@ impl rmcp::transport::Transport<RoleClient> for Bridge {
         if matches!(message, JsonRpcMessage::Request(_)) {
             self.queued.fetch_sub(1, SeqCst);
         }
-        let outgoing = self.prepare(&message);
+        let outgoing = self.prepare(message);
         let (transport, inbox) = (self.transport.clone(), self.inbox.clone());
         async move {
             // Answers that the server does not read count against its open requests, so they cannot
@@ -113,11 +116,37 @@ impl rmcp::transport::Transport<RoleClient> for Bridge {
             |cx| if self.queued.load(SeqCst) > 0 { Poll::Pending } else { next.as_mut().poll(cx) },
         )
         .await
+        .map(|message| *message)
     }
 
     async fn close(&mut self) -> Result<(), Failure> {
         Ok(())
     }
+}
+
+/// What rmcp would write. Its own serializer copies a request's parameters twice.
+fn into_json(message: ClientJsonRpcMessage) -> Value {
+    let JsonRpcMessage::Request(JsonRpcRequest {
+        id,
+        request: ClientRequest::CustomRequest(mut request),
+        ..
+    }) = message
+    else {
+        return json!(message);
+    };
+    let mut params = request.params.unwrap_or_default();
+    if let Some(meta) = request.extensions.remove::<RequestMetaObject>() {
+        match &mut params["_meta"] {
+            Value::Object(own) => own.extend(meta.0.0),
+            other => *other = meta.0.0.into(),
+        }
+    }
+    let mut message = json!({ "jsonrpc": "2.0", "id": id });
+    message["method"] = request.method.into();
+    if !params.is_null() {
+        message["params"] = params;
+    }
+    message
 }
 
 /// Removes the member at `path`, and the objects above it that this leaves empty.
@@ -129,5 +158,25 @@ fn prune(value: &mut Value, path: &[&str]) {
     prune(member, rest);
     if rest.is_empty() || member.as_object().is_some_and(serde_json::Map::is_empty) {
         object.remove(*key);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rmcp::model::{CustomRequest, RequestId};
+
+    use super::*;
+
+    #[test]
+    fn a_request_becomes_the_json_that_rmcp_would_write() {
+        let meta: RequestMetaObject = serde_json::from_value(json!({"a": 1})).unwrap();
+        let with_meta = [json!({"_meta": {"a": 0, "b": 2}}), json!({"_meta": 7, "name": "x"})];
+        for params in [json!(null), json!({}), json!({"name": "x"})].into_iter().chain(with_meta) {
+            let mut request = CustomRequest::new("tools/call", Some(params));
+            request.extensions.insert(meta.clone());
+            let request = ClientRequest::CustomRequest(request);
+            let message = ClientJsonRpcMessage::request(request, RequestId::Number(3));
+            assert_eq!(into_json(message.clone()), json!(message));
+        }
     }
 }

@@ -4,7 +4,10 @@
 
 use std::{mem, pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use futures::{FutureExt, future::join};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join},
+};
 use rmcp::model::{
     ClientRequest, SubscriptionFilter, SubscriptionsListenRequest, SubscriptionsListenRequestParams,
 };
@@ -21,10 +24,15 @@ use crate::{
 };
 
 impl Session {
-    pub(super) async fn follow_changes(&self) {
-        if self.era() != Era::Stateless {
-            return self.follow(self.advertised_changes(), Vec::new()).await;
+    /// Boxed, so that an idle session holds the state of its own era only.
+    pub(super) fn follow_changes(&self) -> BoxFuture<'_, ()> {
+        match self.era() {
+            Era::Stateless => self.follow_subscriptions().boxed(),
+            _ => self.follow(self.advertised_changes(), Vec::new()).boxed(),
         }
+    }
+
+    async fn follow_subscriptions(&self) {
         // What was subscribed to before this session may have changed unseen.
         let mut unseen = self.subscribed_resources();
         loop {
@@ -146,7 +154,7 @@ impl Session {
                 let params = SubscriptionsListenRequestParams::new(filter.clone());
                 let request = SubscriptionsListenRequest::new(params);
                 let request = ClientRequest::SubscriptionsListenRequest(request);
-                self.request(request, SendTracker::default()).await.map(drop)
+                self.request(request, SendTracker::default()).boxed().await.map(drop)
             }
         }
     }

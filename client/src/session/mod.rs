@@ -32,8 +32,8 @@ use rmcp::{
     Peer, RoleClient, ServiceError,
     model::{
         CancelledNotification, CancelledNotificationParam, ClientNotification, ClientRequest,
-        CustomRequest, GetExtensions, NumberOrString, RequestId, RequestMetaObject,
-        ServerJsonRpcMessage, ServerPeerInfo, Tool,
+        CustomRequest, GetExtensions, NumberOrString, RequestId, RequestMetaObject, ServerPeerInfo,
+        Tool,
     },
     service::{PeerRequestOptions, RunningService, serve_directly},
     transport::DynamicTransportError,
@@ -53,7 +53,7 @@ use crate::{
     message::{Initiator, ProgressToken, RequestNumber, SendTracker},
     policy::Era,
     retry_after::RetryAfter,
-    transport::{Inbox, Transport},
+    transport::{Inbox, Incoming, Transport},
 };
 
 pub(crate) struct Session {
@@ -87,7 +87,7 @@ impl Session {
     pub fn new(
         transport: Transport,
         inbox: Arc<Inbox>,
-        incoming: mpsc::Receiver<ServerJsonRpcMessage>,
+        incoming: mpsc::Receiver<Incoming>,
         retry_after: Arc<Mutex<RetryAfter>>,
     ) -> Self {
         let context = inbox.context.clone();
@@ -136,7 +136,8 @@ impl Session {
         let cancel = cancellations
             .for_each_concurrent(None, |cancellation| self.send_cancellation(cancellation).boxed())
             .boxed();
-        futures::future::join3(self.restore_interests(), self.follow_changes(), cancel).await;
+        futures::future::join3(self.restore_interests().boxed(), self.follow_changes(), cancel)
+            .await;
         std::future::pending().await
     }
 

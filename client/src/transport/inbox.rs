@@ -10,6 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures::FutureExt;
 use parking_lot::Mutex;
 use rmcp::model::{
     CustomRequest, CustomResult, GetExtensions, RequestId, ServerJsonRpcMessage,
@@ -41,6 +42,9 @@ const MAX_SERVER_REQUESTS: usize = 1024;
 #[derive(Clone)]
 pub(crate) struct Question(pub Arc<Value>);
 
+/// Boxed, because a channel reserves room for 32 items, and a message has 400 bytes.
+pub(crate) type Incoming = Box<ServerJsonRpcMessage>;
+
 pub(crate) struct Inbox {
     pub context: Arc<Context>,
     pub notices: NoticeSender,
@@ -51,7 +55,7 @@ pub(crate) struct Inbox {
     pub granted_resources: watch::Sender<Vec<String>>,
     /// One permit for each request of the server's that is being handled or answered.
     pub server_requests: Arc<Semaphore>,
-    messages: mpsc::Sender<ServerJsonRpcMessage>,
+    messages: mpsc::Sender<Incoming>,
     by_number: Mutex<BTreeMap<RequestNumber, Arc<SendTracker>>>,
     by_progress_token: Mutex<BTreeMap<ProgressToken, Arc<SendTracker>>>,
     end_reason: OnceLock<Failure>,
@@ -62,7 +66,7 @@ impl Inbox {
     pub fn new(
         context: Arc<Context>,
         notices: NoticeSender,
-    ) -> (Arc<Self>, mpsc::Receiver<ServerJsonRpcMessage>) {
+    ) -> (Arc<Self>, mpsc::Receiver<Incoming>) {
         let (messages, receiver) = mpsc::channel(16);
         let inbox = Self {
             layer: context.seams.message_layer(),
@@ -142,7 +146,7 @@ impl Inbox {
         let mut answered = false;
         for message in parse(frame) {
             if message["method"].is_string() {
-                self.dispatch_method(message).await;
+                Box::pin(self.dispatch_method(message)).await;
             } else if let Some(id) = reply_id(&message) {
                 answered |= awaited == Some(id);
                 // The session reads the envelope itself, so that a malformed reply fails its
@@ -238,8 +242,8 @@ impl Inbox {
         }
     }
 
-    async fn forward(&self, message: ServerJsonRpcMessage) {
+    fn forward(&self, message: ServerJsonRpcMessage) -> impl Future<Output = ()> {
         // Once the connection is closing, nobody reads.
-        _ = self.messages.send(message).await;
+        self.messages.send(Box::new(message)).map(drop)
     }
 }

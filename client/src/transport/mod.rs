@@ -22,7 +22,7 @@ use futures::FutureExt;
 
 pub(crate) use self::{
     http::Http,
-    inbox::{Inbox, Question},
+    inbox::{Inbox, Incoming, Question},
     notice::{Notice, NoticeSender},
     sse::Sse,
     stdio::Stdio,

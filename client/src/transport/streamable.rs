@@ -143,7 +143,8 @@ impl Streamable {
         {
             get.headers.insert(LAST_EVENT_ID, id);
         }
-        Ok(self.http.get_events(get).await?.into_body())
+        // Boxed, so that a stream which stays open does not keep the request's memory.
+        Ok(Box::pin(self.http.get_events(get)).await?.into_body())
     }
 
     async fn read(

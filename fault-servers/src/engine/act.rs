@@ -85,7 +85,7 @@ impl Engine {
             conn: conn.map(u64::from),
             session: session.map(u64::from),
             exchange: exchange.map(u64::from),
-            token: context.token.clone(),
+            token: context.token.as_deref().map(String::from),
         }));
         self.relax_rules(&fault.action, context);
         match &fault.action {

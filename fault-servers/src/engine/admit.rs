@@ -71,7 +71,7 @@ impl Engine {
 
     /// Works out which session a request belongs to, and notes that its socket owes a response.
     pub(super) fn bind_request(&mut self, request: &Request, context: &mut FaultContext) {
-        context.verb = Some(request.verb.clone());
+        context.verb = Some(request.verb.as_str().into());
         if context.oauth.is_none() {
             context.resumes =
                 request.verb == "GET" && request.headers.get("last-event-id").is_some();

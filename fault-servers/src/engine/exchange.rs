@@ -30,7 +30,7 @@ pub(super) struct Exchange {
     pub context: FaultContext,
     pub http: Option<Arc<Request>>,
     /// The client's message. `Null` if there is none, or it is not JSON.
-    pub message: Value,
+    pub message: Arc<Value>,
     /// The connection on which the reply would go out.
     pub reply_conn: Option<ConnId>,
     /// Set once the reply's stream is one that can be resumed.
@@ -128,9 +128,9 @@ impl Engine {
             exchange: Some(id),
             oauth,
             paged: summary.cursor.is_some(),
-            method: summary.method.clone(),
-            tool: summary.tool.clone(),
-            token: summary.token.clone(),
+            method: summary.method.as_deref().map(Arc::from),
+            tool: summary.tool.as_deref().map(Arc::from),
+            token: summary.token.as_deref().map(Arc::from),
             http: http.clone(),
             ..FaultContext::default()
         };
@@ -149,7 +149,7 @@ impl Engine {
         let exchange = Exchange {
             context,
             http,
-            message: parsed.unwrap_or_default(),
+            message: parsed.unwrap_or_default().into(),
             reply_conn: Some(conn),
             stream: None,
             issues_session: None,

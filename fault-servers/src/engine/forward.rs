@@ -85,13 +85,13 @@ impl Engine {
                 params.insert("cursor".into(), cursor);
             }
         }
-        if let Some(tool) = context.tool {
+        if let Some(tool) = context.tool.as_deref().map(String::from) {
             // The result is not known yet.
             self.emit(Event::ToolRan {
                 arguments: None,
                 exchange: id.into(),
                 tool,
-                token: context.token,
+                token: context.token.as_deref().map(String::from),
                 digest: digest(""),
             });
         }

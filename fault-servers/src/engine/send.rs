@@ -50,7 +50,7 @@ struct Interruption {
 impl Outgoing {
     pub fn message(message: &Value) -> Self {
         Self {
-            payload: message.to_string().into(),
+            payload: serde_json::to_vec(message).expect("a JSON value serializes").into(),
             summary: Some(rpc::summary(message)),
             ..Self::default()
         }

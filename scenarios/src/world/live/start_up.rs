@@ -157,7 +157,7 @@ fn find_escape(root: Pid, clock: &SharedClock, is_hosted: bool) -> Option<&'stat
         |tree: &Tree| tree.living().any(|process| process.timed_waiters().any(is_unseen));
     if clock.method == Method::Trace {
         None
-    } else if clock.readings() == 0 || (is_hosted && tree.living().any(Process::lacks_library)) {
+    } else if !clock.was_read() || (is_hosted && tree.living().any(Process::lacks_library)) {
         Some("the client does not read the time through glibc")
     } else if hides_a_wait(&tree) && hides_a_wait(&Tree::of(root)) {
         Some("the client's timers bypass glibc")

@@ -26,6 +26,8 @@ pub(super) struct Application<'a, W> {
     pub client: &'a Profile,
     pub world: &'a W,
     pub recorder: &'a Recorder,
+    /// Whether the client does one thing at a time.
+    pub in_turn: bool,
     channel: Channel,
     last_id: OpId,
     pending: BTreeMap<OpId, Pending>,
@@ -66,6 +68,7 @@ impl<'a, W: World> Application<'a, W> {
             client,
             world,
             recorder,
+            in_turn: client.claims(Feature::OperationsInTurn),
             channel,
             last_id: OpId(0),
             pending: BTreeMap::new(),
@@ -90,7 +93,7 @@ impl<'a, W: World> Application<'a, W> {
 
     /// Whether the client takes operations in turn, and has one under way.
     pub fn is_occupied(&self) -> bool {
-        !self.pending.is_empty() && self.client.claims(Feature::OperationsInTurn)
+        !self.pending.is_empty() && self.in_turn
     }
 
     pub fn entry(&self, target: Target) -> ConfigEntry {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, iter::repeat_n, time::Duration};
 
 use super::{Played, World, application::Application};
 use crate::model::{
-    adapter::{Feature, OpId},
+    adapter::OpId,
     bounds,
     history::{Event, Stage},
     scenario::{Step, Target, Verb},
@@ -115,7 +115,7 @@ impl Player {
     fn release(&mut self, app: &mut Application<'_, impl World>) {
         let steps = &app.case.scenario.steps;
         // Where operations go in turn, not even a close overtakes a step that is waiting.
-        let reach = if app.client.claims(Feature::OperationsInTurn) { 1 } else { usize::MAX };
+        let reach = if app.in_turn { 1 } else { usize::MAX };
         while let Some(place) =
             self.waiting.iter().take(reach).position(|&index| is_ready(app, &steps[index]))
         {
@@ -149,7 +149,7 @@ impl Player {
 /// How often a step is issued, and how many operations it makes each time.
 fn rounds(app: &Application<'_, impl World>, step: &Step) -> (usize, usize) {
     let count = step.count.unwrap_or(1) as usize;
-    if app.client.claims(Feature::OperationsInTurn) { (count, 1) } else { (1, count) }
+    if app.in_turn { (count, 1) } else { (1, count) }
 }
 
 fn is_ready(app: &Application<'_, impl World>, step: &Step) -> bool {

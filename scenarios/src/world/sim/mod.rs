@@ -6,6 +6,7 @@ mod guard;
 mod host;
 mod logs;
 mod network;
+mod packets;
 mod server;
 mod skip;
 mod socket;
@@ -30,6 +31,7 @@ use self::{
     host::{Host, Time},
     logs::LogCounter,
     network::NetworkSchedule,
+    packets::Packets,
     server::ServerHost,
     skip::Skipper,
     ticker::Ticker,
@@ -47,9 +49,6 @@ use crate::{
 };
 
 const CLIENT: &str = "client";
-/// The seed picks each packet's latency from this range.
-const MIN_LATENCY: Duration = Duration::from_millis(1);
-const MAX_LATENCY: Duration = Duration::from_millis(3);
 
 /// What the simulation does with the time in which nothing can happen.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -130,13 +129,12 @@ impl Run {
             .rng_seed(self.case.seed)
             .epoch(SystemTime::UNIX_EPOCH)
             .simulation_duration(Duration::MAX)
-            .min_message_latency(MIN_LATENCY)
-            .max_message_latency(MAX_LATENCY)
+            .min_message_latency(packets::NEVER)
+            .max_message_latency(packets::NEVER)
             // Sockets limit bytes themselves, so turmoil's limit on segments must never be the
             // first to bite.
             .tcp_capacity(socket::WINDOW + 1)
             .build();
-        sim.set_message_latency_curve(1.0);
 
         let runtime = Rc::new(OnceCell::new());
         sim.client(CLIENT, self.application(servers.clone(), logs, runtime.clone()));
@@ -150,6 +148,7 @@ impl Run {
             run: &self,
             servers: &servers,
             network: NetworkSchedule::new(&self.case.scenario),
+            packets: Packets::new(self.case.seed),
             stop,
         };
         let skipper =

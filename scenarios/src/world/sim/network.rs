@@ -1,10 +1,14 @@
 //! Applies a scenario's network faults to turmoil's network, on time.
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
 
 use turmoil::Sim;
 
-use super::{CLIENT, MAX_LATENCY, MIN_LATENCY, server::ServerHost};
+use super::{
+    CLIENT,
+    packets::{Condition, LATENCY_MS, Packets},
+    server::ServerHost,
+};
 use crate::model::{
     history::{Event, Recorder},
     scenario::{NetworkFault, NetworkKind, Scenario},
@@ -14,7 +18,6 @@ use crate::model::{
 pub(super) struct NetworkSchedule<'a> {
     /// By time, in milliseconds.
     changes: VecDeque<(u64, &'a NetworkFault, Change)>,
-    holding: bool,
     host: HostState,
 }
 
@@ -44,7 +47,7 @@ impl<'a> NetworkSchedule<'a> {
             })
             .collect();
         changes.sort_by_key(|(at, _, change)| (*at, *change));
-        Self { changes: changes.into(), holding: false, host: HostState::Up }
+        Self { changes: changes.into(), host: HostState::Up }
     }
 
     /// When something is next to be done here.
@@ -56,20 +59,23 @@ impl<'a> NetworkSchedule<'a> {
         }
     }
 
-    /// Whether the packets to and from the main server are going nowhere for now.
-    pub fn is_holding(&self) -> bool {
-        self.holding
-    }
-
     /// Whether the main server's host runs no software.
     pub fn is_down(&self) -> bool {
         self.host == HostState::Down
     }
 
-    pub fn apply(&mut self, now: u64, sim: &mut Sim<'_>, server: &ServerHost, recorder: &Recorder) {
+    pub fn apply(
+        &mut self,
+        now: u64,
+        sim: &mut Sim<'_>,
+        packets: &mut Packets,
+        server: &ServerHost,
+        recorder: &Recorder,
+    ) {
         let name = server.name();
         if self.host == HostState::GoingDown {
             sim.crash(name);
+            packets.schedule(sim, now);
             self.host = HostState::Down;
         }
         while let Some((_, fault, change)) = self.changes.pop_front_if(|(at, ..)| *at <= now) {
@@ -78,23 +84,21 @@ impl<'a> NetworkSchedule<'a> {
             server.set_cut_off(
                 begins && !matches!(fault.kind, NetworkKind::Latency | NetworkKind::DeadAddress),
             );
-            self.holding = begins && fault.kind == NetworkKind::Hold;
+            let ends = (sim.lookup(CLIENT), sim.lookup(name));
             match (fault.kind, change) {
                 (NetworkKind::DeadAddress, _) => server.set_dead_address(begins),
-                (NetworkKind::Partition, Change::Begins) => sim.partition(CLIENT, name),
-                (NetworkKind::Partition, Change::Ends) => sim.repair(CLIENT, name),
-                (NetworkKind::Hold, Change::Begins) => sim.hold(CLIENT, name),
-                (NetworkKind::Hold, Change::Ends) => sim.release(CLIENT, name),
-                (NetworkKind::Latency, Change::Begins) => {
-                    sim.set_link_latency(
-                        CLIENT,
-                        name,
-                        fault.latency.map_or(MIN_LATENCY, Duration::from),
-                    );
+                (NetworkKind::Partition, Change::Begins) => {
+                    sim.partition(CLIENT, name);
+                    packets.forget(ends);
                 }
-                (NetworkKind::Latency, Change::Ends) => {
-                    sim.set_link_latency(CLIENT, name, MIN_LATENCY);
-                    sim.set_link_max_message_latency(CLIENT, name, MAX_LATENCY);
+                (NetworkKind::Partition, Change::Ends) => sim.repair(CLIENT, name),
+                (NetworkKind::Hold, Change::Begins) => packets.set_condition(ends, Condition::Held),
+                (NetworkKind::Latency, Change::Begins) => {
+                    let latency = fault.latency.map_or(*LATENCY_MS.start(), |it| it.as_millis());
+                    packets.set_condition(ends, Condition::Slow(latency));
+                }
+                (NetworkKind::Hold | NetworkKind::Latency, Change::Ends) => {
+                    packets.set_condition(ends, Condition::Normal);
                 }
                 (NetworkKind::Crash, Change::Begins) => {
                     let crashing = server.server.clone();

@@ -18,9 +18,9 @@ use tokio::{
 use turmoil::net::TcpListener;
 
 use super::{
-    MAX_LATENCY,
     guard::as_harness,
     host::Host,
+    packets::LATENCY_MS,
     socket::{End, SharedState, Socket},
 };
 use crate::model::scenario::Target;
@@ -164,7 +164,7 @@ async fn run_child(
 ) {
     // What a real child wrote before it exited can be read by the time that its parent learns of
     // the exit.
-    let delivery = || host.sleep_until(host.now() + MAX_LATENCY + Duration::from_millis(1));
+    let delivery = || host.sleep_until(host.now() + Duration::from_millis(LATENCY_MS.end() + 1));
     let process = connection.process();
     let leader = async {
         let exit = process.exited().await;

@@ -1,8 +1,8 @@
 //! Skips the time in which nothing can happen.
 //!
-//! turmoil ticks every millisecond, so 63 hours would take ten minutes. When no packet is on its
-//! way and no task is ready, the clocks jump to the earliest deadline. The oracle is plain ticking:
-//! `--no-skip` gives the same history.
+//! turmoil ticks every millisecond, so 63 hours would take ten minutes. When no task is ready, the
+//! clocks jump to the earliest deadline or packet. The oracle is plain ticking: `--no-skip` gives
+//! the same history.
 
 use std::time::Duration;
 
@@ -45,7 +45,7 @@ impl Skipper {
         self.last_awake = self.time.ms();
     }
 
-    /// Jumps toward `deadline`, the earliest that anyone has declared. No packet may be on its way.
+    /// Jumps toward `deadline`, the earliest that anyone has declared.
     pub fn skip_to(&self, deadline: u64) {
         let now = self.time.ms();
         let mut jump = deadline.saturating_sub(now);

@@ -8,6 +8,7 @@ use super::{
     IdleTime, Run,
     guard::{self, Blame, Heartbeat},
     network::NetworkSchedule,
+    packets::Packets,
     server::ServerHost,
     skip::Skipper,
 };
@@ -27,6 +28,7 @@ pub(super) struct Ticker<'a, 'sim> {
     pub run: &'a Run,
     pub servers: &'a [Arc<ServerHost>],
     pub network: NetworkSchedule<'a>,
+    pub packets: Packets,
     pub stop: StopCheck,
 }
 
@@ -48,8 +50,8 @@ impl Ticker<'_, '_> {
         let Some(mut skipper) = skipper() else { return };
         let mut idle = IdleWakeups::default();
         while !finished && let Some(ticks) = heartbeat.beat() {
-            let (woke, quiet) = (skipper.client_woke(), !self.has_packets_in_flight());
-            let eventful = !quiet || recorder.count() != idle.entries;
+            let (woke, arrival) = (skipper.client_woke(), self.packets.next_arrival());
+            let eventful = arrival.is_some() || recorder.count() != idle.entries;
             if eventful {
                 skipper.note_traffic();
             }
@@ -74,10 +76,7 @@ impl Ticker<'_, '_> {
             } else if (self.stop)(recorder) {
                 return;
             }
-            if skips
-                && quiet
-                && let Some(deadline) = self.next_deadline()
-            {
+            if skips && let Some(deadline) = self.next_deadline().into_iter().chain(arrival).min() {
                 skipper.skip_to(deadline);
             }
             finished = self.tick();
@@ -87,25 +86,16 @@ impl Ticker<'_, '_> {
     /// One millisecond on every host. Returns whether the script has ended.
     fn tick(&mut self) -> bool {
         let Run { time, client_host, recorder, .. } = self.run;
-        self.network.apply(time.ms(), self.sim, &self.servers[0], recorder);
+        let now = time.ms();
+        self.network.apply(now, self.sim, &mut self.packets, &self.servers[0], recorder);
+        self.packets.deliver(self.sim, now);
         client_host.fire_timers();
         self.servers.iter().for_each(|server| server.host.fire_timers());
         // Whatever runs in a tick and is not marked as the harness's is the client's.
         let finished = guard::blaming(Blame::Client, || self.sim.step());
+        self.packets.schedule(self.sim, now);
         time.advance(1);
         finished.unwrap_or(true)
-    }
-
-    fn has_packets_in_flight(&self) -> bool {
-        let held = self.network.is_holding().then(|| self.sim.lookup(self.servers[0].name()));
-        let mut any = false;
-        self.sim.links(|mut links| {
-            any = links.any(|mut link| {
-                held.is_none_or(|held| link.pair().0 != held && link.pair().1 != held)
-                    && link.next().is_some()
-            });
-        });
-        any
     }
 
     fn next_deadline(&self) -> Option<u64> {

@@ -28,6 +28,7 @@ use futures::future::BoxFuture;
 use mcp_fault_servers::Clock;
 use parking_lot::{Mutex, MutexGuard};
 
+pub(super) use self::page::ENTRY_MARKER;
 pub(super) use self::{
     driver::{ClockDriver, RunThread, Spawning},
     shared::{Method, SharedClock},

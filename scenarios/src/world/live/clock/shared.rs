@@ -94,9 +94,9 @@ impl SharedClock {
         self.page.now.fetch_max(nanos(time), SeqCst);
     }
 
-    /// How often the client has asked the time.
-    pub fn readings(&self) -> u64 {
-        self.page.readings.load(SeqCst)
+    /// Whether the client has asked the library for the time.
+    pub fn was_read(&self) -> bool {
+        self.page.was_read.load(SeqCst)
     }
 
     /// Each thread that is in a timed wait, with its deadline.

@@ -1,7 +1,4 @@
 //! `mcp-chaos relay`. Its threads only ever block without a timeout, so no clock matters to it.
-//!
-//! It must not read the clock either, as some allocators do: the start-up test would take that for
-//! the client's reading.
 
 use std::{
     env,

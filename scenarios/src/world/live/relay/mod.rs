@@ -14,7 +14,10 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::{child::Relay, host::serve};
 
 /// A variable in the entry's `env`, by which a child shows that it was given that.
-pub(crate) const MARKER: &str = "MCP_CHAOS_ENTRY";
+pub(crate) const MARKER: &str = match super::clock::ENTRY_MARKER.to_str() {
+    Ok(name) => name,
+    Err(_) => panic!("the name is ASCII"),
+};
 
 /// The first line on each connection to the socket.
 #[derive(Serialize, Deserialize)]
