@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
 from importlib.util import find_spec
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, gettempdir
 from typing import Any
 from urllib.parse import urljoin
 
@@ -33,6 +33,7 @@ if HAS_OAUTH := find_spec("mcp.client.oauth") is not None:
     from mcp.client import oauth
 
 Json = dict[str, Any]
+VERSION = version("mcp")
 REVISIONS = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"]
 FEATURES = ["stdio", "http", "sse", "cancel", "answers", "tls", *(["oauth", "shared-store"] if HAS_OAUTH else [])]
 LEFT_TO_THE_APPLICATION = ["manual-paging", "manual-session"]
@@ -199,10 +200,13 @@ class Adapter:
 
 
 async def main() -> None:
+    # No run needs the system's certificates, and each HTTP client would take 40 ms to load them.
+    os.environ.pop("SSL_CERT_FILE", None)
+    os.environ["SSL_CERT_DIR"] = gettempdir()
     settings: Json = RESILIENT if os.environ.get("MCP_CHAOS_SETTINGS") == "resilient" else {}
     adapter, lines = Adapter(settings), asyncio.StreamReader(limit=1 << 26)
     await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), sys.stdin)
-    ready: Json = {"name": "python", "package": "mcp", "version": version("mcp"), "revisions": REVISIONS}
+    ready: Json = {"name": "python", "package": "mcp", "version": VERSION, "revisions": REVISIONS}
     if settings:
         timeout_ms = settings["read_timeout_seconds"] * 1000
         ready |= {"name": "python-resilient", "settings": settings, "default_timeout_ms": timeout_ms}

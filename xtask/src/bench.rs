@@ -2,11 +2,12 @@
 //! `docs/benchmarks.md`.
 //!
 //! With a name it runs the benchmarks that contain it, and only prints. With `--once` it runs each
-//! once in the profile that the tests use, to show that they work.
+//! once in the profile that the tests use, to show that they work. `MCP_CHAOS` names a binary to
+//! use in place of a fresh build of the command.
 
 use std::{
     env, fs,
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, ExitCode},
     thread,
 };
@@ -17,6 +18,7 @@ use crate::{scoreboard, shell};
 
 const PAGE: &str = "docs/benchmarks.md";
 const CHART: &str = "docs/recovery.svg";
+const FIRST_RELEASE: &str = "3879f93";
 
 pub fn run(args: &[String]) -> Result<ExitCode> {
     if args == ["--once"] {
@@ -32,19 +34,18 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
     fs::create_dir_all(&out)?;
     let mut bench =
         shell::cargo(&["bench", "--workspace", "--features=measure", "--bench", "all", "--"]);
-    if args.first().is_none_or(|name| "recovery".contains(name.as_str())) {
-        shell::run(&mut shell::cargo(&[
-            "build",
-            "--release",
-            "--workspace",
-            "--features=measure",
-            "--bin",
-            "mcp-chaos",
-            "--bench",
-            "all",
-        ]))?;
-        bench.env("BENCH_MCP_CHAOS", shell::target_dir().join("release/mcp-chaos"));
+    let wants = |names: &str| args.first().is_none_or(|name| names.contains(name.as_str()));
+    let (recovery, command) =
+        (wants("recovery"), wants("command/corpus command/released command/python"));
+    if recovery || command {
+        bench.env("BENCH_MCP_CHAOS", binary()?);
+    }
+    if recovery {
         bench.env("BENCH_HERMES", env::join_paths(scoreboard::hermes_environments()?)?);
+    }
+    if command {
+        bench.env("BENCH_FIRST_RELEASE", first_release()?);
+        bench.env("BENCH_PYTHON_SDK", scoreboard::python_sdk_environment()?);
     }
     shell::run(bench.env("BENCH_OUT", &out).args(args))?;
     if args.is_empty() {
@@ -52,6 +53,33 @@ pub fn run(args: &[String]) -> Result<ExitCode> {
         println!("Wrote {PAGE} and {CHART}");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The command, in release. It is built with the benchmarks, so that they share their dependencies.
+fn binary() -> Result<PathBuf> {
+    if let Some(binary) = env::var_os("MCP_CHAOS") {
+        return Ok(binary.into());
+    }
+    let mut build = shell::cargo(&["build", "--release", "--workspace", "--features=measure"]);
+    shell::run(build.args(["--bin", "mcp-chaos", "--bench", "all"]))?;
+    Ok(shell::target_dir().join("release/mcp-chaos"))
+}
+
+/// The source of the first release, with its release build.
+fn first_release() -> Result<PathBuf> {
+    let folder = shell::target_dir().join("first-release");
+    if folder.join("target/release/mcp-chaos").exists() {
+        return Ok(folder);
+    }
+    fs::create_dir_all(&folder)?;
+    let archive = folder.join("source.tar");
+    let mut export = shell::in_workspace("git");
+    shell::run(export.args(["archive", FIRST_RELEASE, "--output"]).arg(&archive))
+        .context("this needs the repository's whole history")?;
+    shell::run(Command::new("tar").current_dir(&folder).arg("-xf").arg(&archive))?;
+    let mut build = shell::cargo(&["build", "--release", "--locked", "--target-dir=target"]);
+    shell::run(build.current_dir(&folder).args(["--bin", "mcp-chaos"]))?;
+    Ok(folder)
 }
 
 fn publish(out: &Path) -> Result<()> {

@@ -22,6 +22,19 @@ pub struct Footprint {
     pub count: u64,
 }
 
+/// What a job returns.
+pub struct Done {
+    pub count: u64,
+    /// The peak of resident memory, when the part that is measured was over.
+    pub peak_kibibytes: u64,
+}
+
+impl Done {
+    pub fn now(count: u64) -> Result<Self> {
+        Ok(Self { count, peak_kibibytes: peak_kibibytes()? })
+    }
+}
+
 impl Job {
     pub fn measure(self) -> Result<Footprint> {
         let job = match self {
@@ -38,7 +51,7 @@ impl Job {
 /// Does the job, if this process was started for one.
 pub fn serve() -> Option<Result<()>> {
     env::var(JOB).ok().map(|job| {
-        let (work, size): (fn(u64) -> Result<u64>, _) = match job.split_once(' ') {
+        let (work, size): (fn(u64) -> Result<Done>, _) = match job.split_once(' ') {
             Some(("pool", servers)) => (pool::idle, servers.parse()?),
             Some(("simulation", hours)) => (simulation::flap, hours.parse()?),
             _ => bail!("{JOB} names no job: {job}"),
@@ -47,8 +60,8 @@ pub fn serve() -> Option<Result<()>> {
         // ratio.
         work(1)?;
         let before = peak_kibibytes()?;
-        let (cpu, count) = cpu_time(|| work(size))?;
-        println!("{}", serde_json::to_string(&(cpu, peak_kibibytes()? - before, count))?);
+        let (cpu, Done { count, peak_kibibytes }) = cpu_time(|| work(size))?;
+        println!("{}", serde_json::to_string(&(cpu, peak_kibibytes - before, count))?);
         Ok(())
     })
 }

@@ -78,7 +78,7 @@ fn reconnect(
         || theirs.run(theirs.start_afresh()),
     );
     let measure = format!("Reconnect, {what}, {revision}");
-    bench.table.ratio(&measure, samples.each_ref().map(Samples::median), Target::AtMost(1.25));
+    bench.table.ratio(&measure, samples.each_ref().map(Samples::median), Target::AtMost(1.1));
     bench.table.ratio(
         "&emsp;p99",
         samples.each_ref().map(|samples| samples.percentile(99)),
@@ -123,12 +123,12 @@ fn healthy(bench: &mut Bench, transport: Transport, revision: Revision) -> Resul
             bench.table.ratio(
                 &format!("Healthy call, {transport}, {revision}"),
                 times,
-                Target::AtMost(1.1),
+                Target::AtMost(1.03),
             );
         } else {
             let rates = times
                 .map(|time| Amount::Of((callers * each) as f64 / time.as_secs_f64(), "calls/s"));
-            bench.table.ratio(&format!("&emsp;{callers} at a time"), rates, Target::AtLeast(0.9));
+            bench.table.ratio(&format!("&emsp;{callers} at a time"), rates, Target::AtLeast(1.0));
         }
         ours.run(ClientUnderTest::close(client))?;
         theirs.run(plain.close())?;

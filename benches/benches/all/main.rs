@@ -6,6 +6,7 @@
 
 mod chart;
 mod clients;
+mod command;
 mod footprint;
 mod latency;
 mod paused;
@@ -31,6 +32,7 @@ fn main() -> Result<()> {
     latency::measure(&mut bench)?;
     pool::measure(&mut bench)?;
     simulation::measure(&mut bench)?;
+    command::measure(&mut bench)?;
     let recovery = recovery::measure(&bench)?;
 
     let files = [

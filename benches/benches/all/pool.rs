@@ -17,7 +17,7 @@ use tokio::{
 
 use crate::{
     clients::SERVER,
-    footprint::Job,
+    footprint::{Done, Job},
     sampler::{Bench, Samples},
     table::{Amount, Target},
 };
@@ -40,6 +40,8 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
         .map(|side| Samples::from_iter(rounds.iter().map(|round| round[side].kibibytes)).median());
     let measure = "Pool of 1,000 idle servers against 100, memory";
     bench.table.ratio(measure, memory.map(Amount::Kibibytes), Target::AtMost(11.0));
+    let each = Amount::Of(memory[0] as f64 / servers as f64, "KiB");
+    bench.table.absolute("&emsp;each server", each, Target::AtMost(53.0), " KiB");
     let wakeups = rounds.iter().map(|[large, _]| large.count).max().unwrap_or_default();
     bench.table.absolute(
         "&emsp;between keepalives",
@@ -50,9 +52,9 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-/// Connects a pool to an HTTP server in another process. Returns how often a task wakes before the
-/// first keepalive.
-pub fn idle(servers: u64) -> Result<u64> {
+/// Connects a pool to an HTTP server in another process. It counts how often a task wakes before
+/// the first keepalive.
+pub fn idle(servers: u64) -> Result<Done> {
     runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut server = Command::new(SERVER)
             .args(["http", Revision::V2025_11_25.as_str()])
@@ -75,11 +77,12 @@ pub fn idle(servers: u64) -> Result<u64> {
         let Policy { keepalive, jitter, .. } = Policy::default();
         let wakeups =
             wakeups_during(keepalive.mul_f64(1.0 - jitter) - start.elapsed() - SETTLED).await?;
+        let done = Done::now(wakeups)?;
         ensure!(
             wakeups_during(keepalive).await? >= servers,
             "the count misses even the keepalives"
         );
-        Ok(wakeups)
+        Ok(done)
     })
 }
 

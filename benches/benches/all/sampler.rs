@@ -96,6 +96,11 @@ impl<T: Copy> Samples<T> {
     }
 }
 
+/// The median of each side of a comparison.
+pub fn medians<T: Copy + Ord>(rounds: &[[T; 2]]) -> [T; 2] {
+    [0, 1].map(|side| Samples::from_iter(rounds.iter().map(|round| round[side])).median())
+}
+
 /// The processor time that all threads spend while `work` runs. Unlike real time, it leaves out
 /// other programs.
 pub fn cpu_time<T>(work: impl FnOnce() -> Result<T>) -> Result<(Duration, T)> {

@@ -9,9 +9,9 @@ use mcp_chaos::{
 };
 
 use crate::{
-    footprint::Job,
+    footprint::{Done, Job},
     paused,
-    sampler::{Bench, Samples, cpu_time},
+    sampler::{Bench, Samples, cpu_time, medians},
     table::{Amount, Target},
 };
 
@@ -24,8 +24,7 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
         .into_iter()
         .try_for_each(|transport| ten_minutes(bench, transport))?;
     scaling(bench)?;
-    judging(bench)?;
-    corpus(bench)
+    judging(bench)
 }
 
 /// A healthy HTTP server that nobody calls. It gets a keepalive every three minutes.
@@ -82,7 +81,7 @@ fn ten_minutes(bench: &mut Bench, transport: Transport) -> Result<()> {
     let samples =
         bench.turns(&name, simulated, || Ok(cpu_time(|| paused::exchange(transport, REVISION))?.0));
     let measure = format!("Ten minutes with five reconnects against a paused runtime, {transport}");
-    bench.table.ratio(&measure, samples.each_ref().map(Samples::median), Target::AtMost(4.0));
+    bench.table.ratio(&measure, samples.each_ref().map(Samples::median), Target::AtMost(1.5));
     Ok(())
 }
 
@@ -135,34 +134,12 @@ fn judging(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-/// Simulates a server that drops each session after its handshake. Returns how many there were.
-pub fn flap(hours: u64) -> Result<u64> {
+/// Simulates a server that drops each session after its handshake. It counts the sessions.
+pub fn flap(hours: u64) -> Result<Done> {
     let fault = "{ when = { method = 'tools/list', phase = 'sent' }, do.cut = {} }";
     let trial =
         trial(&format!("check = 'paced'\ncalm = '{hours}h'\nfault = [{fault}]"), Transport::Stdio)?;
-    Ok(timed(&trial, Mode::Skip)?.1.sessions() as u64)
-}
-
-fn corpus(bench: &mut Bench) -> Result<()> {
-    let name = "simulation/corpus";
-    if !bench.wants(name) {
-        return Ok(());
-    }
-    let most = if bench.is_measuring() { usize::MAX } else { 3 };
-    let rounds = bench.rounds(name, || {
-        cpu_time(|| {
-            Ok(Trial::corpus()?
-                .iter()
-                .take(most)
-                .map(|trial| trial.run(Mode::Skip))
-                .map(drop)
-                .count())
-        })
-    })?;
-    let measure = format!("Whole corpus, {} runs, one core", rounds[0].1);
-    let cpu = Samples::from_iter(rounds.iter().map(|(cpu, _)| *cpu)).median();
-    bench.table.absolute(&measure, cpu.into(), Target::AtMost(5.0), " s");
-    Ok(())
+    Done::now(timed(&trial, Mode::Skip)?.1.sessions() as u64)
 }
 
 fn trial(keys: &str, transport: Transport) -> Result<Trial> {
@@ -174,8 +151,4 @@ fn timed(trial: &Trial, mode: Mode) -> Result<(Duration, Record)> {
     let (cpu, run) = cpu_time(|| Ok(trial.run(mode)))?;
     ensure!(run.passed(), "the run did not pass");
     Ok((cpu, run))
-}
-
-fn medians<T: Copy + Ord>(rounds: &[[T; 2]]) -> [T; 2] {
-    [0, 1].map(|side| Samples::from_iter(rounds.iter().map(|round| round[side])).median())
 }

@@ -45,6 +45,8 @@ impl EventStream {
             if let Some(event) = self.decoder.decode(&mut self.chunk, position)? {
                 return Ok(Some(event));
             }
+            // Though it is used up, it would keep its buffer alive while the stream is quiet.
+            self.chunk = Bytes::new();
             let Some(chunk) = self.body.next().await.transpose()? else { return Ok(None) };
             self.chunk = chunk;
         }

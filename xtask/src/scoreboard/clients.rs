@@ -206,6 +206,12 @@ pub fn hermes_environments() -> Result<Vec<PathBuf>> {
     CLIENTS.iter().rev().filter_map(install).collect()
 }
 
+/// Installs the pinned Python SDK, and returns its virtual environment.
+pub fn python_sdk_environment() -> Result<PathBuf> {
+    let Pins::Python(name, file) = PYTHON.pins else { unreachable!("it is a Python package") };
+    python_environment(name, file)
+}
+
 fn pinned(path: &str) -> PathBuf {
     shell::root().join("xtask/peers").join(path)
 }

@@ -17,8 +17,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-pub use self::clients::hermes_environments;
 use self::clients::{CLIENTS, Client, Group};
+pub use self::clients::{hermes_environments, python_sdk_environment};
 use crate::{json::items, shell};
 
 const PAGE: &str = "docs/scoreboard.md";
