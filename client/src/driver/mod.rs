@@ -148,7 +148,7 @@ impl Driver {
                     }
                 }
                 Some((epoch, notice)) = self.notices.recv() => self.handle_notice(epoch, notice),
-                Some(()) = timer => self.handle_timeout(),
+                Some(()) = timer => self.timer_fired(),
             }
             // Steady traffic must not starve the timer.
             if self.machine.deadline().is_some_and(|deadline| deadline < Instant::now()) {
@@ -175,9 +175,18 @@ impl Driver {
     }
 
     fn arm_timer(&mut self) {
-        let deadline = self.machine.deadline();
-        if deadline != self.timer.as_ref().map(|(at, _)| *at) {
+        let (deadline, armed) = (self.machine.deadline(), self.timer.as_ref().map(|(at, _)| *at));
+        // Among overlapping calls, each that ends moves the deadline. An early timer costs less
+        // than a new one each time.
+        let is_early = self.calls.len() > 1 && armed.is_some() && armed < deadline;
+        if deadline != armed && !is_early {
             self.timer = deadline.map(|at| (at, self.context.env.sleep_until(at)));
+        }
+    }
+
+    fn timer_fired(&mut self) {
+        if self.timer.take().map(|(at, _)| at) == self.machine.deadline() {
+            self.handle_timeout();
         }
     }
 

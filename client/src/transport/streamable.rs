@@ -60,8 +60,10 @@ impl Streamable {
         let response = self.http.send(post).await?;
         if outgoing.method() == Some("initialize")
             && let Some(id) = response.headers().get(SESSION_ID)
+            // A clone would keep the response's whole buffer for as long as the session.
+            && let Ok(id) = HeaderValue::from_bytes(id.as_bytes())
         {
-            self.session.lock().insert(SESSION_ID, id.clone());
+            self.session.lock().insert(SESSION_ID, id);
         }
         let Some(id) = outgoing.request_id() else {
             response.into_body().release();

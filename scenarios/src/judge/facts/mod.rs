@@ -129,7 +129,7 @@ impl<'a> Facts<'a> {
     }
 
     fn op_mut(&mut self, id: OpId) -> Option<&mut Operation<'a>> {
-        let place = self.ops.binary_search_by_key(&id, |op| op.request.id).ok()?;
+        let place = place_by_number(&self.ops, id.0, |op| op.request.id.0)?;
         Some(&mut self.ops[place])
     }
 
@@ -220,8 +220,7 @@ impl<'a> Facts<'a> {
 
     /// The call of which a request is an arrival.
     pub fn call_of(&self, request: &Exchange<'_>) -> Option<&Operation<'a>> {
-        let place = self.ops.binary_search_by_key(&request.call?, |op| op.request.id);
-        Some(&self.ops[place.ok()?])
+        Some(&self.ops[place_by_number(&self.ops, request.call?.0, |op| op.request.id.0)?])
     }
 
     /// Each arrival of a call at a server.
@@ -258,6 +257,15 @@ impl<'a> Facts<'a> {
     }
 }
 
+/// The place of the item that has this number, among items whose numbers rise.
+fn place_by_number<T>(items: &[T], number: u64, number_of: impl Fn(&T) -> u64) -> Option<usize> {
+    // The numbers mostly have no gaps, and a search of a long history misses the processor's cache.
+    let guess = usize::try_from(number.checked_sub(number_of(items.first()?))?).ok();
+    guess
+        .filter(|&place| items.get(place).is_some_and(|item| number_of(item) == number))
+        .or_else(|| items.binary_search_by_key(&number, &number_of).ok())
+}
+
 /// Each fault that picked a request and then changed nothing, with that exchange.
 fn faults_without_effect(entries: &[Entry]) -> BTreeSet<(Target, usize, Option<u64>)> {
     let in_vain = |entry: &Entry| match entry.event {
@@ -267,4 +275,16 @@ fn faults_without_effect(entries: &[Entry]) -> BTreeSet<(Target, usize, Option<u
         _ => None,
     };
     entries.iter().filter_map(in_vain).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_number_is_found_with_or_without_gaps_before_it() {
+        let numbers = [3, 4, 7, 8, 9];
+        for number in 0..12 {
+            let place = numbers.iter().position(|&it| it == number);
+            assert_eq!(super::place_by_number(&numbers, number, |&it| it), place, "{number}");
+        }
+    }
 }

@@ -18,6 +18,7 @@ use super::{
     disturbances::Obstacles,
     exchange::{Exchange, StreamEnd, ToolRun},
     periods::within_by,
+    place_by_number,
     tokens::Tokens,
 };
 use crate::model::{
@@ -233,7 +234,7 @@ impl<'a> Server<'a> {
     }
 
     fn place_of(&self, number: u64) -> Option<usize> {
-        self.exchanges.binary_search_by_key(&number, |it| it.received.exchange).ok()
+        place_by_number(&self.exchanges, number, |it| it.received.exchange)
     }
 
     fn exchange_mut(&mut self, number: u64) -> Option<&mut Exchange<'a>> {

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr, ops::RangeInclusive, time::Duration};
 
-use turmoil::Sim;
+use turmoil::{Protocol, Segment, Sim};
 
 /// The seed picks each packet's latency from this range.
 pub(super) const LATENCY_MS: RangeInclusive<u64> = 1..=3;
@@ -47,12 +47,23 @@ impl Packets {
         sim.links(|links| {
             for packets in links {
                 let link = self.links.entry(packets.pair()).or_default();
-                for _ in packets.skip(link.arrivals.len()) {
+                let mut previous = None;
+                for packet in packets.skip(link.arrivals.len()) {
                     let latency = match link.condition {
                         Condition::Slow(ms) => ms,
                         _ => self.rng.u64(LATENCY_MS),
                     };
-                    link.arrivals.push(now.saturating_add(latency));
+                    let mut arrival = now.saturating_add(latency);
+                    // A segment that overtook another could not be read any sooner, and its
+                    // arrival would cost a tick.
+                    if let Some((ends, ahead)) = previous
+                        && ends == packet.pair()
+                        && !matches!(packet.protocol(), Protocol::Tcp(Segment::Rst))
+                    {
+                        arrival = arrival.max(ahead);
+                    }
+                    previous = Some((packet.pair(), arrival));
+                    link.arrivals.push(arrival);
                 }
             }
         });
